@@ -1,0 +1,32 @@
+"""How the package speaks to its user: one error for their mistakes, one log on standard error."""
+
+import difflib
+import logging
+import sys
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A mistake that the user can mend. Its message, a line or two, names the cause and the remedy."""
+
+
+def suggest(wrong: str, valid: Iterable[str]) -> str:
+    """The sentence that follows an unknown name: the nearest valid one, or all of them if none is near."""
+    names = sorted(valid)
+    if nearest := difflib.get_close_matches(wrong, names, n=1, cutoff=0.6 if len(names) <= 20 else 0):
+        return f"Did you mean {nearest[0]}?"
+    return f"Choose from {', '.join(names)}."
+
+
+class _StandardErrorHandler(logging.Handler):
+    """Looks up `sys.stderr` for each message, because the progress bar replaces it while it is shown."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+log = logging.getLogger("hf_pretrain")
+log.addHandler(_StandardErrorHandler())
+log.setLevel(logging.INFO)
+log.propagate = False

@@ -1,0 +1,1 @@
+"""Text in: reading files, training the tokenizer, the token store."""
