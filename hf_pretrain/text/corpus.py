@@ -1,0 +1,134 @@
+"""A corpus: any number of sources as one stream of passages, which know where documents and lines begin."""
+
+import hashlib
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from enum import IntEnum
+from functools import cached_property
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from hf_pretrain.messages import UserError, log
+from hf_pretrain.text.columns import TEXT, header_names, prose_columns, text_at
+from hf_pretrain.text.decoding import TextFile
+from hf_pretrain.text.files import File
+from hf_pretrain.text.formats import open_part
+from hf_pretrain.text.sources import Lines, NamedDataset, Part, Source, find_parts
+from hf_pretrain.text.tables import Table
+
+__all__ = ["Boundary", "Corpus", "Passage", "Source"]
+
+MAX_PASSAGE_CHARACTERS = 1 << 16
+# Each takes as much as it can: up to the last end of a sentence, or failing that the last gap between words.
+_CUTS = (re.compile(r".*(?:[.!?]\s|[。！？][”’」』]?)"), re.compile(r".*[\s，、；：]"))
+
+
+class Boundary(IntEnum):
+    NONE = 0
+    WORD = 1
+    SENTENCE = 2
+    LINE = 3
+    DOCUMENT = 4
+
+
+class Passage(NamedTuple):
+    text: str  # a line that is not blank, or a piece of one, stripped
+    opens: Boundary  # DOCUMENT, LINE, or SENTENCE for the later pieces of a very long line
+
+
+class Corpus:
+    """Streams its sources any number of times. Missing ones fail here, and unreadable ones before the first passage."""
+
+    def __init__(self, sources: Source, *, text_column: str | None = None, encoding: str | None = None) -> None:
+        self._parts = find_parts(sources)
+        self._text_column = text_column
+        self._encoding = encoding
+        self._announced: set[str] = set()
+        names = [Path(part.name).name if isinstance(part, File) else part.name for part in self._parts]
+        self.name = ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with the content and the settings that bear on the text, and not when files are moved."""
+        digest = hashlib.sha256(repr((self._text_column, self._encoding)).encode())
+        for index, part in enumerate(self._parts):
+            if isinstance(part, NamedDataset):
+                for text, opens in self._readers[index]():
+                    digest.update(f"{opens:d}{text}\n".encode())
+            else:
+                file = part.file if isinstance(part, Lines) else part
+                digest.update(f"{type(part).__name__}{file.suffix}".encode() + file.digest())
+        return digest.hexdigest()[:32]
+
+    def __iter__(self) -> Iterator[Passage]:
+        readers = self._readers
+        passages = itertools.chain.from_iterable(read() for read in readers)
+        first = next(passages, None)
+        if first is None:
+            raise UserError(f"The corpus is empty: there is no text in {self.name or 'an empty list of files'}.")
+        return itertools.chain([first], passages)
+
+    @cached_property
+    def _readers(self) -> list[Callable[[], Iterator[Passage]]]:
+        """Opening a part checks all of it, which a run that finds its tokens cached never needs."""
+        return [self._open(part) for part in self._parts]
+
+    def _open(self, part: Part) -> Callable[[], Iterator[Passage]]:
+        opened = open_part(part, header_names([TEXT], [self._text_column]), self._encoding)
+        if isinstance(opened, TextFile):
+            return lambda: _file_passages(opened)
+        if not opened.sample:
+            return lambda: iter(())
+        column = TEXT.find(opened, self._text_column)
+        if column is None:
+            column = TEXT.only(opened, prose_columns(opened))
+        if len(opened.columns) > 1 and opened.title(column) not in self._announced:  # once for all the shards
+            self._announced.add(opened.title(column))
+            log.info(f"{opened.name}: text from column {opened.title(column)}.")
+        rows_are_lines = _rows_are_lines(opened)
+        return lambda: _table_passages(opened, column, rows_are_lines)
+
+
+def _file_passages(file: TextFile) -> Iterator[Passage]:
+    with file.open() as stream:
+        yield from _passages(stream, Boundary.DOCUMENT, after_blank=Boundary.DOCUMENT)
+
+
+def _rows_are_lines(table: Table) -> bool:
+    """Whether the table is a text file in disguise, as WikiText is: a line a row, blank rows between documents."""
+    if len(table.columns) > 1:
+        return False
+    texts = [text_at(table, row, 0, "\n").strip() for row in table.sample]
+    return "" in texts and not any("\n" in text for text in texts)
+
+
+def _table_passages(table: Table, column: int, rows_are_lines: bool) -> Iterator[Passage]:
+    opens = Boundary.DOCUMENT
+    for row in table.rows():
+        text = text_at(table, row, column, "\n")
+        yield from _passages(io.StringIO(text, newline=None), opens, after_blank=Boundary.LINE)
+        opens = Boundary.LINE if rows_are_lines and text.strip() else Boundary.DOCUMENT
+
+
+def _passages(stream: IO[str], opens: Boundary, after_blank: Boundary) -> Iterator[Passage]:
+    rest = ""  # of a long line, after its last cut
+    while piece := rest + stream.readline(MAX_PASSAGE_CHARACTERS - len(rest)):
+        rest = ""
+        line_goes_on = len(piece) == MAX_PASSAGE_CHARACTERS and not piece.endswith("\n")
+        if line_goes_on:
+            piece, rest = _cut(piece)
+        if text := piece.strip():
+            yield Passage(text, opens)
+            opens = Boundary.SENTENCE if line_goes_on else Boundary.LINE
+        elif not line_goes_on:
+            # White space that ends a long line is not a blank line.
+            opens = Boundary.LINE if opens is Boundary.SENTENCE else max(opens, after_blank)
+
+
+def _cut(text: str) -> tuple[str, str]:
+    """Cuts in the second half, so that every piece is long and the rest always fits in the next."""
+    match = next(filter(None, (pattern.match(text, len(text) // 2) for pattern in _CUTS)), None)
+    end = match.end() if match else len(text)
+    return text[:end], text[end:]

@@ -1,0 +1,101 @@
+"""A user's file as bytes: found by name, decompressed, and readable any number of times even if it is a pipe."""
+
+import bz2
+import functools
+import gzip
+import hashlib
+import io
+import lzma
+import re
+import sys
+import tempfile
+import weakref
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from hf_pretrain.messages import UserError
+
+BLOCK_BYTES = 1 << 20
+
+# Content decides, not the suffix: standard input has none, and browsers unpack downloads without renaming them.
+_DECOMPRESSORS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY&SY": bz2.open, rb"\xfd7zXZ": lzma.open}
+_COMPRESSION_SUFFIX = re.compile(r"\.(gz|bz2|xz)$")
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    name: str  # as the user knows it, for messages
+
+    @property
+    def suffix(self) -> str:
+        """The suffix that tells the format: `.csv` for `Reviews.CSV.gz`."""
+        return Path(_COMPRESSION_SUFFIX.sub("", self.name.lower())).suffix
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with self._open_raw() as stream:
+            start = stream.read(10)
+            stream.seek(0)
+            opener = next((opener for magic, opener in _DECOMPRESSORS.items() if re.match(magic, start)), None)
+            yield opener(stream) if opener else stream
+
+    def digest(self) -> bytes:
+        """A hash of the bytes as they are stored."""
+        with self._open_raw() as stream:
+            return hashlib.file_digest(stream, "sha256").digest()
+
+    def head(self, size: int) -> bytes:
+        with self.open() as stream:
+            return stream.read(size)
+
+    def blocks(self) -> Iterator[bytes]:
+        with self.open() as stream:
+            while block := stream.read(BLOCK_BYTES):
+                yield block
+
+    @contextmanager
+    def _open_raw(self) -> Iterator[io.BufferedReader]:
+        try:
+            with self.path.open("rb") as stream:
+                yield stream
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            reason = getattr(error, "strerror", None) or f"it is damaged or incomplete ({error})"
+            raise UserError(f"Cannot read {self.name}: {reason}.") from None
+
+
+def spool(blocks: Iterable[bytes], name: str) -> File:
+    """Keep what can be read only once in a temporary file, which lives as long as the result."""
+    with tempfile.NamedTemporaryFile(prefix="hf_pretrain-", delete=False) as stream:
+        file = File(Path(stream.name), name)
+        weakref.finalize(file, file.path.unlink, missing_ok=True)
+        stream.writelines(blocks)
+    return file
+
+
+def standard_input() -> File:
+    return _spool_stream(sys.stdin)
+
+
+def files_at(path: Path) -> list[File]:
+    """The file at `path`, or all the files under it that are not hidden, in the order of their names."""
+    if path.is_dir():
+        # A name that starts with ~$ is the lock that Office keeps beside an open workbook.
+        children = sorted(child for child in path.iterdir() if not child.name.startswith((".", "~$", "__MACOSX")))
+        return [file for child in children for file in files_at(child)]
+    if path.is_fifo():
+        with path.open("rb") as stream:
+            return [_spool_stream(stream, str(path))]
+    return [File(path, str(path))]
+
+
+@functools.cache
+def _spool_stream(stream: Any, name: str = "standard input") -> File:
+    """Cached, so that a second reader of standard input does not find it empty."""
+    stream = getattr(stream, "buffer", stream)
+    blocks = iter(lambda: stream.read(BLOCK_BYTES) or None, None)
+    return spool((block.encode() if isinstance(block, str) else block for block in blocks), name)

@@ -1,0 +1,63 @@
+"""A table, whatever it was stored as: named columns, and rows that know where they came from."""
+
+import datetime
+import itertools
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+SAMPLE_ROWS = 1000
+
+
+class Row(NamedTuple):
+    number: int  # of the line, row or record, from 1, as an editor shows it
+    cells: Sequence[Any]  # one for each column
+
+
+@dataclass
+class Table:
+    name: str
+    columns: list[str]  # an empty name where the file has none
+    rows: Callable[[], Iterator[Row]]  # each call starts from the top
+    unit: str = "line"
+    class_names: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # of ClassLabel columns, by position
+
+    @cached_property
+    def sample(self) -> list[Row]:
+        return list(itertools.islice(self.rows(), SAMPLE_ROWS))
+
+    def where(self, row: Row) -> str:
+        return f"{self.name}, {self.unit} {row.number}"
+
+    def title(self, column: int) -> str:
+        """What a message calls the column, and what a setting may call it."""
+        return self.columns[column] or str(column + 1)
+
+
+def name_key(name: str) -> str:
+    """Names are the same if they differ only in case, spacing and punctuation: `Sentence 1` and `sentence_1`."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def cell_text(cell: Any) -> str:
+    """A cell as its author would type it. Typed formats make 1.0 of a 1, and NaN of a gap."""
+    if isinstance(cell, str):
+        # JSON can spell half of a surrogate pair, as in a tweet cut in mid-emoji, and no tokenizer accepts one.
+        return cell if cell.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", cell)
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return ""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    if isinstance(cell, datetime.datetime) and cell.time() == datetime.time.min:
+        return cell.date().isoformat()
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return str(cell)
+
+
+def is_blank(cells: Sequence[Any]) -> bool:
+    return not any(cell_text(cell).strip() for cell in cells)
