@@ -25,16 +25,19 @@ class Role:
         for group in self.groups:
             keys = set(map(name_key, group.split()))
             if matches := [column for column in free if name_key(table.columns[column]) in keys]:
-                return self.only(table, matches)
+                # A role with no setting is an extra, such as an id, and not worth stopping for.
+                return self.only(table, matches) if self.setting else matches[0]
         return None
+
+    def require(self, table: Table, requested: str | None) -> int:
+        column = self.find(table, requested)
+        return self.only(table, [] if column is None else [column])
 
     def only(self, table: Table, candidates: list[int]) -> int:
         """The one candidate. With none or several, the user has to say."""
         if len(candidates) == 1:
             return candidates[0]
-        remedy = (
-            f"Set {self.setting} to its name or number." if self.setting else f"Name it {self.groups[0].split()[0]}."
-        )
+        remedy = f"Set {self.setting} to its name or number."
         if candidates:
             raise UserError(
                 f"{table.name}: the {self.noun} could be in column {_listed(table, candidates, ' or ')}. {remedy}"

@@ -19,6 +19,7 @@ from hf_pretrain.text.tables import Row, Table, is_blank
 
 # In order of preference: a comma also turns up by chance on every line, in prose and in decimal numbers.
 _DELIMITERS = "\t;,|"
+_SUFFIXES = (".csv", ".tsv", ".tab")
 _NO_DELIMITER = "\x1f"
 _SAMPLE_CHARACTERS = 1 << 17
 _CLEANLY_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
@@ -31,12 +32,12 @@ class _BadQuote(Exception):
         self.line = line
 
 
-def read_delimited(file: TextFile, names: Collection[str], *, surely_table: bool) -> Table | None:
-    """Unless `surely_table`, text is a table only with a header that holds one of `names`, or tabs throughout."""
+def read_delimited(file: TextFile, names: Collection[str], *, surely_table: bool = False) -> Table | None:
+    """A `.txt` need not be a table: it is one if it has a header with one of `names`, or tabs throughout."""
     head = file.head(_SAMPLE_CHARACTERS)
     if len(head) == _SAMPLE_CHARACTERS:
         head = head.rpartition("\n")[0]
-    delimiter = _choose_delimiter(head, names, surely_table)
+    delimiter = _choose_delimiter(head, names, surely_table or file.file.suffix in _SUFFIXES)
     if delimiter is None:
         return None
     quoted = _honours_quotes(file, delimiter, names)

@@ -10,7 +10,6 @@ from hf_pretrain.text.sources import Lines, NamedDataset, Part
 from hf_pretrain.text.tables import Table
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_DELIMITED_SUFFIXES = (".csv", ".tsv", ".tab")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
 
 
@@ -18,6 +17,14 @@ def open_part(
     part: Part, names: Collection[str], encoding: str | None, *, surely_table: bool = False
 ) -> Table | TextFile:
     """A table, or plain text. `names` are the keys of the column names by which a header is recognised."""
+    opened = open_records(part, names, encoding)
+    if isinstance(opened, Table) or isinstance(part, Lines):
+        return opened
+    return read_delimited(opened, names, surely_table=surely_table) or opened
+
+
+def open_records(part: Part, names: Collection[str], encoding: str | None) -> Table | TextFile:
+    """A table if the format declares itself as one, else text that may yet have a layout of its own."""
     if isinstance(part, NamedDataset):
         return read_dataset(part)
     if isinstance(part, Lines):
@@ -30,4 +37,4 @@ def open_part(
     file = TextFile(part, encoding)
     if part.suffix in _JSON_SUFFIXES or _JSON_START.match(file.head(1 << 12)):
         return read_json(file)
-    return read_delimited(file, names, surely_table=surely_table or part.suffix in _DELIMITED_SUFFIXES) or file
+    return file

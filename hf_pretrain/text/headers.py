@@ -10,6 +10,7 @@ from hf_pretrain.text.tables import SAMPLE_ROWS, Row, Table, cell_text, is_blank
 
 _MAX_TITLE_ROWS = 20
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+_SENTENCE = re.compile(r"(\S+\s+){3}|[\u3400-\u9fff]{7}|[，。！]|[.!]$")  # too much for a column's name
 
 
 def sample_of(rows: Iterator[Row]) -> list[Row]:
@@ -104,10 +105,11 @@ def _find_unnamed_header(sample: list[Row]) -> Row | None:
         values = [row.cells[index] for row in body if index < len(row.cells) and row.cells[index]]
         if not cell or not values:
             continue
-        if cell in values or _NUMBER.fullmatch(cell) or len(cell.split()) > 3 or re.search("[.!。！，]$", cell):
+        if cell in values or _NUMBER.fullmatch(cell) or _SENTENCE.search(cell):
             return None
         numbers = all(_NUMBER.fullmatch(value) for value in values)
-        classes = min(Counter(values).values()) > 1
+        # Where few values occur only once, one that never comes again is unlikely to be a class.
+        classes = list(Counter(values).values()).count(1) < len(values) / 20
         unlike = unlike or numbers or classes
     return first if unlike else None
 

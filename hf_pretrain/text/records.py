@@ -11,7 +11,7 @@ from hf_pretrain.text.decoding import TextFile
 from hf_pretrain.text.files import File
 from hf_pretrain.text.headers import find_named_header, sample_of, table_from_grid
 from hf_pretrain.text.sources import NamedDataset
-from hf_pretrain.text.tables import SAMPLE_ROWS, Row, Table
+from hf_pretrain.text.tables import SAMPLE_ROWS, Row, Table, is_blank
 
 _BATCH_ROWS = 1000
 
@@ -94,11 +94,11 @@ def read_workbook(file: File, names: Collection[str]) -> Table:
 
 def _sheet_rows(sheet: Any) -> list[Row]:
     sheet.reset_dimensions()  # some programs write a wrong size, and rows beyond it would be lost
-    grid = list(sheet.iter_rows(values_only=True))
-    while grid and all(cell is None for cell in grid[-1]):  # formatted, but never filled
+    grid = [["" if cell is None else cell for cell in cells] for cells in sheet.iter_rows(values_only=True)]
+    while grid and is_blank(grid[-1]):  # formatted, but never filled
         grid.pop()
     width = max(map(len, grid), default=0)
-    return [Row(number, [*cells, *[None] * (width - len(cells))]) for number, cells in enumerate(grid, 1)]
+    return [Row(number, [*cells, *[""] * (width - len(cells))]) for number, cells in enumerate(grid, 1)]
 
 
 def _damaged(file: File, kind: str, error: Exception) -> UserError:

@@ -1,0 +1,20 @@
+"""Readers of users' task files. No row is dropped, merged or retyped without a message."""
+
+from hf_pretrain.tasks.readers.examples import Answer, ClassName, Question, ReadOptions, TaggedSentence, TextExample
+from hf_pretrain.tasks.readers.questions import read_questions
+from hf_pretrain.tasks.readers.splits import find_splits
+from hf_pretrain.tasks.readers.tagged import read_tagged
+from hf_pretrain.tasks.readers.texts import read_texts
+
+__all__ = [
+    "Answer",
+    "ClassName",
+    "Question",
+    "ReadOptions",
+    "TaggedSentence",
+    "TextExample",
+    "find_splits",
+    "read_questions",
+    "read_tagged",
+    "read_texts",
+]

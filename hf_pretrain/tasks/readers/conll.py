@@ -1,0 +1,84 @@
+"""CoNLL and CoNLL-U: a word a line with its tags beside it, and a blank line after each sentence."""
+
+import itertools
+import re
+from collections.abc import Collection, Iterator
+
+from hf_pretrain.messages import UserError
+from hf_pretrain.text.decoding import TextFile
+from hf_pretrain.text.headers import count_names, usual_width
+from hf_pretrain.text.tables import SAMPLE_ROWS, Row, Table
+
+_SUFFIXES = (".conll", ".conllu", ".bio", ".iob", ".iob2", ".bmes", ".bioes")
+_CONLLU_COLUMNS = ["ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC"]
+# A line may also start with # because its word does, so a comment has this form or does not fit the columns.
+_COMMENT = re.compile(r"#\s*[\w.]+\s+=\s|# newdoc|# newpar")
+_NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ids for contractions and for words that were left unsaid
+_TAG = re.compile(r"[BIMESLU][-_]\S+|[A-Z$]+|[^\w\s]{1,2}")
+
+
+def looks_like_conll(file: TextFile) -> bool:
+    if file.file.suffix in _SUFFIXES:
+        return True
+    sample = _sample(file)
+    width = _width(sample)
+    if _is_conllu(sample, width):
+        return True
+    fitting = [row.cells for row in sample if len(row.cells) == width and " " not in row.cells[0].strip()]
+    tags = [cells[-1] for cells in fitting if _TAG.fullmatch(cells[-1])]
+    # Tokenised sentences of one length also end in a column of full stops.
+    return width > 1 and len(tags) >= max(0.9 * len(sample), 2) and any(tag[0].isalpha() for tag in tags)
+
+
+def read_conll(file: TextFile, names: Collection[str]) -> Table:
+    """A row for each word, with the number of its sentence in a last cell, beyond the columns."""
+    sample = _sample(file)
+    width = _width(sample)
+    conllu = _is_conllu(sample, width)
+    header = sample[0] if sample and count_names(sample[0], names) > 1 else None
+
+    def rows() -> Iterator[Row]:
+        sentence, begun = 0, False
+        for row in _rows(file):
+            if not row.cells:
+                sentence, begun = sentence + 1, False
+            elif row == header or (conllu and _NOT_A_WORD.fullmatch(row.cells[0])):
+                continue
+            elif len(row.cells) == width:
+                begun = True
+                yield Row(row.number, [*row.cells, sentence])
+            elif begun or row.cells[0] != "#":
+                raise UserError(
+                    f"{file.name}, line {row.number}: {len(row.cells)} column(s) where the other lines have {width}. "
+                    "Each line holds one word and its tags, and a blank line ends a sentence."
+                )
+
+    return Table(file.name, list(header.cells) if header else _CONLLU_COLUMNS if conllu else [""] * width, rows)
+
+
+def _rows(file: TextFile) -> Iterator[Row]:
+    for number, line in enumerate(file.lines(), 1):
+        line = line.rstrip(" \t\n")
+        if not line.strip() or line.startswith("-DOCSTART-"):
+            yield Row(number, [])
+        elif _COMMENT.match(line):
+            continue
+        elif "\t" in line:
+            yield Row(number, [cell.strip(" ") or cell for cell in line.split("\t")])
+        else:
+            # Only ASCII spaces separate: a no-break or ideographic space is a word in a file of characters, and so is
+            # a plain space that has a tag after it.
+            cells = re.findall("[^ ]+", line)
+            yield Row(number, [" ", *cells] if len(cells) == 1 and line.startswith(" ") else cells)
+
+
+def _sample(file: TextFile) -> list[Row]:
+    return list(itertools.islice((row for row in _rows(file) if row.cells), SAMPLE_ROWS))
+
+
+def _width(sample: list[Row]) -> int:
+    return usual_width([row for row in sample if row.cells[0] != "#"])
+
+
+def _is_conllu(sample: list[Row], width: int) -> bool:
+    return width == len(_CONLLU_COLUMNS) and all(re.fullmatch(r"#|[\d.-]+", row.cells[0]) for row in sample)

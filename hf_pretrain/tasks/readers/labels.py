@@ -1,0 +1,135 @@
+"""From a cell to a class, several classes or a number."""
+
+import ast
+import json
+import math
+import re
+import unicodedata
+from functools import cached_property
+from typing import Any
+
+from hf_pretrain.messages import UserError
+from hf_pretrain.tasks.readers.examples import ClassName
+from hf_pretrain.text.tables import Row, Table, cell_text
+
+_NO_LABEL = ("", "-")  # SNLI and OCNLI put a dash where their annotators disagreed
+_FLAGS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}
+# By decimal mark; the other mark, or a space, may group the thousands.
+_NUMBERS = {
+    mark: re.compile(rf"[-+]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}([{other} ]\d{{3}})+)([{mark}]\d*)?([eE][-+]?\d+)?")
+    for mark, other in (".,", ",.")
+}
+
+
+def unpack(cell: Any) -> Any:
+    """The list or dict that a cell spells, as JSON or as pandas writes it to CSV; any other cell as it is."""
+    if not isinstance(cell, str) or not re.fullmatch(r"\s*(\[.*\]|\{.*\})\s*", cell, re.DOTALL):
+        return cell
+    try:
+        return json.loads(cell)
+    except ValueError:
+        pass
+    # NumPy prints a list as array([...], dtype=object) when it is nested, and without commas when it is not.
+    text = re.sub(r"array\((\[.*?\])(,\s*dtype=[^)]+)?\)", r"\1", cell.strip(), flags=re.DOTALL)
+    text = re.sub(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+)(\s+(?=['"\d-]))?""", _with_comma, text)
+    try:
+        value = ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError):
+        return cell
+    return value if isinstance(value, list | dict) else cell
+
+
+def class_name(table: Table, row: Row, column: int, value: Any) -> str | None:
+    """The name of one class or tag. None stands for the -1 with which the Hub hides a label."""
+    if isinstance(value, list | dict):
+        raise UserError(
+            f"{table.where(row)}: {table.title(column)} holds nested data, not labels. Set data.label_column."
+        )
+    names = table.class_names.get(column)
+    if names is None or not isinstance(value, int):
+        return clean(cell_text(value))
+    if value >= len(names):
+        raise UserError(f"{table.where(row)}: class {value} is not one of the {len(names)} that the dataset names.")
+    return ClassName(value, names) if value >= 0 else None
+
+
+def clean(label: str) -> str:
+    # An accent typed on a Mac is a character of its own, which would make a second class that looks the same.
+    return unicodedata.normalize("NFC", label).strip()
+
+
+def split_classes(text: str, separator: str | None) -> str | tuple[str, ...] | None:
+    if text in _NO_LABEL:
+        return None
+    return tuple(filter(None, map(clean, text.split(separator)))) if separator else text
+
+
+def read_classes(table: Table, row: Row, column: int, separator: str | None) -> str | tuple[str, ...] | None:
+    cell = unpack(row.cells[column])
+    if isinstance(cell, list):
+        names = [class_name(table, row, column, value) for value in cell]
+        return None if None in names else tuple(filter(None, names))
+    name = class_name(table, row, column, cell)
+    return name if name is None or isinstance(name, ClassName) else split_classes(name, separator)
+
+
+def read_flags(table: Table, row: Row, columns: list[int]) -> tuple[str, ...] | None:
+    """The names of the columns that hold a 1. An empty cell is a 0, unless all are empty."""
+    values = {table.title(column): cell_text(row.cells[column]).strip().lower() for column in columns}
+    if all(value in (*_NO_LABEL, "-1") for value in values.values()):
+        return None
+    for name, value in values.items():
+        if value and value not in _FLAGS:
+            raise UserError(f"{table.where(row)}: {name} is {value}, but each of several label columns must be 0 or 1.")
+    return tuple(name for name, value in values.items() if _FLAGS.get(value))
+
+
+def is_number(cell: Any) -> bool:
+    return bool(_readings(cell))
+
+
+class NumberColumn:
+    def __init__(self, table: Table, column: int) -> None:
+        self._table = table
+        self._column = column
+
+    def read(self, row: Row) -> float | None:
+        cell = row.cells[self._column]
+        text = cell_text(cell).strip()
+        if text in _NO_LABEL:
+            return None
+        readings = _readings(cell)
+        if not readings:
+            raise UserError(
+                f"{self._table.where(row)}: {self._table.title(self._column)} is {text[:40]}, which is not a number. "
+                "Mend it, or leave it empty for a row with no label."
+            )
+        if len(set(readings.values())) == 1:
+            return next(iter(readings.values()))
+        mark = "," if "," in text else "."
+        if (self._decimal_marks or {"."}) != {mark}:
+            raise UserError(
+                f"{self._table.where(row)}: {text} could be {min(readings.values(), key=abs):g} or "
+                f"{max(readings.values(), key=abs):g}. Use decimal points, and no thousands separators."
+            )
+        return readings[mark]
+
+    @cached_property
+    def _decimal_marks(self) -> set[str]:
+        """The marks of the numbers that can be read only one way, which settle the ones like 1,234."""
+        every = (_readings(row.cells[self._column]) for row in self._table.rows())
+        return {mark for readings in every if len(readings) == 1 for mark in readings}
+
+
+def _readings(cell: Any) -> dict[str, float]:
+    """The cell's value under each decimal mark that fits it."""
+    if isinstance(cell, int | float):
+        return dict.fromkeys(_NUMBERS, float(cell)) if math.isfinite(cell) else {}
+    text = unicodedata.normalize("NFKC", cell_text(cell)).replace("−", "-").strip()
+    fitting = (mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(text))
+    values = {mark: float(re.sub(rf"[^-+eE\d{mark}]", "", text).replace(",", ".")) for mark in fitting}
+    return {mark: value for mark, value in values.items() if math.isfinite(value)}
+
+
+def _with_comma(item: re.Match[str]) -> str:
+    return item[1] + ("," if item[2] else "")

@@ -1,0 +1,182 @@
+"""Sentences with a tag for each word: slots, entities or parts of speech."""
+
+import itertools
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any
+
+from hf_pretrain.messages import UserError
+from hf_pretrain.tasks.readers.conll import looks_like_conll, read_conll
+from hf_pretrain.tasks.readers.examples import ReadOptions, TaggedSentence
+from hf_pretrain.tasks.readers.labels import class_name, unpack
+from hf_pretrain.tasks.readers.reading import ID, Report, is_slot_file, parallel_lines, read_parts
+from hf_pretrain.text.columns import TEXT, Role, header_names, prose_columns
+from hf_pretrain.text.decoding import TextFile
+from hf_pretrain.text.delimited import read_delimited
+from hf_pretrain.text.formats import open_records
+from hf_pretrain.text.headers import count_names
+from hf_pretrain.text.sources import Lines, Part, Source
+from hf_pretrain.text.tables import Row, Table, cell_text, name_key
+
+_ONE_WORD = "word token form char 词 字"
+_WORDS = Role("words", "data.text_column", ("tokens words chars", _ONE_WORD, *TEXT.groups))
+_TAGS = Role(
+    "tags",
+    "data.label_column",
+    ("tags tag ner_tags ner_tag ner slots slot_labels bio", "labels label 标签 標籤", "upos", "pos_tags pos 词性"),
+)
+_SENTENCE = Role("sentence", None, ("sentence_id sent_id sentence_idx sentence_number", "sentence"))
+_CHINESE = "[\u3001-\u303f\u3400-\u9fff\uff01-\uff5e\U00020000-\U0003ffff]"
+
+
+def read_tagged(source: Source, options: ReadOptions, *, labelled: bool) -> Iterator[TaggedSentence]:
+    """Unless `labelled`, plain text is a sentence a line, and a blank line gives a sentence with no words."""
+
+    def read(part: Part, report: Report) -> Iterator[TaggedSentence]:
+        for sentence in _sentences_in(part, options, labelled, report):
+            if sentence.tags is not None and len(sentence.tags) != len(sentence.words):
+                raise UserError(
+                    f"{sentence.where}: {len(sentence.words)} words but {len(sentence.tags)} tags. Each word needs one."
+                )
+            if labelled and not sentence.words:
+                report.count("Rows skipped because they have no words", sentence.where)
+            else:
+                yield sentence
+
+    return read_parts(source, read, labelled)
+
+
+def split_words(text: str, tags: Collection[str] | None = None) -> list[str]:
+    """By white space, and by character where Chinese is not spaced. Tags, if there are any, settle which."""
+    words = text.split()
+    if tags:
+        return list("".join(words)) if re.search(_CHINESE, text) and len(tags) > len(words) else words
+    chinese = [word for word in words if re.search(_CHINESE, word)]
+    # Unsegmented text has the odd space too, but between clauses, which are longer than words.
+    segmented = re.search(rf"{_CHINESE}\s+{_CHINESE}", text) and sum(map(len, chinese)) <= 3 * len(chinese)
+    return words if segmented else [piece for word in words for piece in (word if word in chinese else [word])]
+
+
+def _sentences_in(part: Part, options: ReadOptions, labelled: bool, report: Report) -> Iterable[TaggedSentence]:
+    if is_slot_file(part):
+        lines = parallel_lines(part, "seq.out" if labelled else None, options.encoding)
+        return (
+            TaggedSentence(split_words(text, tags.split()), tags.split() if labelled else None, where)
+            for where, text, tags in lines
+        )
+    names = header_names([_WORDS, _TAGS, ID], options.columns)
+    opened = open_records(part, names, options.encoding)
+    if isinstance(opened, Table):
+        return _from_table(opened, options, labelled, report)
+    may_have_layout = labelled or not isinstance(part, Lines)
+    if may_have_layout and (_has_table_header(opened, names) or not looks_like_conll(opened)):
+        if table := read_delimited(opened, names):
+            return _from_table(table, options, labelled, report)
+        may_have_layout = labelled
+    if may_have_layout:
+        return _from_conll(read_conll(opened, names), options, labelled, report)
+    return (
+        TaggedSentence(split_words(line), None, f"{opened.name}, line {number}")
+        for number, line in enumerate(opened.lines(), 1)
+    )
+
+
+def _has_table_header(file: TextFile, names: Collection[str]) -> bool:
+    """It takes two names, because one may be the first word of a CoNLL file."""
+    return count_names(Row(1, file.head(1000).partition("\n")[0].split("\t")), names) > 1
+
+
+def _from_conll(table: Table, options: ReadOptions, labelled: bool, report: Report) -> Iterator[TaggedSentence]:
+    if not table.sample:
+        return
+    width = len(table.columns)
+    words = _WORDS.find(table, options.text_column)
+    if words is None:
+        words = 1 if width > 2 and all(row.cells[0].isdecimal() for row in table.sample) else 0
+    tags = _TAGS.find(table, options.label_column) if labelled else None
+    if labelled and tags is None:
+        if not options.text_column and not _repeats(row.cells[width - 1] for row in table.sample):
+            raise UserError(f"{table.name}: its last column does not look like tags. Set data.label_column.")
+        tags = _TAGS.only(table, [column for column in range(width) if column != words][-1:])
+    report.columns(table, {"words": words, "tags": tags})
+    yield from _join_words(table, words, tags, sentence_of=lambda row: row.cells[width])
+
+
+def _repeats(values: Iterable[str]) -> bool:
+    tags = list(values)
+    return len(set(tags)) <= max(len(tags) / 2, 20)
+
+
+def _from_table(table: Table, options: ReadOptions, labelled: bool, report: Report) -> Iterator[TaggedSentence]:
+    if not table.sample:
+        return
+    unnamed_pair = table.columns == ["", ""]
+    words = _WORDS.find(table, options.text_column)
+    if words is None:
+        words = 0 if unnamed_pair and labelled else _WORDS.only(table, prose_columns(table))
+    tags = _TAGS.find(table, options.label_column, taken=[words]) if labelled else None
+    if labelled and tags is None:
+        tags = _TAGS.only(table, [1 - words] if unnamed_pair else [])
+    report.columns(table, {"words": words, "tags": tags})
+    if _has_a_word_a_row(table, words, tags):
+        yield from _join_words(table, words, tags, _sentence_numbering(table, words))
+        return
+    for row in table.rows():
+        row_tags = None if tags is None else _tags_in(table, row, tags, _items(row.cells[tags]))
+        cell = unpack(row.cells[words])
+        row_words = list(map(cell_text, cell)) if isinstance(cell, list) else split_words(cell_text(cell), row_tags)
+        yield TaggedSentence(row_words, row_tags, table.where(row))
+
+
+def _items(cell: Any) -> list[Any]:
+    cell = unpack(cell)
+    return cell if isinstance(cell, list) else [cell] if isinstance(cell, int) else cell_text(cell).split()
+
+
+def _tags_in(table: Table, row: Row, column: int, values: list[Any]) -> list[str] | None:
+    tags = [class_name(table, row, column, value) for value in values]
+    if not any(tags):
+        return None
+    if not all(tags):
+        raise UserError(f"{table.where(row)}: a word of this sentence has no tag. Give it one, such as O.")
+    return list(filter(None, tags))
+
+
+def _has_a_word_a_row(table: Table, words: int, tags: int | None) -> bool:
+    if any(isinstance(row.cells[words], list) for row in table.sample):
+        return False
+    if name_key(table.columns[words]) in _ONE_WORD.split():
+        return all(len(_items(row.cells[words])) <= 1 for row in table.sample[:10])
+    columns = [] if tags is None or len(table.sample) == 1 else [words, tags]
+    return bool(columns) and all(len(_items(row.cells[column])) <= 1 for row in table.sample for column in columns)
+
+
+def _sentence_numbering(table: Table, words: int) -> Callable[[Row], object]:
+    """A new sentence starts at a new value in the sentence column or, without one, after an empty row."""
+    column = _SENTENCE.find(table, taken=[words])
+    if column is None:
+        first, last = table.sample[0].number, table.sample[-1].number
+        if last - first + 1 == len(table.sample) > 200:
+            raise UserError(
+                f"{table.name} has a word on each row, and nothing marks its sentences. "
+                "Put an empty row after each, or add a sentence_id column."
+            )
+        position = itertools.count()
+        return lambda row: row.number - next(position)
+    current = ""
+
+    def sentence_of(row: Row) -> str:
+        nonlocal current
+        current = cell_text(row.cells[column]) or current  # often written beside the first word only
+        return current
+
+    return sentence_of
+
+
+def _join_words(
+    table: Table, words: int, tags: int | None, sentence_of: Callable[[Row], object]
+) -> Iterator[TaggedSentence]:
+    for _, group in itertools.groupby(table.rows(), sentence_of):
+        rows = list(group)
+        sentence_tags = None if tags is None else _tags_in(table, rows[0], tags, [row.cells[tags] for row in rows])
+        yield TaggedSentence([cell_text(row.cells[words]) for row in rows], sentence_tags, table.where(rows[0]))

@@ -1,0 +1,104 @@
+"""Texts, or pairs of them, with a class, several classes or a number."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+from hf_pretrain.messages import UserError, log
+from hf_pretrain.tasks.readers.examples import Label, ReadOptions, TextExample
+from hf_pretrain.tasks.readers.labels import NumberColumn, clean, read_classes, read_flags, split_classes
+from hf_pretrain.tasks.readers.reading import ID, Report, is_slot_file, parallel_lines, read_parts, row_id
+from hf_pretrain.tasks.readers.text_columns import ROLES, find_label_columns, find_text_columns
+from hf_pretrain.text.columns import header_names, text_at
+from hf_pretrain.text.decoding import TextFile
+from hf_pretrain.text.formats import open_part
+from hf_pretrain.text.sources import Part, Source
+from hf_pretrain.text.tables import Row, Table
+
+
+def read_texts(
+    source: Source, options: ReadOptions, *, label: Literal["class", "number"], pair: bool | None, labelled: bool
+) -> Iterator[TextExample]:
+    """`pair=None` detects whether there are two texts. Unless `labelled`, every line or row gives one example."""
+
+    def examples_in(part: Part, report: Report) -> Iterator[TextExample]:
+        if is_slot_file(part) and label == "class" and not pair:
+            return _from_slot_file(part, options, labelled)
+        opened = open_part(part, header_names(ROLES, options.columns), options.encoding, surely_table=labelled)
+        if isinstance(opened, Table):
+            return _from_table(opened, options, label if labelled else None, pair, report)
+        if labelled:
+            raise UserError(f"There are no labels in {part.name}. Give a table or a datasets.Dataset that has them.")
+        return _from_lines(opened, pair)
+
+    def read(part: Part, report: Report) -> Iterator[TextExample]:
+        for example in examples_in(part, report):
+            if labelled and not (example.text or example.pair):
+                report.count("Rows skipped because they have no text", example.where)
+            else:
+                yield example
+
+    return _warn_of_twins(read_parts(source, read, labelled))
+
+
+def _warn_of_twins(examples: Iterator[TextExample]) -> Iterator[TextExample]:
+    """`good.` beside `good` is probably a slip. Only the user knows, so the two are reported and left apart."""
+    seen: set[str] = set()
+    spellings: dict[str, str] = {}
+    for example in examples:
+        if isinstance(label := example.label, str) and label.casefold() not in seen:
+            seen.add(label.casefold())
+            key = re.sub(r"(?<=\w)[\s_-]+(?=[^\W\d])|[.。!]$", "", unicodedata.normalize("NFKC", label).casefold())
+            if spellings.setdefault(key, label) != label:
+                log.warning(
+                    f'{example.where}: "{label}" is a class of its own, though it looks like "{spellings[key]}".'
+                )
+        yield example
+
+
+def _from_lines(file: TextFile, pair: bool | None) -> Iterator[TextExample]:
+    for number, line in enumerate(file.lines(), 1):
+        where = f"{file.name}, line {number}"
+        if not pair:
+            yield TextExample(line.strip(), None, None, where, None)
+            continue
+        if line.strip() and line.strip().count("\t") != 1:
+            raise UserError(f"{where}: this task takes two texts. Put one tab between them, or give a table.")
+        first, _, second = line.strip().partition("\t")
+        yield TextExample(first.strip(), second.strip(), None, where, None)
+
+
+def _from_slot_file(part: Part, options: ReadOptions, labelled: bool) -> Iterator[TextExample]:
+    for where, text, intent in parallel_lines(part, "label" if labelled else None, options.encoding):
+        yield TextExample(text, None, split_classes(clean(intent), options.label_separator), where, None)
+
+
+def _from_table(
+    table: Table, options: ReadOptions, label: Literal["class", "number"] | None, pair: bool | None, report: Report
+) -> Iterator[TextExample]:
+    if not table.sample:
+        return
+    first, second = find_text_columns(table, options, pair)
+    labels = find_label_columns(table, options, label, (first, second)) if label else None
+    report.columns(table, {"text": first, "second text": second, "label": labels})
+    read_label = _label_reader(table, labels, label, options.label_separator)
+    id_column = ID.find(table)
+    for row in table.rows():
+        text = text_at(table, row, first).strip()
+        second_text = None if second is None else text_at(table, row, second).strip()
+        yield TextExample(text, second_text, read_label(row), table.where(row), row_id(row, id_column))
+
+
+def _label_reader(
+    table: Table, columns: list[int] | None, kind: str | None, separator: str | None
+) -> Callable[[Row], Label]:
+    if columns is None:
+        return lambda row: None
+    if kind == "number":
+        if len(columns) > 1:
+            raise UserError("Regression predicts one number, but data.label_column names several columns.")
+        return NumberColumn(table, columns[0]).read
+    if len(columns) > 1:
+        return lambda row: read_flags(table, row, columns)
+    return lambda row: read_classes(table, row, columns[0], separator)
