@@ -123,8 +123,8 @@ def _detect(file: File, binary: bool) -> str | None:
     """The one encoding in which the whole file reads as ordinary English or Chinese, if there is exactly one."""
     candidates = ["utf-16-le", "utf-16-be"]
     if not binary:
-        # Korean uses the bytes of the commonest Chinese characters, so it is here to raise the doubt.
-        candidates += ["gb18030", "cp950", "euc_kr"]
+        # Korean and Japanese use the bytes of the commonest Chinese characters, so they are here to raise the doubt.
+        candidates += ["gb18030", "cp950", "euc_kr", "euc_jp"]
         # Any bytes pass for Windows-1252, so one well-formed UTF-8 character marks the file as damaged UTF-8 instead.
         if all(text.isascii() for text in _decode(file, "utf-8", errors="ignore")):
             candidates.append("cp1252")
@@ -162,6 +162,8 @@ def _odd_characters(encoding: str) -> re.Pattern[str]:
         )
     if encoding == "euc_kr":
         return re.compile(r"[^\x00-\x7f가-힣]")
+    if encoding == "euc_jp":
+        return re.compile(r"(?![一-鿿]{1,6}[ぁ-ー])[^\x00-\x7f、-ー]")  # all but kana and the kanji before them
     # Both national standards put their punctuation and their everyday characters in blocks of their own.
     simplified = _block("gb2312", 0xA1A1, 0xA3FE) + _block("gb2312", 0xB0A1, 0xD7F9)
     traditional = _block("cp950", 0xA140, 0xA1FE) + _block("cp950", 0xA440, 0xC67E)

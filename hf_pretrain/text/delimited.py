@@ -59,8 +59,8 @@ def _split(lines: Iterable[str], delimiter: str, quoted: bool, strict: bool = Tr
 def _choose_delimiter(head: str, names: Collection[str], surely_table: bool) -> str | None:
     """The one that reveals the most column names or, where there are none, gives rows of one width."""
     best, best_score = None, (0, 0.0)
-    for delimiter in _DELIMITERS:
-        for quoted in (True, False):
+    for delimiter in filter(head.__contains__, _DELIMITERS):
+        for quoted in (True, False) if '"' in head else (False,):
             sample = sample_of(_split(io.StringIO(head), delimiter, quoted, strict=False))
             header = find_named_header(sample, names)
             if header and len(header.cells) > 1:

@@ -36,5 +36,5 @@ def open_records(part: Part, names: Collection[str], encoding: str | None) -> Ta
         return read_workbook(part, names)
     file = TextFile(part, encoding)
     if part.suffix in _JSON_SUFFIXES or _JSON_START.match(file.head(1 << 12)):
-        return read_json(file)
+        return read_json(file, names)
     return file

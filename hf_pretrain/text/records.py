@@ -11,14 +11,14 @@ from hf_pretrain.text.decoding import TextFile
 from hf_pretrain.text.files import File
 from hf_pretrain.text.headers import find_named_header, sample_of, table_from_grid
 from hf_pretrain.text.sources import NamedDataset
-from hf_pretrain.text.tables import SAMPLE_ROWS, Row, Table, is_blank
+from hf_pretrain.text.tables import SAMPLE_ROWS, Row, Table, is_blank, name_key
 
 _BATCH_ROWS = 1000
 
 Records = Callable[[], Iterator[tuple[int, Any]]]
 
 
-def read_json(file: TextFile) -> Table:
+def read_json(file: TextFile, names: Collection[str]) -> Table:
     """Either kind of JSON, whatever the suffix says. Only JSON Lines can be streamed."""
 
     def filled_lines() -> Iterator[tuple[int, str]]:
@@ -31,7 +31,7 @@ def read_json(file: TextFile) -> Table:
     first = [line for _, line in itertools.islice(filled_lines(), 2)]
     if not first or _is_json_lines(first, file.file.suffix):
         return _table_of_records(file.name, records, "line")
-    items = _records_in(_parse(file.head(-1), file.name, 1), file.name)
+    items = _records_in(_parse(file.head(-1), file.name, 1), file.name, names)
     return _table_of_records(file.name, lambda: enumerate(items, 1), "record")
 
 
@@ -135,7 +135,7 @@ def _is_json_lines(first_lines: list[str], suffix: str) -> bool:
     return True
 
 
-def _records_in(document: Any, name: str) -> list[Any]:
+def _records_in(document: Any, name: str, names: Collection[str]) -> list[Any]:
     """A list of records, an object that wraps one, columns as pandas writes them, or a lone record."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
@@ -147,9 +147,11 @@ def _records_in(document: Any, name: str) -> list[Any]:
     ]
     if "data" in wrapped:
         return document["data"]
+    if any(isinstance(value, str) and name_key(key) in names for key, value in document.items()):
+        return [document]
     if len(wrapped) > 1:
         raise UserError(f"{name} holds several lists of records ({', '.join(wrapped)}). Put each in a file of its own.")
-    if wrapped and not any(isinstance(value, str) and " " in value for value in values):
+    if wrapped:
         return document[wrapped[0]]
     if values and all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
         return [dict(zip(document, cells, strict=True)) for cells in zip(*values, strict=True)]

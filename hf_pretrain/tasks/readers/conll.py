@@ -14,7 +14,8 @@ _CONLLU_COLUMNS = ["ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPR
 # A line may also start with # because its word does, so a comment has this form or does not fit the columns.
 _COMMENT = re.compile(r"#\s*[\w.]+\s+=\s|# newdoc|# newpar")
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ids for contractions and for words that were left unsaid
-_TAG = re.compile(r"[BIMESLU][-_]\S+|[A-Z$]+|[^\w\s]{1,2}")
+_SCHEME_TAG = re.compile(r"O|[BIMESLU][-_]\S+")
+_PART_OF_SPEECH = re.compile(r"[A-Z$]+|[^\w\s]{1,2}")
 
 
 def looks_like_conll(file: TextFile) -> bool:
@@ -25,9 +26,22 @@ def looks_like_conll(file: TextFile) -> bool:
     if _is_conllu(sample, width):
         return True
     fitting = [row.cells for row in sample if len(row.cells) == width and " " not in row.cells[0].strip()]
-    tags = [cells[-1] for cells in fitting if _TAG.fullmatch(cells[-1])]
-    # Tokenised sentences of one length also end in a column of full stops.
-    return width > 1 and len(tags) >= max(0.9 * len(sample), 2) and any(tag[0].isalpha() for tag in tags)
+    tags = [cells[-1] for cells in fitting]
+    if width < 2 or len(tags) < max(0.9 * len(sample), 2):
+        return False
+    if all(map(_SCHEME_TAG.fullmatch, tags)):
+        return True
+    # Short sentences of one length may all end in a full stop or an acronym, but they do not come in groups.
+    grouped = sample[-1].number - sample[0].number >= len(sample)
+    return (
+        grouped and sum(bool(_PART_OF_SPEECH.fullmatch(tag)) for tag in tags) >= 0.9 * len(tags) and len(set(tags)) > 1
+    )
+
+
+def could_be_tags(values: list[str]) -> bool:
+    """Tags have a well-known form, or else there are few of them."""
+    known = all(_SCHEME_TAG.fullmatch(value) or _PART_OF_SPEECH.fullmatch(value) for value in values)
+    return known or len(set(values)) <= len(values) / 2
 
 
 def read_conll(file: TextFile, names: Collection[str]) -> Table:
@@ -57,11 +71,12 @@ def read_conll(file: TextFile, names: Collection[str]) -> Table:
 
 
 def _rows(file: TextFile) -> Iterator[Row]:
+    tabbed = "\t" in next((line for line in file.lines() if line.strip() and not line.startswith(("#", "-DOC"))), "")
     for number, line in enumerate(file.lines(), 1):
         line = line.rstrip(" \t\n")
         if not line.strip() or line.startswith("-DOCSTART-"):
             yield Row(number, [])
-        elif _COMMENT.match(line):
+        elif _COMMENT.match(line) or (tabbed and line.startswith("# ") and "\t" not in line):
             continue
         elif "\t" in line:
             yield Row(number, [cell.strip(" ") or cell for cell in line.split("\t")])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from hf_pretrain.messages import UserError
-from hf_pretrain.tasks.readers.conll import looks_like_conll, read_conll
+from hf_pretrain.tasks.readers.conll import could_be_tags, looks_like_conll, read_conll
 from hf_pretrain.tasks.readers.examples import ReadOptions, TaggedSentence
 from hf_pretrain.tasks.readers.labels import class_name, unpack
 from hf_pretrain.tasks.readers.reading import ID, Report, is_slot_file, parallel_lines, read_parts
@@ -95,26 +95,21 @@ def _from_conll(table: Table, options: ReadOptions, labelled: bool, report: Repo
         words = 1 if width > 2 and all(row.cells[0].isdecimal() for row in table.sample) else 0
     tags = _TAGS.find(table, options.label_column) if labelled else None
     if labelled and tags is None:
-        if not options.text_column and not _repeats(row.cells[width - 1] for row in table.sample):
-            raise UserError(f"{table.name}: its last column does not look like tags. Set data.label_column.")
         tags = _TAGS.only(table, [column for column in range(width) if column != words][-1:])
+        if not could_be_tags([row.cells[tags] for row in table.sample]):
+            raise UserError(f"{table.name}: column {tags + 1} does not look like tags. Set data.label_column.")
     report.columns(table, {"words": words, "tags": tags})
     yield from _join_words(table, words, tags, sentence_of=lambda row: row.cells[width])
-
-
-def _repeats(values: Iterable[str]) -> bool:
-    tags = list(values)
-    return len(set(tags)) <= max(len(tags) / 2, 20)
 
 
 def _from_table(table: Table, options: ReadOptions, labelled: bool, report: Report) -> Iterator[TaggedSentence]:
     if not table.sample:
         return
     unnamed_pair = table.columns == ["", ""]
-    words = _WORDS.find(table, options.text_column)
+    tags = _TAGS.find(table, options.label_column) if labelled else None
+    words = _WORDS.find(table, options.text_column, taken=[tags])
     if words is None:
-        words = 0 if unnamed_pair and labelled else _WORDS.only(table, prose_columns(table))
-    tags = _TAGS.find(table, options.label_column, taken=[words]) if labelled else None
+        words = 0 if unnamed_pair and tags != 0 else _WORDS.only(table, prose_columns(table, [tags]))
     if labelled and tags is None:
         tags = _TAGS.only(table, [1 - words] if unnamed_pair else [])
     report.columns(table, {"words": words, "tags": tags})
