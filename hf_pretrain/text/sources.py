@@ -17,7 +17,7 @@ from hf_pretrain.text.files import File, files_at, spool, standard_input
 if TYPE_CHECKING:
     import datasets
 
-Source: TypeAlias = "str | os.PathLike[str] | datasets.Dataset | datasets.IterableDataset | Iterable[Any]"
+Source: TypeAlias = str | os.PathLike[str] | Iterable[Any]  # a `datasets.Dataset` is an iterable too
 
 _HUB_ID = re.compile(r"(?P<id>\w[\w.-]*/\w[\w.-]*)(:(?P<config>[\w.-]*)(:(?P<split>[^:\s]+))?)?", re.ASCII)
 

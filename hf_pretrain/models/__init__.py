@@ -1,0 +1,29 @@
+"""The model families. Importing this package registers them with the Auto classes."""
+
+import transformers
+
+from .base import Backbone
+from .bert import HfpBertModel
+from .characters import HfpElmoTokenizer
+from .elmo import HfpElmoModel
+from .glove import HfpGloveModel
+from .gpt import HfpGptModel
+from .nnlm import HfpNnlmModel
+from .word2vec import HfpWord2VecModel
+
+FAMILIES: dict[str, type[Backbone]] = {
+    "nnlm": HfpNnlmModel,
+    "word2vec": HfpWord2VecModel,
+    "glove": HfpGloveModel,
+    "elmo": HfpElmoModel,
+    "bert": HfpBertModel,
+    "gpt": HfpGptModel,
+}
+
+for backbone in FAMILIES.values():
+    transformers.AutoConfig.register(backbone.config_class.model_type, backbone.config_class)
+    for auto_class, model_class in backbone.family().items():
+        getattr(transformers, auto_class).register(backbone.config_class, model_class)
+
+# AutoTokenizer finds the class by the name in tokenizer_config.json, so ELMo with a table keeps its plain tokenizer.
+transformers.models.auto.tokenization_auto.REGISTERED_TOKENIZER_CLASSES[HfpElmoTokenizer.__name__] = HfpElmoTokenizer

@@ -1,0 +1,144 @@
+"""What the six families share: the config's common fields, initialisation, resizing and saving.
+
+This folder is copied beside every checkpoint, for `trust_remote_code`. It may import only torch, transformers and
+its own siblings, and those only as `from .sibling import name`.
+"""
+
+import inspect
+import sys
+from typing import Any, ClassVar, Literal
+
+import torch
+from huggingface_hub.dataclasses import strict
+from torch import Tensor, nn
+from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import initialization as init
+
+IGNORED = -100  # the label of a position that is not scored
+
+
+@strict
+class HfpConfig(PreTrainedConfig):
+    vocab_size: int = 30000
+    hidden_size: int = 100
+    pad_token_id: int | None = 0
+    bos_token_id: int | None = None
+    eos_token_id: int | None = None
+    classifier_dropout: float | int = 0.1
+    task_encoder: bool = False  # a BiLSTM under the token and span heads
+    task_encoder_size: int = 128  # units in each of its directions
+
+    def validate_shared_fields(self) -> None:
+        self.require_positive("vocab_size", "hidden_size", "task_encoder_size")
+        self.require_share("classifier_dropout")
+
+    def require_positive(self, *names: str) -> None:
+        for name in names:
+            if (value := getattr(self, name)) is not None and not value > 0:
+                raise ValueError(f"{name} must be above 0, not {value}")
+
+    def require_share(self, *names: str) -> None:
+        for name in names:
+            if not 0 <= (value := getattr(self, name)) < 1:
+                raise ValueError(f"{name} must be at least 0 and below 1, not {value}")
+
+
+class HfpPreTrainedModel(PreTrainedModel):
+    base_model_prefix = "backbone"
+    _input_embed_layer = "embeddings"
+    _keys_to_ignore_on_load_unexpected: ClassVar = [r"^(lm_head|lm_transform|objective|pooler|next_sentence)\."]
+    accepts_loss_kwargs = True  # every loss divides by Trainer's `num_items_in_batch`, so accumulation is exact
+
+    auto_classes: ClassVar[tuple[str, ...]] = ()  # the Auto classes that return this one
+
+    @classmethod
+    def family(cls) -> dict[str, type["HfpPreTrainedModel"]]:
+        """The classes in this family's file, by the name of the Auto class that returns each."""
+        members = vars(sys.modules[cls.config_class.__module__]).values()
+        return {
+            auto_class: member
+            for member in members
+            if inspect.isclass(member) and getattr(member, "config_class", None) is cls.config_class
+            for auto_class in member.auto_classes
+        }
+
+    def _init_weights(self, module: nn.Module) -> None:
+        # transformers calls this only for modules that hold tensors themselves, so each such module knows its own
+        # start. Whole-tensor `init` calls skip what a checkpoint has already filled.
+        if hasattr(module, "reset_parameters"):
+            module.reset_parameters()
+
+    def _resize_token_embeddings(self, *args: Any, **kwargs: Any) -> nn.Embedding:
+        embeddings = super()._resize_token_embeddings(*args, **kwargs)
+        for module in self.modules():
+            if hasattr(module, "resize_vocabulary"):
+                module.resize_vocabulary(embeddings.weight.shape[0])
+        return embeddings
+
+    def save_pretrained(self, save_directory: Any, is_main_process: bool = True, **kwargs: Any) -> None:
+        """Save with the code, and with a map to every head, so that each Auto class works without the package."""
+        file = self.config_class.__module__.rpartition(".")[2]
+        classes = {"AutoConfig": self.config_class, **self.family()}
+        self.config.auto_map = {auto_class: f"{file}.{member.__name__}" for auto_class, member in classes.items()}
+        self.config.register_for_auto_class()  # saving a registered config copies its file and what that imports
+        super().save_pretrained(save_directory, is_main_process, **kwargs)
+
+
+class Backbone(HfpPreTrainedModel):
+    """A family's base model. Its traits tell the task heads how to read it."""
+
+    auto_classes: ClassVar[tuple[str, ...]] = ("AutoModel",)
+
+    pooling: ClassVar[Literal["first", "last", "mean"]] = "mean"
+    attends_across_pair: ClassVar[bool] = False
+    contextual: ClassVar[bool] = True
+    mixes_layers: ClassVar[bool] = False  # whether tasks learn a mix of all layers, or read the last
+
+    def word_vectors(self, input_ids: Tensor, char_ids: Tensor | None = None) -> Tensor:
+        """The context-free vector of each token: [...] -> [..., width]."""
+        return self.embeddings(input_ids)
+
+    def wants(self, output: str, asked: bool | None) -> bool:
+        """Whether to return `hidden_states` or `attentions`: as the call asked, or else as the config says."""
+        return bool(getattr(self.config, f"output_{output}") if asked is None else asked)
+
+
+class Embedding(nn.Embedding):
+    """A table that starts normal with the given deviation."""
+
+    def __init__(self, rows: int, width: int, std: float) -> None:
+        self.std = std
+        super().__init__(rows, width)
+
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight, std=self.std)
+
+
+class Linear(nn.Linear):
+    """A linear layer that starts normal with the given deviation, and with no bias."""
+
+    def __init__(self, in_features: int, out_features: int, std: float, bias: bool = True) -> None:
+        self.std = std
+        super().__init__(in_features, out_features, bias)
+
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight, std=self.std)
+        if self.bias is not None:
+            init.zeros_(self.bias)
+
+
+def real_tokens(input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
+    """[batch, tokens], true where there is no padding."""
+    return torch.ones_like(input_ids, dtype=torch.bool) if attention_mask is None else attention_mask.bool()
+
+
+def average(total: Tensor, count: Tensor | int, num_items_in_batch: Tensor | None) -> Tensor:
+    """A summed loss over the labels of the whole accumulated batch; 0, not NaN, when there are none."""
+    count = count if num_items_in_batch is None else num_items_in_batch
+    return total / torch.as_tensor(count, device=total.device).clamp(min=1)
+
+
+def resized(tensor: Tensor, rows: int, fill: float = 0) -> Tensor:
+    """`tensor` cut or extended to `rows` rows."""
+    extra = tensor.new_full((max(rows - len(tensor), 0), *tensor.shape[1:]), fill)
+    return torch.cat([tensor.detach()[:rows], extra])

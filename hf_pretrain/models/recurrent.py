@@ -1,0 +1,74 @@
+"""LSTMs that skip padding wherever it lies, without packed sequences, which leave the fused CPU kernels."""
+
+import warnings
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers import initialization as init
+
+warnings.filterwarnings("ignore", "LSTM with projections is not supported with oneDNN")
+
+
+def reading_order(real: Tensor, backward: bool = False) -> Tensor:
+    """[batch, tokens] positions: the real tokens first, as one direction meets them, then the padding."""
+    length = real.shape[1]
+    positions = torch.arange(length, device=real.device)
+    return torch.where(real, -positions if backward else positions, length + positions).argsort(dim=1)
+
+
+def reorder(values: Tensor, order: Tensor) -> Tensor:
+    """`values` [batch, tokens, ...] at the positions `order` [batch, chosen]."""
+    index = order.reshape(*order.shape, *[1] * (values.dim() - 2))
+    return values.gather(1, index.expand(-1, -1, *values.shape[2:]))
+
+
+class Lstm(nn.LSTM):
+    """One layer in one direction, from a zero state. Clipping needs a loop over time; without it, torch's is used."""
+
+    def __init__(
+        self, width: int, cells: int, projection: int = 0, cell_clip: float | None = None, output_clip: float | None = None
+    ) -> None:
+        super().__init__(width, cells, batch_first=True, proj_size=projection)
+        self.cell_clip, self.output_clip = cell_clip, output_clip
+
+    def reset_parameters(self) -> None:
+        for name, parameter in self.named_parameters():
+            if name.startswith("weight"):
+                init.xavier_uniform_(parameter)
+        # The gates are input, forget, candidate, output. An open forget gate lets early gradients travel.
+        init.copy_(self.bias_ih_l0, torch.tensor([0.0, 1.0, 0.0, 0.0]).repeat_interleave(self.hidden_size))
+        init.zeros_(self.bias_hh_l0)
+
+    def read(self, inputs: Tensor) -> Tensor:
+        """[batch, tokens, width] -> [batch, tokens, projection or cells]."""
+        if self.cell_clip is None and self.output_clip is None:
+            return self(inputs)[0]
+        state = inputs.new_zeros(len(inputs), self.proj_size or self.hidden_size)
+        cell = inputs.new_zeros(len(inputs), self.hidden_size)
+        outputs = []
+        for from_input in F.linear(inputs, self.weight_ih_l0, self.bias_ih_l0 + self.bias_hh_l0).unbind(1):
+            enter, keep, candidate, emit = (from_input + F.linear(state, self.weight_hh_l0)).chunk(4, dim=-1)
+            cell = _clip(keep.sigmoid() * cell + enter.sigmoid() * candidate.tanh(), self.cell_clip)
+            state = emit.sigmoid() * cell.tanh()
+            state = _clip(F.linear(state, self.weight_hr_l0) if self.proj_size else state, self.output_clip)
+            outputs.append(state)
+        return torch.stack(outputs, dim=1)
+
+
+def _clip(values: Tensor, limit: float | None) -> Tensor:
+    return values if limit is None else values.clamp(-limit, limit)
+
+
+class BiLstm(nn.Module):
+    def __init__(self, width: int, cells: int) -> None:
+        super().__init__()
+        self.directions = nn.ModuleList([Lstm(width, cells), Lstm(width, cells)])
+
+    def forward(self, inputs: Tensor, real: Tensor) -> Tensor:
+        """[batch, tokens, width] -> [batch, tokens, 2 * cells]."""
+        halves = []
+        for lstm, backward in zip(self.directions, (False, True), strict=True):
+            order = reading_order(real, backward)
+            halves.append(reorder(lstm.read(reorder(inputs, order)), order.argsort(dim=1)))
+        return torch.cat(halves, dim=-1)

@@ -1,0 +1,246 @@
+"""The Transformer that BERT and GPT share: Vaswani et al. (2017), with later methods as switches that default to off."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar, Literal
+
+import torch
+import torch.nn.functional as F
+from huggingface_hub.dataclasses import strict
+from torch import Tensor, nn
+from transformers import Cache, DynamicCache
+from transformers import initialization as init
+from transformers.cache_utils import DynamicLayer
+from transformers.modeling_layers import GradientCheckpointingLayer
+from transformers.modeling_outputs import BaseModelOutputWithPast
+
+from .base import Backbone, Embedding, HfpConfig, Linear
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+    "relu_squared": lambda values: (positive := F.relu(values)) * positive,
+}
+
+
+@strict
+class TransformerConfig(HfpConfig):
+    hidden_size: int = 768
+    num_hidden_layers: int = 12
+    num_attention_heads: int | None = None  # None for heads 64 wide
+    intermediate_size: int | None = None  # None for 4 * hidden_size
+    max_position_embeddings: int = 512  # the longest input, where positions are learned
+    positions: Literal["learned", "rotary"] = "learned"
+    norm_position: Literal["post", "pre"] = "post"
+    norm_eps: float = 1e-5
+    activation: Literal["gelu", "gelu_tanh", "relu_squared"] = "gelu"
+    dropout: float | int = 0.1
+    attention_dropout: float | int = 0.1
+    linear_bias: bool = True
+    normalize_queries_and_keys: bool = False
+    neighbour_mixing: int = 0  # how far to each side a depthwise convolution over the embeddings reaches
+    initializer_range: float = 0.02
+    zero_init_outputs: bool = False  # each block starts as the identity
+    tie_word_embeddings: bool = True
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.num_attention_heads is None:
+            self.num_attention_heads = max(1, self.hidden_size // 64)
+        if self.intermediate_size is None:
+            self.intermediate_size = 4 * self.hidden_size
+        super().__post_init__(**kwargs)
+
+    def validate_transformer(self) -> None:
+        self.require_positive("num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings")
+        self.require_share("dropout", "attention_dropout")
+        multiple = (self.num_attention_heads or 1) * (2 if self.positions == "rotary" else 1)
+        if self.hidden_size % multiple:
+            raise ValueError(f"with {self.num_attention_heads} heads, hidden_size must be a multiple of {multiple}")
+        if self.neighbour_mixing < 0:
+            raise ValueError("neighbour_mixing cannot be negative")
+
+
+def _linear(config: TransformerConfig, in_features: int, out_features: int, ends_branch: bool = False) -> Linear:
+    std = 0 if ends_branch and config.zero_init_outputs else config.initializer_range
+    return Linear(in_features, out_features, std, config.linear_bias)
+
+
+def norm(config: TransformerConfig) -> nn.LayerNorm:
+    return nn.LayerNorm(config.hidden_size, config.norm_eps)
+
+
+def rotation(position_ids: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    """The cosines and signed sines of rotary positions (Su et al. 2021), each [batch, 1, tokens, width]."""
+    frequencies = 10000 ** (-torch.arange(0, width, 2, device=position_ids.device) / width)
+    angles = position_ids[:, None, :, None] * frequencies
+    return torch.cat([angles.cos(), angles.cos()], dim=-1), torch.cat([-angles.sin(), angles.sin()], dim=-1)
+
+
+class Attention(nn.Module):
+    def __init__(self, config: TransformerConfig, index: int, causal: bool) -> None:
+        super().__init__()
+        self.config, self.index, self.causal = config, index, causal
+        self.qkv = _linear(config, config.hidden_size, 3 * config.hidden_size)
+        self.output = _linear(config, config.hidden_size, config.hidden_size, ends_branch=True)
+
+    def forward(
+        self, hidden: Tensor, visible: Tensor | None, turn: tuple[Tensor, Tensor] | None, cache: Cache | None, explain: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """`visible` is [batch, 1, queries, keys]; None means every key, or every earlier one if causal."""
+        projected = self.qkv(hidden).unflatten(-1, (3, self.config.num_attention_heads, -1))
+        query, key, value = (part.transpose(1, 2) for part in projected.unbind(2))  # [batch, heads, tokens, width]
+        query, key = self._place(query, turn), self._place(key, turn)
+        if cache is not None:
+            key, value = cache.update(key, value, self.index)
+        dropout, weights = self.config.attention_dropout * self.training, None
+        # The fused CPU kernel is three times slower than plain products in bfloat16.
+        if explain or (query.is_cpu and query.dtype == torch.bfloat16 and key.shape[2] <= 512):
+            scores = (query * query.shape[-1] ** -0.5) @ key.mT  # [batch, heads, queries, keys]
+            if visible is None and self.causal:
+                visible = torch.ones_like(scores[0, 0], dtype=torch.bool).tril()
+            if visible is not None:
+                scores = scores + torch.where(visible, 0, -torch.inf).to(scores.dtype)
+            weights = scores.softmax(-1)
+            mixed = F.dropout(weights, dropout) @ value
+        else:
+            mixed = F.scaled_dot_product_attention(query, key, value, visible, dropout, self.causal and visible is None)
+        return self.output(mixed.transpose(1, 2).flatten(2)), weights
+
+    def _place(self, vectors: Tensor, turn: tuple[Tensor, Tensor] | None) -> Tensor:
+        dtype = vectors.dtype
+        if self.config.normalize_queries_and_keys:
+            vectors = F.layer_norm(vectors, vectors.shape[-1:]).to(dtype)
+        if turn is not None:
+            cos, sin = (part.to(dtype) for part in turn)
+            vectors = vectors * cos + vectors.roll(vectors.shape[-1] // 2, dims=-1) * sin
+        return vectors
+
+
+class Block(GradientCheckpointingLayer):
+    def __init__(self, config: TransformerConfig, index: int, causal: bool) -> None:
+        super().__init__()
+        inner = config.intermediate_size or 0
+        self.pre_norm = config.norm_position == "pre"
+        self.attention, self.attention_norm = Attention(config, index, causal), norm(config)
+        self.expand = _linear(config, config.hidden_size, inner)
+        self.activation = config.activation
+        self.contract = _linear(config, inner, config.hidden_size, ends_branch=True)
+        self.feed_forward_norm = norm(config)
+        self.dropout = nn.Dropout(config.dropout)
+
+    def forward(self, hidden: Tensor, *attention_inputs: Any) -> tuple[Tensor, Tensor | None]:
+        if self.pre_norm:
+            attended, weights = self.attention(self.attention_norm(hidden), *attention_inputs)
+            hidden = hidden + self.dropout(attended)
+            return hidden + self._feed_forward(self.feed_forward_norm(hidden)), weights
+        attended, weights = self.attention(hidden, *attention_inputs)
+        hidden = self.attention_norm(hidden + self.dropout(attended))
+        return self.feed_forward_norm(hidden + self._feed_forward(hidden)), weights
+
+    def _feed_forward(self, hidden: Tensor) -> Tensor:
+        return self.dropout(self.contract(ACTIVATIONS[self.activation](self.expand(hidden))))
+
+
+class NeighbourMixing(nn.Module):
+    """Adds to each embedding a weighted sum of its neighbours', feature by feature.
+
+    Attention takes thousands of steps to find the adjacent tokens, and until then a masked model learns almost nothing.
+    """
+
+    def __init__(self, config: TransformerConfig, causal: bool) -> None:
+        super().__init__()
+        reach = config.neighbour_mixing
+        self.padding = (reach, 0 if causal else reach)
+        self.weight = nn.Parameter(torch.empty(sum(self.padding) + 1, config.hidden_size))
+
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight, std=0.3)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        padded, length = F.pad(vectors, (0, 0, *self.padding)), vectors.shape[1]
+        for offset, weight in enumerate(self.weight):
+            vectors = vectors.addcmul(padded[:, offset : offset + length], weight)
+        return vectors
+
+
+class Transformer(Backbone):
+    """Positions, masks and the stack of blocks. A family supplies the token vectors and says whether it is causal."""
+
+    attends_across_pair: ClassVar[bool] = True
+    causal: ClassVar[bool]
+    supports_gradient_checkpointing = True
+
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__(config)
+        width, std = config.hidden_size, config.initializer_range
+        self.embeddings = Embedding(config.vocab_size, width, std)
+        learned = config.positions == "learned"
+        self.position_embeddings = Embedding(config.max_position_embeddings, width, std) if learned else None
+        self.neighbour_mixing = NeighbourMixing(config, self.causal) if config.neighbour_mixing else None
+        self.embedding_norm: nn.Module = nn.Identity()
+        self.dropout = nn.Dropout(config.dropout)
+        self.blocks = nn.ModuleList(Block(config, index, self.causal) for index in range(config.num_hidden_layers))
+        self.final_norm = norm(config) if config.norm_position == "pre" else nn.Identity()
+
+    def transform(
+        self,
+        hidden: Tensor,
+        attention_mask: Tensor | None,
+        position_ids: Tensor | None = None,
+        cache: Cache | None = None,
+        output_hidden_states: bool | None = None,
+        output_attentions: bool | None = None,
+        **kwargs: Any,
+    ) -> BaseModelOutputWithPast:
+        """Token vectors [batch, tokens, hidden] to contextual ones. With a cache, the mask covers earlier tokens too."""
+        length, seen = hidden.shape[1], 0 if cache is None else cache.get_seq_length()
+        if position_ids is None and attention_mask is None:
+            position_ids = torch.arange(seen, seen + length, device=hidden.device)[None]
+        elif position_ids is None and attention_mask is not None:  # padding takes no position, on either side
+            position_ids = (attention_mask.long().cumsum(1) - 1).clamp(min=0)[:, seen:]
+        assert position_ids is not None
+
+        turn = None
+        if self.position_embeddings is None:
+            turn = rotation(position_ids, self.config.hidden_size // self.config.num_attention_heads)
+        elif seen + length > (limit := self.config.max_position_embeddings):
+            raise ValueError(f"This model reads at most {limit} tokens, not {seen + length}: truncate the input.")
+        else:
+            hidden = hidden + self.position_embeddings(position_ids)
+        hidden = self.dropout(self._mix_neighbours(self.embedding_norm(hidden), attention_mask, cache))
+
+        visible = self._visible(attention_mask, seen, length, hidden.device)
+        explain = self.wants("attentions", output_attentions)
+        states, attentions = [], []
+        for block in self.blocks:
+            states.append(hidden)
+            hidden, weights = block(hidden, visible, turn, cache, explain)
+            attentions.append(weights)
+        hidden = self.final_norm(hidden)
+        hidden_states = (*states, hidden) if self.wants("hidden_states", output_hidden_states) else None
+        return BaseModelOutputWithPast(hidden, cache, hidden_states, tuple(attentions) if explain else None)
+
+    def _mix_neighbours(self, hidden: Tensor, attention_mask: Tensor | None, cache: Cache | None) -> Tensor:
+        if self.neighbour_mixing is None:
+            return hidden
+        length = hidden.shape[1]
+        if attention_mask is not None:
+            hidden = hidden * attention_mask[:, -length:, None]
+        if cache is not None:  # earlier embeddings are kept as one more layer, which beam search reorders with the rest
+            if not isinstance(cache, DynamicCache):
+                raise ValueError("neighbour_mixing needs the default, dynamic cache.")
+            while len(cache.layers) <= len(self.blocks):
+                cache.layers.append(DynamicLayer())
+            history, _ = cache.update(hidden[:, None], hidden[:, None, :, :1], len(self.blocks))
+            hidden = history[:, 0, -length - self.config.neighbour_mixing :]
+        return self.neighbour_mixing(hidden)[:, -length:]
+
+    def _visible(self, attention_mask: Tensor | None, seen: int, length: int, device: torch.device) -> Tensor | None:
+        if attention_mask is None and not seen:
+            return None
+        keys = torch.arange(seen + length, device=device)
+        queries = keys[seen:, None]
+        visible = (keys <= queries) | (not self.causal)  # [queries, keys]
+        if attention_mask is not None:  # padding sees itself, so that no softmax is empty
+            visible = visible & (attention_mask.bool()[:, None, None] | (keys == queries))
+        return visible

@@ -1,0 +1,86 @@
+"""BERT fills in masked tokens and, if its config asks, tells the next sentence from a random one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import PreTrainedTokenizerFast
+
+from hf_pretrain.models.base import IGNORED
+from hf_pretrain.pretraining.objective import Objective
+from hf_pretrain.pretraining.sentence_pairs import CutBlocks, SentencePairs
+from hf_pretrain.text.store import TokenStore
+from hf_pretrain.training.batches import Example, Examples, pad
+
+_COLUMNS = ("input_ids", "attention_mask", "token_type_ids", "is_random_next")
+
+
+class MaskedLMCollator:
+    """For BERT: chooses tokens afresh at each call. Of those, 80% become `[MASK]`, 10% a random token, 10% stay.
+
+    With `whole_words`, a word is chosen whole or not at all. Words are told by an example's `word_ids` if it has them,
+    which is the only way for Chinese that is tokenised by character; otherwise by the `##` of their pieces.
+    """
+
+    def __init__(self, tokenizer: PreTrainedTokenizerFast, mask_rate: float = 0.15, whole_words: bool = False) -> None:
+        self.tokenizer, self.mask_rate, self.whole_words = tokenizer, mask_rate, whole_words
+        tokens = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
+        self._continues = torch.tensor([token.startswith("##") for token in tokens])
+        self._ordinary = torch.ones(len(tokens), dtype=torch.bool)
+        self._ordinary[tokenizer.all_special_ids] = False
+        self._replacements = self._ordinary.nonzero()[:, 0]
+
+    def __call__(self, examples: list[Example]) -> dict[str, Tensor]:
+        batch = pad(examples, self.tokenizer.pad_token_id, _COLUMNS)
+        ids = batch["input_ids"]
+        chosen = torch.rand(ids.shape) < self.mask_rate
+        if self.whole_words:  # each token takes the draw of its word's number
+            chosen = chosen.gather(1, (self._word_starts(examples, ids).cumsum(1) - 1).clamp(min=0))
+        chosen &= self._ordinary[ids]
+        fate = torch.rand(ids.shape)
+        random_ids = self._replacements[torch.randint(len(self._replacements), ids.shape)]
+        corrupted = torch.where(fate < 0.8, self.tokenizer.mask_token_id, torch.where(fate < 0.9, random_ids, ids))
+        return batch | {"input_ids": torch.where(chosen, corrupted, ids), "labels": ids.masked_fill(~chosen, IGNORED)}
+
+    def _word_starts(self, examples: Sequence[Example], ids: Tensor) -> Tensor:
+        starts = ~self._continues[ids]
+        for row, example in zip(starts, examples, strict=True):
+            if "word_ids" in example:
+                words = np.asarray(example["word_ids"], float)  # None, at a special token, becomes NaN
+                row[1 : len(words)] = torch.from_numpy(words[1:] != words[:-1])
+        return starts
+
+
+class MaskedLM(Objective):
+    def examples(self, store: TokenStore) -> Examples:
+        if not self.model.config.next_sentence:
+            return CutBlocks(store, self.max_length, self.tokenizer)
+        pairs = SentencePairs(store, self.max_length, self.tokenizer)
+        pairs.require_enough()
+        return pairs
+
+    def collator(self) -> MaskedLMCollator:
+        return MaskedLMCollator(self.tokenizer, self.model.config.mask_rate, self.model.config.mask_whole_words)
+
+    def score(self, held_out: TokenStore) -> dict[str, float]:
+        """Always at 15% by piece with the same masks, however the model trains. There is no perplexity to give."""
+        collator, blocks = MaskedLMCollator(self.tokenizer), CutBlocks(held_out, self.max_length, self.tokenizer)
+        nats, count = 0.0, 0
+        for _ in range(100):  # one pass, unless the text is so short that nothing was chosen
+            for batch in self.validation_batches(blocks, collator):
+                chosen = int((batch["labels"] != IGNORED).sum())
+                nats, count = nats + self.model(**batch, skip_logits=True).loss.item() * chosen, count + chosen
+            if count:
+                break
+        metrics = {"loss": nats / count if count else float("nan")}
+        if self.model.config.next_sentence and len(pairs := SentencePairs(held_out, self.max_length, self.tokenizer)):
+            right = 0
+            for batch in self.validation_batches(pairs, collator):
+                guesses = self.model(**batch, skip_logits=True).next_sentence_logits.argmax(-1)
+                right += int((guesses == batch["is_random_next"]).sum())
+            metrics["next_sentence_accuracy"] = right / len(pairs)
+        return metrics
+
+
+OBJECTIVE = MaskedLM

@@ -1,0 +1,56 @@
+"""ELMo predicts the next token and the previous one, from ids or from spellings."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from transformers import PreTrainedConfig, PreTrainedTokenizerFast
+
+from hf_pretrain.models.characters import HfpElmoTokenizer
+from hf_pretrain.pretraining.language_model import NextToken
+from hf_pretrain.pretraining.objective import Blocks
+from hf_pretrain.text.store import TokenStore
+from hf_pretrain.text.tokenizer import our_fields
+from hf_pretrain.training.batches import Examples
+
+
+class SpeltBlocks(Blocks):
+    """A word outside the vocabulary is predicted as the unknown token, but read with its own spelling."""
+
+    def __init__(self, store: TokenStore, length: int, tokenizer: HfpElmoTokenizer) -> None:
+        super().__init__(store, length, [tokenizer.cls_token_id], [tokenizer.sep_token_id])
+        self.known, self.unknown = len(tokenizer), tokenizer.unk_token_id
+        words = [*tokenizer.convert_ids_to_tokens(list(range(self.known))), *store.unknown_words]
+        self.spellings = np.array([tokenizer.spell(word) for word in words], np.int16)
+
+    def __getitem__(self, index: Any) -> Any:
+        ids = super().__getitem__(index)["input_ids"]
+        return {"input_ids": np.where(ids < self.known, ids, self.unknown), "char_ids": self.spellings[ids]}
+
+
+class BothDirections(NextToken):
+    continues_text: ClassVar[bool] = False
+    directions: ClassVar[int] = 2
+
+    @classmethod
+    def tokenizer_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
+        return {"kind": "closed"} if config.token_input == "characters" else {}
+
+    @classmethod
+    def adapt_tokenizer(cls, tokenizer: PreTrainedTokenizerFast, config: PreTrainedConfig) -> PreTrainedTokenizerFast:
+        tokenizer = super().adapt_tokenizer(tokenizer, config)
+        if config.token_input == "table":
+            return tokenizer
+        return HfpElmoTokenizer(
+            tokenizer_object=tokenizer.backend_tokenizer,
+            max_characters=config.max_characters,
+            **tokenizer.special_tokens_map,
+            **our_fields(tokenizer),
+        )
+
+    def examples(self, store: TokenStore) -> Examples:
+        if self.model.config.token_input == "characters":
+            return SpeltBlocks(store, self.max_length, self.tokenizer)
+        return Blocks(store, self.max_length, [self.tokenizer.cls_token_id], [self.tokenizer.sep_token_id])
+
+
+OBJECTIVE = BothDirections

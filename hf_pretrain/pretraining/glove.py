@@ -1,0 +1,135 @@
+"""GloVe fits the logarithm of how often two words stand near each other on a line."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hf_pretrain.messages import UserError, log
+from hf_pretrain.models.glove import HfpGloveForPreTraining
+from hf_pretrain.pretraining.kernel_trainer import Kernel, in_threads
+from hf_pretrain.pretraining.objective import Objective
+from hf_pretrain.text.cache import cached
+from hf_pretrain.text.store import TokenStore
+from hf_pretrain.training.arguments import RunArguments
+from hf_pretrain.training.batches import Example, pad
+
+# A word belongs to stripe `id % STRIPES`, and a tile is the cells of one stripe of words and one of contexts.
+# A tile's vectors fit in the cache, and tiles that share no stripe share no weights.
+STRIPES = 64
+
+
+class GloveCollator:
+    """For GloVe: stacks cells of the co-occurrence matrix, each an `input_ids`, a `context_ids` and a count `labels`."""
+
+    def __call__(self, examples: list[Example]) -> dict[str, Tensor]:
+        if "context_ids" not in examples[0]:
+            raise UserError("GloVe trains on counts from the whole corpus. Make its examples with `examples_for`.")
+        batch = pad(examples, 0, ("input_ids", "context_ids", "labels"))
+        return batch | {"labels": batch["labels"].float()}
+
+
+class Cooccurrences(Sequence[Example]):
+    """The non-zero cells, counted a stripe at a time into memory-mapped files, and shuffled within each tile."""
+
+    def __init__(self, store: TokenStore, window: int) -> None:
+        from hf_pretrain.pretraining.kernels.glove import count_stripe
+
+        def build(folder: Path) -> None:
+            def count(stripe: int) -> np.ndarray:
+                cells, bounds = count_stripe(store.tokens, store.opens, store.counts, window, stripe, STRIPES)
+                np.save(folder / f"{stripe}.npy", cells)
+                return bounds
+
+            log.info(f"Counting co-occurrences in {len(store):,} tokens.")
+            np.save(folder / "bounds.npy", in_threads(count, range(STRIPES), torch.get_num_threads()))
+
+        folder = cached("cooccurrences", (store.folder.parts[-2:], window, STRIPES), build)
+        self.stripes = [np.load(folder / f"{i}.npy", mmap_mode="r").view(np.ndarray) for i in range(STRIPES)]
+        self._bounds = np.load(folder / "bounds.npy")  # [stripes, stripes + 1]
+        self._ends = np.cumsum(self._bounds[:, -1])
+
+    def tile(self, words: int, contexts: int) -> np.ndarray:
+        return self.stripes[words][self._bounds[words, contexts] : self._bounds[words, contexts + 1]]
+
+    def __len__(self) -> int:
+        return int(self._ends[-1])
+
+    def __getitem__(self, index: Any) -> Any:
+        stripe = np.searchsorted(self._ends, index, side="right")
+        word, context, log_count = self.stripes[stripe][index - self._ends[stripe]].tolist()
+        return {"input_ids": word, "context_ids": context, "labels": float(np.exp(log_count))}
+
+
+class GloveKernel(Kernel):
+    """A step is one diagonal of tiles. No two threads touch the same weight, so any number gives the same result."""
+
+    def __init__(self, model: HfpGloveForPreTraining, cells: Cooccurrences, arguments: RunArguments) -> None:
+        from hf_pretrain.pretraining.kernels.glove import updater
+
+        self.model, self.cells, self.seed, self.threads = model, cells, arguments.seed, arguments.threads or 1
+        self.update = updater(model.config.hidden_size)
+        tables = model.backbone.embeddings.weight, model.backbone.context_embeddings.weight
+        self.weights = [*tables, model.objective.word, model.objective.context]
+        self.train_on([cells.stripes[0][:0]], 0.0, {})  # compiling belongs to preparation, not to training
+
+    def __len__(self) -> int:
+        return STRIPES
+
+    def step(self, epoch: int, index: int, rate: float, memory: dict[Tensor, Any]) -> tuple[float, int]:
+        # Pair the stripes at random. A plain diagonal would put every word with itself in one step.
+        rows, columns, steps = np.random.default_rng((self.seed, epoch)).permuted([range(STRIPES)] * 3, axis=1)
+        tiles = [self.cells.tile(rows[i], columns[(i + steps[index]) % STRIPES]) for i in range(STRIPES)]
+        size = sum(map(len, tiles))
+        return self.train_on(tiles, rate, memory) / max(size, 1), size
+
+    def train_on(self, tiles: list[np.ndarray], rate: float, memory: dict[Tensor, Any]) -> float:
+        """One AdaGrad step on each cell in turn. Returns the summed loss."""
+        for weight in self.weights:
+            if not memory.get(weight):
+                memory[weight] = {"sum": torch.ones_like(weight)}
+        weights = tuple(weight.detach().numpy() for weight in self.weights)
+        sums = tuple(memory[weight]["sum"].numpy() for weight in self.weights)
+        constants = np.float32([np.log(self.model.config.x_max), self.model.config.alpha, rate])
+        return sum(in_threads(lambda tile: self.update(tile, weights, sums, *constants), tiles, self.threads))
+
+
+class Glove(Objective):
+    unit: ClassVar[str] = "cells"
+
+    def examples(self, store: TokenStore) -> Cooccurrences:
+        cells = Cooccurrences(store, self.model.config.window)
+        if not len(cells):
+            raise UserError("No line of this text has two words, so nothing co-occurs. Put a sentence or more on a line.")
+        return cells
+
+    def collator(self) -> GloveCollator:
+        return GloveCollator()
+
+    def kernel(self, store: TokenStore, arguments: RunArguments) -> Kernel:
+        return GloveKernel(self.model, self.examples(store), arguments)
+
+    def score(self, held_out: TokenStore) -> dict[str, float]:
+        """The objective on the held-out text's own counts, per unit of weight f(X).
+
+        A shorter text has smaller counts throughout, and squeezes their range because none can fall below one
+        sighting. So the predictions are first given the best scale and offset: two numbers fitted to the text.
+        """
+        moments = torch.zeros(3, 3, dtype=torch.float64)  # weighted products of 1, the prediction and the target
+        for cells in Cooccurrences(held_out, self.model.config.window).stripes:
+            words, contexts, targets = (torch.tensor(cells[name].copy(), device=self.model.device) for name in cells.dtype.names)
+            predictions = self.model(words, contexts).log_counts
+            columns = torch.stack([torch.ones_like(targets), predictions, targets]).cpu().double()
+            moments += (columns * self.model.cell_weights(targets.exp()).cpu()) @ columns.T
+        moments = moments / moments[0, 0]
+        (spread, shared), (_, variance) = (moments - moments[0, :, None] * moments[0])[1:, 1:].tolist()
+        return {"loss": variance - (max(shared, 0) ** 2 / spread if spread > 0 else 0)}
+
+    def baseline(self, training: TokenStore, held_out: TokenStore) -> dict[str, float]:
+        return {"initial_loss": self.validate(held_out)["loss"]}
+
+
+OBJECTIVE = Glove

@@ -1,0 +1,53 @@
+"""Predicting each token from those beside it: the objective of NNLM and GPT, and of ELMo in two directions."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import Tensor
+from transformers import PreTrainedTokenizerFast
+
+from hf_pretrain.models.base import IGNORED
+from hf_pretrain.pretraining.objective import Blocks, Objective, exponential
+from hf_pretrain.text.store import TokenStore, end_token, start_token
+from hf_pretrain.training.batches import Example, Examples, pad
+
+
+@dataclass
+class LanguageModelCollator:
+    """For NNLM, ELMo and GPT: pads `input_ids` and copies them to `labels`, which the model shifts."""
+
+    tokenizer: PreTrainedTokenizerFast
+
+    def __call__(self, examples: list[Example]) -> dict[str, Tensor]:
+        filler = end_token(self.tokenizer) if self.tokenizer.pad_token_id is None else self.tokenizer.pad_token_id
+        batch = pad(examples, filler, ("input_ids", "attention_mask", "char_ids"))
+        return batch | {"labels": batch["input_ids"].masked_fill(batch["attention_mask"] == 0, IGNORED)}
+
+
+class NextToken(Objective):
+    continues_text: ClassVar[bool] = True
+    directions: ClassVar[int] = 1
+
+    def examples(self, store: TokenStore) -> Examples:
+        return Blocks(store, self.max_length, before=[start_token(self.tokenizer)])
+
+    def collator(self) -> LanguageModelCollator:
+        return LanguageModelCollator(self.tokenizer)
+
+    def score(self, held_out: TokenStore) -> dict[str, float]:
+        """Each token of the store is scored once in each direction; the tokens added around a block are not."""
+        nats = 0.0
+        for batch in self.validation_batches(self.examples(held_out), self.collator()):
+            labels = batch["labels"]
+            labels[:, 0] = IGNORED
+            if not self.continues_text:
+                labels.scatter_(1, batch["attention_mask"].sum(1, keepdim=True) - 1, IGNORED)
+            mean = self.model(**batch, skip_logits=True).loss.item() / self.directions
+            nats += mean * (labels != IGNORED).sum().item()
+        return {
+            "loss": nats / len(held_out),
+            "perplexity": exponential(nats / len(held_out)),
+            "word_perplexity": exponential(nats / held_out.words),
+            "bits_per_byte": nats / math.log(2) / held_out.bytes,
+        }

@@ -1,0 +1,101 @@
+"""What a family supplies to be pre-trained. Each has a module of its own name here, whose `OBJECTIVE` is its class."""
+
+import importlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
+
+from hf_pretrain.messages import UserError
+from hf_pretrain.models import FAMILIES
+from hf_pretrain.text.store import TokenStore
+from hf_pretrain.text.tokenizer import with_template
+from hf_pretrain.training.arguments import RunArguments
+from hf_pretrain.training.batches import Collator, Example, Examples, seeded
+
+if TYPE_CHECKING:
+    from hf_pretrain.pretraining.kernel_trainer import Kernel
+
+_VALIDATION_TOKENS = 4096  # in a batch. Fixed, like the seed, so that no setting changes the held-out masks.
+
+
+class Objective(ABC):
+    continues_text: ClassVar[bool] = False  # whether a single text is left open, with no closing [SEP]
+    unit: ClassVar[str] = "tokens"
+
+    def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, max_length: int) -> None:
+        self.model, self.tokenizer, self.max_length = model, tokenizer, max_length
+
+    @classmethod
+    def tokenizer_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
+        return {}
+
+    @classmethod
+    def adapt_tokenizer(cls, tokenizer: PreTrainedTokenizerFast, config: PreTrainedConfig) -> PreTrainedTokenizerFast:
+        adapted = with_template(tokenizer, closes_text=not cls.continues_text)
+        adapted.model_max_length = getattr(config, "max_position_embeddings", adapted.model_max_length)
+        return adapted
+
+    @abstractmethod
+    def examples(self, store: TokenStore) -> Examples: ...
+
+    @abstractmethod
+    def collator(self) -> Collator: ...
+
+    @abstractmethod
+    def score(self, held_out: TokenStore) -> dict[str, float]:
+        """The metrics of the model, which is in evaluation mode, on `held_out`."""
+
+    def baseline(self, training: TokenStore, held_out: TokenStore) -> dict[str, float]:
+        """What a model that has learned nothing about context would score. It is asked for before training."""
+        probabilities = (training.counts + 1) / (training.counts + 1).sum()
+        return {"unigram_loss": float(-(held_out.counts * np.log(probabilities)).sum() / held_out.counts.sum())}
+
+    def kernel(self, store: TokenStore, arguments: RunArguments) -> "Kernel":
+        raise UserError("Only word2vec and GloVe have kernels. Leave training.kernels off for this model.")
+
+    def validate(self, held_out: TokenStore) -> dict[str, float]:
+        self.model.eval()
+        with torch.no_grad(), seeded(0):
+            return self.score(held_out)
+
+    def validation_batches(self, examples: Examples, collator: Collator) -> Iterator[dict[str, Tensor]]:
+        size = max(1, _VALIDATION_TOKENS // self.max_length)
+        for start in range(0, len(examples), size):
+            batch = collator([examples[i] for i in range(start, min(start + size, len(examples)))])
+            yield {name: values.to(self.model.device) for name, values in batch.items()}
+
+
+def objective_for(config: PreTrainedConfig) -> type[Objective]:
+    family = config.model_type.removeprefix("hfp_")
+    if family not in FAMILIES or family == config.model_type:
+        raise UserError(f"This is a stock {config.model_type} checkpoint. Convert it with `hf-pretrain import` first.")
+    return importlib.import_module(f"hf_pretrain.pretraining.{family}").OBJECTIVE
+
+
+class Blocks(Sequence[Example]):
+    """The store cut into pieces that are `length` long with their added tokens. The last may be shorter."""
+
+    def __init__(self, store: TokenStore, length: int, before: Sequence[int] = (), after: Sequence[int] = ()) -> None:
+        self.store, self.before, self.after = store, np.array(before, np.int32), np.array(after, np.int32)
+        self.width = length - len(before) - len(after)
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.store) / self.width)
+
+    def span(self, index: int) -> slice:
+        if not 0 <= index < len(self):
+            raise IndexError(index)
+        return slice(index * self.width, min((index + 1) * self.width, len(self.store)))
+
+    def __getitem__(self, index: Any) -> Any:
+        return {"input_ids": np.concatenate([self.before, self.store.tokens[self.span(index)], self.after])}
+
+
+def exponential(nats: float) -> float:
+    return math.exp(nats) if nats < 700 else math.inf

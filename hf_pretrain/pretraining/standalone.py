@@ -1,0 +1,61 @@
+"""The parts of pre-training that are offered on their own: the tokenizer, and data for a user's own training loop."""
+
+import os
+from pathlib import Path
+
+import torch
+from transformers import PreTrainedModel, PreTrainedTokenizerFast
+
+from hf_pretrain.messages import UserError
+from hf_pretrain.pretraining.objective import objective_for
+from hf_pretrain.pretraining.run import CorpusSettings
+from hf_pretrain.text.corpus import Source
+from hf_pretrain.text.store import encode_corpus
+from hf_pretrain.text.tokenizer import TokenizerSettings, fingerprint, learn_tokenizer
+from hf_pretrain.training.batches import Collator, Examples
+from hf_pretrain.training.checkpoint import load_tokenizer
+from hf_pretrain.training.recipe import Recipe, Settings
+
+
+def train_tokenizer(
+    data: Source,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    settings: Settings | None = None,
+    overwrite: bool = False,
+) -> PreTrainedTokenizerFast:
+    """Train a WordPiece tokenizer on `data` and, given `output`, save it there for `AutoTokenizer`."""
+    plan = Recipe.of("tokenizer", settings or {})
+    plan.refuse("model", "training", because="a tokenizer takes tokenizer.* and data.* settings")
+    vocabulary = TokenizerSettings(**plan.read("tokenizer", TokenizerSettings, without=["add_words"]))
+    if output is not None and Path(output).is_file():
+        raise UserError(f"{output} is a file. Give --output a folder.")
+    tokenizer = learn_tokenizer(CorpusSettings(**plan.read("data", CorpusSettings)).open(data), vocabulary)
+    if output is not None:
+        if (Path(output) / "config.json").exists():
+            raise UserError(f"{output} holds a model, which needs the tokenizer that it has. Choose another --output.")
+        taken = (Path(output) / "tokenizer.json").exists()
+        if taken and not overwrite and fingerprint(load_tokenizer(output)) != fingerprint(tokenizer):
+            raise UserError(f"{output} holds a different tokenizer. Choose another --output, or add --overwrite.")
+        tokenizer.save_pretrained(output)
+    return tokenizer
+
+
+def examples_for(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, data: Source, *, max_length: int = 128
+) -> Examples:
+    """`data` as the examples that `model` pre-trains on: a dataset for `Trainer` or a `DataLoader`.
+
+    A word2vec model that has no token counts yet takes them from `data`, since it draws its negatives by them.
+    """
+    store, _ = encode_corpus(CorpusSettings(max_length).open(data), tokenizer)
+    if model.config.vocab_size < len(tokenizer):
+        raise UserError(f"The model has {model.config.vocab_size} tokens. Set its vocab_size to len(tokenizer).")
+    if getattr(model, "needs_token_counts", False):
+        model.set_token_counts(torch.from_numpy(store.counts))
+    return objective_for(model.config)(model, tokenizer, max_length).examples(store)
+
+
+def collator_for(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -> Collator:
+    """The collator that turns examples into `model`'s pre-training batches, set up as its config says."""
+    return objective_for(model.config)(model, tokenizer, CorpusSettings.max_length).collator()

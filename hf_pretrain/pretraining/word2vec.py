@@ -1,0 +1,149 @@
+"""word2vec predicts each word from its neighbours on the same line, after frequent words have been thinned out."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hf_pretrain.messages import log
+from hf_pretrain.models.base import IGNORED
+from hf_pretrain.models.word2vec import HfpWord2VecForPreTraining, HuffmanTree
+from hf_pretrain.pretraining.kernel_trainer import Kernel, in_threads
+from hf_pretrain.pretraining.objective import Objective
+from hf_pretrain.text.corpus import Boundary
+from hf_pretrain.text.store import TokenStore
+from hf_pretrain.training.arguments import RunArguments
+from hf_pretrain.training.batches import Example, Examples, pad
+
+_LEAST_STEPS = 20  # in a pass, so that the rate decays smoothly on a small corpus too
+_SCORED_LINES = 2000
+
+
+class Word2VecCollator:
+    """For word2vec: subsamples `input_ids` by the model's token counts, and pads. The model draws the rest."""
+
+    def __init__(self, model: HfpWord2VecForPreTraining) -> None:
+        if model.needs_token_counts:
+            log.warning("This word2vec has no token counts, so all words count alike. Call model.set_token_counts first.")
+        self.pad_token_id = model.config.pad_token_id or 0
+        self._keep = model.keep_probabilities().cpu()
+
+    def __call__(self, examples: list[Example]) -> dict[str, Tensor]:
+        thinned = []
+        for example in examples:
+            ids = torch.tensor(np.asarray(example["input_ids"]), dtype=torch.long)
+            ids = ids[torch.tensor(np.asarray(example.get("attention_mask", np.ones(len(ids))))) == 1]
+            kept = ids[torch.rand(len(ids)) < self._keep[ids]]
+            thinned.append({"input_ids": kept if len(kept) else ids[:1]})
+        batch = pad(thinned, self.pad_token_id)
+        return batch | {"labels": batch["input_ids"].masked_fill(batch["attention_mask"] == 0, IGNORED)}
+
+
+class Lines(Sequence[Example]):
+    """The store's lines of two tokens or more, long ones cut to `length`."""
+
+    def __init__(self, store: TokenStore, length: int) -> None:
+        self.tokens = store.tokens
+        starts = np.flatnonzero(store.opens >= Boundary.LINE)
+        ends = np.append(starts[1:], len(store))
+        self.spans = [
+            slice(start, min(start + length, end))
+            for first, end in zip(starts.tolist(), ends.tolist(), strict=True)
+            for start in range(first, end - 1, length)
+        ]
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def __getitem__(self, index: Any) -> Any:
+        return {"input_ids": self.tokens[self.spans[index]]}
+
+
+class Word2VecKernel(Kernel):
+    """Each step gives the threads a share each of some shuffled blocks of the store. They update without locks."""
+
+    def __init__(self, model: HfpWord2VecForPreTraining, store: TokenStore, length: int, arguments: RunArguments) -> None:
+        from hf_pretrain.pretraining.kernels import word2vec as loops
+
+        self.model, self.store, self.length = model, store, length
+        self.seed, self.threads = arguments.seed, arguments.threads or 1
+        self.blocks = math.ceil(len(store) / length)
+        self.size = min(arguments.per_device_train_batch_size, math.ceil(self.blocks / _LEAST_STEPS))
+        config, objective = model.config, model.objective
+        no_links, no_noise = np.empty(0, np.int64), (np.empty(0, np.float32), np.empty(0, np.int32))
+        if isinstance(objective, HuffmanTree):
+            self.links, noise = (objective.leaf_links.numpy(), objective.node_links.numpy()), no_noise
+        else:
+            self.links, noise = (no_links, no_links), loops.alias_table(objective.noise().double().numpy())
+        negatives = 0 if isinstance(objective, HuffmanTree) else config.negatives
+        self.sampling = loops.Sampling(
+            model.keep_probabilities().numpy(), *noise, config.window, config.shrink_windows, negatives
+        )
+        self.update = loops.updater(config.hidden_size)
+        self._order, self._ordered_for = np.empty(0, np.int64), -1
+        self._train(self._order, np.random.SeedSequence(0), 0.0)  # compiling belongs to preparation, not to training
+
+    def __len__(self) -> int:
+        return math.ceil(self.blocks / self.size)
+
+    def step(self, epoch: int, index: int, rate: float, memory: dict[Tensor, Any]) -> tuple[float, int]:
+        if self._ordered_for != epoch:
+            self._order = self.length * np.random.default_rng((self.seed, epoch)).permutation(self.blocks)
+            self._ordered_for = epoch
+        starts = self._order[index * self.size : (index + 1) * self.size]
+        # Shares of some 16,000 tokens: what is drawn for one stays in the cache, and the threads finish together.
+        shares = np.array_split(starts, min(len(starts), max(self.threads, len(starts) * self.length >> 14)))
+        seeds = np.random.SeedSequence((self.seed, epoch, index)).spawn(len(shares))
+        parts = in_threads(lambda i: self._train(shares[i], seeds[i], rate), range(len(shares)), self.threads)
+        loss, centres = np.sum(parts, axis=0)
+        return loss / max(centres, 1), int(np.minimum(self.length, len(self.store) - starts).sum())
+
+    def _train(self, starts: np.ndarray, seed: np.random.SeedSequence, rate: float) -> tuple[float, int]:
+        from hf_pretrain.pretraining.kernels.word2vec import draw
+
+        state = seed.generate_state(1, np.uint64)[0]
+        words, windows, negatives = draw(self.store.tokens, self.store.opens, starts, self.length, self.sampling, state)
+        return self.train_on(words, windows, negatives, rate), len(words)
+
+    def train_on(self, words: np.ndarray, windows: np.ndarray, negatives: np.ndarray, rate: float) -> float:
+        """One SGD step on each centre's loss in turn. `windows` [words, 2] holds where each context starts and ends."""
+        config = self.model.config
+        cbow, mean = config.architecture == "cbow", config.context_pooling == "mean"
+        # A mean divides the gradient among the context's words. gensim and the C program leave it undivided, and
+        # users' rates assume that, so the input table's rate is raised by the usual size of a context.
+        usual_context = config.window + 1 if config.shrink_windows else 2 * config.window
+        rates = np.float32(rate * (usual_context if cbow and mean else 1)), np.float32(rate)
+        tables = (weight.detach().numpy() for weight in (self.model.backbone.embeddings.weight, self.model.objective.vectors))
+        return self.update(*tables, words, windows, negatives, *self.links, cbow, mean, *rates)
+
+
+class Word2Vec(Objective):
+    def examples(self, store: TokenStore) -> Examples:
+        return Lines(store, min(self.max_length, 128))  # autograd holds every window of a padded batch at once
+
+    def collator(self) -> Word2VecCollator:
+        return Word2VecCollator(self.model)
+
+    def kernel(self, store: TokenStore, arguments: RunArguments) -> Kernel:
+        return Word2VecKernel(self.model, store, self.max_length, arguments)
+
+    def score(self, held_out: TokenStore) -> dict[str, float]:
+        """The training loss per centre word, on lines spread evenly over the held-out text, with fixed draws."""
+        lines, collator = Lines(held_out, 64), self.collator()
+        chosen = [lines[i] for i in range(0, len(lines), max(1, len(lines) // _SCORED_LINES))]
+        chosen.sort(key=lambda line: len(line["input_ids"]))
+        total, centres = 0.0, 0
+        for start in range(0, len(chosen), 16):
+            batch = {name: values.to(self.model.device) for name, values in collator(chosen[start : start + 16]).items()}
+            total += self.model(**batch).token_losses.sum().item()
+            centres += int(batch["attention_mask"].sum())
+        return {"loss": total / max(centres, 1)}
+
+    def baseline(self, training: TokenStore, held_out: TokenStore) -> dict[str, float]:
+        return {"initial_loss": self.validate(held_out)["loss"]}
+
+
+OBJECTIVE = Word2Vec

@@ -1,0 +1,235 @@
+"""Training, loading and extending the WordPiece tokenizer that all six models use."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+from transformers import PreTrainedTokenizerFast
+
+from hf_pretrain.messages import UserError, log
+from hf_pretrain.text import chinese, vocabulary
+from hf_pretrain.text.cache import cached, digest
+from hf_pretrain.text.corpus import Corpus, Passage
+
+_BLOCK_CHARACTERS = 1 << 20
+_PENDING_CHUNKS = 1 << 21  # distinct chunks counted before they are folded into words
+_ROLES = dict(zip(("pad", "unk", "cls", "sep", "mask"), vocabulary.SPECIAL_TOKENS, strict=True))
+# What tokenizer_config.json records beyond transformers' own fields.
+_OUR_FIELDS = ("whole_words", "segmenter")
+
+
+@dataclass(frozen=True)
+class TokenizerSettings:
+    """The `tokenizer` section of a recipe."""
+
+    kind: Literal["subword", "word_first", "closed"] = "subword"
+    vocab_size: int | None = None
+    min_count: int | None = None  # None for 2 with subwords, 5 otherwise
+    lowercase: bool = True
+    split_punctuation: bool = True  # false for text that is tokenised already
+    chinese: Literal["auto", "characters", "words"] = "auto"
+    segmenter: Literal["jieba"] | None = None
+    add_words: int = 0  # how many frequent new words a continued checkpoint may gain
+
+    def __post_init__(self) -> None:
+        for name, least in (("vocab_size", 1), ("min_count", 1), ("add_words", 0)):
+            if (value := getattr(self, name)) is not None and value < least:
+                raise UserError(f"tokenizer.{name} must be at least {least}, not {value}.")
+
+
+def learn_tokenizer(corpus: Corpus, settings: TokenizerSettings) -> PreTrainedTokenizerFast:
+    """The tokenizer of this text, trained now or found in the cache."""
+    folder = cached(
+        "tokenizer",
+        (corpus.fingerprint, asdict(settings)),
+        lambda scratch: _learn(corpus, settings, scratch),
+    )
+    backend = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    return _wrap(backend, **json.loads((folder / "fields.json").read_text()))
+
+
+def _learn(corpus: Corpus, settings: TokenizerSettings, folder: Path) -> None:
+    log.info(f"Training a tokenizer on {corpus.name}.")
+    backend = Tokenizer(models.WordPiece())
+    backend.pre_tokenizer = (
+        pre_tokenizers.BertPreTokenizer() if settings.split_punctuation else pre_tokenizers.WhitespaceSplit()
+    )
+    keeps_words = settings.chinese == "words" or (
+        settings.chinese == "auto" and (settings.segmenter is not None or _is_segmented(corpus))
+    )
+    backend.normalizer = normalizers.Sequence(
+        [
+            normalizers.NFC(),
+            normalizers.BertNormalizer(
+                handle_chinese_chars=not keeps_words, strip_accents=False, lowercase=settings.lowercase
+            ),
+        ]
+    )
+    counts = count_words(corpus, backend, settings.segmenter)
+    min_count = settings.min_count or (2 if settings.kind == "subword" else 5)
+    choose = {
+        "subword": vocabulary.subword_vocabulary,
+        "word_first": vocabulary.word_first_vocabulary,
+        "closed": vocabulary.closed_vocabulary,
+    }[settings.kind]
+    chosen = set(choose(counts, settings.vocab_size, min_count)) - set(vocabulary.SPECIAL_TOKENS)
+    words = [word for word in vocabulary.frequent_words(counts, min_count) if word in chosen]
+    ids = {token: i for i, token in enumerate([*vocabulary.SPECIAL_TOKENS, *words, *sorted(chosen.difference(words))])}
+    if settings.kind == "closed":
+        backend.model = models.WordLevel(ids, unk_token=_ROLES["unk"])
+    else:
+        backend.model = models.WordPiece(ids, unk_token=_ROLES["unk"], max_input_chars_per_word=vocabulary.LONGEST_WORD)
+    backend.decoder = _decoder()
+    backend.save(str(folder / "tokenizer.json"))
+    first = len(vocabulary.SPECIAL_TOKENS)
+    fields = {"whole_words": [[first, first + len(words)]], "segmenter": settings.segmenter}
+    (folder / "fields.json").write_text(json.dumps(fields))
+
+
+def _is_segmented(corpus: Corpus) -> bool:
+    """Whether most of the corpus's Chinese has spaces between its words, judged by its first million characters."""
+    votes = {True: 0, False: 0}
+    for block in blocks(corpus):
+        text = "\n".join(passage.text for passage in block)
+        if characters := chinese.count_han(text):
+            votes[chinese.is_unsegmented(text)] += characters
+        if sum(votes.values()) > 1_000_000:
+            break
+    if segmented := votes[False] > votes[True]:
+        log.info("The Chinese is segmented, so its words are kept whole (tokenizer.chinese=characters splits them).")
+    return segmented
+
+
+def _decoder() -> decoders.Decoder:
+    """Joins pieces, and removes the spaces beside Chinese except those that set off a Latin word."""
+    wide = chinese.HAN + chinese.FULL_WIDTH
+    stray_space = f"(?<=[{wide}]) (?![A-Za-z])|(?<![A-Za-z]) (?=[{wide}])|(?<=[“‘《]) | (?=[”》])|(?<=[—…]) (?=[—…])"
+    return decoders.Sequence([decoders.WordPiece(), decoders.Fuse(), decoders.Replace(Regex(stray_space), "")])
+
+
+def _wrap(backend: Tokenizer, closes_text: bool = True, **fields: Any) -> PreTrainedTokenizerFast:
+    roles = {f"{role}_token": fields.pop(f"{role}_token", None) or token for role, token in _ROLES.items()}
+    backend.add_special_tokens(list(roles.values()))
+    cls, sep = roles["cls_token"], roles["sep_token"]
+    backend.post_processor = processors.TemplateProcessing(
+        single=[cls, "$A", sep] if closes_text else [cls, "$A"],
+        pair=[cls, "$A", sep, "$B:1", f"{sep}:1"],
+        special_tokens=[(token, backend.token_to_id(token)) for token in (cls, sep)],
+    )
+    names = ["input_ids", "token_type_ids", "attention_mask"]
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend, model_input_names=names, bos_token=cls, eos_token=sep, **roles, **fields
+    )
+
+
+def our_fields(tokenizer: PreTrainedTokenizerFast) -> dict[str, Any]:
+    return {name: tokenizer.init_kwargs[name] for name in _OUR_FIELDS if name in tokenizer.init_kwargs}
+
+
+def with_template(tokenizer: PreTrainedTokenizerFast, closes_text: bool) -> PreTrainedTokenizerFast:
+    """Any tokenizer, with the five special tokens and `[CLS] text [SEP]`. A text to be continued is left open."""
+    roles = {f"{role}_token": getattr(tokenizer, f"{role}_token") for role in _ROLES}
+    return _wrap(plain_backend(tokenizer), closes_text, **roles, **our_fields(tokenizer))
+
+
+def plain_backend(tokenizer: PreTrainedTokenizerFast) -> Tokenizer:
+    """A copy of the Rust tokenizer, without the padding and truncation that the last call left switched on."""
+    backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    backend.no_padding()
+    backend.no_truncation()
+    return backend
+
+
+def fingerprint(tokenizer: PreTrainedTokenizerFast) -> str:
+    """A hash of all that decides the tokens of a text, its template aside."""
+    state = json.loads(tokenizer.backend_tokenizer.to_str())
+    parts = [state[name] for name in ("normalizer", "pre_tokenizer", "model", "added_tokens")]
+    return digest(parts, our_fields(tokenizer).get("segmenter"))
+
+
+def keeps_chinese_words(backend: Tokenizer) -> bool:
+    return len(split_words(backend, "中文")) == 1
+
+
+def whole_words(tokenizer: PreTrainedTokenizerFast) -> dict[str, int]:
+    """The tokens that are words of the text rather than pieces, with their ids, most frequent first."""
+    spans = our_fields(tokenizer).get("whole_words")
+    ids = [i for start, end in spans or [(0, len(tokenizer))] for i in range(start, end)]
+    tokens = dict(zip(tokenizer.convert_ids_to_tokens(ids), ids, strict=True))
+    if spans is not None:
+        return tokens
+    special = set(tokenizer.all_special_tokens)  # someone else's tokenizer does not say: take all that can be a word
+    return {token: i for token, i in tokens.items() if token not in special and not token.startswith("##")}
+
+
+def add_frequent_words(tokenizer: PreTrainedTokenizerFast, corpus: Corpus, settings: TokenizerSettings) -> list[list[int]]:
+    """Give the corpus's most frequent new words ids after the old ones. Returns the tokens that used to spell each."""
+    backend = plain_backend(tokenizer)
+    if not isinstance(backend.model, models.WordPiece | models.WordLevel):
+        raise UserError("tokenizer.add_words needs a WordPiece or word-level tokenizer. Leave it at 0 for this one.")
+    known = backend.get_vocab()
+    counts = count_words(corpus, backend, our_fields(tokenizer).get("segmenter"))
+    words = [word for word in vocabulary.frequent_words(counts, settings.min_count or 5) if word not in known]
+    words = words[: settings.add_words]
+    spellings = [encoding.ids for encoding in backend.encode_batch(words, add_special_tokens=False)]
+    state = json.loads(backend.to_str())
+    state["model"]["vocab"] = known | {word: i for i, word in enumerate(words, len(tokenizer))}
+    if "whole_words" in tokenizer.init_kwargs:
+        tokenizer.init_kwargs["whole_words"].append([len(tokenizer), len(tokenizer) + len(words)])
+    tokenizer.backend_tokenizer.model = Tokenizer.from_str(json.dumps(state)).model
+    log.info(f"Added {len(words):,} new words to the vocabulary{': ' if words else '.'}{' '.join(words[:10])}")
+    return spellings
+
+
+def blocks(passages: Iterable[Passage], segmenter: str | None = None) -> Iterator[list[Passage]]:
+    """The passages about a megabyte at a time, segmented if that is asked for."""
+    segment, block, size = chinese.segmenter(segmenter), [], 0
+    for passage in passages:
+        block.append(passage if segmenter is None else passage._replace(text=segment(passage.text)))
+        size += len(passage.text)
+        if size >= _BLOCK_CHARACTERS:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block
+
+
+def chunker(text: str, backend: Tokenizer) -> Callable[[str], list[str]]:
+    """How to cut `text` into chunks that recur and that no token spans, so that each is tokenised only once."""
+    by_character = chinese.is_unsegmented(text) and not keeps_chinese_words(backend)
+    return chinese.split_characters if by_character and chinese.count_han(text) > len(text) / 100 else str.split
+
+
+def split_words(backend: Tokenizer, text: str) -> list[str]:
+    """The words that the tokenizer sees in `text`, before it looks them up."""
+    normal = backend.normalizer.normalize_str(text) if backend.normalizer else text
+    return [word for word, _ in backend.pre_tokenizer.pre_tokenize_str(normal)] if backend.pre_tokenizer else [normal]
+
+
+def count_words(corpus: Corpus, backend: Tokenizer, segmenter: str | None) -> Counter[str]:
+    words: Counter[str] = Counter()
+    chunks: Counter[str] = Counter()
+
+    def fold() -> None:
+        by_count: dict[int, list[str]] = {}  # chunks with one count go to the tokenizer together
+        for chunk, count in chunks.items():
+            by_count.setdefault(count, []).append(chunk)
+        for count, group in by_count.items():
+            for start in range(0, len(group), 1000):
+                for word in split_words(backend, " ".join(group[start : start + 1000])):
+                    words[word] += count
+        chunks.clear()
+
+    for block in blocks(corpus, segmenter):
+        text = "\n".join(passage.text for passage in block)
+        chunks.update(chunker(text, backend)(text))
+        if len(chunks) > _PENDING_CHUNKS:
+            fold()
+    fold()
+    if not words:
+        raise UserError(f"{corpus.name} has no words in it. Pass some text to --data.")
+    return words

@@ -1,0 +1,1 @@
+"""What every run shares: recipes, batches, the Trainer, optimisers, the time budget, results and the card."""

@@ -1,0 +1,119 @@
+"""The `training` section of a recipe: `TrainingArguments`, a few fields of ours, and defaults that suit the machine."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import TrainingArguments
+
+from hf_pretrain.messages import UserError
+from hf_pretrain.training.recipe import Recipe
+
+# Fields of TrainingArguments that our runs decide or do without. Accepting them would be ignoring them silently.
+_NOT_OFFERED = frozenset(
+    "output_dir resume_from_checkpoint remove_unused_columns label_names train_sampling_strategy length_column_name "
+    "dataloader_drop_last auto_find_batch_size load_best_model_at_end greater_is_better prediction_loss_only do_train "
+    "do_eval do_predict batch_eval_metrics include_for_metrics include_num_input_tokens_seen logging_nan_inf_filter "
+    "save_only_model hub_token push_to_hub use_cache".split()
+)
+# Always written to recipe.yaml, beside whatever else was set.
+_RECORDED = (
+    "per_device_train_batch_size gradient_accumulation_steps num_train_epochs max_steps max_minutes learning_rate "
+    "embedding_learning_rate muon_learning_rate lr_scheduler_type warmup_steps optim weight_decay adam_beta1 adam_beta2 "
+    "adam_epsilon max_grad_norm freeze_backbone kernels bf16 seed threads"
+).split()
+_POSITIVE = "per_device_train_batch_size per_device_eval_batch_size gradient_accumulation_steps num_train_epochs"
+_POSITIVE += " max_minutes save_minutes threads muon_learning_rate"
+
+
+@dataclass
+class RunArguments(TrainingArguments):
+    max_minutes: float | None = None
+    threads: int | None = None
+    freeze_backbone: bool = False
+    embedding_learning_rate: float | None = None  # for the tables; None for learning_rate
+    muon_learning_rate: float | None = None  # if set, Muon trains the backbone's matrices at this rate
+    kernels: bool = False  # train word2vec or GloVe on the numba kernels, not through autograd
+    save_minutes: float = 10
+    # None: as long as max_minutes allows, or three passes without it.
+    num_train_epochs: float | None = None
+    save_steps: float = 0
+
+
+def read_training(recipe: Recipe) -> dict[str, Any]:
+    values = recipe.read("training", RunArguments, _NOT_OFFERED)
+    for name in _POSITIVE.split():
+        if values.get(name) is not None and not values[name] > 0:
+            raise UserError(f"training.{name} must be above 0, not {values[name]}.")
+    for name in ("learning_rate", "embedding_learning_rate", "weight_decay", "warmup_steps"):
+        if values.get(name) is not None and not values[name] >= 0:
+            raise UserError(f"training.{name} cannot be negative.")
+    if values.get("max_steps") == 0:
+        raise UserError("training.max_steps must be above 0, or -1 to go by passes or minutes.")
+    return values
+
+
+def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise UserError("The commands train in one process. For several, use your own Trainer with the collators.")
+    on_gpu = torch.cuda.is_available() and not values.get("use_cpu")
+    on_cpu = values.get("use_cpu") or not (on_gpu or torch.backends.mps.is_available())
+    native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False) if on_gpu else on_cpu and _cpu_has_bf16()
+    defaults = {
+        "bf16": bool(native_bf16) and not values.get("fp16") and not values.get("kernels"),
+        "use_cpu": bool(on_cpu),
+        "threads": default_threads(),
+        "dataloader_pin_memory": on_gpu,
+        "save_strategy": "no",  # the trainer saves by the clock and by save_steps itself
+        "save_total_limit": None if values.get("save_steps") else 2,
+        "logging_steps": 10,
+        "disable_tqdm": False,
+        "logging_nan_inf_filter": False,
+        "remove_unused_columns": False,
+    }
+    try:
+        arguments = RunArguments(output_dir=str(output), **(defaults | dict(values)))
+    except ValueError as error:
+        raise UserError(f"The training settings do not fit together: {error}") from None
+    if arguments.num_train_epochs is None and arguments.max_minutes is None and arguments.max_steps < 0:
+        arguments.num_train_epochs = 3.0
+    arguments._n_gpu = min(arguments.n_gpu, 1)  # more than one would mean DataParallel
+    use_cpu_well(arguments.threads or default_threads())
+    return arguments
+
+
+def resolved_training(arguments: RunArguments, values: Mapping[str, Any]) -> dict[str, Any]:
+    recorded = {name: getattr(arguments, name) for name in _RECORDED}
+    plain = {name: value.value if isinstance(value, Enum) else value for name, value in recorded.items()}
+    return plain | {name: value for name, value in values.items() if name not in plain and name not in _NOT_OFFERED}
+
+
+def default_threads() -> int:
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdigit() and int(asked) > 0:
+        return int(asked)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def use_cpu_well(threads: int) -> None:
+    torch.set_num_threads(threads)
+    os.environ.setdefault("RAYON_NUM_THREADS", str(threads))  # the tokenizers library
+    if platform.libc_ver()[0] == "glibc":
+        # glibc gives each large tensor fresh pages and returns them at once. Faulting them in again on every step
+        # costs a small model a third of its time, so let the heap keep them.
+        mmap_threshold, trim_threshold = -3, -1
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 256 << 20)
+        libc.mallopt(trim_threshold, 1 << 30)
+
+
+def _cpu_has_bf16() -> bool:
+    """Where the CPU only emulates bfloat16, it is several times slower than float32."""
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

@@ -1,0 +1,146 @@
+"""Opening and saving checkpoints, ours or stock, with short errors and no remote code."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub.errors import StrictDataclassError
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
+
+import hf_pretrain.models  # noqa: F401  (registers the families)
+from hf_pretrain.messages import UserError
+from hf_pretrain.training.recipe import Recipe
+
+Checkpoint = str | os.PathLike[str]  # a folder or a Hub id
+
+# Config fields that follow from the tokenizer, the labels or transformers itself.
+_DERIVED = {"vocab_size", "pad_token_id", "bos_token_id", "eos_token_id"}
+_DERIVED |= {field.name for field in dataclasses.fields(PreTrainedConfig)}
+
+
+def read_model_settings(recipe: Recipe, config_class: type[PreTrainedConfig]) -> dict[str, Any]:
+    if "vocab_size" in recipe.sections["model"]:
+        raise UserError("model.vocab_size follows from the tokenizer. Set tokenizer.vocab_size.")
+    return recipe.read("model", config_class, _DERIVED)
+
+
+def resolved_model_settings(config: PreTrainedConfig) -> dict[str, Any]:
+    return {field.name: getattr(config, field.name) for field in dataclasses.fields(config) if field.name not in _DERIVED}
+
+
+def build_config(config_class: type[PreTrainedConfig], fields: dict[str, Any]) -> PreTrainedConfig:
+    try:
+        return config_class(**fields)
+    except StrictDataclassError as error:
+        raise UserError(f"In the model settings, {error.__cause__ or error}.") from None
+
+
+def load_config(checkpoint: Checkpoint) -> PreTrainedConfig:
+    with _opening(checkpoint, "config.json"):
+        return AutoConfig.from_pretrained(checkpoint, trust_remote_code=False)
+
+
+def load_tokenizer(checkpoint: Checkpoint) -> PreTrainedTokenizerFast:
+    with _opening(checkpoint, "tokenizer.json", "vocab.txt", "vocab.json", "tokenizer_config.json"):
+        tokenizer = AutoTokenizer.from_pretrained(checkpoint, trust_remote_code=False)
+    if not isinstance(tokenizer, PreTrainedTokenizerFast):
+        raise UserError(f"The tokenizer of {checkpoint} gives no offsets. Use a checkpoint with a tokenizer.json.")
+    for name in ("is_local", "local_files_only"):  # facts about this call, which saving would write down
+        tokenizer.init_kwargs.pop(name, None)
+    return tokenizer
+
+
+def load_model(
+    auto_class: str, checkpoint: Checkpoint, config: PreTrainedConfig | None = None, new_head: bool = False
+) -> PreTrainedModel:
+    """The model in float32. The backbone must be in the checkpoint, and so must the head unless `new_head` is set."""
+    config = config or load_config(checkpoint)
+    auto = getattr(transformers, auto_class)
+    if type(config) not in auto._model_mapping:
+        raise UserError(f"{checkpoint} is a {config.model_type} model, for which transformers has no {auto_class}.")
+    with _opening(checkpoint, "config.json"):
+        model, report = auto.from_pretrained(
+            checkpoint,
+            config=config,
+            dtype=torch.float32,
+            trust_remote_code=False,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
+    lacking = sorted({*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
+    if new_head or model.base_model is model:  # stock poolers lie in the backbone, and many checkpoints have none
+        prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
+        lacking = [key for key in lacking if key.startswith(prefix) and "pooler" not in key]
+    if lacking:
+        raise UserError(f"{checkpoint} has no weights that fit {lacking[0]}. Check the checkpoint and the model settings.")
+    return model
+
+
+def save_checkpoint(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, folder: Path, resumable: bool = False
+) -> None:
+    """Trainer resumes by loading weights under the names they have in memory, so `resumable` keeps those."""
+    tokenizer.backend_tokenizer.no_truncation()  # or the last call's settings would become the saved defaults
+    tokenizer.backend_tokenizer.no_padding()
+    with quiet_transformers():
+        model.save_pretrained(folder, save_original_format=not resumable)
+        tokenizer.save_pretrained(folder)
+
+
+def checkpoint_fingerprint(checkpoint: Checkpoint) -> str:
+    """A hash of a folder's weights, config and tokenizer; a Hub id stands for itself."""
+    if not Path(checkpoint).is_dir():
+        return str(checkpoint)
+    digest = hashlib.sha256()
+    for pattern in ("*.safetensors", "pytorch_model*.bin", "config.json", "tokenizer.json", "vocab.*"):
+        for path in sorted(Path(checkpoint).glob(pattern)):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:24]
+
+
+def public_name(checkpoint: Checkpoint) -> str:
+    """A Hub id, or a folder's name without its path."""
+    return Path(checkpoint).resolve().name if Path(checkpoint).is_dir() else str(checkpoint)
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Without the loading reports and bars: we check what they would say."""
+    logging = transformers.utils.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+@contextmanager
+def _opening(checkpoint: Checkpoint, *needs_one_of: str) -> Iterator[None]:
+    path = Path(checkpoint)
+    if path.is_dir():
+        if not any((path / name).exists() for name in needs_one_of):
+            raise UserError(f"{checkpoint} has no {needs_one_of[0]}. Give the output folder of a finished run.")
+    elif path.exists():
+        raise UserError(f"{checkpoint} is a file. Give the checkpoint's folder.")
+    elif path.is_absolute() or len(path.parts) > 2 or str(checkpoint).startswith(".") or Path(path.parts[0]).is_dir():
+        raise UserError(f"There is no folder {checkpoint}.")
+    try:
+        with quiet_transformers():
+            yield
+    except (OSError, ValueError, SafetensorError, StrictDataclassError) as error:
+        reason = str(error).strip().splitlines()[0]
+        if not path.is_dir():
+            raise UserError(f"{checkpoint} is not a folder, and could not be loaded from the Hub: {reason}") from None
+        raise UserError(f"Cannot load {checkpoint}: {reason}") from None

@@ -1,0 +1,54 @@
+"""The progress display: a bar on a terminal, and a line now and then in a log file."""
+
+import sys
+from datetime import timedelta
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+
+from hf_pretrain.messages import log
+from hf_pretrain.training.schedule import Schedule
+
+_SECONDS_BETWEEN_LINES = 20
+
+
+def describe(metrics: dict[str, Any]) -> str:
+    return ", ".join(f"{name} {value:.4g}" for name, value in metrics.items() if isinstance(value, float))
+
+
+class ProgressDisplay(TrainerCallback):
+    def __init__(self, unit: str) -> None:
+        self.unit, self.loss, self.last_line = unit, "", 0.0
+        columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
+        self.bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+        self.task = self.bar.add_task("", total=1)
+
+    def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
+        if sys.stderr.isatty():
+            self.bar.start()
+
+    def on_log(self, *args: Any, logs: dict[str, float], **kwargs: Any) -> None:
+        if "loss" in logs:
+            self.loss = f"loss {logs['loss']:.4g}, "
+
+    def on_evaluate(self, args: TrainingArguments, state: TrainerState, *_: Any, metrics: dict, **kwargs: Any) -> None:
+        scores = {name.removeprefix("eval_"): value for name, value in metrics.items() if name.startswith("eval_")}
+        log.info(f"After {state.epoch or 0:.3g} passes: {describe(scores)}")
+
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, lr_scheduler: Schedule, **kwargs: Any
+    ) -> None:
+        seconds, progress = max(lr_scheduler.seconds, 1e-9), lr_scheduler.progress
+        left = timedelta(seconds=round(seconds * (1 - progress) / progress))
+        status = f"{self.loss}{state.num_input_tokens_seen / seconds:,.0f} {self.unit}/s, {left} left"
+        if self.bar.live.is_started:
+            self.bar.update(self.task, completed=progress, description=status)
+        elif state.global_step == 1 or seconds - self.last_line >= _SECONDS_BETWEEN_LINES:
+            self.last_line = seconds
+            log.info(f"{progress:4.0%} {status}" if state.global_step > 1 else "Training.")
+
+    def close(self) -> None:
+        if self.bar.live.is_started:
+            self.bar.stop()

@@ -1,0 +1,130 @@
+"""Recipes: YAML in four sections, each checked against the dataclass that it fills."""
+
+import dataclasses
+import os
+import re
+import types
+import typing
+from collections.abc import Collection, Mapping
+from enum import Enum
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import yaml
+
+from hf_pretrain.messages import UserError, suggest
+
+SECTIONS = ("model", "tokenizer", "data", "training")
+
+Settings = Mapping[str, Any]  # {"section.key": value}, as `--set` gives them
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML 1.2's scalars. PyYAML follows 1.1, where `1e-3` is text and `no` is false."""
+
+
+_Loader.yaml_implicit_resolvers = {
+    first: [(tag, pattern) for tag, pattern in resolvers if not tag.endswith((":bool", ":timestamp"))]
+    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+_Loader.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile("(?i)^(true|false)$"), list("tTfF"))
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+0123456789.")
+)
+
+
+def built_in_recipes() -> dict[str, Path]:
+    package = Path(__file__).parents[1]
+    folder = package / "recipes" if (package / "recipes").is_dir() else package.parent / "recipes"  # wheel, checkout
+    paths = {path.relative_to(folder).with_suffix("").as_posix(): path for path in folder.rglob("*.yaml")}
+    return dict(sorted(paths.items()))
+
+
+def find_recipe(name: str | os.PathLike[str]) -> Path:
+    recipes = built_in_recipes()
+    if str(name) in recipes:
+        return recipes[str(name)]
+    if Path(name).is_file():
+        return Path(name)
+    raise UserError(f"There is no recipe or file named {name}. {suggest(str(name), recipes)}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    name: str
+    sections: dict[str, dict[str, Any]]
+
+    @classmethod
+    def load(cls, name: str | os.PathLike[str], settings: Settings | None = None) -> Self:
+        """A built-in recipe or a YAML file, with `settings` laid over it."""
+        path = find_recipe(name)
+        try:
+            content = yaml.load(path.read_bytes(), _Loader)
+        except yaml.YAMLError as error:
+            mark = getattr(error, "problem_mark", None)
+            where = f"{path}, line {mark.line + 1}" if mark else path
+            raise UserError(f"{where}: not valid YAML ({getattr(error, 'problem', 'save it as UTF-8')}).") from None
+        if not isinstance(content, dict) or not all(isinstance(part, dict | None) for part in content.values()):
+            raise UserError(f"{path}: a recipe has the sections {', '.join(SECTIONS)}, each of `key: value` lines.")
+        written = {f"{section}.{key}": value for section, part in content.items() for key, value in (part or {}).items()}
+        return cls.of(str(name) if str(name) in built_in_recipes() else path.name, {**written, **(settings or {})})
+
+    @classmethod
+    def of(cls, name: str, settings: Settings) -> Self:
+        sections: dict[str, dict[str, Any]] = {section: {} for section in SECTIONS}
+        for setting, value in settings.items():
+            section, dot, key = setting.partition(".")
+            if not dot:
+                raise UserError(f"{setting} needs its section before it: one of {', '.join(SECTIONS)}, and a dot.")
+            if section not in sections:
+                raise UserError(f"{setting}: there is no section {section}. {suggest(section, SECTIONS)}")
+            sections[section][key] = value
+        return cls(name, sections)
+
+    def read(self, section: str, schema: type, without: Collection[str] = ()) -> dict[str, Any]:
+        """The section's values, in the types of the dataclass `schema`, whose fields `without` are not on offer."""
+        kinds = {field.name: field.type for field in dataclasses.fields(schema) if field.init}
+        values = {}
+        for key, value in self.sections[section].items():
+            if key in without:
+                raise UserError(f"{section}.{key} is decided by the run itself and cannot be set.")
+            if key not in kinds:
+                offered = [f"{section}.{name}" for name in kinds if name not in without]
+                raise UserError(f"Unknown setting {section}.{key}. {suggest(f'{section}.{key}', offered)}")
+            values[key] = _typed(f"{section}.{key}", value, kinds[key])
+        return values
+
+    def refuse(self, *sections: str, because: str) -> None:
+        for section in sections:
+            for key in self.sections[section]:
+                raise UserError(f"{section}.{key} does not apply here: {because}.")
+
+
+def _typed(setting: str, value: Any, kind: Any) -> Any:
+    options = typing.get_args(kind) if typing.get_origin(kind) in (types.UnionType, typing.Union) else (kind,)
+    choices = [choice for option in options for choice in _choices(option)]
+    classes = [typing.get_origin(option) or option for option in options if not _choices(option)]
+    if isinstance(value, str) and value not in choices:  # from the command line, everything is text
+        try:
+            parsed = yaml.load(value, _Loader)
+        except yaml.YAMLError:
+            parsed = value
+        value = value if str in classes and type(parsed) not in classes else parsed
+    if choices and value is not None and not isinstance(value, dict):
+        if value in choices:
+            return value
+        raise UserError(f"{setting} cannot be {value}. {suggest(str(value), map(str, choices))}")
+    if type(value) in classes or Any in classes or isinstance(kind, str):
+        return value
+    if type(value) is int and (float in classes or str in classes):
+        return float(value) if float in classes else str(value)
+    if type(value) is float and int in classes and value.is_integer():
+        return int(value)
+    names = {int: "a whole number", float: "a number", bool: "true or false", str: "text", list: "a list"}
+    raise UserError(f"{setting} must be {names.get(classes[0], 'a mapping') if classes else 'set'}, not {value!r}.")
+
+
+def _choices(kind: Any) -> list[Any]:
+    if typing.get_origin(kind) is Literal:
+        return list(typing.get_args(kind))
+    return [member.value for member in kind] if isinstance(kind, type) and issubclass(kind, Enum) else []

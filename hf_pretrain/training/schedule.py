@@ -1,0 +1,55 @@
+"""The learning-rate schedule, which follows the steps or the clock, whichever is further along."""
+
+import time
+from typing import Any
+
+import torch
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler
+from transformers import get_scheduler
+
+from hf_pretrain.messages import UserError
+from hf_pretrain.training.arguments import RunArguments
+
+
+class Schedule(LRScheduler):
+    """Any of transformers' fixed shapes, read at the run's progress. Its state holds the time spent, for resuming."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, arguments: RunArguments, steps: int) -> None:
+        self.steps, self.seconds = steps, 0.0
+        self.budget = None if arguments.max_minutes is None else 60 * arguments.max_minutes
+        # A warm-up given in steps stays in steps even when the clock leads; a share is a share of the progress.
+        self.warmup_steps = int(arguments.warmup_steps) if self.budget and arguments.warmup_steps >= 1 else 0
+        stand_in = torch.optim.SGD([torch.zeros(1)], lr=arguments.learning_rate or 1)
+        warmup = 0 if self.warmup_steps else arguments.get_warmup_steps(steps)
+        try:
+            stock = get_scheduler(arguments.lr_scheduler_type, stand_in, warmup, steps, arguments.lr_scheduler_kwargs)
+        except (TypeError, ValueError) as error:
+            raise UserError(f"training.lr_scheduler_kwargs do not suit this schedule: {error}") from None
+        if not isinstance(stock, LambdaLR):
+            raise UserError("training.lr_scheduler_type must be a fixed shape, such as linear, cosine or constant.")
+        self._shape, self._warms_up = stock.lr_lambdas[0], warmup > 0
+        self._last_tick: float | None = None
+        super().__init__(optimizer)
+
+    @property
+    def progress(self) -> float:
+        return min(1.0, max(self.last_epoch / self.steps, self.seconds / self.budget if self.budget else 0))
+
+    def start_clock(self) -> None:
+        self._last_tick = time.monotonic()
+
+    def step(self, epoch: int | None = None) -> None:
+        if self._last_tick is not None:
+            now = time.monotonic()
+            self.seconds, self._last_tick = self.seconds + now - self._last_tick, now
+        super().step()
+
+    def get_lr(self) -> list[float | torch.Tensor]:
+        # A warm-up starts at 0, which would waste the first step, and with it the whole of a one-step run.
+        factor = self._shape(max(self.progress * self.steps, 0.5 * self._warms_up))
+        if self.warmup_steps:
+            factor *= min(1, (self.last_epoch + 1) / self.warmup_steps)
+        return [rate * factor for rate in self.base_lrs]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("last_epoch", "seconds", "base_lrs", "_last_lr")}

@@ -1,0 +1,188 @@
+"""The Trainer of every run: our batches, optimiser groups, time budget, timed checkpoints and progress display."""
+
+import math
+from collections.abc import Callable
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+from transformers import (
+    PreTrainedModel,
+    PreTrainedTokenizerFast,
+    PrinterCallback,
+    ProgressCallback,
+    Trainer,
+    TrainerCallback,
+    TrainerControl,
+    TrainerState,
+)
+
+from hf_pretrain.messages import UserError, log
+from hf_pretrain.training.arguments import RunArguments
+from hf_pretrain.training.batches import Batches
+from hf_pretrain.training.checkpoint import save_checkpoint
+from hf_pretrain.training.optimizers import MuonWithAdamW, parameter_groups
+from hf_pretrain.training.progress import ProgressDisplay
+from hf_pretrain.training.schedule import Schedule
+
+_ENDLESS = 10**9  # steps, for a run that only the clock ends
+_CURVE_POINTS = 100
+
+
+class RunTrainer(Trainer):
+    """`validate` scores the model on held-out data, when `eval_strategy` asks for that."""
+
+    args: RunArguments
+    optimizer: torch.optim.Optimizer
+    lr_scheduler: Schedule
+    control: TrainerControl
+
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerFast,
+        arguments: RunArguments,
+        batches: Batches,
+        validate: Callable[[], dict[str, Any]] | None,
+        unit: str = "tokens",
+    ) -> None:
+        if validate is None and arguments.eval_strategy != "no":
+            raise UserError("training.eval_strategy needs held-out data, and there is too little to spare. Add --valid.")
+        if arguments.freeze_backbone:
+            model.base_model.requires_grad_(False)
+        use_cache = getattr(model.config, "use_cache", None)
+        super().__init__(model, arguments, train_dataset=batches, eval_dataset=batches, processing_class=tokenizer)
+        if use_cache is None:  # Trainer has switched it off, and the saved model would generate without its cache
+            del model.config.use_cache
+        else:
+            model.config.use_cache = use_cache
+        self.validate, self.display = validate, ProgressDisplay(unit)
+        self.remove_callback(PrinterCallback)
+        self.remove_callback(ProgressCallback)
+        self.add_callback(_Pacer(batches))
+        if not arguments.disable_tqdm:
+            self.add_callback(self.display)
+
+    def run(self, checkpoint: Path | None) -> dict[str, Any]:
+        """Train, from `checkpoint` if there is one, and return the facts that results.json records."""
+        if checkpoint is not None:
+            log.info(f"Resuming from {checkpoint}.")
+        try:
+            self.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+        finally:
+            self.display.close()
+            self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)  # score in full precision from here on
+        self._require_finite_weights()
+        curve = [[entry["step"], entry["loss"]] for entry in self.state.log_history if "loss" in entry]
+        return {
+            "seconds": self.lr_scheduler.seconds,
+            "steps": self.state.global_step,
+            "epochs": self.state.epoch,
+            "tokens": self.state.num_input_tokens_seen,
+            "parameters": self.model.num_parameters(),
+            "training_loss": curve[:-1][:: math.ceil(len(curve) / _CURVE_POINTS) or 1] + curve[-1:],
+        }
+
+    def get_train_dataloader(self) -> DataLoader:
+        loader = DataLoader(
+            self.train_dataset,
+            collate_fn=itemgetter(0),
+            num_workers=self.args.dataloader_num_workers,
+            pin_memory=self.args.dataloader_pin_memory,
+            generator=torch.Generator(),  # or starting a pass would draw from the generator that dropout uses
+        )
+        return self.accelerator.prepare(loader)
+
+    def set_initial_training_values(self, args: RunArguments, dataloader: DataLoader) -> tuple[int, ...]:
+        asked = args.max_steps
+        if asked < 0 and args.num_train_epochs is None:
+            args.max_steps = _ENDLESS
+        try:
+            return super().set_initial_training_values(args, dataloader)
+        finally:
+            args.max_steps = asked
+
+    def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
+        args = self.args
+        groups = parameter_groups(self.model, args, set(self.get_decay_parameter_names(self.model)))
+        optimizer_class, options = self.get_optimizer_cls_and_kwargs(args, self.model)
+        if args.muon_learning_rate is None:
+            self.optimizer = optimizer_class(groups, **options)
+        elif optimizer_class is torch.optim.AdamW:
+            self.optimizer = MuonWithAdamW(groups, torch.bfloat16 if args.bf16 else torch.float32, **options)
+        else:
+            raise UserError("Muon goes with AdamW. For another training.optim, set training.muon_learning_rate=null.")
+        return self.optimizer
+
+    def create_scheduler(self, num_training_steps: int, optimizer: torch.optim.Optimizer | None = None) -> Schedule:
+        self.lr_scheduler = Schedule(self.optimizer, self.args, num_training_steps)
+        return self.lr_scheduler
+
+    def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
+        self.state.num_input_tokens_seen += inputs.pop("tokens")
+        return super().training_step(model, inputs, num_items_in_batch)
+
+    def floating_point_ops(self, inputs: dict[str, Any]) -> int:
+        return 0  # the stock estimate walks over all the weights at every step
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
+        assert self.validate is not None
+        metrics = {f"eval_{name}": value for name, value in self.validate().items() if isinstance(value, float)}
+        self.log(dict(metrics))
+        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if not math.isfinite(logs.get("loss", 0)):
+            raise self._diverged()
+        super().log(logs, start_time)
+
+    def _save(self, output_dir: str, state_dict: None = None) -> None:
+        self._require_finite_weights()
+        save_checkpoint(self.model, self.processing_class, Path(output_dir), resumable=True)
+
+    def _issue_warnings_after_load(self, load_result: Any) -> None:
+        missing = [key for key in load_result.missing_keys if key not in self.model.all_tied_weights_keys]
+        if missing:
+            raise UserError(f"The checkpoint in {self.args.output_dir} lacks {missing[0]}. Start again with --overwrite.")
+
+    def _require_finite_weights(self) -> None:
+        if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
+            raise self._diverged()
+
+    def _diverged(self) -> UserError:
+        return UserError(
+            f"Training diverged by step {self.state.global_step}: the loss is no longer a number. "
+            "Lower training.learning_rate. Earlier checkpoints are kept."
+        )
+
+
+class _Pacer(TrainerCallback):
+    """Tells the batches which pass this is, saves now and then, and stops when the time is spent."""
+
+    def __init__(self, batches: Batches) -> None:
+        self.batches, self.saved_at = batches, 0.0
+
+    def on_train_begin(self, *args: Any, lr_scheduler: Schedule, **kwargs: Any) -> None:
+        self.saved_at = lr_scheduler.seconds
+        lr_scheduler.start_clock()
+
+    def on_epoch_begin(self, args: RunArguments, state: TrainerState, *_: Any, **kwargs: Any) -> None:
+        self.batches.epoch = state.global_step // math.ceil(len(self.batches) / args.gradient_accumulation_steps)
+
+    def on_step_end(
+        self, args: RunArguments, state: TrainerState, control: TrainerControl, lr_scheduler: Schedule, **kwargs: Any
+    ) -> None:
+        if lr_scheduler.progress >= 1:
+            control.should_training_stop = control.should_log = True
+        elif lr_scheduler.seconds - self.saved_at >= 60 * args.save_minutes:
+            control.should_save = True
+        if state.save_steps and state.global_step % state.save_steps == 0:
+            control.should_save = True
+        if state.global_step == 1:
+            control.should_log = True
+        if control.should_save:
+            self.saved_at = lr_scheduler.seconds

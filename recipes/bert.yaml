@@ -1,0 +1,27 @@
+# BERT for a laptop: a small masked model with the methods that make it learn in minutes.
+model:
+  model_type: hfp_bert
+  hidden_size: 128
+  num_hidden_layers: 2
+  positions: rotary
+  norm_position: pre
+  activation: relu_squared
+  normalize_queries_and_keys: true
+  neighbour_mixing: 2
+  linear_bias: false
+  zero_init_outputs: true
+  initializer_range: 0.05
+  tie_word_embeddings: false
+  dropout: 0.0
+  attention_dropout: 0.0
+  mask_rate: 0.3
+  next_sentence: false
+data:
+  max_length: 128
+training:
+  per_device_train_batch_size: 16
+  learning_rate: 4.0e-3
+  embedding_learning_rate: 0.05
+  muon_learning_rate: 0.02
+  adam_beta2: 0.99
+  warmup_steps: 0.03

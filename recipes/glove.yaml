@@ -1,0 +1,14 @@
+# GloVe for millions to hundreds of millions of words.
+model:
+  model_type: hfp_glove
+  hidden_size: 100
+  window: 10
+  x_max: 10
+tokenizer:
+  kind: word_first
+  min_count: 5
+training:
+  kernels: true
+  num_train_epochs: 15
+  learning_rate: 0.05
+  lr_scheduler_type: constant
