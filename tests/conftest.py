@@ -1,0 +1,55 @@
+"""The tests run offline, on one thread, with a cache of their own."""
+
+import os
+
+os.environ["HF_HUB_OFFLINE"] = "1"  # read when huggingface_hub is imported
+os.environ["OMP_NUM_THREADS"] = "1"
+
+from functools import cache
+from pathlib import Path
+
+import pytest
+import torch
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_PRETRAIN_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real corpora and benchmarks that HF_PRETRAIN_DATA names."""
+    if not os.environ.get("HF_PRETRAIN_DATA"):
+        pytest.skip("HF_PRETRAIN_DATA is not set")
+    return Path(os.environ["HF_PRETRAIN_DATA"])
+
+
+@pytest.fixture(scope="session")
+def corpus_file(tmp_path_factory):
+    from support import corpus_text
+
+    path = tmp_path_factory.mktemp("corpus") / "corpus.txt"
+    path.write_text(corpus_text())
+    return path
+
+
+@pytest.fixture(scope="session")
+def pretrained(tmp_path_factory, corpus_file):
+    """A function from a family's name to its laptop recipe's checkpoint, shrunk, trained once. Do not write in it."""
+    from support import shrunk
+
+    from hf_pretrain.pretraining.run import pretrain
+
+    @cache
+    def checkpoint(family):
+        folder = tmp_path_factory.mktemp("pretrained") / family
+        length = {"training.max_steps": 640 if family == "glove" else 120}  # a pass of GloVe is 64 small steps
+        pretrain(family, corpus_file, folder, settings=shrunk(family, length))
+        return folder
+
+    return checkpoint

@@ -1,0 +1,110 @@
+"""What the tests share: a small generated corpus, shrunken recipes, and tiny models of every family."""
+
+import random
+
+import torch
+import transformers
+import yaml
+
+from hf_pretrain.models import FAMILIES
+from hf_pretrain.training.recipe import find_recipe
+
+WIDTH = 16  # of every tiny model: each new width compiles a kernel
+VOCAB_SIZE = 40
+PAD, UNK, CLS, SEP, MASK = range(5)
+
+# Any word of a sentence fixes the others, so a model that reads its context must beat the unigram baseline.
+TOPICS = {
+    "animals": ["cats chase mice", "dogs bury bones", "bees make honey", "owls hunt voles", "cows chew grass"],
+    "trades": ["cooks stir soup", "judges hear cases", "pilots fly planes", "poets write verse", "smiths forge iron"],
+}
+
+
+def sentence(rng, topic):
+    return f"The {rng.choice(TOPICS[topic])}."
+
+
+def corpus_text(documents=200, seed=0):
+    """Documents of three lines of three sentences on one topic, 46 tokens each. 150 are enough to hold some out."""
+    rng = random.Random(seed)
+    topics = [rng.choice(list(TOPICS)) for _ in range(documents)]
+    lines = [[" ".join(sentence(rng, topic) for _ in range(3)) for _ in range(3)] for topic in topics]
+    return "\n\n".join("\n".join(document) for document in lines) + "\n"
+
+
+def shrunk(recipe, changes=None):
+    """Settings that make a shipped pre-training recipe tiny, with `changes` laid over them."""
+    written = yaml.safe_load(find_recipe(recipe).read_text())
+    settings = {
+        "model.hidden_size": WIDTH,
+        "data.max_length": 32,
+        "training.per_device_train_batch_size": 8,
+        "training.gradient_accumulation_steps": 1,
+        "training.max_steps": 4,
+        "training.bf16": False,
+        "training.use_cpu": True,
+        "training.threads": 1,
+    }
+    smaller = {"num_hidden_layers": 2, "intermediate_size": 24, "cell_size": 12, "filters": [[1, 4], [3, 8]]}
+    settings |= {f"model.{name}": value for name, value in smaller.items() if name in written["model"]}
+    return settings | (changes or {})
+
+
+_LAPTOP = {
+    "positions": "rotary",
+    "norm_position": "pre",
+    "activation": "relu_squared",
+    "normalize_queries_and_keys": True,
+    "neighbour_mixing": 2,
+    "linear_bias": False,
+    "tie_word_embeddings": False,
+}
+_CHARACTERS = {"token_input": "characters", "max_characters": 10, "character_size": 4, "filters": [[1, 4], [3, 8]]}
+# Each family's defaults, which are its paper's, are always a variant; these are the others.
+_SWITCHES = {
+    "nnlm": {"direct": {"direct_connections": True, "order": 3}},
+    "word2vec": {
+        "skipgram-tree": {"objective": "hierarchical_softmax"},
+        "cbow": {"architecture": "cbow"},
+        "cbow-tree": {"architecture": "cbow", "objective": "hierarchical_softmax", "context_pooling": "sum"},
+    },
+    "elmo": {"characters": _CHARACTERS | {"cell_size": 12, "cell_clip": 0.5, "projection_clip": 0.5}},
+    "bert": {"laptop": _LAPTOP | {"next_sentence": False}},
+    "gpt": {"pre-norm": {"norm_position": "pre"}, "laptop": _LAPTOP | {"output_bias": True}},
+}
+VARIANTS = {family: (family, {}) for family in FAMILIES} | {
+    f"{family}-{name}": (family, fields) for family, switches in _SWITCHES.items() for name, fields in switches.items()
+}
+_TINY = {
+    "vocab_size": VOCAB_SIZE,
+    "hidden_size": WIDTH,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "intermediate_size": 24,
+    "task_encoder_size": 6,
+    "dropout": 0.0,
+    "attention_dropout": 0.0,
+    "classifier_dropout": 0.0,
+}
+
+
+def tiny_config(variant, **changes):
+    """A config with no dropout, for a name in `VARIANTS`."""
+    family, switches = VARIANTS[variant]
+    config_class = FAMILIES[family].config_class
+    tiny = {name: value for name, value in _TINY.items() if name in config_class.__dataclass_fields__}
+    return config_class(**tiny | switches | changes)
+
+
+def tiny_model(variant, auto_class="AutoModelForPreTraining", **changes):
+    torch.manual_seed(0)
+    return getattr(transformers, auto_class).from_config(tiny_config(variant, **changes)).eval()
+
+
+def scrambled(model):
+    """The model with every weight large and distinct, so that no mistake hides behind a 0 or a 1."""
+    generator = torch.Generator().manual_seed(1)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.3 * torch.randn(parameter.shape, generator=generator))
+    return model
