@@ -20,7 +20,7 @@ from hf_pretrain.training.checkpoint import Checkpoint, save_checkpoint
 
 FORMAT_VERSION = 1
 # All that a run writes. --overwrite removes these and nothing else.
-_OUR_FILES = (
+OUR_FILES = (
     "results.json run.json recipe.yaml README.md config.json generation_config.json model*.safetensors "
     "model.safetensors.index.json tokenizer.json tokenizer_config.json checkpoint-[0-9]*"
 ).split()
@@ -47,7 +47,7 @@ class OutputFolder:
         return folder == self.path.resolve() or folder in [path.resolve() for path in self._our_files()]
 
     def _our_files(self) -> list[Path]:
-        return [path for pattern in _OUR_FILES for path in self.path.glob(pattern)]
+        return [path for pattern in OUR_FILES for path in self.path.glob(pattern)]
 
     def _difference(self) -> str | None:
         present = {path.name for path in self._our_files()}

@@ -1,0 +1,1 @@
+"""Models in and out: published weights imported, standard formats exported, and checkpoints pushed to the Hub."""
