@@ -1,1 +1,71 @@
-"""Pre-train and fine-tune six generations of language models."""
+"""Pre-train and fine-tune NNLM, word2vec, GloVe, ELMo, BERT and GPT. Importing it registers them with the Auto classes."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hf_pretrain.messages import UserError as UserError
+
+if TYPE_CHECKING:
+    from hf_pretrain.hub.exporting import export_model as export_model
+    from hf_pretrain.hub.importing import import_model as import_model
+    from hf_pretrain.hub.pushing import push as push
+    from hf_pretrain.pretraining.bert import MaskedLMCollator as MaskedLMCollator
+    from hf_pretrain.pretraining.glove import GloveCollator as GloveCollator
+    from hf_pretrain.pretraining.language_model import LanguageModelCollator as LanguageModelCollator
+    from hf_pretrain.pretraining.run import pretrain as pretrain
+    from hf_pretrain.pretraining.standalone import collator_for as collator_for
+    from hf_pretrain.pretraining.standalone import examples_for as examples_for
+    from hf_pretrain.pretraining.standalone import train_tokenizer as train_tokenizer
+    from hf_pretrain.pretraining.word2vec import Word2VecCollator as Word2VecCollator
+    from hf_pretrain.reports.demo import demo as demo
+    from hf_pretrain.reports.evaluation import evaluate as evaluate
+    from hf_pretrain.tasks.inference import answer_question as answer_question
+    from hf_pretrain.tasks.inference import predict as predict
+    from hf_pretrain.tasks.run import finetune as finetune
+
+# Each is imported when it is first used, so that loading a model does not wait for Trainer or scikit-learn.
+_HOMES = {
+    "export_model": "hub.exporting",
+    "import_model": "hub.importing",
+    "push": "hub.pushing",
+    "MaskedLMCollator": "pretraining.bert",
+    "GloveCollator": "pretraining.glove",
+    "LanguageModelCollator": "pretraining.language_model",
+    "pretrain": "pretraining.run",
+    "collator_for": "pretraining.standalone",
+    "examples_for": "pretraining.standalone",
+    "train_tokenizer": "pretraining.standalone",
+    "Word2VecCollator": "pretraining.word2vec",
+    "demo": "reports.demo",
+    "evaluate": "reports.evaluation",
+    "answer_question": "tasks.inference",
+    "predict": "tasks.inference",
+    "finetune": "tasks.run",
+}
+__all__ = ["UserError", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"hf_pretrain.{_HOMES[name]}"), name)
+    if name.startswith("Hfp") and name in (classes := importlib.import_module("hf_pretrain.models").CLASSES):
+        return classes[name]
+    raise AttributeError(f"module 'hf_pretrain' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *importlib.import_module("hf_pretrain.models").CLASSES])
+
+
+def _is_the_command() -> bool:
+    """Registering imports torch, which takes seconds. The command line does it later, so that `--help` is instant."""
+    arguments = getattr(sys, "argv", None) or [""]
+    if arguments[0] == "-m":  # Python is still looking for the module to run
+        return sys.orig_argv[-len(arguments)] == __name__
+    return Path(arguments[0]).stem == "hf-pretrain"
+
+
+if not _is_the_command():
+    importlib.import_module("hf_pretrain.models")

@@ -1,4 +1,4 @@
-# Mikolov et al. (2013), "Distributed Representations": skip-gram, 300 wide, 15 negatives, subsampling at 1e-5.
+# Mikolov et al. (2013): skip-gram, 300 wide, 15 negatives, subsampling at 1e-5.
 model:
   model_type: hfp_word2vec
   architecture: skipgram

@@ -20,7 +20,10 @@ FAMILIES: dict[str, type[Backbone]] = {
     "gpt": HfpGptModel,
 }
 
+CLASSES: dict[str, type] = {HfpElmoTokenizer.__name__: HfpElmoTokenizer}  # what `hf_pretrain` exports, by name
+
 for backbone in FAMILIES.values():
+    CLASSES |= {member.__name__: member for member in (backbone.config_class, *backbone.family().values())}
     transformers.AutoConfig.register(backbone.config_class.model_type, backbone.config_class)
     for auto_class, model_class in backbone.family().items():
         getattr(transformers, auto_class).register(backbone.config_class, model_class)

@@ -61,7 +61,9 @@ class HfpBertModel(Transformer):
         **kwargs: Any,
     ) -> BaseModelOutput:
         tokens = self.embeddings(input_ids) if inputs_embeds is None else inputs_embeds  # [batch, tokens, hidden]
-        segments = self.segment_embeddings.weight[0] if token_type_ids is None else self.segment_embeddings(token_type_ids)
+        segments = (
+            self.segment_embeddings.weight[0] if token_type_ids is None else self.segment_embeddings(token_type_ids)
+        )
         output = self.transform(tokens + segments, attention_mask, position_ids, **kwargs)
         return BaseModelOutput(output.last_hidden_state, output.hidden_states, output.attentions)
 

@@ -81,7 +81,9 @@ class HfpNnlmForCausalLM(LanguageModel, GenerationMixin):
         if attention_mask is not None:
             vectors = vectors * attention_mask[..., None]
         span = self.config.order - 1
-        x = self.dropout(F.pad(vectors, (0, 0, span - 1, 0)).unfold(1, span, 1).mT.flatten(2))  # [batch, tokens, span m]
+        x = self.dropout(
+            F.pad(vectors, (0, 0, span - 1, 0)).unfold(1, span, 1).mT.flatten(2)
+        )  # [batch, tokens, span m]
         hidden = self.lm_transform(x).tanh()  # [batch, tokens, h]
         if self.config.direct_connections:
             hidden = torch.cat([hidden, x], dim=-1)

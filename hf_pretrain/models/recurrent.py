@@ -27,7 +27,12 @@ class Lstm(nn.LSTM):
     """One layer in one direction, from a zero state. Clipping needs a loop over time; without it, torch's is used."""
 
     def __init__(
-        self, width: int, cells: int, projection: int = 0, cell_clip: float | None = None, output_clip: float | None = None
+        self,
+        width: int,
+        cells: int,
+        projection: int = 0,
+        cell_clip: float | None = None,
+        output_clip: float | None = None,
     ) -> None:
         super().__init__(width, cells, batch_first=True, proj_size=projection)
         self.cell_clip, self.output_clip = cell_clip, output_clip

@@ -38,7 +38,9 @@ class _LinearCrossEntropy(torch.autograd.Function):
                 hidden_grads.append((error @ table) * scored)
                 weight_grad += error.T @ (rows * scored)
                 bias_grad += (scored.T @ error)[0]
-        ctx.save_for_backward(torch.cat(hidden_grads).to(hidden.dtype), weight_grad, None if bias is None else bias_grad)
+        ctx.save_for_backward(
+            torch.cat(hidden_grads).to(hidden.dtype), weight_grad, None if bias is None else bias_grad
+        )
         return loss
 
     @staticmethod

@@ -51,7 +51,9 @@ class TransformerConfig(HfpConfig):
         super().__post_init__(**kwargs)
 
     def validate_transformer(self) -> None:
-        self.require_positive("num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings")
+        self.require_positive(
+            "num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings"
+        )
         self.require_share("dropout", "attention_dropout")
         multiple = (self.num_attention_heads or 1) * (2 if self.positions == "rotary" else 1)
         if self.hidden_size % multiple:
@@ -84,7 +86,12 @@ class Attention(nn.Module):
         self.output = _linear(config, config.hidden_size, config.hidden_size, ends_branch=True)
 
     def forward(
-        self, hidden: Tensor, visible: Tensor | None, turn: tuple[Tensor, Tensor] | None, cache: Cache | None, explain: bool
+        self,
+        hidden: Tensor,
+        visible: Tensor | None,
+        turn: tuple[Tensor, Tensor] | None,
+        cache: Cache | None,
+        explain: bool,
     ) -> tuple[Tensor, Tensor | None]:
         """`visible` is [batch, 1, queries, keys]; None means every key, or every earlier one if causal."""
         projected = self.qkv(hidden).unflatten(-1, (3, self.config.num_attention_heads, -1))

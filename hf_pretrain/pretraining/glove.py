@@ -103,7 +103,9 @@ class Glove(Objective):
     def examples(self, store: TokenStore) -> Cooccurrences:
         cells = Cooccurrences(store, self.model.config.window)
         if not len(cells):
-            raise UserError("No line of this text has two words, so nothing co-occurs. Put a sentence or more on a line.")
+            raise UserError(
+                "No line of this text has two words, so nothing co-occurs. Put a sentence or more on a line."
+            )
         return cells
 
     def collator(self) -> GloveCollator:
@@ -120,7 +122,9 @@ class Glove(Objective):
         """
         moments = torch.zeros(3, 3, dtype=torch.float64)  # weighted products of 1, the prediction and the target
         for cells in Cooccurrences(held_out, self.model.config.window).stripes:
-            words, contexts, targets = (torch.tensor(cells[name].copy(), device=self.model.device) for name in cells.dtype.names)
+            words, contexts, targets = (
+                torch.tensor(cells[name].copy(), device=self.model.device) for name in cells.dtype.names
+            )
             predictions = self.model(words, contexts).log_counts
             columns = torch.stack([torch.ones_like(targets), predictions, targets]).cpu().double()
             moments += (columns * self.model.cell_weights(targets.exp()).cpu()) @ columns.T

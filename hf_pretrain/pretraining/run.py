@@ -37,6 +37,11 @@ class CorpusSettings:
         if self.max_length < 8:
             raise UserError(f"data.max_length must be at least 8, not {self.max_length}.")
 
+    def check_fits(self, config: PreTrainedConfig) -> None:
+        if getattr(config, "positions", None) == "learned" and self.max_length > config.max_position_embeddings:
+            limit = config.max_position_embeddings
+            raise UserError(f"data.max_length cannot exceed model.max_position_embeddings, which is {limit}.")
+
     def open(self, source: Source) -> Corpus:
         return Corpus(source, text_column=self.text_column, encoding=self.encoding)
 
@@ -60,7 +65,9 @@ def pretrain(
     plan = Recipe.load(recipe, settings)
     config = _config(plan, start_from, settings or {})
     objective_class = objective_for(config)
-    vocabulary = TokenizerSettings(**objective_class.tokenizer_defaults(config) | plan.read("tokenizer", TokenizerSettings))
+    vocabulary = TokenizerSettings(
+        **objective_class.tokenizer_defaults(config) | plan.read("tokenizer", TokenizerSettings)
+    )
     reading, training = CorpusSettings(**plan.read("data", CorpusSettings)), read_training(plan)
     _check_fit(config, vocabulary, reading, training, settings or {}, tokenizer, start_from)
     arguments = build_arguments(training, Path(output))
@@ -91,14 +98,19 @@ def pretrain(
     if valid_corpus is not None:
         held_out = encode_corpus(valid_corpus, encoder)[0]
     elif held_out is None:
-        log.info("The corpus is too small to hold any of it out, so there will be no held-out score. --valid gives one.")
+        log.info(
+            "The corpus is too small to hold any of it out, so there will be no held-out score. --valid gives one."
+        )
     if hasattr(model, "set_token_counts"):
         model.set_token_counts(torch.from_numpy(store.counts))
 
+    model.config.hfp_data = {"max_length": reading.max_length}  # for `evaluate`
     objective = objective_class(model, encoder, reading.max_length)
     trainer = _trainer(objective, store, held_out, arguments)
     baseline = {} if held_out is None else objective.baseline(store, held_out)
-    log.info(f"{config.model_type}: {model.num_parameters():,} parameters, {len(encoder):,} types, {len(store):,} tokens.")
+    log.info(
+        f"{config.model_type}: {model.num_parameters():,} parameters, {len(encoder):,} types, {len(store):,} tokens."
+    )
     facts = trainer.run(folder.begin())
     metrics = {} if held_out is None else objective.validate(held_out) | baseline
     if metrics.get("loss", 0) > min(baseline.values(), default=float("inf")):
@@ -115,7 +127,9 @@ def pretrain(
         },
         **facts,
     }
-    return folder.finish(model, encoder, arguments, sections | {"training": resolved_training(arguments, training)}, results)
+    return folder.finish(
+        model, encoder, arguments, sections | {"training": resolved_training(arguments, training)}, results
+    )
 
 
 def _config(plan: Recipe, start_from: Checkpoint | None, settings: Settings) -> PreTrainedConfig:
@@ -132,7 +146,9 @@ def _config(plan: Recipe, start_from: Checkpoint | None, settings: Settings) -> 
     earlier = checkpoints.load_config(start_from)
     objective_for(earlier)
     if earlier.model_type != model_type:
-        raise UserError(f"{start_from} is an {earlier.model_type} model, but the recipe {plan.name} is for {model_type}.")
+        raise UserError(
+            f"{start_from} is an {earlier.model_type} model, but the recipe {plan.name} is for {model_type}."
+        )
     kept = {field.name: getattr(earlier, field.name) for field in dataclasses.fields(earlier)}
     return checkpoints.build_config(type(earlier), kept | {k: v for k, v in fields.items() if f"model.{k}" in settings})
 
@@ -155,8 +171,7 @@ def _check_fit(
     unusable = [key for key in settings if key.startswith("tokenizer.") and key not in usable]
     if unusable and (tokenizer is not None or start_from is not None):
         raise UserError(f"{unusable[0]} cannot change a tokenizer that is trained already. Leave the setting out.")
-    if getattr(config, "positions", None) == "learned" and reading.max_length > config.max_position_embeddings:
-        raise UserError(f"data.max_length cannot exceed model.max_position_embeddings, {config.max_position_embeddings}.")
+    reading.check_fits(config)
     if training.get("freeze_backbone"):
         raise UserError("training.freeze_backbone is for fine-tuning. Leave it out.")
     if training.get("kernels"):
@@ -191,7 +206,9 @@ def _continued_model(
     return model, tokenizer
 
 
-def _trainer(objective: Objective, store: TokenStore, held_out: TokenStore | None, arguments: RunArguments) -> RunTrainer:
+def _trainer(
+    objective: Objective, store: TokenStore, held_out: TokenStore | None, arguments: RunArguments
+) -> RunTrainer:
     validate = None if held_out is None else lambda: objective.validate(held_out)
     model, tokenizer = objective.model, objective.tokenizer
     if arguments.kernels:

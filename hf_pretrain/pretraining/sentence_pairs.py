@@ -81,7 +81,9 @@ class SentencePairs(Sequence[Example]):
             stranger = self._stranger(first, second, end)
             second, is_random = (second, False) if stranger is None else (stranger, True)
         # Both kinds of B are measured out alike, so that its length says nothing about the label.
-        b = slice(self.starts[second], self.starts[max(self._fitting(second, self.room - (a.stop - a.start)), second + 1)])
+        b = slice(
+            self.starts[second], self.starts[max(self._fitting(second, self.room - (a.stop - a.start)), second + 1)]
+        )
         keep_a = min(a.stop - a.start, max(self.room - (b.stop - b.start), self.room // 2))
         a, b = slice(a.stop - keep_a, a.stop), slice(b.start, min(b.stop, b.start + self.room - keep_a))
         return _join(self.store, self.tokenizer, a, b) | {"is_random_next": int(is_random)}

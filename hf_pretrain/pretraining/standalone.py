@@ -1,7 +1,8 @@
-"""The parts of pre-training that are offered on their own: the tokenizer, and data for a user's own training loop."""
+"""The parts of pre-training that are offered on their own: the tokenizer, scoring, and data for a user's own loop."""
 
 import os
 from pathlib import Path
+from typing import Any
 
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
@@ -12,8 +13,9 @@ from hf_pretrain.pretraining.run import CorpusSettings
 from hf_pretrain.text.corpus import Source
 from hf_pretrain.text.store import encode_corpus
 from hf_pretrain.text.tokenizer import TokenizerSettings, fingerprint, learn_tokenizer
+from hf_pretrain.training.arguments import inference_device
 from hf_pretrain.training.batches import Collator, Examples
-from hf_pretrain.training.checkpoint import load_tokenizer
+from hf_pretrain.training.checkpoint import Checkpoint, load_config, load_model, load_tokenizer
 from hf_pretrain.training.recipe import Recipe, Settings
 
 
@@ -39,6 +41,21 @@ def train_tokenizer(
             raise UserError(f"{output} holds a different tokenizer. Choose another --output, or add --overwrite.")
         tokenizer.save_pretrained(output)
     return tokenizer
+
+
+def evaluate_text(model: Checkpoint, data: Source, settings: Settings | None) -> dict[str, Any]:
+    """A pre-trained checkpoint's own objective on `data`, in blocks of the length that it was trained on."""
+    plan = Recipe.of("evaluate", settings or {})
+    plan.refuse("model", "tokenizer", "training", because="a trained model takes data.* settings only")
+    config, tokenizer = load_config(model), load_tokenizer(model)
+    objective_class = objective_for(config)
+    usual = getattr(config, "hfp_data", {}).get("max_length") or getattr(config, "max_position_embeddings", 512)
+    reading = CorpusSettings(**{"max_length": usual} | plan.read("data", CorpusSettings))
+    reading.check_fits(config)
+    corpus = reading.open(data)
+    network = load_model("AutoModelForPreTraining", model, config).to(inference_device())
+    store, _ = encode_corpus(corpus, tokenizer)
+    return {"metrics": objective_class(network, tokenizer, reading.max_length).validate(store), "tokens": len(store)}
 
 
 def examples_for(

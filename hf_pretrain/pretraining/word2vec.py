@@ -27,7 +27,9 @@ class Word2VecCollator:
 
     def __init__(self, model: HfpWord2VecForPreTraining) -> None:
         if model.needs_token_counts:
-            log.warning("This word2vec has no token counts, so all words count alike. Call model.set_token_counts first.")
+            log.warning(
+                "This word2vec has no token counts, so all words count alike. Call model.set_token_counts first."
+            )
         self.pad_token_id = model.config.pad_token_id or 0
         self._keep = model.keep_probabilities().cpu()
 
@@ -65,7 +67,9 @@ class Lines(Sequence[Example]):
 class Word2VecKernel(Kernel):
     """Each step gives the threads a share each of some shuffled blocks of the store. They update without locks."""
 
-    def __init__(self, model: HfpWord2VecForPreTraining, store: TokenStore, length: int, arguments: RunArguments) -> None:
+    def __init__(
+        self, model: HfpWord2VecForPreTraining, store: TokenStore, length: int, arguments: RunArguments
+    ) -> None:
         from hf_pretrain.pretraining.kernels import word2vec as loops
 
         self.model, self.store, self.length = model, store, length
@@ -116,7 +120,9 @@ class Word2VecKernel(Kernel):
         # users' rates assume that, so the input table's rate is raised by the usual size of a context.
         usual_context = config.window + 1 if config.shrink_windows else 2 * config.window
         rates = np.float32(rate * (usual_context if cbow and mean else 1)), np.float32(rate)
-        tables = (weight.detach().numpy() for weight in (self.model.backbone.embeddings.weight, self.model.objective.vectors))
+        tables = (
+            weight.detach().numpy() for weight in (self.model.backbone.embeddings.weight, self.model.objective.vectors)
+        )
         return self.update(*tables, words, windows, negatives, *self.links, cbow, mean, *rates)
 
 
@@ -137,7 +143,9 @@ class Word2Vec(Objective):
         chosen.sort(key=lambda line: len(line["input_ids"]))
         total, centres = 0.0, 0
         for start in range(0, len(chosen), 16):
-            batch = {name: values.to(self.model.device) for name, values in collator(chosen[start : start + 16]).items()}
+            batch = {
+                name: values.to(self.model.device) for name, values in collator(chosen[start : start + 16]).items()
+            }
             total += self.model(**batch).token_losses.sum().item()
             centres += int(batch["attention_mask"].sum())
         return {"loss": total / max(centres, 1)}

@@ -4,15 +4,27 @@ import logging
 import re
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
+
+import numpy as np
 
 from hf_pretrain.messages import UserError
 
-# The blocks that BERT's normaliser treats as Chinese characters, as the inside of a regular expression's class.
-HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f"
+# The blocks that BERT's normaliser treats as Chinese characters, first and last of each.
+_HAN_BLOCKS = (
+    (0x3400, 0x4DBF),
+    (0x4E00, 0x9FFF),
+    (0xF900, 0xFAFF),
+    (0x20000, 0x2A6DF),
+    (0x2A700, 0x2CEAF),
+    (0x2F800, 0x2FA1F),
+)
+# Both are the inside of a regular expression's class.
+HAN = "".join(f"{chr(first)}-{chr(last)}" for first, last in _HAN_BLOCKS)
 FULL_WIDTH = "\u3001-\u303f\uff01-\uff65"  # punctuation, digits and letters
 
+_SPACES = [ord(space) for space in " \t\u3000"]
 _HAN_RUN = re.compile(f"[{HAN}]+")
-_SPACED_HAN = re.compile(f"(?<=[{HAN}]) +(?=[{HAN}])")
 _CHARACTER_OR_WORD = re.compile(f"[{HAN}]|[^\\s{HAN}]+")
 
 
@@ -20,17 +32,23 @@ def is_han(text: str) -> bool:
     return _HAN_RUN.fullmatch(text) is not None
 
 
-def count_han(text: str) -> int:
-    return 0 if text.isascii() else sum(map(len, _HAN_RUN.findall(text)))
+class Census(NamedTuple):
+    characters: int  # Chinese ones
+    share: float  # of the whole text
+    unsegmented: bool  # whether there are some, written without spaces between words
 
 
-def is_unsegmented(text: str) -> bool:
-    """Whether `text` has Chinese in it, written without spaces between its words.
-
-    In segmented text four characters in ten are followed by a space and another; in ordinary text hardly any are.
-    """
-    characters = count_han(text)
-    return characters > 0 and len(_SPACED_HAN.findall(text)) < 0.15 * characters
+def census(text: str) -> Census:
+    """In segmented text four characters in ten have a space and then another after them; in ordinary text few do."""
+    if text.isascii():
+        return Census(0, 0.0, False)
+    points = np.frombuffer(text.encode("utf-32-le"), np.uint32)
+    places = np.flatnonzero(points >= _HAN_BLOCKS[0][0])
+    places = places[np.any([(points[places] >= first) & (points[places] <= last) for first, last in _HAN_BLOCKS], 0)]
+    spaces = np.cumsum(np.isin(points, _SPACES)) if len(places) else places
+    gaps = np.diff(places) - 1
+    spaced = np.count_nonzero((gaps > 0) & (gaps == np.diff(spaces[places])))
+    return Census(len(places), len(places) / len(text), spaced < 0.15 * len(places))
 
 
 def split_characters(text: str) -> list[str]:

@@ -7,7 +7,8 @@ _ABBREVIATIONS = frozenset(
     "al approx ft jan feb aug sept oct nov dec".split()
 )
 _CLOSERS = "\"'”’)\\]」』）》"
-_END = re.compile(f"[.!?]+[{_CLOSERS}]*\\s+|[。！？]+(?:\\s*[”’」』）》])*\\s*")
+# Opening with one class of characters lets the search skip quickly to the next of them.
+_END = re.compile(f"[.!?。！？](?:(?<=[.!?])[{_CLOSERS}]*\\s+|(?<=[。！？])[。！？]*(?:\\s*[”’」』）》])*\\s*)")
 _FIRST_LETTER = re.compile(r"\w")
 
 

@@ -15,7 +15,7 @@ from hf_pretrain.messages import UserError
 from hf_pretrain.text.files import File, files_at, spool, standard_input
 
 if TYPE_CHECKING:
-    import datasets
+    pass
 
 Source: TypeAlias = str | os.PathLike[str] | Iterable[Any]  # a `datasets.Dataset` is an iterable too
 

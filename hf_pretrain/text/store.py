@@ -121,7 +121,8 @@ class _Encoder:
         for block in blocks(corpus, self.segmenter):
             text = "\n".join(passage.text for passage in block)
             if not warned and self.splits_at_spaces and keeps_chinese_words(self.backend):
-                if warned := chinese.is_unsegmented(text) and chinese.count_han(text) > len(text) / 10:
+                found = chinese.census(text)
+                if warned := found.unsegmented and found.share > 0.1:
                     log.warning(f"The tokenizer expects segmented Chinese, but {corpus.name} has some that is not.")
             yield from self._encode(block, text)
 
@@ -190,7 +191,9 @@ class _Writer:
         folder.mkdir()
         self.folder, self.unknown = folder, tokenizer.unk_token_id
         self.separator: _Sentence = (np.int32(2 * end_token(tokenizer) + 1).tobytes(), Boundary.LINE, 0, 0)
-        self.tokens, self.opens = (files.enter_context((folder / name).open("wb")) for name in ("tokens.int32", "opens.uint8"))
+        self.tokens, self.opens = (
+            files.enter_context((folder / name).open("wb")) for name in ("tokens.int32", "opens.uint8")
+        )
         files.push(lambda error, *_: None if error else self._finish())
         self.pending: list[_Sentence] = []
         self.counts = np.zeros(len(tokenizer), np.int64)

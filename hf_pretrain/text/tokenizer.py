@@ -15,7 +15,8 @@ from hf_pretrain.text import chinese, vocabulary
 from hf_pretrain.text.cache import cached, digest
 from hf_pretrain.text.corpus import Corpus, Passage
 
-_BLOCK_CHARACTERS = 1 << 20
+_BLOCK_CHARACTERS = 1 << 18
+_MOSTLY_OTHER_TEXT = 0.01  # a share of Chinese characters below which they are only quoted
 _PENDING_CHUNKS = 1 << 21  # distinct chunks counted before they are folded into words
 _ROLES = dict(zip(("pad", "unk", "cls", "sep", "mask"), vocabulary.SPECIAL_TOKENS, strict=True))
 # What tokenizer_config.json records beyond transformers' own fields.
@@ -94,9 +95,9 @@ def _is_segmented(corpus: Corpus) -> bool:
     """Whether most of the corpus's Chinese has spaces between its words, judged by its first million characters."""
     votes = {True: 0, False: 0}
     for block in blocks(corpus):
-        text = "\n".join(passage.text for passage in block)
-        if characters := chinese.count_han(text):
-            votes[chinese.is_unsegmented(text)] += characters
+        found = chinese.census("\n".join(passage.text for passage in block))
+        if found.share > _MOSTLY_OTHER_TEXT:
+            votes[found.unsegmented] += found.characters
         if sum(votes.values()) > 1_000_000:
             break
     if segmented := votes[False] > votes[True]:
@@ -166,7 +167,9 @@ def whole_words(tokenizer: PreTrainedTokenizerFast) -> dict[str, int]:
     return {token: i for token, i in tokens.items() if token not in special and not token.startswith("##")}
 
 
-def add_frequent_words(tokenizer: PreTrainedTokenizerFast, corpus: Corpus, settings: TokenizerSettings) -> list[list[int]]:
+def add_frequent_words(
+    tokenizer: PreTrainedTokenizerFast, corpus: Corpus, settings: TokenizerSettings
+) -> list[list[int]]:
     """Give the corpus's most frequent new words ids after the old ones. Returns the tokens that used to spell each."""
     backend = plain_backend(tokenizer)
     if not isinstance(backend.model, models.WordPiece | models.WordLevel):
@@ -186,7 +189,7 @@ def add_frequent_words(tokenizer: PreTrainedTokenizerFast, corpus: Corpus, setti
 
 
 def blocks(passages: Iterable[Passage], segmenter: str | None = None) -> Iterator[list[Passage]]:
-    """The passages about a megabyte at a time, segmented if that is asked for."""
+    """The passages a few hundred kilobytes at a time, segmented if that is asked for."""
     segment, block, size = chinese.segmenter(segmenter), [], 0
     for passage in passages:
         block.append(passage if segmenter is None else passage._replace(text=segment(passage.text)))
@@ -200,8 +203,9 @@ def blocks(passages: Iterable[Passage], segmenter: str | None = None) -> Iterato
 
 def chunker(text: str, backend: Tokenizer) -> Callable[[str], list[str]]:
     """How to cut `text` into chunks that recur and that no token spans, so that each is tokenised only once."""
-    by_character = chinese.is_unsegmented(text) and not keeps_chinese_words(backend)
-    return chinese.split_characters if by_character and chinese.count_han(text) > len(text) / 100 else str.split
+    found = chinese.census(text)
+    by_character = found.unsegmented and found.share > _MOSTLY_OTHER_TEXT and not keeps_chinese_words(backend)
+    return chinese.split_characters if by_character else str.split
 
 
 def split_words(backend: Tokenizer, text: str) -> list[str]:

@@ -81,8 +81,8 @@ def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
         arguments = RunArguments(output_dir=str(output), **(defaults | dict(values)))
     except ValueError as error:
         raise UserError(f"The training settings do not fit together: {error}") from None
-    if arguments.num_train_epochs is None and arguments.max_minutes is None and arguments.max_steps < 0:
-        arguments.num_train_epochs = 3.0
+    if arguments.num_train_epochs is None and (arguments.max_minutes is None or arguments.max_steps > 0):
+        arguments.num_train_epochs = 3.0  # max_steps overrides it, but Trainer then needs a number
     arguments._n_gpu = min(arguments.n_gpu, 1)  # more than one would mean DataParallel
     use_cpu_well(arguments.threads or default_threads())
     return arguments
@@ -92,6 +92,11 @@ def resolved_training(arguments: RunArguments, values: Mapping[str, Any]) -> dic
     recorded = {name: getattr(arguments, name) for name in _RECORDED}
     plain = {name: value.value if isinstance(value, Enum) else value for name, value in recorded.items()}
     return plain | {name: value for name, value in values.items() if name not in plain and name not in _NOT_OFFERED}
+
+
+def inference_device() -> torch.device:
+    use_cpu_well(default_threads())
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 
 def default_threads() -> int:

@@ -1,59 +1,123 @@
-"""The model card of a run, written from its results."""
+"""Model cards, written from what happened: a run's results, or where converted weights came from."""
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from huggingface_hub import EvalResult, ModelCardData
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from hf_pretrain.models.base import HfpPreTrainedModel
 
-# By the end of the model's class name: the Hub's task, the Auto class, and the output that the example shows.
+
+class Use(NamedTuple):
+    task: str  # as the Hub names it
+    auto_class: str
+    output: str  # the one that the example shows
+
+
+# By the end of the model's class name.
 _USES = {
-    "ForSequenceClassification": ("text-classification", "AutoModelForSequenceClassification", "logits"),
-    "ForTokenClassification": ("token-classification", "AutoModelForTokenClassification", "logits"),
-    "ForQuestionAnswering": ("question-answering", "AutoModelForQuestionAnswering", "start_logits"),
-    "ForCausalLM": ("text-generation", "AutoModelForCausalLM", "logits"),
-    "BertForPreTraining": ("fill-mask", "AutoModelForMaskedLM", "logits"),
-    "ForMaskedLM": ("fill-mask", "AutoModelForMaskedLM", "logits"),
-    "": ("feature-extraction", "AutoModel", "last_hidden_state"),
+    ("ForSequenceClassification",): Use("text-classification", "AutoModelForSequenceClassification", "logits"),
+    ("ForTokenClassification",): Use("token-classification", "AutoModelForTokenClassification", "logits"),
+    ("ForQuestionAnswering",): Use("question-answering", "AutoModelForQuestionAnswering", "start_logits"),
+    ("ForCausalLM", "LMHeadModel"): Use("text-generation", "AutoModelForCausalLM", "logits"),
+    ("ForMaskedLM", "BertForPreTraining"): Use("fill-mask", "AutoModelForMaskedLM", "logits"),
+    ("",): Use("feature-extraction", "AutoModel", "last_hidden_state"),
 }
+_LIMITS = "The model knows only the text that it was trained on, and carries that text's biases and errors."
 
 
-def write_card(folder: Path, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, results: dict[str, Any]) -> None:
-    name = folder.resolve().name
-    task, auto_class, output = next(use for end, use in _USES.items() if type(model).__name__.endswith(end))
+def use_of(class_name: str) -> Use:
+    return next(use for endings, use in _USES.items() if class_name.endswith(endings))
+
+
+def write_card(
+    folder: Path, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, results: dict[str, Any]
+) -> None:
+    """The card of a finished run."""
+    data, base, task = results["data"], results.get("base_model"), use_of(type(model).__name__).task
     scores = {metric: value for metric, value in results["metrics"].items() if isinstance(value, float)}
-    data, base = results["data"], results.get("base_model")
+    origin = (
+        f"trained from {code(base) if base else 'random weights'} on {code(data['train'])} by hf-pretrain's recipe "
+        f"{code(results['recipe'])}: {results['steps']:,} steps, {results['epochs']:.3g} passes, "
+        f"{results['seconds']:,.0f} seconds on {results['hardware']['device']}. "
+        "`recipe.yaml` has every setting and `results.json` every figure."
+    )
+    closing = ["## Limits\n", f"{_LIMITS} It was not scored on held-out data."]
+    if scores:
+        rows = [f"| {metric} | {value:.4g} |" for metric, value in scores.items()]
+        closing = ["## Scores\n", f"On {code(data['valid'])}.\n", "| metric | value |", "|---|---|", *rows, ""]
+        closing += ["## Limits\n", f"{_LIMITS} The scores come from one run and one held-out set."]
+    evaluations = [EvalResult(task, "custom", data["valid"], name, round(value, 4)) for name, value in scores.items()]
+    _write(folder, model, tokenizer, origin, closing, base, evaluations or None)
+
+
+def write_unscored_card(
+    folder: Path,
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerFast,
+    origin: str,
+    base: str | None = None,
+    remarks: str = "",
+) -> None:
+    """The card of weights that come with no results. `origin` ends the sentence "A model with n parameters, "."""
+    limits = f"{_LIMITS} This copy was not scored, and the licence of its source applies. {remarks}"
+    _write(folder, model, tokenizer, origin, ["## Limits\n", limits.strip()], base, None)
+
+
+def with_checkpoint(card: str, name: str) -> str:
+    """The card with its example loading `name`."""
+    return re.sub(r"(?m)^checkpoint = .*  # this folder, or .*$", lambda _: f"checkpoint = {name!r}", card)
+
+
+def code(text: str) -> str:
+    """A user's words as inline code, so that Markdown and HTML in them stay text."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    gap = " " * (len(fence) > 1)
+    return f"{fence}{gap}{' '.join(text.split())}{gap}{fence}"
+
+
+def _write(
+    folder: Path,
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerFast,
+    origin: str,
+    closing: list[str],
+    base: str | None,
+    evaluations: list[EvalResult] | None,
+) -> None:
+    name = folder.resolve().name
     metadata = ModelCardData(
         library_name="transformers",
-        pipeline_tag=task,
+        pipeline_tag=use_of(type(model).__name__).task,
         tags=["hf-pretrain", model.config.model_type.removeprefix("hfp_")],
         base_model=base if base and "/" in base else None,  # a folder's name means nothing on the Hub
         model_name=name,
-        eval_results=[
-            EvalResult(task, "custom", data["valid"], metric, round(value, 4)) for metric, value in scores.items()
-        ]
-        or None,
+        eval_results=evaluations,
     )
-    ours = isinstance(model, HfpPreTrainedModel)
-    texts = '"Who wrote it?", "Ada wrote it."' if task == "question-answering" else '"a river bank"'
-    start = f"from {_code(base)}" if base else "from random weights"
     lines = [
         f"---\n{metadata.to_yaml()}\n---\n",
-        f"# {_code(name)}\n",
-        f"A `{type(model).__name__}` with {results['parameters']:,} parameters, trained {start} on "
-        f"{_code(data['train'])} by hf-pretrain's recipe {_code(results['recipe'])}: {results['steps']:,} steps, "
-        f"{results['epochs']:.3g} passes, {results['seconds']:,.0f} seconds on {results['hardware']['device']}. "
-        "`recipe.yaml` has every setting and `results.json` every figure.\n",
+        f"# {code(name)}\n",
+        f"A `{type(model).__name__}` with {model.num_parameters():,} parameters, {origin}\n",
+        *_usage(name, model, tokenizer),
+        *closing,
+    ]
+    (folder / "README.md").write_text("\n".join(lines) + "\n", "utf-8")
+
+
+def _usage(name: str, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -> list[str]:
+    use, ours = use_of(type(model).__name__), isinstance(model, HfpPreTrainedModel)
+    texts = '"Who wrote it?", "Ada wrote it."' if use.task == "question-answering" else '"a river bank"'
+    trust = ", trust_remote_code=True" if ours else ""
+    lines = [
         "## Use\n",
         "```python",
-        f"from transformers import {auto_class}, AutoTokenizer\n",
+        f"from transformers import {use.auto_class}, AutoTokenizer\n",
         f"checkpoint = {name!r}  # this folder, or its id on the Hub",
-        f"tokenizer = AutoTokenizer.from_pretrained(checkpoint{', trust_remote_code=True' * ours})",
-        f"model = {auto_class}.from_pretrained(checkpoint{', trust_remote_code=True' * ours})",
-        f'print(model(**tokenizer({texts}, return_tensors="pt")).{output}.shape)',
+        f"tokenizer = AutoTokenizer.from_pretrained(checkpoint{trust})",
+        f"model = {use.auto_class}.from_pretrained(checkpoint{trust})",
+        f'print(model(**tokenizer({texts}, return_tensors="pt")).{use.output}.shape)',
         "```\n",
     ]
     if ours:
@@ -63,19 +127,4 @@ def write_card(folder: Path, model: PreTrainedModel, tokenizer: PreTrainedTokeni
             f"Chinese was segmented with {segmenter}, which `AutoTokenizer` does not do. Segment it first: "
             f'`" ".join({segmenter}.cut(text))`.\n'
         )
-    if scores:
-        rows = [f"| {metric} | {value:.4g} |" for metric, value in scores.items()]
-        lines += ["## Scores\n", f"On {_code(data['valid'])}.\n", "| metric | value |", "|---|---|", *rows, ""]
-    lines += [
-        "## Limits\n",
-        "The model knows only the text that it was trained on, and carries that text's biases and errors. "
-        + ("The scores come from one run and one held-out set." if scores else "It was not scored on held-out data."),
-    ]
-    (folder / "README.md").write_text("\n".join(lines) + "\n", "utf-8")
-
-
-def _code(text: str) -> str:
-    """A user's words as inline code, so that Markdown and HTML in them stay text."""
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    gap = " " * (len(fence) > 1)
-    return f"{fence}{gap}{' '.join(text.split())}{gap}{fence}"
+    return lines

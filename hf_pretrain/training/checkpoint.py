@@ -32,7 +32,9 @@ def read_model_settings(recipe: Recipe, config_class: type[PreTrainedConfig]) ->
 
 
 def resolved_model_settings(config: PreTrainedConfig) -> dict[str, Any]:
-    return {field.name: getattr(config, field.name) for field in dataclasses.fields(config) if field.name not in _DERIVED}
+    return {
+        field.name: getattr(config, field.name) for field in dataclasses.fields(config) if field.name not in _DERIVED
+    }
 
 
 def build_config(config_class: type[PreTrainedConfig], fields: dict[str, Any]) -> PreTrainedConfig:
@@ -57,10 +59,10 @@ def load_tokenizer(checkpoint: Checkpoint) -> PreTrainedTokenizerFast:
     return tokenizer
 
 
-def load_model(
-    auto_class: str, checkpoint: Checkpoint, config: PreTrainedConfig | None = None, new_head: bool = False
-) -> PreTrainedModel:
-    """The model in float32. The backbone must be in the checkpoint, and so must the head unless `new_head` is set."""
+def load_with_gaps(
+    auto_class: str, checkpoint: Checkpoint, config: PreTrainedConfig | None = None
+) -> tuple[PreTrainedModel, list[str]]:
+    """The model in float32, and the names of its weights that the checkpoint could not fill."""
     config = config or load_config(checkpoint)
     auto = getattr(transformers, auto_class)
     if type(config) not in auto._model_mapping:
@@ -74,23 +76,32 @@ def load_model(
             ignore_mismatched_sizes=True,
             output_loading_info=True,
         )
-    lacking = sorted({*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
+    return model, sorted({*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
+
+
+def load_model(
+    auto_class: str, checkpoint: Checkpoint, config: PreTrainedConfig | None = None, new_head: bool = False
+) -> PreTrainedModel:
+    """The model in float32. The backbone must be in the checkpoint, and so must the head unless `new_head` is set."""
+    model, lacking = load_with_gaps(auto_class, checkpoint, config)
     if new_head or model.base_model is model:  # stock poolers lie in the backbone, and many checkpoints have none
         prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
         lacking = [key for key in lacking if key.startswith(prefix) and "pooler" not in key]
     if lacking:
-        raise UserError(f"{checkpoint} has no weights that fit {lacking[0]}. Check the checkpoint and the model settings.")
+        raise UserError(
+            f"{checkpoint} has no weights that fit {lacking[0]}. Check the checkpoint and the model settings."
+        )
     return model
 
 
 def save_checkpoint(
-    model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, folder: Path, resumable: bool = False
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, folder: Path, resumable: bool = False, **options: Any
 ) -> None:
     """Trainer resumes by loading weights under the names they have in memory, so `resumable` keeps those."""
     tokenizer.backend_tokenizer.no_truncation()  # or the last call's settings would become the saved defaults
     tokenizer.backend_tokenizer.no_padding()
     with quiet_transformers():
-        model.save_pretrained(folder, save_original_format=not resumable)
+        model.save_pretrained(folder, save_original_format=not resumable, **options)
         tokenizer.save_pretrained(folder)
 
 

@@ -35,7 +35,9 @@ def parameter_groups(model: PreTrainedModel, arguments: RunArguments, decayed: C
         groups[rate, arguments.weight_decay * (name in decayed), muon].append(parameter)
     # Trainer logs the first group's rate, which should be learning_rate.
     ordered = sorted(groups.items(), key=lambda group: group[0][0] != arguments.learning_rate)
-    return [{"params": members, "lr": rate, "weight_decay": decay, "muon": muon} for (rate, decay, muon), members in ordered]
+    return [
+        {"params": members, "lr": rate, "weight_decay": decay, "muon": muon} for (rate, decay, muon), members in ordered
+    ]
 
 
 def orthogonalize(matrices: Tensor) -> Tensor:

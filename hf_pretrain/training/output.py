@@ -13,6 +13,7 @@ import torch
 import yaml
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
+import hf_pretrain.models
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.card import write_card
@@ -23,7 +24,7 @@ FORMAT_VERSION = 1
 OUR_FILES = (
     "results.json run.json recipe.yaml README.md config.json generation_config.json model*.safetensors "
     "model.safetensors.index.json tokenizer.json tokenizer_config.json checkpoint-[0-9]*"
-).split()
+).split() + [path.name for path in Path(hf_pretrain.models.__file__).parent.glob("[!_]*.py")]
 # Settings that may change between the sittings of one run.
 _INCIDENTAL = ("training.threads", "training.logging_", "training.save_", "training.disable_tqdm", "training.report_to")
 

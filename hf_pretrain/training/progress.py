@@ -38,7 +38,12 @@ class ProgressDisplay(TrainerCallback):
         log.info(f"After {state.epoch or 0:.3g} passes: {describe(scores)}")
 
     def on_step_end(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, lr_scheduler: Schedule, **kwargs: Any
+        self,
+        args: TrainingArguments,
+        state: TrainerState,
+        control: TrainerControl,
+        lr_scheduler: Schedule,
+        **kwargs: Any,
     ) -> None:
         seconds, progress = max(lr_scheduler.seconds, 1e-9), lr_scheduler.progress
         left = timedelta(seconds=round(seconds * (1 - progress) / progress))

@@ -66,7 +66,9 @@ class Recipe:
             raise UserError(f"{where}: not valid YAML ({getattr(error, 'problem', 'save it as UTF-8')}).") from None
         if not isinstance(content, dict) or not all(isinstance(part, dict | None) for part in content.values()):
             raise UserError(f"{path}: a recipe has the sections {', '.join(SECTIONS)}, each of `key: value` lines.")
-        written = {f"{section}.{key}": value for section, part in content.items() for key, value in (part or {}).items()}
+        written = {
+            f"{section}.{key}": value for section, part in content.items() for key, value in (part or {}).items()
+        }
         return cls.of(str(name) if str(name) in built_in_recipes() else path.name, {**written, **(settings or {})})
 
     @classmethod

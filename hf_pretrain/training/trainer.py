@@ -1,7 +1,8 @@
 """The Trainer of every run: our batches, optimiser groups, time budget, timed checkpoints and progress display."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from transformers import (
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.batches import Batches
-from hf_pretrain.training.checkpoint import save_checkpoint
+from hf_pretrain.training.checkpoint import quiet_transformers, save_checkpoint
 from hf_pretrain.training.optimizers import MuonWithAdamW, parameter_groups
 from hf_pretrain.training.progress import ProgressDisplay
 from hf_pretrain.training.schedule import Schedule
@@ -50,7 +51,9 @@ class RunTrainer(Trainer):
         unit: str = "tokens",
     ) -> None:
         if validate is None and arguments.eval_strategy != "no":
-            raise UserError("training.eval_strategy needs held-out data, and there is too little to spare. Add --valid.")
+            raise UserError(
+                "training.eval_strategy needs held-out data, and there is too little to spare. Add --valid."
+            )
         if arguments.freeze_backbone:
             model.base_model.requires_grad_(False)
         use_cache = getattr(model.config, "use_cache", None)
@@ -71,7 +74,8 @@ class RunTrainer(Trainer):
         if checkpoint is not None:
             log.info(f"Resuming from {checkpoint}.")
         try:
-            self.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+            with quiet_transformers():
+                self.train(resume_from_checkpoint=checkpoint and str(checkpoint))
         finally:
             self.display.close()
             self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)  # score in full precision from here on
@@ -85,6 +89,13 @@ class RunTrainer(Trainer):
             "parameters": self.model.num_parameters(),
             "training_loss": curve[:-1][:: math.ceil(len(curve) / _CURVE_POINTS) or 1] + curve[-1:],
         }
+
+    @property
+    def best_epoch(self) -> float | None:
+        return next((entry["epoch"] for entry in self.state.log_history if self._is_best(entry)), None)
+
+    def _is_best(self, entry: dict[str, Any]) -> bool:
+        return entry["step"] == self.state.best_global_step and any(name.startswith("eval_") for name in entry)
 
     def get_train_dataloader(self) -> DataLoader:
         loader = DataLoader(
@@ -130,7 +141,8 @@ class RunTrainer(Trainer):
 
     def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
         assert self.validate is not None
-        metrics = {f"eval_{name}": value for name, value in self.validate().items() if isinstance(value, float)}
+        with _in_full_precision(self.model):  # as the saved model will be used
+            metrics = {f"eval_{name}": value for name, value in self.validate().items() if isinstance(value, float)}
         self.log(dict(metrics))
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
@@ -147,7 +159,9 @@ class RunTrainer(Trainer):
     def _issue_warnings_after_load(self, load_result: Any) -> None:
         missing = [key for key in load_result.missing_keys if key not in self.model.all_tied_weights_keys]
         if missing:
-            raise UserError(f"The checkpoint in {self.args.output_dir} lacks {missing[0]}. Start again with --overwrite.")
+            raise UserError(
+                f"The checkpoint in {self.args.output_dir} lacks {missing[0]}. Start again with --overwrite."
+            )
 
     def _require_finite_weights(self) -> None:
         if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
@@ -158,6 +172,17 @@ class RunTrainer(Trainer):
             f"Training diverged by step {self.state.global_step}: the loss is no longer a number. "
             "Lower training.learning_rate. Earlier checkpoints are kept."
         )
+
+
+@contextmanager
+def _in_full_precision(model: nn.Module) -> Iterator[None]:
+    """Accelerate replaces `forward` with one under autocast, which no outer context can switch off."""
+    mixed = vars(model).pop("forward", None)
+    try:
+        yield
+    finally:
+        if mixed is not None:
+            model.forward = mixed
 
 
 class _Pacer(TrainerCallback):

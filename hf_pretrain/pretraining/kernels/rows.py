@@ -1,15 +1,16 @@
 """A row of a float32 table as one value in numba code: `store(table, i, load(table, i, width) + rate * step)`.
 
-A row is an LLVM vector of a width known when compiling, so it lives in SIMD registers and its arithmetic is fully
-unrolled. numba's own loops would spend most of a 100-wide row on alias checks and remainders.
+A row's width is known when compiling. It is held as LLVM vectors (100 is six of 16 and one of 4), so it lives in SIMD
+registers and its arithmetic is unrolled. numba's own loops spend most of such a row on alias checks and remainders.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
@@ -17,6 +18,7 @@ from numba.extending import intrinsic, models, overload, register_model
 FAST = {"reassoc", "contract", "arcp", "afn", "nsz"}
 _FLAGS = tuple(sorted(FAST))
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+_LANES = 16
 
 
 class Row(types.Type):
@@ -25,24 +27,45 @@ class Row(types.Type):
         super().__init__(name=f"Row{width}")
 
     @property
-    def vector(self) -> ir.VectorType:
-        return ir.VectorType(_FLOAT, self.width)
+    def parts(self) -> list[ir.VectorType]:
+        """Powers of two only: LLVM makes poor code for any other length."""
+        lengths = [_LANES] * (self.width // _LANES) + [length for length in (8, 4, 2, 1) if self.width & length]
+        return [ir.VectorType(_FLOAT, length) for length in lengths]
 
 
 @register_model(Row)
 class _RowModel(models.PrimitiveModel):
     def __init__(self, manager: Any, row: Row) -> None:
-        super().__init__(manager, row, row.vector)
+        super().__init__(manager, row, ir.LiteralStructType(row.parts))
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, row: Row) -> Any:
-    table = context.make_array(signature.args[0])(context, builder, arguments[0])
-    index = context.cast(builder, arguments[1], signature.args[1], types.intp)
-    return builder.bitcast(builder.gep(table.data, [builder.mul(index, index.type(row.width))]), row.vector.as_pointer())
+@njit(inline="always")
+def scratch(rows: int, width: int) -> np.ndarray:
+    """A table of zeros whose rows each start a cache line, which makes storing one and loading it again quick."""
+    stride = -(-width // _LANES) * _LANES
+    memory = np.zeros(rows * stride + _LANES, np.float32)
+    start = -np.int64(memory.ctypes.data // 4) % _LANES
+    return memory[start : start + rows * stride].reshape(rows, stride)
 
 
 def _is_table(table: Any) -> bool:
     return isinstance(table, types.Array) and (table.dtype, table.ndim, table.layout) == (types.float32, 2, "C")
+
+
+def _addresses(context: Any, builder: Any, signature: Any, arguments: Any, row: Row) -> Iterator[Any]:
+    """A pointer to each part of the row, from the arguments `table, index`."""
+    table = context.make_array(signature.args[0])(context, builder, arguments[0])
+    index = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    start, offset = builder.gep(table.data, [builder.mul(index, builder.extract_value(table.shape, 1))]), 0
+    for part in row.parts:
+        yield builder.bitcast(builder.gep(start, [_INT(offset)]), part.as_pointer())
+        offset += part.count
+
+
+def _call(builder: Any, name: str, result: ir.Type, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{arguments[-1].type.count}f32")
+    return builder.call(function, arguments, fastmath=_FLAGS)
 
 
 @intrinsic(prefer_literal=True)
@@ -52,7 +75,8 @@ def load(typing: Any, table: Any, index: Any, width: Any) -> Any:
     row = Row(width.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments, row), align=4)
+        addresses = _addresses(context, builder, signature, arguments, row)
+        return cgutils.make_anonymous_struct(builder, [builder.load(address, align=4) for address in addresses])
 
     return row(table, index, width), generate
 
@@ -60,7 +84,8 @@ def load(typing: Any, table: Any, index: Any, width: Any) -> Any:
 @intrinsic
 def store(typing: Any, table: Any, index: Any, row: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments, row), align=4)
+        for i, address in enumerate(_addresses(context, builder, signature, arguments, row)):
+            builder.store(builder.extract_value(arguments[2], i), address, align=4)
 
     return (types.void(table, index, row), generate) if _is_table(table) else None
 
@@ -70,35 +95,41 @@ def prefetch(typing: Any, table: Any, index: Any, width: Any) -> Any:
     """Start bringing a row into the cache."""
     if not (_is_table(table) and isinstance(width, types.IntegerLiteral)):
         return None
-    row = Row(width.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        start = builder.bitcast(_address(context, builder, signature, arguments, row), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for offset in range(0, 4 * row.width, 64):
-            builder.call(function, [builder.gep(start, [_INT(offset)]), _INT(1), _INT(3), _INT(1)])  # to write; data
+        for address in _addresses(context, builder, signature, arguments, Row(width.literal_value)):
+            for_writing, keep_close, is_data = _INT(1), _INT(3), _INT(1)
+            builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), for_writing, keep_close, is_data])
 
     return types.void(table, index, width), generate
-
-
-def _call(builder: Any, name: str, result: ir.Type, row: Row, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{row.width}f32")
-    return builder.call(function, arguments, fastmath=_FLAGS)
 
 
 @intrinsic
 def dot(typing: Any, left: Any, right: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _call(builder, "vector.reduce.fadd", _FLOAT, left, _FLOAT(0), builder.fmul(*arguments, flags=_FLAGS))
+        sums: dict[int, Any] = {}  # by length, so that the slow sum across lanes is done once for each
+        for i, part in enumerate(left.parts):
+            product = builder.fmul(*(builder.extract_value(row, i) for row in arguments), flags=_FLAGS)
+            sums[part.count] = builder.fadd(sums[part.count], product, flags=_FLAGS) if part.count in sums else product
+        total = _FLOAT(0)
+        for lanes in sums.values():
+            total = _call(builder, "vector.reduce.fadd", _FLOAT, total, lanes)
+        return total
 
     return types.float32(left, right), generate
 
 
 @intrinsic
 def sqrt(typing: Any, row: Any) -> Any:
-    return row(row), lambda context, builder, signature, arguments: _call(builder, "sqrt", row.vector, row, *arguments)
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        roots = [
+            _call(builder, "sqrt", part, builder.extract_value(arguments[0], i)) for i, part in enumerate(row.parts)
+        ]
+        return cgutils.make_anonymous_struct(builder, roots)
+
+    return row(row), generate
 
 
 def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
@@ -107,12 +138,18 @@ def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
     @intrinsic
     def apply(typing: Any, left: Any, row: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            first = arguments[0]
-            if not isinstance(left, Row):
-                number = context.cast(builder, first, left, types.float32)
-                lane = builder.insert_element(row.vector(None), number, _INT(0))
-                first = builder.shuffle_vector(lane, lane, ir.VectorType(_INT, row.width)(None))
-            return getattr(builder, instruction)(first, arguments[1], flags=_FLAGS)
+            results = []
+            for i, part in enumerate(row.parts):
+                if isinstance(left, Row):
+                    first = builder.extract_value(arguments[0], i)
+                else:
+                    number = context.cast(builder, arguments[0], left, types.float32)
+                    lane = builder.insert_element(part(None), number, _INT(0))
+                    first = builder.shuffle_vector(lane, lane, ir.VectorType(_INT, part.count)(None))
+                results.append(
+                    getattr(builder, instruction)(first, builder.extract_value(arguments[1], i), flags=_FLAGS)
+                )
+            return cgutils.make_anonymous_struct(builder, results)
 
         return row(left, row), generate
 
@@ -124,10 +161,7 @@ def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
         return run if isinstance(right, Row) else None
 
 
-for _operation, _instruction in {
-    operator.add: "fadd",
-    operator.sub: "fsub",
-    operator.mul: "fmul",
-    operator.truediv: "fdiv",
-}.items():
-    _define(_operation, _instruction)
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 
 from hf_pretrain.models.word2vec import ROOT
-from hf_pretrain.pretraining.kernels.rows import FAST, dot, load, prefetch, store
+from hf_pretrain.pretraining.kernels.rows import FAST, dot, load, prefetch, scratch, store
 from hf_pretrain.text.corpus import Boundary
 
 _LINE = int(Boundary.LINE)
@@ -109,8 +109,8 @@ def updater(width: int) -> Callable[..., float]:
         widest = 1
         for centre in range(len(words)):
             widest = max(widest, windows[centre, 1] - windows[centre, 0])
-        hidden, descent = np.empty((widest, width), np.float32), np.empty((widest, width), np.float32)
-        zero = load(np.zeros((1, width), np.float32), 0, width)
+        hidden, descent = scratch(widest, width), scratch(widest, width)
+        zero = load(descent, 0, width)
         loss = 0.0
         for centre in range(len(words)):
             word, start, end = words[centre], windows[centre, 0], windows[centre, 1]
@@ -152,7 +152,9 @@ def updater(width: int) -> Callable[..., float]:
                 for i in range(1 if cbow else contexts):
                     h = load(hidden, i, width)
                     score = sign * dot(h, output)
-                    slot = min(max(np.int32((score + np.float32(_LIMIT)) * np.float32(_STEPS / 2 / _LIMIT)), 0), _STEPS - 1)
+                    slot = min(
+                        max(np.int32((score + np.float32(_LIMIT)) * np.float32(_STEPS / 2 / _LIMIT)), 0), _STEPS - 1
+                    )
                     centre_loss += _TABLE[slot, 1] + max(-score - np.float32(_LIMIT), np.float32(0))
                     pull = sign * _TABLE[slot, 0]
                     change = change + pull * h

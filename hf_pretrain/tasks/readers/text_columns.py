@@ -12,7 +12,7 @@ from hf_pretrain.text.tables import Table, cell_text, name_key
 
 _PAIRS = [
     tuple(pair.split("+"))
-    for pair in (  # noqa: SIM905 (as a list of pairs, this fills a screen)
+    for pair in (
         "sentence1+sentence2 sentence_a+sentence_b text1+text2 text_a+text_b text+text_pair question1+question2 "
         "premise+hypothesis text+hypothesis #1string+#2string sent1+sent2 s1+s2 query1+query2 question+sentence "
         "question+passage 句子1+句子2 句子一+句子二 文本1+文本2 问题1+问题2 前提+假设"

@@ -1,0 +1,183 @@
+"""The commands. Each is a thin shell over the public function of the same name."""
+
+import argparse
+import errno
+import io
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+import hf_pretrain
+from hf_pretrain.cli import printing
+from hf_pretrain.messages import UserError, log
+from hf_pretrain.training.recipe import built_in_recipes, find_recipe
+
+_TEXT = "files, folders, globs, - for standard input, or a Hub dataset id"
+_CHECKPOINT = "a folder or a Hub id"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}\nSee `{self.prog} --help`.\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="hf-pretrain", description="Pre-train and fine-tune NNLM, word2vec, GloVe, ELMo, BERT and GPT."
+    )
+    parser.add_argument("--version", action="version", version=version("hf-pretrain"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Callable[[argparse.Namespace], None], summary: str, *shared: str) -> Any:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.set_defaults(run=run)
+        if "recipe" in shared:
+            sub.add_argument("recipe", metavar="RECIPE", help="a name from `hf-pretrain recipes`, or a YAML file")
+        if "model" in shared:
+            sub.add_argument("--model", required=True, metavar="CHECKPOINT", help=_CHECKPOINT)
+        if "output" in shared:
+            sub.add_argument("--output", required=True, metavar="DIR", help="where the result is saved")
+        if "output" in shared or "overwrite" in shared:
+            sub.add_argument("--overwrite", action="store_true", help="replace what an earlier run left there")
+        if "set" in shared:
+            sub.add_argument(
+                "--set", nargs="+", action="extend", default=[], metavar="SECTION.KEY=VALUE", help="change a setting"
+            )
+        return sub.add_argument
+
+    many = {"nargs": "+", "action": "extend"}
+    add = command("demo", _demo, "Take all six models from text to a classifier, in a few minutes.", "overwrite")
+    add("--output", default="runs/demo", metavar="DIR", help="where the runs are saved (default: %(default)s)")
+
+    add = command("recipes", _recipes, "List the recipes, or print one to copy and edit.")
+    add("name", nargs="?", metavar="NAME")
+
+    add = command("tokenizer", _tokenizer, "Train a WordPiece tokenizer.", "output", "set")
+    add("--data", **many, required=True, metavar="TEXT", help=_TEXT)
+
+    add = command("pretrain", _pretrain, "Pre-train a model on text.", "recipe", "output", "set")
+    add("--data", **many, required=True, metavar="TEXT", help=_TEXT)
+    add("--valid", **many, metavar="TEXT", help="held-out text (default: a part of --data)")
+    add("--tokenizer", metavar="DIR", help="use this tokenizer (default: train one)")
+    add("--from", dest="start_from", metavar="CHECKPOINT", help="continue this checkpoint")
+
+    add = command("finetune", _finetune, "Fine-tune a model on a task.", "recipe", "model", "output", "set")
+    add("--data", metavar="FOLDER_OR_HUB_ID", help="a dataset with its splits (default for GLUE: the Hub's)")
+    add("--train", metavar="FILE", help="labelled training data")
+    add("--valid", metavar="FILE", help="labelled data to score on (default: a part of the training data)")
+
+    add = command(
+        "evaluate", _evaluate, "Score a model on labelled data, or a pre-trained one on text.", "model", "set"
+    )
+    add("--data", **many, required=True, metavar="FILE", help=_TEXT)
+    add("--json", action="store_true", help="print JSON, shaped like results.json")
+
+    add = command("predict", _predict, "Print a line of JSON for each input.", "model", "set")
+    add("--data", **many, required=True, metavar="FILE", help=_TEXT)
+
+    add = command("import", _import, "Convert published weights or word vectors to a checkpoint.", "output", "set")
+    add("source", metavar="SOURCE", help="stock BERT or GPT-2, ELMo's HDF5 file, or a file of word vectors")
+
+    add = command("export", _export, "Write a model in a standard format.", "model", "overwrite")
+    add("--format", required=True, help="word2vec, word2vec-binary, glove, transformers or onnx")
+    add("--output", required=True, metavar="PATH")
+
+    add = command("push", _push, "Upload a checkpoint to the Hub in one commit.", "model")
+    add("repo_id", metavar="REPO_ID", help="owner/name")
+    add("--private", action="store_true", help="create the repository as private")
+    return parser
+
+
+def _settings(arguments: argparse.Namespace) -> dict[str, str]:
+    for setting in arguments.set:
+        if "=" not in setting:
+            raise UserError(f"--set {setting} has no value. Write it as section.key=value.")
+    return dict(setting.split("=", 1) for setting in arguments.set)
+
+
+def _demo(arguments: argparse.Namespace) -> None:
+    printing.print_demo(hf_pretrain.demo(arguments.output, overwrite=arguments.overwrite))
+    log.info(f"The checkpoints are in {arguments.output}.")
+
+
+def _recipes(arguments: argparse.Namespace) -> None:
+    if arguments.name is None:
+        printing.print_recipes(built_in_recipes())
+    else:
+        print(find_recipe(arguments.name).read_text("utf-8"), end="")
+
+
+def _tokenizer(arguments: argparse.Namespace) -> None:
+    options = {"settings": _settings(arguments), "overwrite": arguments.overwrite}
+    tokenizer = hf_pretrain.train_tokenizer(arguments.data, arguments.output, **options)
+    print(f"A tokenizer of {len(tokenizer):,} tokens is in {arguments.output}.")
+
+
+def _pretrain(arguments: argparse.Namespace) -> None:
+    options = {name: getattr(arguments, name) for name in ("valid", "tokenizer", "start_from", "overwrite")}
+    results = hf_pretrain.pretrain(
+        arguments.recipe, arguments.data, arguments.output, settings=_settings(arguments), **options
+    )
+    printing.print_results(results)
+    log.info(f"The model is in {arguments.output}.")
+
+
+def _finetune(arguments: argparse.Namespace) -> None:
+    options = {name: getattr(arguments, name) for name in ("data", "train", "valid", "overwrite")}
+    results = hf_pretrain.finetune(
+        arguments.recipe, arguments.model, arguments.output, settings=_settings(arguments), **options
+    )
+    (printing.print_glue if "tasks" in results else printing.print_results)(results)
+    log.info(f"The {'models are' if 'tasks' in results else 'model is'} in {arguments.output}.")
+
+
+def _one_or_all(sources: list[str]) -> str | list[str]:
+    return sources[0] if len(sources) == 1 else sources
+
+
+def _evaluate(arguments: argparse.Namespace) -> None:
+    results = hf_pretrain.evaluate(arguments.model, _one_or_all(arguments.data), settings=_settings(arguments))
+    (printing.print_json if arguments.json else printing.print_results)(results)
+
+
+def _predict(arguments: argparse.Namespace) -> None:
+    for prediction in hf_pretrain.predict(arguments.model, _one_or_all(arguments.data), settings=_settings(arguments)):
+        printing.print_json(prediction)
+
+
+def _import(arguments: argparse.Namespace) -> None:
+    options = {"settings": _settings(arguments), "overwrite": arguments.overwrite}
+    print(hf_pretrain.import_model(arguments.source, arguments.output, **options))
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    print(hf_pretrain.export_model(arguments.model, arguments.format, arguments.output, overwrite=arguments.overwrite))
+
+
+def _push(arguments: argparse.Namespace) -> None:
+    print(hf_pretrain.push(arguments.model, arguments.repo_id, private=arguments.private))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # JSON Lines are UTF-8, whatever the system's code page
+    try:
+        arguments.run(arguments)
+        sys.stdout.flush()
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # `predict | head`; Python would complain again as it closes the stream
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.ENOTDIR, errno.ENOENT, errno.EEXIST):
+            raise
+        print(f"error: {error.filename or 'writing'}: {error.strerror}. Check the path and the disk.", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted. The same command resumes a run from its last checkpoint.", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,99 @@
+"""Results as tables on standard output. Every cell is plain text, so a user's label is never read as markup."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_CLASSES_SHOWN = 30
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}" if abs(value) < 10 else f"{value:,.1f}"
+    return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def _print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1) -> None:
+    """The first `left` columns are aligned left; a column with nothing in it is left out."""
+    cells = [[_cell(value) for value in row] for row in rows]
+    used = [i for i in range(len(header)) if any(row[i] for row in cells)]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for i in used:
+        table.add_column(header[i], justify="left" if i < left else "right", overflow="fold")
+    for row in cells:
+        table.add_row(*(Text(row[i]) for i in used))
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+
+def print_json(content: Any) -> None:
+    from hf_pretrain.training.output import to_json
+
+    print(to_json(content))
+
+
+def print_recipes(recipes: dict[str, Path]) -> None:
+    rows = []
+    for name, path in recipes.items():
+        text = path.read_text("utf-8")
+        rows.append((name, "pretrain" if "model_type" in text else "finetune", text.partition("\n")[0].lstrip("# ")))
+    _print_table(("recipe", "command", "what it is"), sorted(rows, key=lambda row: row[1], reverse=True), left=3)
+
+
+def print_results(results: dict[str, Any]) -> None:
+    if not results["metrics"]:
+        print("There are no scores, because nothing was held out.")
+        return
+    baseline = results.get("baseline", {})
+    intervals = {name: f"{low:.3f} to {high:.3f}" for name, (low, high) in results.get("interval", {}).items()}
+    rows = [(name, value, intervals.get(name), baseline.get(name)) for name, value in results["metrics"].items()]
+    _print_table(("metric", "value", "95% interval", "majority baseline"), rows)
+    if classes := sorted(results.get("per_class", {}).items(), key=lambda item: -item[1]["support"]):
+        print()
+        _print_table(
+            ("class", *classes[0][1]), [(name, *figures.values()) for name, figures in classes[:_CLASSES_SHOWN]]
+        )
+        if len(classes) > _CLASSES_SHOWN:
+            print(f"The JSON has the {len(classes) - _CLASSES_SHOWN} rarer classes too.")
+    notes = [f"{results['rows']:,} rows scored." if "rows" in results else None, results.get("note")]
+    if "layer_weights" in results:
+        notes.append(f"Layer weights, token layer first: {', '.join(f'{w:.3f}' for w in results['layer_weights'])}.")
+    if any(notes):
+        print("\n" + " ".join(filter(None, notes)))
+
+
+def print_glue(results: dict[str, Any]) -> None:
+    def joined(figures: dict[str, float]) -> str:
+        return " / ".join(map(_cell, figures.values()))
+
+    rows = [
+        (
+            name + " *" * (not task["official_size"]),
+            " / ".join(task["metrics"]),
+            joined(task["metrics"]),
+            joined(task["baseline"]),
+        )
+        for name, task in results["tasks"].items()
+    ]
+    average = ("average" + " *" * (not results["official_size"]), None, results["metrics"]["average"], None)
+    _print_table(("task", "metrics", "dev score", "majority baseline"), [*rows, average], left=2)
+    if not results["official_size"]:
+        print("\n* A split is not the official size, so this cannot be compared with published figures.")
+
+
+def print_demo(results: dict[str, Any]) -> None:
+    figures = ("loss", "unigram_loss", "initial_loss", "accuracy")
+    rows = [
+        (model["name"], model["parameters"], *map(model["metrics"].get, figures), results["baseline"]["accuracy"])
+        for model in results["models"]
+    ]
+    _print_table(("model", "parameters", "held-out loss", "unigram", "untrained", "accuracy", "majority"), rows)
+    print(
+        f"\nWhich library wrote this paragraph? {results['train_rows']:,} paragraphs to train on, "
+        f"{results['valid_rows']:,} held out.\nEach loss is the model's own objective: compare it along its row."
+    )

@@ -1,0 +1,1 @@
+"""What is built on whole runs: the demo, and scoring any checkpoint."""

@@ -1,0 +1,55 @@
+"""The demo's data: paragraphs of prose from the docstrings of installed libraries, each with the library that wrote it."""
+
+import ast
+import importlib.util
+import re
+import warnings
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+LIBRARIES = {"numpy": "NumPy", "scipy": "SciPy", "sklearn": "scikit-learn", "torch": "PyTorch"}
+
+_NOT_THEIR_PROSE = {"tests", "testing", "_vendor", "externals", "_external", "array_api_compat"}
+_DOCSTRING = re.compile(r'^\s*[rR]?""".*?"""', re.MULTILINE | re.DOTALL)
+_CODE_OR_MARKUP = re.compile(r">>>|^\.\. |^:|----|====| : |[{}\\|=]")
+_LEAST_WORDS = 12
+
+
+class Paragraph(NamedTuple):
+    text: str
+    library: str
+    held_out: bool
+
+
+def paragraphs() -> list[Paragraph]:
+    """Each distinct paragraph once. A tenth of the source files are held out whole, since a file repeats itself."""
+    found: dict[str, Paragraph] = {}
+    for package, library in LIBRARIES.items():
+        spec = importlib.util.find_spec(package)
+        assert spec is not None and spec.origin is not None  # all four are dependencies
+        root = Path(spec.origin).parent
+        for path in sorted(root.rglob("*.py")):
+            name = path.relative_to(root)
+            if _NOT_THEIR_PROSE.isdisjoint(name.parts):
+                held_out = zlib.crc32(name.as_posix().encode()) % 10 == 0
+                for text in _prose(path.read_text("utf-8", errors="replace")):
+                    found.setdefault(text.lower(), Paragraph(text, library, held_out))
+    return list(found.values())
+
+
+def _prose(source: str) -> Iterator[str]:
+    for literal in _DOCSTRING.findall(source):  # parsing whole files would take ten times as long
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                docstring = ast.literal_eval(literal.strip())
+        except (SyntaxError, ValueError):  # the code between two strings, rather than a string
+            continue
+        for block in re.split(r"\n\s*\n", docstring if isinstance(docstring, str) else ""):
+            words = re.sub(r":\w+:|[`*]", "", block).split()
+            text = " ".join(words)
+            plain = sum(word.strip(".,;:()").isalpha() for word in words)
+            if plain >= max(_LEAST_WORDS, 0.8 * len(words)) and not _CODE_OR_MARKUP.search(" ".join(block.split())):
+                yield text

@@ -1,0 +1,49 @@
+"""Fine-tuning settings that suit the backbone and the amount of data, for whatever the recipe leaves unset."""
+
+import math
+from typing import Any
+
+from transformers import PreTrainedConfig
+
+from hf_pretrain.models import FAMILIES
+from hf_pretrain.tasks.settings import TaskSettings
+
+_BATCH = 32
+_WIDE = 512  # from this width up, a Transformer gets BERT's own settings
+
+
+def _reads_pairs_apart(config: PreTrainedConfig) -> bool:
+    backbone = FAMILIES.get(config.model_type.removeprefix("hfp_")) if config.model_type.startswith("hfp_") else None
+    return backbone is not None and not backbone.attends_across_pair
+
+
+def model_defaults(config: PreTrainedConfig, data: TaskSettings, frozen: bool) -> dict[str, Any]:
+    """ELMo's span head needs a task encoder to bring question and passage together, and frozen ELMo was built for one."""
+    return {"task_encoder": True} if _reads_pairs_apart(config) and (data.task == "qa" or frozen) else {}
+
+
+def training_defaults(
+    config: PreTrainedConfig, given: dict[str, Any], inputs: int, learns_slowly: bool
+) -> dict[str, Any]:
+    width = config.get_text_config().hidden_size
+    if _reads_pairs_apart(config):
+        rate, steps, most_passes = 2e-3, 1500, 12
+    elif width >= _WIDE:
+        rate, steps, most_passes = 3e-5 * min(1, 768 / width), 1000, 3
+    else:  # narrower Transformers take higher rates, and those that we pre-train have larger weights than stock ones
+        rate = (1e-3 if getattr(config, "zero_init_outputs", False) else 3e-4) * min(1, 128 / width) ** 1.3
+        steps, most_passes = 800, 5
+    if given.get("freeze_backbone"):
+        rate, most_passes = 2e-3, 12
+    if learns_slowly and width < _WIDE:
+        steps, most_passes = 2000, 15
+    per_pass = math.ceil(inputs / given.get("per_device_train_batch_size", _BATCH))
+    # A few dozen rows make a pass of one or two steps, and would learn nothing in the usual number of passes.
+    passes = max(2, min(round(steps / per_pass), most_passes), math.ceil(100 / per_pass))
+    defaults = {
+        "per_device_train_batch_size": _BATCH,
+        "learning_rate": float(f"{rate:.2g}"),
+        "warmup_steps": 0.1,
+        "weight_decay": 0.01,
+    }
+    return defaults if given.get("max_steps", -1) > 0 else defaults | {"num_train_epochs": float(passes)}

@@ -1,0 +1,80 @@
+"""All nine GLUE tasks in one run: a folder each, the average, and the leaderboard's submission files."""
+
+from collections.abc import Callable
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from hf_pretrain.messages import UserError, log
+from hf_pretrain.tasks.glue import GLUE, HUB_ID
+from hf_pretrain.tasks.inference import open_checkpoint
+from hf_pretrain.tasks.readers import find_splits
+from hf_pretrain.text.corpus import Source
+from hf_pretrain.training.output import FORMAT_VERSION, write_json
+
+_SUFFIXES = {"test": "", "test_matched": "-m", "test_mismatched": "-mm"}
+
+
+def run_suite(
+    data: Any, output: Path, finetune_one: Callable[[str], dict[str, Any]], overwrite: bool
+) -> dict[str, Any]:
+    """`finetune_one(name)` trains a task into `output / name`, or finds it finished there, so a rerun resumes."""
+    if (output / "config.json").exists():
+        raise UserError(f"{output} holds a model. Give the nine tasks a folder of their own with --output.")
+    splits = {name: find_splits(data, name) for name in GLUE}  # a missing task is named before any is trained
+    if splits["cola"] == splits["sst2"]:
+        raise UserError(f"{data} holds one task. Give --data the folder above, which has a folder for each task.")
+    tasks = {}
+    for name, task in GLUE.items():
+        log.info(f"\n{task.title}")
+        results = finetune_one(name)
+        dev_rows = (results["rows"], *([results["mismatched"]["rows"]] if "mismatched" in results else []))
+        tasks[name] = {
+            "score": fmean(results["metrics"].values()),
+            "metrics": results["metrics"],
+            "baseline": results["baseline"],
+            "official_size": dev_rows == task.dev_rows and results["data"]["train_rows"] >= 0.999 * task.train_rows,
+            "seconds": results["seconds"],
+        }
+        tests = {task.title + _SUFFIXES[split]: source for split, source in splits[name].items() if split in _SUFFIXES}
+        for title, source in (tests | (_diagnostic(data) if name == "mnli" else {})).items():
+            path = output / "submission" / f"{title}.tsv"
+            if (
+                overwrite
+                or not path.exists()
+                or path.stat().st_mtime < (output / name / "results.json").stat().st_mtime
+            ):
+                _write_submission(name, output / name, source, path)
+    summary = {
+        "metrics": {"average": fmean(task["score"] for task in tasks.values())}
+        | {name: task["score"] for name, task in tasks.items()},
+        "official_size": all(task["official_size"] for task in tasks.values()),
+        "tasks": tasks,
+        "seconds": sum(task["seconds"] for task in tasks.values()),
+        "format_version": FORMAT_VERSION,
+    }
+    write_json(output / "results.json", summary)
+    return summary
+
+
+def _diagnostic(data: Any) -> dict[str, Source]:
+    """The leaderboard also wants the MNLI model's answers to its diagnostic set."""
+    if (classic := Path(data) / "diagnostic" / "diagnostic.tsv").exists():
+        return {"AX": classic}
+    return {"AX": find_splits(data, "ax")["test"]} if data == HUB_ID or (Path(data) / "ax").is_dir() else {}
+
+
+def _write_submission(name: str, checkpoint: Path, source: Source, path: Path) -> None:
+    task, (predictor, model) = GLUE[name], open_checkpoint(checkpoint, None)
+    lines = ["index\tprediction"]
+    for number, (row, prediction) in enumerate(predictor.predictions(model, predictor.read(source, labelled=False))):
+        label = prediction["label"]
+        if not task.classes:
+            label = f"{min(max(label, 0), 5):.3f}"
+        elif not task.submits_names:
+            label = task.classes.index(label)
+        lines.append(f"{row.id if row.id and row.id.isdecimal() else number}\t{label}")
+    path.parent.mkdir(exist_ok=True)
+    scratch = path.with_name(f".{path.name}.unfinished")
+    scratch.write_text("\n".join(lines) + "\n", "utf-8", newline="\n")
+    scratch.replace(path)

@@ -1,0 +1,80 @@
+"""Using a checkpoint: scoring it on labelled data, predicting, and answering one question."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
+
+from hf_pretrain.messages import UserError
+from hf_pretrain.tasks.kinds import TASKS, task_of
+from hf_pretrain.tasks.qa import QuestionAnswering
+from hf_pretrain.tasks.readers import Question
+from hf_pretrain.tasks.sequence import Embedding
+from hf_pretrain.tasks.settings import TRAINING_ONLY, TaskSettings
+from hf_pretrain.tasks.task import Prediction, Predictor, Task
+from hf_pretrain.text.corpus import Source
+from hf_pretrain.training.arguments import inference_device
+from hf_pretrain.training.checkpoint import Checkpoint, load_config, load_model, load_tokenizer
+from hf_pretrain.training.recipe import Recipe, Settings
+
+
+def _predictor(
+    config: PreTrainedConfig, tokenizer: PreTrainedTokenizerFast, settings: Settings | None
+) -> Predictor[Any]:
+    plan = Recipe.of("inference", settings or {})
+    plan.refuse("model", "tokenizer", "training", because="a trained model takes data.* settings only")
+    task = task_of(config)
+    remembered = getattr(config, "hfp_data", {})
+    if task is None or remembered.get("task") not in TASKS or TASKS[remembered["task"]] is not TASKS[task]:
+        remembered = {"task": task}  # what it remembers is from before someone gave it another head
+    data = TaskSettings(**remembered | plan.read("data", TaskSettings, without=("task", *TRAINING_ONLY)))
+    return (Embedding if task is None else TASKS[task])(data, tokenizer, config)
+
+
+def open_checkpoint(checkpoint: Checkpoint, settings: Settings | None) -> tuple[Predictor[Any], PreTrainedModel]:
+    predictor = _predictor(load_config(checkpoint), load_tokenizer(checkpoint), settings)
+    return predictor, load_model(predictor.auto_class, checkpoint, predictor.config).to(inference_device())
+
+
+def evaluate_task(model: Checkpoint, data: Source, settings: Settings | None) -> dict[str, Any]:
+    task, network = open_checkpoint(model, settings)
+    assert isinstance(task, Task)
+    return task.evaluate(network, islice(task.read(data, labelled=True), task.settings.max_valid_rows))
+
+
+def predict(model: Checkpoint, data: Source, *, settings: Settings | None = None) -> Iterator[Prediction]:
+    """One result for each line or row of `data`, in order, as they are computed.
+
+    A result has `label` and `score`; or `words` and `tags`; or `answer`, `start`, `end` and `score`; or, for a
+    checkpoint with no task head, `embedding`. To give texts rather than paths, pass `iter(texts)`.
+    """
+    predictor, network = open_checkpoint(model, settings)
+    rows = predictor.read(data, labelled=False)
+
+    def results() -> Iterator[Prediction]:
+        for _, prediction in predictor.predictions(network, rows):
+            yield prediction
+        predictor.report_truncation("inputs")
+
+    return results()
+
+
+def answer_question(
+    model: Checkpoint | PreTrainedModel,
+    question: str,
+    passage: str,
+    *,
+    tokenizer: PreTrainedTokenizerFast | None = None,
+    settings: Settings | None = None,
+) -> Prediction:
+    """The `answer`, which is `passage[start:end]`, and its `score`. For many questions, pass a loaded model."""
+    if isinstance(model, PreTrainedModel):
+        task, network = _predictor(model.config, tokenizer or load_tokenizer(model.name_or_path), settings), model
+    else:
+        task, network = open_checkpoint(model, settings)
+    if not isinstance(task, QuestionAnswering):
+        raise UserError("This checkpoint has no head for questions. Fine-tune it with the recipe `qa` first.")
+    [answer] = task.predict(network, [Question(question, passage, None, "the question", None)])
+    task.report_truncation("inputs")
+    return answer

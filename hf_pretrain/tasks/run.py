@@ -1,0 +1,227 @@
+"""Fine-tuning from end to end: recipe, data, a new head, training, the best pass, scores, checkpoint."""
+
+import hashlib
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub.errors import StrictDataclassError
+from transformers import PreTrainedConfig, PreTrainedModel, set_seed
+
+from hf_pretrain.messages import UserError, log, suggest
+from hf_pretrain.tasks import defaults
+from hf_pretrain.tasks.glue import HUB_ID
+from hf_pretrain.tasks.glue_suite import run_suite
+from hf_pretrain.tasks.kinds import TASKS
+from hf_pretrain.tasks.readers import find_splits
+from hf_pretrain.tasks.settings import TaskSettings
+from hf_pretrain.tasks.splitting import sample, split
+from hf_pretrain.tasks.task import Task
+from hf_pretrain.text.corpus import Source
+from hf_pretrain.text.tokenizer import TokenizerSettings
+from hf_pretrain.training import checkpoint as checkpoints
+from hf_pretrain.training.arguments import build_arguments, read_training, resolved_training
+from hf_pretrain.training.batches import ShuffledBatches
+from hf_pretrain.training.checkpoint import Checkpoint
+from hf_pretrain.training.output import OutputFolder, flatten
+from hf_pretrain.training.recipe import Recipe, Settings
+from hf_pretrain.training.trainer import RunTrainer
+
+_SEED = 42  # TrainingArguments' default
+
+
+def finetune(
+    recipe: str | os.PathLike[str],
+    model: Checkpoint,
+    output: str | os.PathLike[str],
+    *,
+    data: Any = None,
+    train: Source | None = None,
+    valid: Source | None = None,
+    settings: Settings | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Fine-tune `model` on the task of `recipe`, save it in `output`, and return what results.json holds.
+
+    `data` is a folder of splits, a Hub dataset id or a `datasets.DatasetDict`. Or give `train`, and perhaps `valid`,
+    as files or `datasets.Dataset`s. `settings` is `{"section.key": value}`, laid over the recipe.
+    """
+    plan = Recipe.load(recipe, settings)
+    if "model_type" in plan.sections["model"]:
+        raise UserError(f"{plan.name} is a pre-training recipe. Use `pretrain`, or a recipe such as `classification`.")
+    task_settings = TaskSettings(**plan.read("data", TaskSettings))
+    if data is not None and train is not None:
+        raise UserError("Give either --data, which has all the splits, or --train. Not both.")
+    if data is None and train is None:
+        if task_settings.glue is None:
+            raise UserError("There is nothing to train on. Give --train FILE, or --data FOLDER.")
+        data = HUB_ID
+    if task_settings.glue != "all":
+        return _finetune(
+            plan, task_settings, model, Path(output), _sources(data, train, valid, task_settings), overwrite
+        )
+    if train is not None or valid is not None:
+        raise UserError("The nine tasks need --data, the folder that has a folder for each.")
+    shared = {key: value for key, value in flatten(plan.sections).items() if key != "data.glue"}
+
+    def finetune_one(name: str) -> dict[str, Any]:
+        return finetune(f"glue/{name}", model, Path(output) / name, data=data, settings=shared, overwrite=overwrite)
+
+    return run_suite(data, Path(output), finetune_one, overwrite)
+
+
+def _sources(data: Any, train: Source | None, valid: Source | None, settings: TaskSettings) -> dict[str, Source]:
+    """`train`, and those of `valid` and `mismatched` that there are. A test split is never used."""
+    if data is None:
+        splits = {"train": train}
+    elif isinstance(data, str | os.PathLike):
+        splits = find_splits(data, settings.glue)
+    else:
+        splits = dict(data) if isinstance(data, dict) else {"train": data}
+    if "train" not in splits:
+        raise UserError(f"{_name(data)} has no training split, only {', '.join(splits)}. Name a file with --train.")
+    own = next((splits[name] for name in ("validation", "validation_matched", "valid", "dev") if name in splits), None)
+    chosen = {"train": splits["train"], "valid": own if valid is None else valid}
+    chosen["mismatched"] = splits.get("validation_mismatched") if valid is None else None
+    return {name: source for name, source in chosen.items() if source is not None}
+
+
+def _name(source: Any) -> str:
+    if isinstance(source, list | tuple):
+        return _name(source[0]) + f" and {len(source) - 1} more" * (len(source) > 1)
+    if isinstance(source, str | os.PathLike):
+        return "standard input" if source == "-" else Path(source).name or str(source)
+    return getattr(getattr(source, "info", None), "dataset_name", None) or "the dataset"
+
+
+def _finetune(
+    plan: Recipe,
+    settings: TaskSettings,
+    checkpoint: Checkpoint,
+    output: Path,
+    sources: dict[str, Source],
+    overwrite: bool,
+) -> dict[str, Any]:
+    if settings.task is None:
+        raise UserError(f"{plan.name} sets no data.task. {suggest('', TASKS)}")
+    training = read_training(plan)
+    if training.get("kernels"):
+        raise UserError("training.kernels is for pre-training word2vec and GloVe. Leave it out.")
+    config, tokenizer = checkpoints.load_config(checkpoint), checkpoints.load_tokenizer(checkpoint)
+    model_settings = defaults.model_defaults(config, settings, training.get("freeze_backbone", False))
+    model_settings |= checkpoints.read_model_settings(plan, type(config))
+    _apply(config, model_settings)
+    fixed = [name for name in asdict(TokenizerSettings()) if name != "segmenter"]
+    tokenizer_settings = plan.read("tokenizer", TokenizerSettings, without=fixed)
+    tokenizer.init_kwargs.update(tokenizer_settings)
+    task = TASKS[settings.task](settings, tokenizer, config)
+    task.lenient = True
+
+    rows = {name: list(task.read(source, labelled=True)) for name, source in sources.items()}
+    sections = {"model": model_settings, "tokenizer": tokenizer_settings, "data": asdict(settings)}
+    identity = flatten(sections | {"training": training}) | {"--model": checkpoints.checkpoint_fingerprint(checkpoint)}
+    identity |= {f"the {name} data": _fingerprint(task, part) for name, part in rows.items()}
+    folder = OutputFolder(output, identity, overwrite, reads=checkpoint)
+    if finished := folder.finished():
+        return finished
+
+    seed = training.get("data_seed") or training.get("seed", _SEED)
+    train_rows, valid_rows = _choose_rows(task, rows, seed)
+    set_seed(training.get("seed", _SEED))
+    config.hfp_data = task.remembered()
+    model = checkpoints.load_model(task.auto_class, checkpoint, config, new_head=True)
+    task.prepare(model)
+    features = task.encode(train_rows)
+    truncated = task.report_truncation("training inputs")
+
+    training = defaults.training_defaults(config, training, len(features), task.learns_slowly) | training
+    arguments = build_arguments(_keeping_the_best(task, valid_rows, training), output)
+    lengths = [len(item["input_ids"]) for item in features]
+    batches = ShuffledBatches(features, task.collate, arguments.per_device_train_batch_size, seed, lengths)
+    validate = (lambda: task.evaluate(model, valid_rows, in_full=False)["metrics"]) if valid_rows else None
+    trainer = RunTrainer(model, tokenizer, arguments, batches, validate)
+    facts = trainer.run(folder.begin())
+    task.finish(model)
+
+    results = task.evaluate(model, valid_rows) if valid_rows else {"metrics": {}}
+    if "mismatched" in rows:
+        results["mismatched"] = task.evaluate(model, sample(rows["mismatched"], settings.max_valid_rows, seed))
+        for part in ("metrics", "baseline"):
+            results[part] |= {f"{name}_mismatched": value for name, value in results["mismatched"][part].items()}
+    names = {name: _name(source) for name, source in sources.items()}
+    results |= {
+        "recipe": plan.name,
+        "base_model": checkpoints.public_name(checkpoint),
+        "data": {
+            "train": names["train"],
+            "valid": names.get("valid", f"a held-out part of {names['train']}") if valid_rows else None,
+            "train_rows": len(train_rows),
+            "train_truncated": truncated,
+        },
+        **_layer_weights(model),
+        **facts,
+        "best_epoch": trainer.best_epoch,
+    }
+    sections |= {"data": asdict(task.settings) | config.hfp_data, "training": resolved_training(arguments, training)}
+    return folder.finish(model, tokenizer, arguments, sections, results)
+
+
+def _apply(config: PreTrainedConfig, fields: dict[str, Any]) -> None:
+    try:
+        config.update(fields)
+        if fields and hasattr(config, "validate"):
+            config.validate()
+    except StrictDataclassError as error:
+        raise UserError(f"In the model settings, {error.__cause__ or error}.") from None
+
+
+def _fingerprint(task: Task[Any], rows: list[Any]) -> str:
+    digest = hashlib.sha256()
+    for row in rows:
+        digest.update(ascii((task.text(row), task.label(row))).encode())
+    return digest.hexdigest()[:24]
+
+
+def _choose_rows(task: Task[Any], rows: dict[str, list[Any]], seed: int) -> tuple[list[Any], list[Any]]:
+    """The rows to train on and to score, with a word about each that is left out or that flatters the score."""
+    settings = task.settings
+    labelled = [row for row in rows["train"] if task.label(row) is not None]
+    if not labelled:
+        raise UserError("No training row has a label. Check the file, or name the column with data.label_column.")
+    train = task.learn(labelled)
+    if left_out := len(rows["train"]) - len(train):
+        log.warning(f"{left_out:,} of {len(rows['train']):,} training rows have no usable label, and are left out.")
+    if "valid" in rows:
+        valid = rows["valid"]
+    else:
+        train, valid = split(task, train, settings.valid_share, seed)
+        log.info(f"Holding out {len(valid):,} training rows to score on; --valid gives your own.")
+    train, valid = sample(train, settings.max_train_rows, seed), sample(valid, settings.max_valid_rows, seed)
+    seen = {task.text(row) for row in train}
+    if shared := [row for row in valid if task.text(row) in seen]:
+        log.warning(
+            f"{len(shared):,} of {len(valid):,} validation rows are in the training data too, which flatters the score "
+            f"(the first is {shared[0].where})."
+        )
+    return train, valid
+
+
+def _keeping_the_best(task: Task[Any], valid_rows: list[Any], training: dict[str, Any]) -> dict[str, Any]:
+    if not valid_rows:
+        return training
+    names = task.dry_run(valid_rows)
+    metric = training.get("metric_for_best_model") or names[0]
+    if metric not in names:
+        raise UserError(f"training.metric_for_best_model cannot be {metric}. {suggest(metric, names)}")
+    strategy = training.get("eval_strategy", "epoch")
+    if strategy == "no":
+        return training
+    best = {"metric_for_best_model": metric, "greater_is_better": metric != "rmse", "load_best_model_at_end": True}
+    return training | best | {"eval_strategy": strategy, "save_strategy": "best"}
+
+
+def _layer_weights(model: PreTrainedModel) -> dict[str, Any]:
+    if (mix := getattr(model, "layer_mix", None)) is None:
+        return {}
+    return {"layer_weights": mix.weights.softmax(0).tolist(), "layer_scale": mix.scale.item()}

@@ -1,0 +1,45 @@
+"""The `data` section of a fine-tuning recipe. A fine-tuned checkpoint remembers it, for `evaluate` and `predict`."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from hf_pretrain.messages import UserError
+from hf_pretrain.tasks.readers import ReadOptions
+
+GlueName = Literal["cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli", "rte", "wnli"]
+
+# What belongs to the model rather than to the files that it was trained on.
+REMEMBERED = ("task", "glue", "max_length", "stride", "max_answer_length", "no_answer", "pair", "label_separator")
+TRAINING_ONLY = ("max_train_rows", "valid_share")
+
+
+@dataclass(frozen=True)
+class TaskSettings:
+    task: Literal["classification", "regression", "nli", "tagging", "qa"] | None = None
+    glue: GlueName | Literal["all"] | None = None
+    max_length: int | None = None  # tokens; None for the model's limit, 512 at most (384 for questions)
+    stride: int = 128  # tokens that neighbouring windows share; at most half a window
+    max_answer_length: int | None = None  # tokens; None for 31, or more if the training answers need it
+    no_answer: bool | None = None  # whether "no answer" is an answer; None for as the training data has it
+    pair: bool | None = None  # whether there are two texts; None to tell from the columns
+    max_train_rows: int | None = None
+    max_valid_rows: int | None = None
+    valid_share: float = 0.1  # split off when no validation data is given
+    text_column: str | None = None
+    pair_column: str | None = None
+    label_column: str | None = None
+    label_separator: str | None = None
+    label_map: dict[Any, Any] | None = None  # {label in the file: the model's label}
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        least = {"max_length": 8, "stride": 0, "max_answer_length": 1, "max_train_rows": 1, "max_valid_rows": 1}
+        for name, limit in least.items():
+            if (value := getattr(self, name)) is not None and value < limit:
+                raise UserError(f"data.{name} must be at least {limit}, not {value}.")
+        if not 0 <= self.valid_share < 1:
+            raise UserError(f"data.valid_share must be at least 0 and below 1, not {self.valid_share}.")
+
+    @property
+    def reading(self) -> ReadOptions:
+        return ReadOptions(**{field.name: getattr(self, field.name) for field in fields(ReadOptions)})

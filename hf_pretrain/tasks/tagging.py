@@ -1,0 +1,129 @@
+"""A tag for each word, read from the word's first token. A long sentence is covered by overlapping windows."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from itertools import accumulate
+from typing import Any, ClassVar
+
+import numpy as np
+from transformers import PreTrainedModel
+
+from hf_pretrain.messages import UserError, log
+from hf_pretrain.models.base import IGNORED
+from hf_pretrain.tasks.labels import learn_classes
+from hf_pretrain.tasks.readers import TaggedSentence, read_tagged
+from hf_pretrain.tasks.task import Features, Prediction, Task, report
+from hf_pretrain.text.corpus import Source
+
+Place = tuple[int, int]  # a window, and a position in it
+
+
+class Tagging(Task[TaggedSentence]):
+    auto_class = "AutoModelForTokenClassification"
+    learns_slowly: ClassVar[bool] = True
+
+    def read(self, source: Source, labelled: bool) -> Iterator[TaggedSentence]:
+        return read_tagged(source, self.settings.reading, labelled=labelled)
+
+    def label(self, row: TaggedSentence) -> Any:
+        return row.tags
+
+    def text(self, row: TaggedSentence) -> Hashable:
+        return tuple(row.words)
+
+    def guess(self, prediction: Prediction) -> Any:
+        return prediction["tags"]
+
+    def learn(self, rows: list[TaggedSentence]) -> list[TaggedSentence]:
+        from hf_pretrain.tasks.metrics import SCHEME_TAG
+
+        counts = Counter(tag for row in rows for tag in row.tags or ())
+        self.set_classes(learn_classes(counts, self.settings.label_map))
+        if len(self.classes) < 2:
+            raise UserError(f"Every word has the tag {self.classes[0]}. Name the right column with data.label_column.")
+        odd = [tag for tag in self.classes if not SCHEME_TAG.fullmatch(tag)]
+        if odd and sum(tag[:2].upper() in ("B-", "I-") for tag in self.classes) > len(odd):
+            where = next((row.where for row in rows if odd[0] in (row.tags or ())), "data.label_map")
+            raise UserError(
+                f"{where}: the tag {odd[0]} lacks the B- or I- that the others have. Mend it, or map it with data.label_map."
+            )
+        log.info(f"{len(self.classes)} tags, scored by {'word' if odd else 'entity'}.")
+        return rows
+
+    def encode(self, rows: list[TaggedSentence]) -> list[Features]:
+        classes = self.matcher.match(Counter(tag for row in rows for tag in row.tags or ()))
+        features, places = self._windows(rows)
+        for window in features:
+            window["labels"] = np.full(len(window["input_ids"]), IGNORED)
+        for row, row_places in zip(rows, places, strict=True):
+            for tag, (window_number, position) in zip(row.tags or (), row_places, strict=True):
+                features[window_number]["labels"][position] = self.config.label2id.get(classes[tag], IGNORED)
+        return features
+
+    def predict(self, model: PreTrainedModel, rows: list[TaggedSentence]) -> list[Prediction]:
+        features, places = self._windows(rows)
+        best, names = self.run(model, features, lambda output, batch: output.logits.argmax(-1)), self.classes
+        return [
+            {"words": row.words, "tags": [names[int(best[window][position])] for window, position in row_places]}
+            for row, row_places in zip(rows, places, strict=True)
+        ]
+
+    def _windows(self, rows: list[TaggedSentence]) -> tuple[list[Features], list[list[Place]]]:
+        """The windows of all rows, and for each word its first token in the window where it has most context."""
+        spelt = [[self._visible(word) for word in row.words] for row in rows]
+        stride = min(self.settings.stride, (self.max_length - 2) // 2)
+        encoded = self.tokenize([*map(" ".join, spelt)], truncation=True, stride=stride, return_overflowing_tokens=True)
+        starts = [list(accumulate((len(word) + 1 for word in words), initial=0)) for words in spelt]
+        best: list[dict[int, tuple[int, int, Place]]] = [{} for _ in rows]
+        for window, (row, encoding) in enumerate(
+            zip(encoded["overflow_to_sample_mapping"], encoded.encodings, strict=True)
+        ):
+            for position, ((start, end), part) in enumerate(zip(encoding.offsets, encoding.sequence_ids, strict=True)):
+                if part is not None and end > start:
+                    word = bisect_right(starts[row], end - 1) - 1  # by its end: a token may include the space before
+                    candidate = (start, -min(position, len(encoding) - position), (window, position))
+                    best[row][word] = min(best[row].get(word, candidate), candidate)
+        places = []
+        for row, found in zip(rows, best, strict=True):
+            if len(found) < len(row.words):
+                raise UserError(f"{row.where}: the tokenizer gives no token of its own to one of the words. Remove it.")
+            places.append([found[word][2] for word in range(len(row.words))])
+        return self.features(encoded), places
+
+    def _visible(self, word: str) -> str:
+        """A word that the tokenizer would drop, such as a zero-width space, still needs a token to carry its tag."""
+        if word.isalnum() or self.tokenizer.backend_tokenizer.encode(word, add_special_tokens=False).ids:
+            return word
+        return self.tokenizer.unk_token or "?"
+
+    def score(self, guesses: list[Any], labels: list[Any], in_full: bool) -> dict[str, Any]:
+        from hf_pretrain.tasks.metrics import SCHEME_TAG, TagScorer
+
+        counts = Counter(tag for tags in labels for tag in tags)
+        matches = [SCHEME_TAG.fullmatch(name) for name in self.classes]
+        by_entity, matcher = all(matches), self.matcher
+        if by_entity and all(map(SCHEME_TAG.fullmatch, counts)):
+            # The file may use another scheme than the model, so it is the kinds of entity that have to be known.
+            kinds = {f"-{match['kind']}" if match and match["kind"] else "" for match in matches}
+            known = {f"{place}{kind}" for kind in kinds for place in "BIESMLU"} | {"O"}
+            matcher = self.matcher.knowing(sorted(known))
+            outside = {tag: "O" for tag in counts if tag.upper() == "O"}  # these always fit, and would hide a misfit
+            inside = Counter({tag: count for tag, count in counts.items() if tag not in outside})
+            classes = outside | matcher.match(inside, self.lenient)
+        else:
+            classes = matcher.match(counts, self.lenient)
+        gold = [[classes[tag] or "O" for tag in tags] for tags in labels]
+        usual = Counter(tag for tags in gold for tag in tags).most_common(1)
+        return report(
+            TagScorer(),
+            guesses,
+            gold,
+            lambda: [[usual[0][0]] * len(tags) for tags in gold],
+            in_full,
+            ("f1", "precision", "recall") if by_entity else None,
+            "An entity is right if its kind and both ends are. It may start with I-, as in conlleval."
+            if by_entity
+            else None,
+            by_entity=by_entity,
+        )

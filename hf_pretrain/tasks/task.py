@@ -1,0 +1,224 @@
+"""What a kind of task supplies: reading, learning its labels, encoding, predicting and scoring."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import torch
+from transformers import BatchEncoding, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
+
+from hf_pretrain.messages import UserError, log
+from hf_pretrain.tasks.labels import LabelMatcher
+from hf_pretrain.tasks.settings import REMEMBERED, TaskSettings
+from hf_pretrain.text import chinese
+from hf_pretrain.text.corpus import Source
+from hf_pretrain.text.tokenizer import keeps_chinese_words, our_fields
+from hf_pretrain.training.batches import pad
+
+if TYPE_CHECKING:
+    from hf_pretrain.tasks.metrics import Scorer
+
+Row = TypeVar("Row")  # one of the readers' examples
+Features = dict[str, Any]  # one input of the model
+Prediction = dict[str, Any]  # one line of `predict`
+
+_ROWS_AT_ONCE = 2048  # predicted together, so that like lengths meet while memory stays level
+_TOKENS_IN_A_BATCH = 2048
+
+
+class Predictor(ABC, Generic[Row]):
+    """Runs a model over rows. `config` is the model's own, and holds its labels."""
+
+    auto_class: ClassVar[str]
+    usual_length: ClassVar[int] = 512
+
+    def __init__(self, settings: TaskSettings, tokenizer: PreTrainedTokenizerFast, config: PreTrainedConfig) -> None:
+        self.settings, self.tokenizer, self.config = settings, tokenizer, config
+        if tokenizer.pad_token is None:  # GPT-2 has none
+            tokenizer.pad_token = tokenizer.eos_token
+        if getattr(config, "pad_token_id", None) is None:
+            config.pad_token_id = tokenizer.pad_token_id
+        limit = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", None) or 10**9)
+        if (settings.max_length or 0) > limit and getattr(config, "positions", None) != "rotary":
+            raise UserError(f"This model reads at most {limit} tokens. Lower data.max_length.")
+        self.max_length = settings.max_length or min(limit, self.usual_length)
+        self.truncated = 0  # inputs that lost their end, since this was last reset
+        self.segment = chinese.segmenter(our_fields(tokenizer).get("segmenter"))
+        self._expects_spaces = "whole_words" in our_fields(tokenizer) and keeps_chinese_words(
+            tokenizer.backend_tokenizer
+        )
+
+    @abstractmethod
+    def read(self, source: Source, labelled: bool) -> Iterator[Row]: ...
+
+    @abstractmethod
+    def predict(self, model: PreTrainedModel, rows: list[Row]) -> list[Prediction]: ...
+
+    def predictions(self, model: PreTrainedModel, rows: Iterable[Row]) -> Iterator[tuple[Row, Prediction]]:
+        self.truncated, remaining = 0, iter(rows)
+        while chunk := list(islice(remaining, _ROWS_AT_ONCE)):
+            yield from zip(chunk, self.predict(model, chunk), strict=True)
+
+    def report_truncation(self, what: str) -> int:
+        if self.truncated:
+            log.warning(f"{self.truncated:,} {what} were cut to fit {self.max_length} tokens (data.max_length).")
+        return self.truncated
+
+    def tokenize(self, texts: list[str], pairs: list[str] | None = None, **options: Any) -> BatchEncoding:
+        if self._expects_spaces and (found := chinese.census("\n".join(texts[:200]))).unsegmented and found.share > 0.1:
+            self._expects_spaces = False
+            log.warning(
+                "The tokenizer learned segmented Chinese, but this is not. Segment it, or set tokenizer.segmenter."
+            )
+        inputs = texts if pairs is None else list(zip(texts, pairs, strict=True))
+        return self.tokenizer(inputs, max_length=self.max_length, **options)
+
+    def features(self, encoded: BatchEncoding) -> list[Features]:
+        """Each encoded input on its own. One with no tokens at all gets a filler, so that it still has a result."""
+        names = [name for name in encoded if name in self.tokenizer.model_input_names and name != "attention_mask"]
+        filler = {name: [self.tokenizer.pad_token_id if name == "input_ids" else 0] for name in names}
+        rows = zip(*(encoded[name] for name in names), strict=True)
+        return [
+            {name: np.array(values or filler[name], np.int32) for name, values in zip(names, row, strict=True)}
+            for row in rows
+        ]
+
+    def collate(self, features: Sequence[Any]) -> dict[str, torch.Tensor]:
+        return pad(features, self.config.pad_token_id)
+
+    def run(
+        self, model: PreTrainedModel, features: list[Features], keep: Callable[[Any, Any], Any]
+    ) -> list[np.ndarray]:
+        """For each input, in order, its row of the tensor that `keep(output, batch)` picks. Batched by length."""
+        model.eval()
+        order = sorted(range(len(features)), key=lambda i: -len(features[i]["input_ids"]))
+        results: list[Any] = [None] * len(features)
+        start = 0
+        while start < len(order):
+            chosen = order[start : start + max(1, _TOKENS_IN_A_BATCH // len(features[order[start]]["input_ids"]))]
+            batch = {
+                name: values.to(model.device) for name, values in self.collate([features[i] for i in chosen]).items()
+            }
+            with torch.no_grad():
+                kept = keep(model(**batch), batch).float().cpu().numpy()
+            for i, row in zip(chosen, kept, strict=True):
+                results[i] = row
+            start += len(chosen)
+        return results
+
+
+class Task(Predictor[Row]):
+    """A predictor that can be trained and scored."""
+
+    learns_slowly: ClassVar[bool] = False  # whether it needs several times the steps of a classifier
+    lenient = False  # whether to score labels that the model lacks as errors, however many there are
+    _matcher: LabelMatcher | None = None
+
+    @abstractmethod
+    def label(self, row: Row) -> Any:
+        """What the row is scored against; None if it has nothing."""
+
+    @abstractmethod
+    def text(self, row: Row) -> Hashable:
+        """What the model sees of the row."""
+
+    def group(self, row: Row) -> Hashable:
+        """Rows of one group stay on one side of a split."""
+        return self.text(row)
+
+    def stratum(self, row: Row) -> Any:
+        """A sortable value whose distribution a split keeps."""
+        return 0
+
+    @abstractmethod
+    def learn(self, rows: list[Row]) -> list[Row]:
+        """Write the labels of these training rows into the config, and return the rows that can be trained on."""
+
+    @abstractmethod
+    def encode(self, rows: list[Row]) -> list[Features]:
+        """The training inputs, with their labels."""
+
+    @abstractmethod
+    def guess(self, prediction: Prediction) -> Any:
+        """The part of a prediction that is scored."""
+
+    @abstractmethod
+    def score(self, guesses: list[Any], labels: list[Any], in_full: bool) -> dict[str, Any]:
+        """`metrics`, the first being the main one; `in_full`, the rest of what `report` gives."""
+
+    def prepare(self, model: PreTrainedModel) -> None:
+        """Called with the new head, before training."""
+
+    def finish(self, model: PreTrainedModel) -> None:
+        """Called after training, before the last evaluation."""
+
+    @property
+    def classes(self) -> list[str]:
+        return [self.config.id2label[i] for i in range(self.config.num_labels)]
+
+    def set_classes(self, names: Sequence[str]) -> None:
+        self.config.id2label = dict(enumerate(names))
+        self.config.label2id = {name: i for i, name in enumerate(names)}
+
+    @property
+    def matcher(self) -> LabelMatcher:
+        if self._matcher is None or self._matcher.names != self.classes:
+            self._matcher = LabelMatcher(self.classes, self.settings.label_map)
+        return self._matcher
+
+    def remembered(self) -> dict[str, Any]:
+        return {name: getattr(self.settings, name) for name in REMEMBERED} | {"max_length": self.max_length}
+
+    def dry_run(self, rows: Iterable[Row]) -> list[str]:
+        """The metrics' names, the main one first. Labels that do not fit are found now, rather than after training."""
+        labels = [label for row in rows if (label := self.label(row)) is not None]
+        return list(self.score([self.any_guess(label) for label in labels], labels, in_full=False)["metrics"])
+
+    def any_guess(self, label: Any) -> Any:
+        return label
+
+    def evaluate(self, model: PreTrainedModel, rows: Iterable[Row], in_full: bool = True) -> dict[str, Any]:
+        guesses, labels, total = [], [], 0
+        for row, prediction in self.predictions(model, rows):
+            total += 1
+            if (label := self.label(row)) is not None:
+                guesses.append(self.guess(prediction))
+                labels.append(label)
+        report = self.score(guesses, labels, in_full)
+        if in_full:
+            report |= {"unlabelled": total - report["rows"], "truncated": self.report_truncation("scored inputs")}
+            if report["unlabelled"]:
+                log.warning(f"{report['unlabelled']:,} of {total:,} rows have no label, and are not scored.")
+        return report
+
+
+def report(
+    scorer: "Scorer",
+    guesses: list[Any],
+    labels: list[Any],
+    constant: Callable[[], list[Any]],
+    in_full: bool,
+    names: Sequence[str] | None = None,
+    note: str | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """The figures `names`; `in_full`, beside those of the `constant` guesses, with the first one's interval."""
+    if not labels:
+        raise UserError("No row has a label, so there is nothing to score. `predict` takes unlabelled data.")
+    figures = scorer.compute(predictions=guesses, references=labels, **options)
+    per_class = figures.pop("per_class", {})
+    names = names or list(figures)
+    result: dict[str, Any] = {"metrics": {name: figures[name] for name in names}, "rows": len(labels)}
+    if not in_full:
+        return result
+    if all(guess == guesses[0] for guess in guesses) and any(label != labels[0] for label in labels):
+        log.warning("The model gives every row the same answer: it has not learned the task. Compare the baseline.")
+    baseline = scorer.compute(predictions=constant(), references=labels, **options)
+    return result | {
+        "baseline": {name: baseline[name] for name in names},
+        "interval": {names[0]: scorer.interval(names[0], guesses, labels)},
+        "per_class": per_class,
+        "note": note,
+    }

@@ -1,0 +1,7 @@
+# QNLI: does the sentence answer the question? Accuracy.
+# The rate, batch size and number of passes follow the backbone and the data unless `training` sets them.
+data:
+  task: nli
+  glue: qnli
+  pair: true
+  max_length: 128
