@@ -4,7 +4,6 @@ This folder is copied beside every checkpoint, for `trust_remote_code`. It may i
 its own siblings, and those only as `from .sibling import name`.
 """
 
-import inspect
 import sys
 from typing import Any, ClassVar, Literal
 
@@ -48,6 +47,7 @@ class HfpPreTrainedModel(PreTrainedModel):
     _input_embed_layer = "embeddings"
     _keys_to_ignore_on_load_unexpected: ClassVar = [r"^(lm_head|lm_transform|objective|pooler|next_sentence)\."]
     accepts_loss_kwargs = True  # every loss divides by Trainer's `num_items_in_batch`, so accumulation is exact
+    supports_gradient_checkpointing = True  # asked of the outermost class; one with no Transformer blocks still refuses
 
     auto_classes: ClassVar[tuple[str, ...]] = ()  # the Auto classes that return this one
 
@@ -58,22 +58,34 @@ class HfpPreTrainedModel(PreTrainedModel):
         return {
             auto_class: member
             for member in members
-            if inspect.isclass(member) and getattr(member, "config_class", None) is cls.config_class
+            if getattr(member, "config_class", None) is cls.config_class
             for auto_class in member.auto_classes
         }
 
-    def _init_weights(self, module: nn.Module) -> None:
+    def _init_weights(self, module: Any) -> None:
         # transformers calls this only for modules that hold tensors themselves, so each such module knows its own
         # start. Whole-tensor `init` calls skip what a checkpoint has already filled.
         if hasattr(module, "reset_parameters"):
             module.reset_parameters()
 
-    def _resize_token_embeddings(self, *args: Any, **kwargs: Any) -> nn.Embedding:
-        embeddings = super()._resize_token_embeddings(*args, **kwargs)
+    def resize_token_embeddings(
+        self, new_num_tokens: int | None = None, pad_to_multiple_of: int | None = None, mean_resizing: bool = True
+    ) -> nn.Embedding | None:
+        """Resize all that has a row for each token. Returns the input table, which a model that spells lacks."""
+        known, size = self.config.vocab_size, new_num_tokens or self.config.vocab_size
+        size += -size % (pad_to_multiple_of or 1)
+        table = getattr(self.base_model, "embeddings", None)
+        if table is not None:
+            table = super().resize_token_embeddings(size, mean_resizing=mean_resizing)
+            if not mean_resizing and isinstance(table, Embedding):
+                table.weight.data[known:] *= table.std  # the new rows were drawn with a deviation of 1
+        elif hasattr(self, "lm_head"):
+            self.set_output_embeddings(self._get_resized_lm_head(self.lm_head, size, mean_resizing=mean_resizing))
+        self.config.vocab_size = size
         for module in self.modules():
-            if hasattr(module, "resize_vocabulary"):
-                module.resize_vocabulary(embeddings.weight.shape[0])
-        return embeddings
+            if size != known and hasattr(module, "resize_vocabulary"):
+                module.resize_vocabulary(size)
+        return table
 
     def save_pretrained(self, save_directory: Any, is_main_process: bool = True, **kwargs: Any) -> None:
         """Save with the code, and with a map to every head, so that each Auto class works without the package."""

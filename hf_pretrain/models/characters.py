@@ -16,9 +16,15 @@ class HfpElmoTokenizer(PreTrainedTokenizerFast):
     model_input_names: ClassVar = ["input_ids", "token_type_ids", "attention_mask", "char_ids"]
     _auto_class = "AutoTokenizer"
 
-    def __init__(self, *args: Any, max_characters: int = 50, **kwargs: Any) -> None:
-        super().__init__(*args, max_characters=max_characters, **kwargs)
-        self.max_characters = max_characters
+    # There must be no `__init__`: transformers loads a class that has one without its tokenizer.json, silently.
+    @property
+    def max_characters(self) -> int:
+        return self.init_kwargs.get("max_characters", 50)
+
+    @classmethod
+    def from_pretrained(cls, *args: Any, **kwargs: Any) -> "HfpElmoTokenizer":
+        """Also from a plain tokenizer's folder, whose own list of inputs lacks `char_ids`."""
+        return super().from_pretrained(*args, **{"model_input_names": cls.model_input_names} | kwargs)
 
     def spell(self, word: str) -> list[int]:
         """The word's bytes between its two markers, cut or filled to `max_characters`."""
@@ -32,6 +38,7 @@ class HfpElmoTokenizer(PreTrainedTokenizerFast):
         batch = super()._encode_plus(text, text_pair, return_tensors=None, **kwargs)
         as_words = kwargs.get("is_split_into_words", False)
         batched = not isinstance(text, str) and not (as_words and (not text or isinstance(text[0], str)))
+        inputs: list[tuple[Any, ...]]
         if not batched:
             inputs = [(text, text_pair)]
         elif text_pair is not None:

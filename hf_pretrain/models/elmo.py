@@ -10,6 +10,7 @@ them all, and each task head learns its own s and gamma. Departures: no state is
 always gets the same vectors; the softmax is full, not sampled.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -54,8 +55,10 @@ class HfpElmoConfig(HfpConfig):
             raise ValueError(f"hidden_size holds two directions, so it must be even, not {self.hidden_size}")
         if self.cell_size is not None and self.cell_size <= self.hidden_size // 2:
             raise ValueError("cell_size must be above half of hidden_size, or null for no projection")
-        if any(len(pair) != 2 or not 0 < pair[0] <= self.max_characters for pair in self.filters or []):
-            raise ValueError("filters must be [width, count] pairs, none wider than max_characters")
+        if self.max_characters < 3:
+            raise ValueError("max_characters counts a word's two markers too, so it must be at least 3")
+        if any(len(pair) != 2 or min(pair) < 1 or pair[0] > self.max_characters for pair in self.filters or []):
+            raise ValueError("filters must be [width, count] pairs above 0, none wider than max_characters")
 
 
 class HfpElmoModel(Backbone):
@@ -103,7 +106,7 @@ class HfpElmoModel(Backbone):
         layers = tuple(torch.cat(halves, dim=-1) for halves in zip(forward, backward, strict=True))
         return BaseModelOutput(layers[-1], layers if self.wants("hidden_states", output_hidden_states) else None)
 
-    def _read(self, stack: nn.ModuleList, tokens: Tensor, order: Tensor) -> list[Tensor]:
+    def _read(self, stack: Iterable[Any], tokens: Tensor, order: Tensor) -> list[Tensor]:
         """The token vectors and one direction's L layers, each [batch, tokens, hidden / 2] in the text's order."""
         hidden, back, layers = reorder(tokens, order), order.argsort(dim=1), [tokens]
         for depth, lstm in enumerate(stack):

@@ -1,4 +1,4 @@
-"""The Transformer that BERT and GPT share: Vaswani et al. (2017), with later methods as switches that default to off."""
+"""The Transformer that BERT and GPT share: Vaswani et al. (2017), with later methods as switches, off by default."""
 
 from collections.abc import Callable
 from functools import partial
@@ -54,6 +54,7 @@ class TransformerConfig(HfpConfig):
         self.require_positive(
             "num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings"
         )
+        self.require_positive("norm_eps", "initializer_range")
         self.require_share("dropout", "attention_dropout")
         multiple = (self.num_attention_heads or 1) * (2 if self.positions == "rotary" else 1)
         if self.hidden_size % multiple:
@@ -175,7 +176,6 @@ class Transformer(Backbone):
 
     attends_across_pair: ClassVar[bool] = True
     causal: ClassVar[bool]
-    supports_gradient_checkpointing = True
 
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__(config)
@@ -199,7 +199,7 @@ class Transformer(Backbone):
         output_attentions: bool | None = None,
         **kwargs: Any,
     ) -> BaseModelOutputWithPast:
-        """Token vectors [batch, tokens, hidden] to contextual ones. With a cache, the mask covers earlier tokens too."""
+        """Token vectors [batch, tokens, hidden] to contextual ones. With a cache, the mask covers the past too."""
         length, seen = hidden.shape[1], 0 if cache is None else cache.get_seq_length()
         if position_ids is None and attention_mask is None:
             position_ids = torch.arange(seen, seen + length, device=hidden.device)[None]

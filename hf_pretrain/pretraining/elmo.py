@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 from transformers import PreTrainedConfig, PreTrainedTokenizerFast
 
+from hf_pretrain.messages import UserError
 from hf_pretrain.models.characters import HfpElmoTokenizer
 from hf_pretrain.pretraining.language_model import NextToken
 from hf_pretrain.pretraining.objective import Blocks
@@ -49,6 +50,11 @@ class BothDirections(NextToken):
 
     def examples(self, store: TokenStore) -> Examples:
         if self.model.config.token_input == "characters":
+            if getattr(self.tokenizer, "max_characters", None) != (length := self.model.config.max_characters):
+                raise UserError(
+                    f"This ELMo reads {length} characters of each word, and its tokenizer must spell as many: "
+                    f"load it with HfpElmoTokenizer.from_pretrained(folder, max_characters={length})."
+                )
             return SpeltBlocks(store, self.max_length, self.tokenizer)
         return Blocks(store, self.max_length, [self.tokenizer.cls_token_id], [self.tokenizer.sep_token_id])
 

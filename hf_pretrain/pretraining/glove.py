@@ -11,7 +11,7 @@ from torch import Tensor
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.glove import HfpGloveForPreTraining
 from hf_pretrain.pretraining.kernel_trainer import Kernel, in_threads
-from hf_pretrain.pretraining.objective import Objective
+from hf_pretrain.pretraining.objective import Objective, require_neighbours
 from hf_pretrain.text.cache import cached
 from hf_pretrain.text.store import TokenStore
 from hf_pretrain.training.arguments import RunArguments
@@ -23,7 +23,7 @@ STRIPES = 64
 
 
 class GloveCollator:
-    """For GloVe: stacks cells of the co-occurrence matrix, each an `input_ids`, a `context_ids` and a count `labels`."""
+    """For GloVe: stacks co-occurrence cells, each an `input_ids`, a `context_ids` and a count `labels`."""
 
     def __call__(self, examples: list[Example]) -> dict[str, Tensor]:
         if "context_ids" not in examples[0]:
@@ -93,7 +93,7 @@ class GloveKernel(Kernel):
                 memory[weight] = {"sum": torch.ones_like(weight)}
         weights = tuple(weight.detach().numpy() for weight in self.weights)
         sums = tuple(memory[weight]["sum"].numpy() for weight in self.weights)
-        constants = np.float32([np.log(self.model.config.x_max), self.model.config.alpha, rate])
+        constants = np.array([np.log(self.model.config.x_max), self.model.config.alpha, rate], np.float32)
         return sum(in_threads(lambda tile: self.update(tile, weights, sums, *constants), tiles, self.threads))
 
 
@@ -101,12 +101,8 @@ class Glove(Objective):
     unit: ClassVar[str] = "cells"
 
     def examples(self, store: TokenStore) -> Cooccurrences:
-        cells = Cooccurrences(store, self.model.config.window)
-        if not len(cells):
-            raise UserError(
-                "No line of this text has two words, so nothing co-occurs. Put a sentence or more on a line."
-            )
-        return cells
+        require_neighbours(store, "training")
+        return Cooccurrences(store, self.model.config.window)
 
     def collator(self) -> GloveCollator:
         return GloveCollator()
@@ -133,6 +129,7 @@ class Glove(Objective):
         return {"loss": variance - (max(shared, 0) ** 2 / spread if spread > 0 else 0)}
 
     def baseline(self, training: TokenStore, held_out: TokenStore) -> dict[str, float]:
+        require_neighbours(held_out, "held-out")
         return {"initial_loss": self.validate(held_out)["loss"]}
 
 

@@ -13,6 +13,7 @@ from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerF
 
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import FAMILIES
+from hf_pretrain.text.corpus import Boundary
 from hf_pretrain.text.store import TokenStore
 from hf_pretrain.text.tokenizer import with_template
 from hf_pretrain.training.arguments import RunArguments
@@ -95,6 +96,12 @@ class Blocks(Sequence[Example]):
 
     def __getitem__(self, index: Any) -> Any:
         return {"input_ids": np.concatenate([self.before, self.store.tokens[self.span(index)], self.after])}
+
+
+def require_neighbours(store: TokenStore, part: str) -> None:
+    """Word vectors are learned, and scored, from words that share a line."""
+    if store.opens.min() >= Boundary.LINE:
+        raise UserError(f"No line of the {part} text has two words. Put a sentence or more on each line.")
 
 
 def exponential(nats: float) -> float:

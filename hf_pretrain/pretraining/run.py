@@ -11,6 +11,7 @@ from transformers import AutoModelForPreTraining, PreTrainedConfig, PreTrainedMo
 
 from hf_pretrain.messages import UserError, log, suggest
 from hf_pretrain.models import FAMILIES
+from hf_pretrain.models.transformer import TransformerConfig
 from hf_pretrain.pretraining.kernel_trainer import KernelTrainer
 from hf_pretrain.pretraining.objective import Objective, objective_for
 from hf_pretrain.text.corpus import Corpus, Source
@@ -106,8 +107,8 @@ def pretrain(
 
     model.config.hfp_data = {"max_length": reading.max_length}  # for `evaluate`
     objective = objective_class(model, encoder, reading.max_length)
-    trainer = _trainer(objective, store, held_out, arguments)
     baseline = {} if held_out is None else objective.baseline(store, held_out)
+    trainer = _trainer(objective, store, held_out, arguments)
     log.info(
         f"{config.model_type}: {model.num_parameters():,} parameters, {len(encoder):,} types, {len(store):,} tokens."
     )
@@ -138,7 +139,7 @@ def _config(plan: Recipe, start_from: Checkpoint | None, settings: Settings) -> 
     model_type = plan.sections["model"].pop("model_type", None)
     if model_type is None:
         raise UserError(f"{plan.name} sets no model.model_type, so it is not a pre-training recipe. Try `finetune`.")
-    if model_type not in model_types:
+    if str(model_type) not in model_types:
         raise UserError(f"There is no model.model_type {model_type}. {suggest(str(model_type), model_types)}")
     fields = checkpoints.read_model_settings(plan, model_types[model_type])
     if start_from is None:
@@ -150,7 +151,19 @@ def _config(plan: Recipe, start_from: Checkpoint | None, settings: Settings) -> 
             f"{start_from} is an {earlier.model_type} model, but the recipe {plan.name} is for {model_type}."
         )
     kept = {field.name: getattr(earlier, field.name) for field in dataclasses.fields(earlier)}
-    return checkpoints.build_config(type(earlier), kept | {k: v for k, v in fields.items() if f"model.{k}" in settings})
+    changes = {name: value for name, value in fields.items() if f"model.{name}" in settings}
+    config = checkpoints.build_config(type(earlier), kept | changes)
+    if _shapes(config) != _shapes(earlier):
+        changed = ", ".join(f"model.{name}" for name, value in changes.items() if value != kept[name])
+        raise UserError(f"The weights of {start_from} do not fit the new {changed}. Keep the checkpoint's own.")
+    return config
+
+
+def _shapes(config: PreTrainedConfig) -> dict[str, torch.Size]:
+    """The weights that a config calls for, but for the next-sentence task's, which may be added or dropped."""
+    with torch.device("meta"):
+        weights = AutoModelForPreTraining.from_config(config).named_parameters()
+    return {name: weight.shape for name, weight in weights if not name.startswith(("pooler.", "next_sentence."))}
 
 
 def _check_fit(
@@ -172,12 +185,15 @@ def _check_fit(
     if unusable and (tokenizer is not None or start_from is not None):
         raise UserError(f"{unusable[0]} cannot change a tokenizer that is trained already. Leave the setting out.")
     reading.check_fits(config)
+    checkpointing = training.get("activation_checkpointing") or training.get("gradient_checkpointing")
+    if checkpointing and not isinstance(config, TransformerConfig):
+        raise UserError("training.activation_checkpointing is for BERT and GPT. Leave it out.")
     if training.get("freeze_backbone"):
         raise UserError("training.freeze_backbone is for fine-tuning. Leave it out.")
     if training.get("kernels"):
         if not training.setdefault("use_cpu", True):
             raise UserError("The kernels run on the CPU. To train on a device, set training.kernels=false as well.")
-        for name in ("weight_decay", "embedding_learning_rate", "muon_learning_rate"):
+        for name in ("weight_decay", "embedding_learning_rate", "muon_learning_rate", "data_seed"):
             if training.get(name):
                 raise UserError(f"The kernels have no training.{name}. To use it, set training.kernels=false.")
 
@@ -195,13 +211,16 @@ def _continued_model(
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerFast]:
     tokenizer = checkpoints.load_tokenizer(checkpoint)
     model = checkpoints.load_model("AutoModelForPreTraining", checkpoint, config, new_head=True)
+    if len(tokenizer) == len(tokenizer.all_special_tokens) and not vocabulary.add_words:
+        # An imported ELMo reads characters, and may come with no words to predict.
+        vocabulary = dataclasses.replace(vocabulary, add_words=vocabulary.vocab_size or 50_000)
     if vocabulary.add_words and (spellings := add_frequent_words(tokenizer, corpus, vocabulary)):
         first = len(tokenizer) - len(spellings)
         with checkpoints.quiet_transformers(), torch.no_grad():
             model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
             # A new word starts as the mean of the pieces that used to spell it, in every table that has a row for it.
             for name, weight in model.named_parameters():
-                if len(weight) == len(tokenizer) and ("embeddings" in name or name.startswith("lm_head")):
+                if name.startswith(("backbone.embeddings.", "backbone.context_embeddings.", "lm_head.")):
                     weight[first : len(tokenizer)] = torch.stack([weight[pieces].mean(0) for pieces in spellings])
     return model, tokenizer
 
@@ -213,6 +232,8 @@ def _trainer(
     model, tokenizer = objective.model, objective.tokenizer
     if arguments.kernels:
         return KernelTrainer(model, tokenizer, arguments, objective.kernel(store, arguments), validate, objective.unit)
-    size, seed = arguments.per_device_train_batch_size, arguments.data_seed or arguments.seed
-    batches = ShuffledBatches(objective.examples(store), objective.collator(), size, seed)
+    seed = arguments.seed if arguments.data_seed is None else arguments.data_seed
+    batches = ShuffledBatches(
+        objective.examples(store), objective.collator(), arguments.per_device_train_batch_size, seed
+    )
     return RunTrainer(model, tokenizer, arguments, batches, validate, objective.unit)

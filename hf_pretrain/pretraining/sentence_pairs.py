@@ -1,4 +1,4 @@
-"""BERT's inputs, `[CLS] A [SEP] B [SEP]`: running text cut in two, or real sentence pairs for the next-sentence task."""
+"""BERT's inputs, `[CLS] A [SEP] B [SEP]`: running text cut in two, or sentence pairs for the next-sentence task."""
 
 from collections.abc import Sequence
 from typing import Any

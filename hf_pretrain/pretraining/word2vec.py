@@ -12,7 +12,7 @@ from hf_pretrain.messages import log
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.models.word2vec import HfpWord2VecForPreTraining, HuffmanTree
 from hf_pretrain.pretraining.kernel_trainer import Kernel, in_threads
-from hf_pretrain.pretraining.objective import Objective
+from hf_pretrain.pretraining.objective import Objective, require_neighbours
 from hf_pretrain.text.corpus import Boundary
 from hf_pretrain.text.store import TokenStore
 from hf_pretrain.training.arguments import RunArguments
@@ -128,12 +128,14 @@ class Word2VecKernel(Kernel):
 
 class Word2Vec(Objective):
     def examples(self, store: TokenStore) -> Examples:
+        require_neighbours(store, "training")
         return Lines(store, min(self.max_length, 128))  # autograd holds every window of a padded batch at once
 
     def collator(self) -> Word2VecCollator:
         return Word2VecCollator(self.model)
 
     def kernel(self, store: TokenStore, arguments: RunArguments) -> Kernel:
+        require_neighbours(store, "training")
         return Word2VecKernel(self.model, store, self.max_length, arguments)
 
     def score(self, held_out: TokenStore) -> dict[str, float]:
@@ -151,6 +153,7 @@ class Word2Vec(Objective):
         return {"loss": total / max(centres, 1)}
 
     def baseline(self, training: TokenStore, held_out: TokenStore) -> dict[str, float]:
+        require_neighbours(held_out, "held-out")
         return {"initial_loss": self.validate(held_out)["loss"]}
 
 

@@ -79,9 +79,9 @@ def encode_corpus(
 
     folder = cached("tokens", (corpus.fingerprint, fingerprint(tokenizer), hold_out, keep_unknown), build)
     store, held_out = TokenStore(folder / "kept"), folder / "held_out"
-    if tokenizer.unk_token_id not in (None, end_token(tokenizer)) and not keep_unknown:
-        if (unknown := store.counts[tokenizer.unk_token_id] / len(store)) > 0.02:
-            log.warning(f"{unknown:.1%} of the tokens of {corpus.name} are unknown to the tokenizer.")
+    loses_words = tokenizer.unk_token_id not in (None, end_token(tokenizer)) and not keep_unknown
+    if loses_words and (unknown := store.counts[tokenizer.unk_token_id] / len(store)) > 0.02:
+        log.warning(f"{unknown:.1%} of the tokens of {corpus.name} are unknown to the tokenizer.")
     return store, TokenStore(held_out) if (held_out / "facts.json").exists() else None
 
 
@@ -107,6 +107,7 @@ class _Encoder:
         self.codes: dict[str, bytes] = {}
         # Byte-pair tokens include the spaces, so for those a chunk is a whole line.
         self.splits_at_spaces = isinstance(self.backend.model, models.WordPiece | models.WordLevel)
+        self.splits_punctuation = len(split_words(self.backend, "。。")) > 1
         tokens = [token or "" for token in tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))]
         self.continues = np.array([token.startswith("##") for token in tokens])
         self.is_han = np.array([chinese.is_han(token) for token in tokens])
@@ -132,7 +133,7 @@ class _Encoder:
             parts = [
                 (split(sentence), Boundary.SENTENCE if position else passage.opens, sentence)
                 for passage in block
-                for position, sentence in enumerate(split_sentences(passage.text))
+                for position, sentence in enumerate(self._sentences_of(passage.text))
             ]
         else:
             parts = [([f"{passage.text}\n"], passage.opens, passage.text) for passage in block]
@@ -144,6 +145,19 @@ class _Encoder:
             words = len(chunks if self.splits_at_spaces else split(sentence))
             size = len(sentence.encode()) + (opens >= Boundary.LINE)
             yield b"".join(map(self.codes.__getitem__, chunks)), opens, words, size
+
+    def _sentences_of(self, text: str) -> list[str]:
+        """A Chinese sentence ends with no space, perhaps inside what the tokenizer takes for a word. That is no cut."""
+        sentences = split_sentences(text)
+        if self.splits_punctuation:
+            return sentences
+        joined = sentences[:1]
+        for sentence in sentences[1:]:
+            if joined[-1][-1].isspace() or len(split_words(self.backend, joined[-1][-1] + sentence[0])) > 1:
+                joined.append(sentence)
+            else:
+                joined[-1] += sentence
+        return joined
 
     def _learn(self, chunks: list[str]) -> None:
         if (vocabulary := self.open_vocabulary) is not None:

@@ -18,6 +18,8 @@ from hf_pretrain.text.corpus import Corpus, Passage
 _BLOCK_CHARACTERS = 1 << 18
 _MOSTLY_OTHER_TEXT = 0.01  # a share of Chinese characters below which they are only quoted
 _PENDING_CHUNKS = 1 << 21  # distinct chunks counted before they are folded into words
+# White space to `str.split`, such as a form feed. BERT's normaliser would delete it and join the words beside it.
+_CONTROL_SPACES = "[\v\f\x1c-\x1f\x85]"
 _ROLES = dict(zip(("pad", "unk", "cls", "sep", "mask"), vocabulary.SPECIAL_TOKENS, strict=True))
 # What tokenizer_config.json records beyond transformers' own fields.
 _OUR_FIELDS = ("whole_words", "segmenter")
@@ -65,6 +67,7 @@ def _learn(corpus: Corpus, settings: TokenizerSettings, folder: Path) -> None:
     backend.normalizer = normalizers.Sequence(
         [
             normalizers.NFC(),
+            normalizers.Replace(Regex(_CONTROL_SPACES), " "),
             normalizers.BertNormalizer(
                 handle_chinese_chars=not keeps_words, strip_accents=False, lowercase=settings.lowercase
             ),
@@ -84,7 +87,6 @@ def _learn(corpus: Corpus, settings: TokenizerSettings, folder: Path) -> None:
         backend.model = models.WordLevel(ids, unk_token=_ROLES["unk"])
     else:
         backend.model = models.WordPiece(ids, unk_token=_ROLES["unk"], max_input_chars_per_word=vocabulary.LONGEST_WORD)
-    backend.decoder = _decoder()
     backend.save(str(folder / "tokenizer.json"))
     first = len(vocabulary.SPECIAL_TOKENS)
     fields = {"whole_words": [[first, first + len(words)]], "segmenter": settings.segmenter}
@@ -105,16 +107,21 @@ def _is_segmented(corpus: Corpus) -> bool:
     return segmented
 
 
-def _decoder() -> decoders.Decoder:
+def _decoder(continues_text: bool) -> decoders.Decoder:
     """Joins pieces, and removes the spaces beside Chinese except those that set off a Latin word."""
     wide = chinese.HAN + chinese.FULL_WIDTH
     stray_space = f"(?<=[{wide}]) (?![A-Za-z])|(?<![A-Za-z]) (?=[{wide}])|(?<=[“‘《]) | (?=[”》])|(?<=[—…]) (?=[—…])"
-    return decoders.Sequence([decoders.WordPiece(), decoders.Fuse(), decoders.Replace(Regex(stray_space), "")])
+    steps = [decoders.WordPiece(), decoders.Fuse()]
+    if continues_text:  # pipeline() decodes new tokens apart and appends them, so a first word brings its own space
+        steps += [decoders.Replace(Regex(r"\A(?![.,?!]|\[CLS\])"), " "), decoders.Replace(Regex(r"\A ##"), "")]
+    return decoders.Sequence([*steps, decoders.Replace(Regex(stray_space), "")])
 
 
 def _wrap(backend: Tokenizer, closes_text: bool = True, **fields: Any) -> PreTrainedTokenizerFast:
     roles = {f"{role}_token": fields.pop(f"{role}_token", None) or token for role, token in _ROLES.items()}
     backend.add_special_tokens(list(roles.values()))
+    if isinstance(backend.model, models.WordPiece | models.WordLevel):
+        backend.decoder = _decoder(continues_text=not closes_text)
     cls, sep = roles["cls_token"], roles["sep_token"]
     backend.post_processor = processors.TemplateProcessing(
         single=[cls, "$A", sep] if closes_text else [cls, "$A"],
@@ -163,6 +170,11 @@ def whole_words(tokenizer: PreTrainedTokenizerFast) -> dict[str, int]:
     tokens = dict(zip(tokenizer.convert_ids_to_tokens(ids), ids, strict=True))
     if spans is not None:
         return tokens
+    backend = plain_backend(tokenizer)
+    if not isinstance(backend.model, models.WordPiece | models.WordLevel):  # byte pairs: a word follows a space
+        words = [text.strip() for text in backend.decode_batch([[i] for i in ids])]
+        encodings = backend.encode_batch([f" {word}" for word in words], add_special_tokens=False)
+        return {word: i for word, i, found in zip(words, ids, encodings, strict=True) if word and found.ids == [i]}
     special = set(tokenizer.all_special_tokens)  # someone else's tokenizer does not say: take all that can be a word
     return {token: i for token, i in tokens.items() if token not in special and not token.startswith("##")}
 

@@ -22,8 +22,8 @@ from hf_pretrain.training.checkpoint import Checkpoint, save_checkpoint
 FORMAT_VERSION = 1
 # All that a run writes. --overwrite removes these and nothing else.
 OUR_FILES = (
-    "results.json run.json recipe.yaml README.md config.json generation_config.json model*.safetensors "
-    "model.safetensors.index.json tokenizer.json tokenizer_config.json checkpoint-[0-9]*"
+    "results.json run.json recipe.yaml README.md config.json generation_config.json model.safetensors "
+    "model-*-of-*.safetensors model.safetensors.index.json tokenizer.json tokenizer_config.json"
 ).split() + [path.name for path in Path(hf_pretrain.models.__file__).parent.glob("[!_]*.py")]
 # Settings that may change between the sittings of one run.
 _INCIDENTAL = ("training.threads", "training.logging_", "training.save_", "training.disable_tqdm", "training.report_to")
@@ -48,7 +48,10 @@ class OutputFolder:
         return folder == self.path.resolve() or folder in [path.resolve() for path in self._our_files()]
 
     def _our_files(self) -> list[Path]:
-        return [path for pattern in OUR_FILES for path in self.path.glob(pattern)]
+        return [path for pattern in OUR_FILES for path in self.path.glob(pattern)] + self._checkpoints()
+
+    def _checkpoints(self) -> list[Path]:
+        return [path for path in self.path.glob("checkpoint-*") if path.name.removeprefix("checkpoint-").isdigit()]
 
     def _difference(self) -> str | None:
         present = {path.name for path in self._our_files()}
@@ -76,7 +79,7 @@ class OutputFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         write_json(self.path / "run.json", {"format_version": FORMAT_VERSION, "identity": self.identity})
         # Trainer writes a checkpoint's state last, so one with a readable state is whole.
-        states = {path.parent: _read_json(path) for path in self.path.glob("checkpoint-*/trainer_state.json")}
+        states = {path: _read_json(path / "trainer_state.json") for path in self._checkpoints()}
         steps = {folder: state["global_step"] for folder, state in states.items() if state is not None}
         return max(steps, key=steps.__getitem__, default=None)
 
@@ -95,7 +98,7 @@ class OutputFolder:
         write_card(self.path, model, tokenizer, results)
         write_json(self.path / "results.json", results)
         if not arguments.save_steps:  # checkpoints that were asked for are kept
-            for checkpoint in self.path.glob("checkpoint-[0-9]*"):
+            for checkpoint in self._checkpoints():
                 shutil.rmtree(checkpoint)
         return json.loads(to_json(results))
 
