@@ -5,6 +5,7 @@ import os
 os.environ["HF_HUB_OFFLINE"] = "1"  # read when huggingface_hub is imported
 os.environ["OMP_NUM_THREADS"] = "1"
 
+import gc
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +13,10 @@ import pytest
 import torch
 
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # each Trainer run collects garbage, and walking over all that was imported takes it half a second
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -48,8 +53,8 @@ def pretrained(tmp_path_factory, corpus_file):
     @cache
     def checkpoint(family):
         folder = tmp_path_factory.mktemp("pretrained") / family
-        length = {"training.max_steps": 640 if family == "glove" else 120}  # a pass of GloVe is 64 small steps
-        pretrain(family, corpus_file, folder, settings=shrunk(family, length))
+        steps = {"nnlm": 300, "glove": 640}.get(family, 120)  # a pass of GloVe is 64 small steps
+        pretrain(family, corpus_file, folder, settings=shrunk(family, {"training.max_steps": steps}))
         return folder
 
     return checkpoint

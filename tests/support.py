@@ -7,6 +7,8 @@ import transformers
 import yaml
 
 from hf_pretrain.models import FAMILIES
+from hf_pretrain.pretraining.objective import objective_for
+from hf_pretrain.pretraining.standalone import train_tokenizer
 from hf_pretrain.training.recipe import find_recipe
 
 WIDTH = 16  # of every tiny model: each new width compiles a kernel
@@ -108,3 +110,21 @@ def scrambled(model):
         for parameter in model.parameters():
             parameter.add_(0.3 * torch.randn(parameter.shape, generator=generator))
     return model
+
+
+def tokenizer_for(config, text):
+    """The tokenizer that pre-training on `text` would give this model."""
+    objective = objective_for(config)
+    settings = {f"tokenizer.{name}": value for name, value in objective.tokenizer_defaults(config).items()}
+    return objective.adapt_tokenizer(train_tokenizer(text, settings=settings), config)
+
+
+def model_and_tokenizer(variant, text, auto_class="AutoModelForPreTraining", **changes):
+    tokenizer = tokenizer_for(tiny_config(variant), text)
+    return tiny_model(variant, auto_class, **{"vocab_size": len(tokenizer)} | changes), tokenizer
+
+
+def assert_same_weights(first, second, **tolerance):
+    """Every parameter and buffer, exactly unless a tolerance is given."""
+    tensors = [dict(model.state_dict()) | dict(model.named_buffers()) for model in (first, second)]
+    torch.testing.assert_close(*tensors, **{"rtol": 0, "atol": 0} | tolerance)

@@ -1,0 +1,95 @@
+"""Starting from an earlier checkpoint or tokenizer."""
+
+import pytest
+import torch
+from support import assert_same_weights, corpus_text, shrunk
+from transformers import AutoModelForPreTraining, AutoTokenizer
+
+from hf_pretrain.messages import UserError
+from hf_pretrain.models import FAMILIES
+from hf_pretrain.pretraining.run import pretrain
+
+NEW_TEXT = corpus_text(30).replace("cats", "lynxes").splitlines()
+
+
+def load(folder):
+    return AutoModelForPreTraining.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+
+
+def continued(recipe, checkpoint, output, changes):
+    """Continued at a rate of 0, so that the saved weights are those that training began with."""
+    still = {"learning_rate": 0, "embedding_learning_rate": None, "muon_learning_rate": None, "max_steps": 1}
+    settings = shrunk(recipe, {f"training.{name}": value for name, value in still.items()} | changes)
+    settings = {key: value for key, value in settings.items() if not key.startswith("model.") or key in changes}
+    pretrain(recipe, iter(NEW_TEXT), output, start_from=checkpoint, settings=settings)
+    return load(output)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_new_word_starts_as_its_pieces_and_all_else_is_kept(family, pretrained, tmp_path):
+    old, old_tokenizer = load(pretrained(family))
+    new, tokenizer = continued(family, pretrained(family), tmp_path, {"tokenizer.add_words": 10})
+    assert tokenizer.get_vocab() == old_tokenizer.get_vocab() | {"lynxes": len(old_tokenizer)}
+    assert tokenizer("the cats") == old_tokenizer("the cats")
+    assert new.config.vocab_size == len(tokenizer)
+    for name, weight in old.named_parameters():
+        assert torch.equal(new.get_parameter(name)[: len(weight)], weight), name
+    pieces = torch.tensor(old_tokenizer.encode("lynxes", add_special_tokens=False))
+    found = new.base_model.word_vectors(torch.tensor(len(old_tokenizer)))
+    torch.testing.assert_close(found, old.base_model.word_vectors(pieces).mean(0))
+
+
+@pytest.mark.parametrize(
+    ("recipe", "changes"), [("elmo-paper", {}), ("word2vec", {"model.objective": "hierarchical_softmax"})]
+)
+def test_models_with_no_table_or_with_a_tree_gain_words_too(recipe, changes, corpus_file, tmp_path):
+    pretrain(recipe, corpus_file, tmp_path / "old", settings=shrunk(recipe, changes))
+    old, old_tokenizer = load(tmp_path / "old")
+    new, tokenizer = continued(recipe, tmp_path / "old", tmp_path / "new", {"tokenizer.add_words": 10})
+    assert type(tokenizer) is type(old_tokenizer)
+    assert tokenizer.encode("lynxes", add_special_tokens=False) == [len(old_tokenizer)] == [new.config.vocab_size - 1]
+    for name, weight in old.named_parameters():
+        assert torch.equal(new.get_parameter(name)[: len(weight)], weight), name
+
+
+def test_the_checkpoint_decides_the_model_except_for_settings_given_by_hand(pretrained, tmp_path):
+    new, _ = continued("bert", pretrained("bert"), tmp_path, {"model.mask_rate": 0.2})
+    assert (new.config.hidden_size, new.config.mask_rate) == (16, 0.2)
+    assert_same_weights(new, load(pretrained("bert"))[0])
+
+
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [
+        ("gpt", {"model.hidden_size": 32}),
+        ("gpt", {"model.num_hidden_layers": 1}),
+        ("gpt", {"model.neighbour_mixing": 0}),
+        ("gpt", {"model.tie_word_embeddings": True}),
+        ("nnlm", {"model.order": 3}),
+        ("word2vec", {"model.objective": "hierarchical_softmax"}),
+    ],
+)
+def test_a_setting_that_would_throw_trained_weights_away_is_refused(family, changes, pretrained, tmp_path):
+    with pytest.raises(UserError, match=f"do not fit the new {next(iter(changes))}"):
+        continued(family, pretrained(family), tmp_path / "run", changes)
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_next_sentence_task_can_be_added(pretrained, tmp_path):
+    new, _ = continued("bert", pretrained("bert"), tmp_path, {"model.next_sentence": True})
+    assert new.next_sentence.out_features == 2
+    assert_same_weights(new.base_model, load(pretrained("bert"))[0].base_model)
+
+
+def test_another_family_and_the_checkpoints_own_folder_are_refused(pretrained, corpus_file, tmp_path):
+    with pytest.raises(UserError, match="hfp_gpt model, but the recipe bert"):
+        pretrain("bert", corpus_file, tmp_path, start_from=pretrained("gpt"))
+    with pytest.raises(UserError, match="starts from"):
+        pretrain("gpt", corpus_file, pretrained("gpt"), start_from=pretrained("gpt"), overwrite=True)
+
+
+def test_a_borrowed_tokenizer_keeps_its_words_and_takes_the_new_models_template(pretrained, tmp_path):
+    pretrain("bert", iter(NEW_TEXT), tmp_path, tokenizer=pretrained("gpt"), settings=shrunk("bert"))
+    lent, tokenizer = load(pretrained("gpt"))[1], load(tmp_path)[1]
+    assert tokenizer.get_vocab() == lent.get_vocab()
+    assert tokenizer("cats").tokens() == [*lent("cats").tokens(), "[SEP]"]
