@@ -1,4 +1,7 @@
-"""Pre-train and fine-tune NNLM, word2vec, GloVe, ELMo, BERT and GPT. Importing it registers them with the Auto classes."""
+"""Pre-train and fine-tune NNLM, word2vec, GloVe, ELMo, BERT and GPT.
+
+Importing the package registers the six families with the Auto classes.
+"""
 
 import importlib
 import sys

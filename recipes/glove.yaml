@@ -10,5 +10,4 @@ tokenizer:
 training:
   kernels: true
   num_train_epochs: 15
-  learning_rate: 0.05
-  lr_scheduler_type: constant
+  learning_rate: 0.2

@@ -57,7 +57,7 @@ def demo(output: str | os.PathLike[str] = "runs/demo", *, overwrite: bool = Fals
             "data.max_length": _LENGTH,
             "training.eval_strategy": "no",
         }
-        tuned = finetune("classification", backbone, classifier, **files, settings=settings, overwrite=overwrite)  # type: ignore[arg-type]
+        tuned = finetune("classification", backbone, classifier, **files, settings=settings, overwrite=overwrite)
         metrics = pretrained["metrics"] | {"accuracy": _reloaded_accuracy(classifier, valid)}
         seconds = pretrained["seconds"] + tuned["seconds"]
         models.append({"name": family, "metrics": metrics, "parameters": pretrained["parameters"], "seconds": seconds})

@@ -1,4 +1,4 @@
-"""The demo's data: paragraphs of prose from the docstrings of installed libraries, each with the library that wrote it."""
+"""The demo's data: paragraphs of prose from the docstrings of installed libraries, each with its library."""
 
 import ast
 import importlib.util

@@ -18,7 +18,7 @@ def _reads_pairs_apart(config: PreTrainedConfig) -> bool:
 
 
 def model_defaults(config: PreTrainedConfig, data: TaskSettings, frozen: bool) -> dict[str, Any]:
-    """ELMo's span head needs a task encoder to bring question and passage together, and frozen ELMo was built for one."""
+    """ELMo's span head needs a task encoder to bring question and passage together, and so does frozen ELMo."""
     return {"task_encoder": True} if _reads_pairs_apart(config) and (data.task == "qa" or frozen) else {}
 
 

@@ -89,7 +89,7 @@ def _set_f1(found: Sequence[set[Any]], wanted: Sequence[set[Any]]) -> Statistic:
 
 
 class ClassScorer(Scorer):
-    """One class a row. `f1` is that of the class `positive` if there is one, and otherwise the mean over the classes."""
+    """One class a row. `f1` is that of the class `positive` if there is one, or else the mean over the classes."""
 
     prediction_type = reference_type = _TEXT
 
@@ -173,18 +173,18 @@ class TagScorer(Scorer):
     def figures(self, predictions: list[list[str]], references: list[list[str]], **options: Any) -> dict[str, Any]:
         if options.get("by_entity"):
             return _set_figures([*map(entities, predictions)], [*map(entities, references)], lambda entity: entity[0])
-        by_word = _set_figures(*self._words(predictions, references), lambda word: word[1])
+        by_word = _set_figures(_placed(predictions), _placed(references), lambda word: word[1])
         return {"accuracy": by_word["f1"], "per_class": by_word["per_class"]}
 
     def statistic(self, name: str, predictions: list[list[str]], references: list[list[str]]) -> Statistic:
         if name == "accuracy":
-            return _set_f1(*self._words(predictions, references))
+            return _set_f1(_placed(predictions), _placed(references))
         return _set_f1([*map(entities, predictions)], [*map(entities, references)])
 
-    @staticmethod
-    def _words(*sides: list[list[str]]) -> list[list[set[tuple[int, str]]]]:
-        """With one guess for each word, F1 over (position, tag) is the accuracy."""
-        return [[set(enumerate(tags)) for tags in side] for side in sides]
+
+def _placed(sentences: list[list[str]]) -> list[set[tuple[int, str]]]:
+    """With one guess for each word, F1 over (position, tag) is the accuracy."""
+    return [set(enumerate(tags)) for tags in sentences]
 
 
 def answer_scores(prediction: str, answers: Sequence[str]) -> tuple[float, float]:

@@ -130,7 +130,7 @@ class QuestionAnswering(Task[Question]):
         return self.decode(rows, windows, logits)
 
     def decode(self, rows: list[Question], windows: list[Window], logits: list[np.ndarray]) -> list[Prediction]:
-        """The best span of any window, by its `logits` [tokens, 2]; or no answer, if every window prefers that to it."""
+        """The best span of any window, by its `logits` [tokens, 2]; or none, if every window prefers no answer."""
         longest = self.settings.max_answer_length or _ANSWER_TOKENS
         spans: list[tuple[float, Prediction]] = [(-np.inf, {**_NO_ANSWER, "score": 0.0})] * len(rows)
         refusals = [(np.inf, 0.0)] * len(rows)

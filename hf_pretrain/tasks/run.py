@@ -73,6 +73,7 @@ def finetune(
 
 def _sources(data: Any, train: Source | None, valid: Source | None, settings: TaskSettings) -> dict[str, Source]:
     """`train`, and those of `valid` and `mismatched` that there are. A test split is never used."""
+    splits: dict[str, Any]
     if data is None:
         splits = {"train": train}
     elif isinstance(data, str | os.PathLike):

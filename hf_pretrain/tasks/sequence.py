@@ -112,9 +112,8 @@ class Classification(SequenceTask):
                 "or use the recipe `regression` if the labels are numbers."
             )
         shown = ", ".join(f"{i} = {name}" for i, name in enumerate(self.classes[:12]))
-        log.info(
-            f"{len(self.classes)} classes{', any number a row' * several}: {shown}{', ...' * (len(self.classes) > 12)}"
-        )
+        more = ", ..." * (len(self.classes) > 12)
+        log.info(f"{len(self.classes)} classes{', any number a row' * several}: {shown}{more}")
         return [row for row in rows if all(classes[label] in self.config.label2id for label in _as_tuple(row.label))]
 
     def encode(self, rows: list[TextExample]) -> list[Features]:
@@ -163,7 +162,7 @@ class Classification(SequenceTask):
 
 
 class Regression(SequenceTask):
-    """Trains on standardised labels, so that prices suit the same rates as stars, then folds the scale into the head."""
+    """Trains on standardised labels, so that prices suit the same rates as stars, and then scales the head back."""
 
     label_kind: ClassVar[Literal["class", "number"]] = "number"
     _offset, _scale = 0.0, 1.0

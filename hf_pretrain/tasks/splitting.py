@@ -28,13 +28,13 @@ def split(task: Task[Row], rows: list[Row], share: float, seed: int) -> tuple[li
     left = Counter(repr(task.stratum(row)) for row in rows)
     has_classes = len(left) < len(rows) / 2
     held: set[int] = set()
-    owed = 0.5
+    owed = 0.0  # rows that the validation side is short of
     for group in groups:
         owed += share * len(group)
         stratum = repr(task.stratum(rows[group[0]]))
-        if owed >= len(group) / 2 + 0.5 and len(held) + len(group) < len(rows):
-            if not has_classes or left[stratum] > len(group):
-                held.update(group)
-                left[stratum] -= len(group)
-                owed -= len(group)
+        spare = len(held) + len(group) < len(rows) and (not has_classes or left[stratum] > len(group))
+        if spare and owed >= len(group) / 2:
+            held.update(group)
+            left[stratum] -= len(group)
+            owed -= len(group)
     return [row for i, row in enumerate(rows) if i not in held], [row for i, row in enumerate(rows) if i in held]

@@ -46,7 +46,8 @@ class Tagging(Task[TaggedSentence]):
         if odd and sum(tag[:2].upper() in ("B-", "I-") for tag in self.classes) > len(odd):
             where = next((row.where for row in rows if odd[0] in (row.tags or ())), "data.label_map")
             raise UserError(
-                f"{where}: the tag {odd[0]} lacks the B- or I- that the others have. Mend it, or map it with data.label_map."
+                f"{where}: the tag {odd[0]} lacks the B- or I- that the others have. "
+                "Mend it, or map it with data.label_map."
             )
         log.info(f"{len(self.classes)} tags, scored by {'word' if odd else 'entity'}.")
         return rows

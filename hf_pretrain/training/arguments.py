@@ -25,8 +25,8 @@ _NOT_OFFERED = frozenset(
 # Always written to recipe.yaml, beside whatever else was set.
 _RECORDED = (
     "per_device_train_batch_size gradient_accumulation_steps num_train_epochs max_steps max_minutes learning_rate "
-    "embedding_learning_rate muon_learning_rate lr_scheduler_type warmup_steps optim weight_decay adam_beta1 adam_beta2 "
-    "adam_epsilon max_grad_norm freeze_backbone kernels bf16 seed threads"
+    "embedding_learning_rate muon_learning_rate lr_scheduler_type warmup_steps optim weight_decay adam_beta1 "
+    "adam_beta2 adam_epsilon max_grad_norm freeze_backbone kernels bf16 seed threads"
 ).split()
 _POSITIVE = "per_device_train_batch_size per_device_eval_batch_size gradient_accumulation_steps num_train_epochs"
 _POSITIVE += " max_minutes save_minutes threads muon_learning_rate"
@@ -65,7 +65,7 @@ def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
     on_gpu = torch.cuda.is_available() and not values.get("use_cpu")
     on_cpu = values.get("use_cpu") or not (on_gpu or torch.backends.mps.is_available())
     native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False) if on_gpu else on_cpu and _cpu_has_bf16()
-    defaults = {
+    defaults: dict[str, Any] = {
         "bf16": bool(native_bf16) and not values.get("fp16") and not values.get("kernels"),
         "use_cpu": bool(on_cpu),
         "threads": default_threads(),

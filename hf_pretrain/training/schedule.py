@@ -27,7 +27,8 @@ class Schedule(LRScheduler):
             raise UserError(f"training.lr_scheduler_kwargs do not suit this schedule: {error}") from None
         if not isinstance(stock, LambdaLR):
             raise UserError("training.lr_scheduler_type must be a fixed shape, such as linear, cosine or constant.")
-        self._shape, self._warms_up = stock.lr_lambdas[0], warmup > 0
+        self._shape: Any = stock.lr_lambdas[0]  # of a step, which need not be whole
+        self._warms_up = warmup > 0
         self._last_tick: float | None = None
         super().__init__(optimizer)
 

@@ -1,0 +1,160 @@
+"""Every backbone learns a small case of every kind of task, one that cannot be solved without reading the input."""
+
+import itertools
+import json
+import random
+
+import pytest
+import torch
+import transformers
+from datasets import Dataset
+
+import hf_pretrain
+from hf_pretrain.models import FAMILIES
+
+ANIMALS, TRADES = ["cats", "dogs", "bees", "owls"], ["cooks", "judges", "pilots", "poets"]
+FILLERS = ["the", "make", "chase", "soup", "grass", "iron"]
+QUICK = {
+    "training.learning_rate": 1e-2,
+    "training.max_steps": 120,
+    "training.per_device_train_batch_size": 16,
+    "training.eval_strategy": "no",
+    "training.bf16": False,
+    "model.task_encoder_size": 16,
+    "model.classifier_dropout": 0,
+}
+
+
+def among_fillers(rng, *words):
+    mixed = [*words, *rng.choices(FILLERS, k=2)]
+    rng.shuffle(mixed)
+    return mixed
+
+
+def classification(rng):
+    word = rng.choice(ANIMALS + TRADES)
+    return {"text": " ".join(among_fillers(rng, word)), "label": "animal" if word in ANIMALS else "trade"}
+
+
+def regression(rng):
+    rank = rng.randrange(4)
+    return {"text": " ".join(among_fillers(rng, ANIMALS[rank])), "score": 1000.0 + 500 * rank}
+
+
+def nli(rng):
+    """The label needs both texts, and which is which."""
+    first, second = rng.choice(["cats", "cooks"]), rng.choice(["dogs", "poets"])
+    label = "neutral" if first == "cooks" else "entailment" if second == "dogs" else "contradiction"
+    return {"premise": f"the {first}", "hypothesis": f"{second} {rng.choice(FILLERS)}", "label": label}
+
+
+def tagging(rng):
+    words = among_fillers(rng, rng.choice(ANIMALS), rng.choice(TRADES))
+    tags = ["B-ANIMAL" if word in ANIMALS else "B-TRADE" if word in TRADES else "O" for word in words]
+    return {"tokens": words, "tags": tags}
+
+
+def qa(rng):
+    animal, trade = rng.choice(ANIMALS), rng.choice(TRADES)
+    question, answer = rng.choice([("honey", animal), ("verse", trade)])
+    return {"question": question, "context": " ".join(among_fillers(rng, animal, trade)), "answer": answer}
+
+
+def rows(make, count, seed):
+    rng = random.Random(seed)
+    return Dataset.from_list([make(rng) for _ in range(count)])
+
+
+def tune(make, checkpoint, output, **changes):
+    data = {"train": rows(make, 320, seed=0), "valid": rows(make, 40, seed=1)}
+    return hf_pretrain.finetune(make.__name__, checkpoint, output, **data, settings=QUICK | changes)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("make", [classification, nli, tagging])
+def test_learns_classes_and_tags(pretrained, family, make, tmp_path):
+    results = tune(make, pretrained(family), tmp_path)
+    name, score = next(iter(results["metrics"].items()))
+    assert score >= 0.95 > 0.7 > results["baseline"][name]
+    assert hf_pretrain.evaluate(tmp_path, rows(make, 40, seed=1))["metrics"] == results["metrics"]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_learns_large_numbers_and_the_saved_model_gives_them(pretrained, family, tmp_path):
+    assert tune(regression, pretrained(family), tmp_path)["metrics"]["rmse"] < 120
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path)
+    inputs = transformers.AutoTokenizer.from_pretrained(tmp_path)("the owls make", return_tensors="pt")
+    assert model(**inputs).logits.item() == pytest.approx(2500, abs=200)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_two_questions_on_one_passage_get_different_answers(pretrained, family, tmp_path):
+    assert tune(qa, pretrained(family), tmp_path, **{"training.max_steps": 250})["metrics"]["exact_match"] >= 0.9
+    passage = "the poets chase owls"
+    answers = [hf_pretrain.answer_question(tmp_path, question, passage) for question in ("honey", "verse")]
+    assert [(a["answer"], a["start"], a["end"]) for a in answers] == [("owls", 16, 20), ("poets", 4, 9)]
+
+
+def test_learns_several_labels_at_once(pretrained, tmp_path):
+    subsets = [list(words) for size in range(3) for words in itertools.combinations(ANIMALS, size)]
+    data = Dataset.from_list([{"text": " ".join(["the", *words]), "labels": words} for words in subsets * 8])
+    settings = QUICK | {"training.max_steps": 300}
+    results = hf_pretrain.finetune("classification", pretrained("nnlm"), tmp_path, train=data, valid=data, settings=settings)
+    assert results["metrics"]["f1"] == 1
+    none, two = hf_pretrain.predict(tmp_path, iter(["the", "the cats owls"]))
+    assert (none["label"], sorted(two["label"]), len(two["score"])) == ([], ["cats", "owls"], 2)
+
+
+def test_a_frozen_backbone_stays_as_it_was_while_elmo_learns_its_layer_weights(pretrained, tmp_path):
+    results = tune(tagging, pretrained("elmo"), tmp_path, **{"training.freeze_backbone": True})
+    before, after = (transformers.AutoModel.from_pretrained(path).state_dict() for path in (pretrained("elmo"), tmp_path))
+    torch.testing.assert_close(before, after, rtol=0, atol=0)
+    assert results["metrics"]["f1"] > 0.9
+    assert sum(results["layer_weights"]) == pytest.approx(1)
+    assert len({round(weight, 3) for weight in results["layer_weights"]}) == 3
+
+
+def test_the_best_pass_is_kept(pretrained, tmp_path):
+    """Validation labels that contradict training make every pass after the first few worse."""
+    flipped = rows(regression, 40, seed=1).map(lambda row: {"score": 1750 - (row["score"] - 1750)})
+    settings = {"training.num_train_epochs": 6, "training.learning_rate": 1e-2, "training.metric_for_best_model": "rmse"}
+    train = rows(regression, 160, seed=0)
+    best, last = (
+        hf_pretrain.finetune("regression", pretrained("bert"), tmp_path / when, train=train, valid=flipped, settings=settings | {"training.eval_strategy": when})
+        for when in ("epoch", "no")
+    )
+    assert best["best_epoch"] < 6
+    assert best["metrics"]["rmse"] < last["metrics"]["rmse"] - 50
+    assert not list((tmp_path / "epoch").glob("checkpoint-*"))
+
+
+def stock_checkpoint(kind, pretrained, folder):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(pretrained("bert"))
+    sizes = {"vocab_size": len(tokenizer), "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    if kind == "gpt2":  # byte pairs, no padding token, nothing added around a text
+        blank = transformers.GPT2Tokenizer()
+        tokenizer = blank.train_new_from_iterator([" ".join(ANIMALS + TRADES + FILLERS)] * 2, 400, show_progress=False)
+        sizes |= {"vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 0}
+    torch.manual_seed(0)
+    transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **sizes)).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize("kind", ["bert", "gpt2"])
+@pytest.mark.parametrize("make", [classification, regression, tagging])
+def test_stock_checkpoints_learn_too(pretrained, kind, make, tmp_path):
+    settings = {name: value for name, value in QUICK.items() if name.startswith("training")}
+    data = {"train": rows(make, 320, seed=0), "valid": rows(make, 40, seed=1)}
+    checkpoint = stock_checkpoint(kind, pretrained, tmp_path / "stock")
+    settings |= {"training.learning_rate": 3e-3, "training.max_steps": 200}
+    results = hf_pretrain.finetune(make.__name__, checkpoint, tmp_path / "tuned", **data, settings=settings)
+    assert next(iter(results["metrics"].values())) > 0.9
+    assert json.loads((tmp_path / "tuned" / "config.json").read_text())["model_type"] == kind
+
+
+def test_the_recipe_that_a_run_writes_repeats_it(pretrained, tmp_path):
+    first = tune(classification, pretrained("gpt"), tmp_path / "first", **{"training.max_steps": 5})
+    data = {"train": rows(classification, 320, seed=0), "valid": rows(classification, 40, seed=1)}
+    second = hf_pretrain.finetune(tmp_path / "first" / "recipe.yaml", pretrained("gpt"), tmp_path / "second", **data)
+    assert second["training_loss"] == first["training_loss"]

@@ -1,0 +1,101 @@
+import random
+
+import numpy as np
+import pytest
+from seqeval import metrics as seqeval
+from sklearn import metrics as sklearn
+
+from hf_pretrain.tasks.metrics import (
+    AnswerScorer,
+    ClassScorer,
+    MultiLabelScorer,
+    NumberScorer,
+    TagScorer,
+    answer_scores,
+    entities,
+)
+
+
+def test_two_classes_by_hand():
+    guesses, gold = list("yyynnnnnnn"), list("yynyyynnnn")  # 2 true and 1 false positives, 3 false negatives
+    figures = ClassScorer().compute(predictions=guesses, references=gold, positive="y")
+    assert figures["accuracy"] == 0.6
+    assert figures["f1"] == pytest.approx(2 * 2 / (3 + 5))
+    assert figures["matthews_correlation"] == pytest.approx((2 * 4 - 1 * 3) / (3 * 5 * 5 * 7) ** 0.5)
+    assert figures["per_class"]["y"] == pytest.approx({"precision": 2 / 3, "recall": 0.4, "f1": 0.5, "support": 5})
+
+
+def test_constant_predictions_have_no_correlation():
+    assert ClassScorer().compute(predictions=list("aaaa"), references=list("abab"))["matthews_correlation"] == 0
+    assert NumberScorer().compute(predictions=[1.0] * 3, references=[1, 2, 3])["pearson"] == 0
+
+
+def test_fractions_are_not_rounded_when_the_labels_are_whole():
+    figures = NumberScorer().compute(predictions=[0.1, 0.2, 0.9], references=[1, 2, 3])
+    assert figures["pearson"] == pytest.approx(np.corrcoef([0.1, 0.2, 0.9], [1, 2, 3])[0, 1])
+    assert figures["spearmanr"] == pytest.approx(1)
+
+
+def test_the_interval_of_an_accuracy_is_the_binomial_one():
+    low, high = ClassScorer().interval("accuracy", ["a"] * 800 + ["b"] * 200, ["a"] * 1000)
+    margin = 1.96 * (0.8 * 0.2 / 1000) ** 0.5
+    assert (low, high) == pytest.approx((0.8 - margin, 0.8 + margin), abs=0.004)
+
+
+def test_several_labels_agree_with_scikit_learn():
+    guessed, gold = np.random.default_rng(0).random((2, 60, 4)) < 0.4
+    names = [[[str(i) for i in np.flatnonzero(row)] for row in side] for side in (guessed, gold)]
+    figures = MultiLabelScorer().compute(predictions=names[0], references=names[1])
+    assert figures["f1"] == pytest.approx(sklearn.f1_score(gold, guessed, average="micro"))
+    assert figures["f1_macro"] == pytest.approx(sklearn.f1_score(gold, guessed, average="macro"))
+    assert figures["accuracy"] == pytest.approx((gold == guessed).all(1).mean())
+
+
+def test_entities_agree_with_seqeval():
+    rng = random.Random(0)
+    guessed, gold = ([rng.choices(["O", "B-A", "I-A", "B-B", "I-B"], k=9) for _ in range(50)] for _ in range(2))
+    figures = TagScorer().compute(predictions=guessed, references=gold, by_entity=True)
+    expected = [score(gold, guessed) for score in (seqeval.precision_score, seqeval.recall_score, seqeval.f1_score)]
+    assert [figures[name] for name in ("precision", "recall", "f1")] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        "B-PER I-PER I-PER B-PER O B-LOC",
+        "I-PER I-PER I-PER B-PER O I-LOC",
+        "B-PER I-PER E-PER S-PER O S-LOC",
+        "B-PER M-PER E-PER S-PER O S-LOC",
+        "B_PER I_PER L_PER U_PER o U_LOC",
+    ],
+)
+def test_every_scheme_gives_the_same_entities(tags):
+    assert entities(tags.split()) == {("PER", 0, 2), ("PER", 3, 3), ("LOC", 5, 5)}
+
+
+def test_tags_with_no_scheme_are_scored_by_word():
+    figures = TagScorer().compute(predictions=[["NOUN", "VERB"], ["NOUN"] * 3], references=[["NOUN"] * 2, ["NOUN"] * 3])
+    assert figures["accuracy"] == pytest.approx(0.8)
+
+
+@pytest.mark.parametrize(
+    ("guess", "answers", "scores"),
+    [
+        ("The Eiffel tower!", ["eiffel Tower"], (1, 1)),
+        ("in Paris", ["Paris France", "near Paris in spring"], (0, 2 / 3)),
+        ("北京", ["北京大学"], (0, 2 / 3)),
+        ("《北京大学》。", ["北京大学"], (1, 1)),
+        ("1998年", ["1998年5月"], (0, 2 / 3)),
+        ("", [], (1, 1)),
+        ("Paris", [], (0, 0)),
+        ("", ["Paris"], (0, 0)),
+    ],
+)
+def test_answers(guess, answers, scores):
+    assert answer_scores(guess, answers) == pytest.approx(scores)
+
+
+def test_questions_with_and_without_an_answer_are_shown_apart():
+    figures = AnswerScorer().compute(predictions=["x", "", "y"], references=[["x"], [], []])
+    assert figures["f1"] == pytest.approx(2 / 3)
+    assert figures["per_class"]["has none"] == {"exact_match": 0.5, "f1": 0.5, "support": 2}

@@ -1,0 +1,116 @@
+"""Long inputs are covered whole, and labels and answers land where they belong. A stand-in model knows the truth."""
+
+import random
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoTokenizer, GPT2Tokenizer
+
+import hf_pretrain
+from hf_pretrain.models.base import IGNORED
+from hf_pretrain.tasks.qa import QuestionAnswering
+from hf_pretrain.tasks.readers import Answer, Question, TaggedSentence
+from hf_pretrain.tasks.settings import TaskSettings
+from hf_pretrain.tasks.tagging import Tagging
+
+WORDS = ["the", "cats", "chase", "mice", "catsmice", "dogs,", "(bury)", "bones"]
+
+
+@pytest.fixture(scope="module", params=["bert", "gpt", "byte pairs"])
+def tokenizer(request, pretrained):
+    if request.param != "byte pairs":
+        return AutoTokenizer.from_pretrained(pretrained(request.param))
+    return GPT2Tokenizer().train_new_from_iterator([" ".join([*WORDS, "owls"])], 300, show_progress=False)
+
+
+def task_of(kind, tokenizer, **settings):
+    return kind(TaskSettings(**settings), tokenizer, hf_pretrain.HfpBertConfig())
+
+
+class TagsOwls(torch.nn.Module):
+    device = torch.device("cpu")
+
+    def __init__(self, tokenizer):
+        super().__init__()
+        self.owl = tokenizer(" owls", add_special_tokens=False)["input_ids"][0]
+
+    def forward(self, input_ids, **_):
+        return SimpleNamespace(logits=torch.stack([input_ids == self.owl, input_ids != self.owl], -1).float())
+
+
+def test_each_of_300_words_gets_its_own_tag_at_length_64(tokenizer):
+    words = random.Random(0).choices(WORDS, k=300)
+    words[100], words[290] = "\u200b", "owls"
+    row = TaggedSentence(words, ["B-BIRD" if word == "owls" else "O" for word in words], "here")
+    task = task_of(Tagging, tokenizer, max_length=64)
+    task.learn([row])
+
+    windows = task.encode([row])
+    assert max(len(window["input_ids"]) for window in windows) == 64
+    labels, ids = (np.concatenate([window[name] for window in windows]) for name in ("labels", "input_ids"))
+    assert [task.classes[label] for label in labels[labels != IGNORED]] == row.tags
+    assert tokenizer.decode(ids[labels == task.classes.index("B-BIRD")]).strip() == "owls"
+
+    assert task.predict(TagsOwls(tokenizer), [row]) == [{"words": words, "tags": row.tags}]
+    report = task.evaluate(TagsOwls(tokenizer), [row])
+    assert report["metrics"]["recall"] == 1
+    assert "may start with I-" in report["note"]
+
+
+def test_tags_in_another_scheme_than_the_models_score_the_same(tokenizer):
+    task = task_of(Tagging, tokenizer)
+    task.set_classes(["B-BIRD", "O"])
+    for tag in ("I-BIRD", "S-bird"):
+        assert task.evaluate(TagsOwls(tokenizer), [TaggedSentence(["the", "owls"], ["O", tag], "")])["metrics"]["f1"] == 1
+    with pytest.raises(hf_pretrain.UserError, match="label_map"):
+        task.evaluate(TagsOwls(tokenizer), [TaggedSentence(["the"] * 50 + ["owls"], ["O"] * 50 + ["B-FOWL"], "")])
+
+
+def test_a_tag_that_breaks_the_scheme_is_named(tokenizer):
+    row = TaggedSentence(list("abcd"), ["B-X", "I-X", "0", "O"], "tags.conll, line 7")
+    with pytest.raises(hf_pretrain.UserError, match="line 7: the tag 0"):
+        task_of(Tagging, tokenizer).learn([row])
+
+
+def gold_answers(task, rows):
+    """What is predicted from logits that point where the training labels do."""
+    logits = []
+    for features in task.encode(rows):
+        values = np.zeros((len(features["input_ids"]), 2))
+        values[features["start_positions"], 0] = values[features["end_positions"], 1] = 9
+        logits.append(values)
+    return task.decode(rows, list(task.windows(rows)), logits)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_gold_logits_recover_the_answer_wherever_it_is(tokenizer, seed):
+    rng, rows = random.Random(seed), []
+    for place in (0, rng.randrange(200), 200):
+        words = rng.choices(WORDS, k=200)
+        before = "".join(word + rng.choice([" ", "  ", "\n"]) for word in words[:place])
+        context = " " + before + " ".join(["owls hunt", *words[place:]])
+        question = " ".join(rng.choices(WORDS, k=rng.choice([3, 500])))
+        rows.append(Question(question, context, [Answer("owls hunt", len(before) + 1)], "", None))
+    task = task_of(QuestionAnswering, tokenizer, max_length=64)
+    for row, answer in zip(rows, gold_answers(task, rows), strict=True):
+        assert (answer["answer"], answer["start"]) == ("owls hunt", row.answers[0].start)
+        assert row.context[answer["start"] : answer["end"]] == "owls hunt"
+
+
+def test_no_answer_is_given_only_when_every_window_says_so(pretrained):
+    context = "the cats chase mice " * 40 + "owls"
+    rows = [Question("who", context, answers, "", None) for answers in ([], [Answer("owls", len(context) - 4)])]
+    task = task_of(QuestionAnswering, AutoTokenizer.from_pretrained(pretrained("bert")), max_length=32)
+    task.learn(rows)
+    assert [answer["answer"] for answer in gold_answers(task, rows)] == ["", "owls"]
+
+
+def test_answers_refer_to_the_passage_as_given_when_a_segmenter_adds_spaces():
+    context = "他 毕业于北京大学，后来喜欢足球。"
+    tokenizer = hf_pretrain.train_tokenizer(iter([context] * 5), settings={"tokenizer.segmenter": "jieba"})
+    assert "足球" in tokenizer.get_vocab()
+    rows = [Question("哪里？", context, [Answer(text, context.index(text))], "", None) for text in ("北京大学", "足球")]
+    answers = gold_answers(task_of(QuestionAnswering, tokenizer), rows)
+    assert [(answer["answer"], answer["start"]) for answer in answers] == [("北京大学", 5), ("足球", 14)]
