@@ -57,7 +57,9 @@ def _scratch(output: Path) -> Iterator[Path]:
     place = output.resolve()
     try:
         place.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=place if place.is_dir() else place.parent) as folder:
+        with tempfile.TemporaryDirectory(
+            prefix=".unfinished-", dir=place if place.is_dir() else place.parent
+        ) as folder:
             yield Path(folder) / place.name
     except OSError as error:
         raise UserError(f"Cannot write {output}: {os.strerror(error.errno) if error.errno else error}.") from None

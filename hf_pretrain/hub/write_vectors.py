@@ -48,7 +48,9 @@ def _blocks(
         block = spelt[start : start + _BLOCK_WORDS]
         ids = torch.tensor([words[word] for word in block])
         char_ids = torch.tensor([tokenizer.spell(word) for word in block]) if hasattr(tokenizer, "spell") else None
-        vectors = model.word_vectors(ids, char_ids) if isinstance(model, Backbone) else model.get_input_embeddings()(ids)
+        vectors = (
+            model.word_vectors(ids, char_ids) if isinstance(model, Backbone) else model.get_input_embeddings()(ids)
+        )
         yield block, vectors.numpy()
 
 

@@ -13,9 +13,9 @@ from typing import Any, ClassVar, Literal
 
 from huggingface_hub.dataclasses import strict
 from torch import Tensor
-from transformers import Cache, DynamicCache, GenerationMixin
+from transformers import Cache, DynamicCache, GenerationConfig, GenerationMixin
 from transformers.modeling_outputs import BaseModelOutputWithPast, CausalLMOutputWithPast
-from transformers.utils import can_return_tuple
+from transformers.utils import can_return_tuple, logging
 
 from .base import Linear
 from .heads import SequenceHead, SpanHead, TokenHead
@@ -92,6 +92,14 @@ class HfpGptForCausalLM(LanguageModel, GenerationMixin):
             loss = self.token_loss(hidden, neighbour_labels(labels, attention_mask), num_items_in_batch)
         logits = self.lm_head(hidden) if self.returns_logits(labels, skip_logits) else None
         return CausalLMOutputWithPast(loss, logits, output.cache, output.hidden_states, output.attentions)
+
+    def _prepare_generated_length(self, *args: Any, **kwargs: Any) -> GenerationConfig:
+        """Stop where learned positions end. The text-generation pipeline asks for 256 tokens of any model."""
+        settings = super()._prepare_generated_length(*args, **kwargs)
+        if self.config.positions == "learned" and settings.max_length > (limit := self.config.max_position_embeddings):
+            logging.get_logger("transformers").warning_once(f"This model has {limit} positions: text stops there.")
+            settings.max_length = limit
+        return settings
 
 
 class HfpGptForSequenceClassification(SequenceHead):

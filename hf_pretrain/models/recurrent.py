@@ -1,6 +1,7 @@
 """LSTMs that skip padding wherever it lies, without packed sequences, which leave the fused CPU kernels."""
 
 import warnings
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -25,6 +26,12 @@ def reorder(values: Tensor, order: Tensor) -> Tensor:
 
 class Lstm(nn.LSTM):
     """One layer in one direction, from a zero state. Clipping needs a loop over time; without it, torch's is used."""
+
+    weight_ih_l0: Tensor
+    weight_hh_l0: Tensor
+    weight_hr_l0: Tensor
+    bias_ih_l0: Tensor
+    bias_hh_l0: Tensor
 
     def __init__(
         self,
@@ -53,12 +60,16 @@ class Lstm(nn.LSTM):
         cell = inputs.new_zeros(len(inputs), self.hidden_size)
         outputs = []
         for from_input in F.linear(inputs, self.weight_ih_l0, self.bias_ih_l0 + self.bias_hh_l0).unbind(1):
-            enter, keep, candidate, emit = (from_input + F.linear(state, self.weight_hh_l0)).chunk(4, dim=-1)
-            cell = _clip(keep.sigmoid() * cell + enter.sigmoid() * candidate.tanh(), self.cell_clip)
-            state = emit.sigmoid() * cell.tanh()
-            state = _clip(F.linear(state, self.weight_hr_l0) if self.proj_size else state, self.output_clip)
+            state, cell = self.step(from_input, state, cell)
             outputs.append(state)
         return torch.stack(outputs, dim=1)
+
+    def step(self, from_input: Tensor, state: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+        """The next state and cell, given the input's share of the gates, [batch, 4 cells]."""
+        enter, keep, candidate, emit = (from_input + F.linear(state, self.weight_hh_l0)).chunk(4, dim=-1)
+        cell = _clip(keep.sigmoid() * cell + enter.sigmoid() * candidate.tanh(), self.cell_clip)
+        state = emit.sigmoid() * cell.tanh()
+        return _clip(F.linear(state, self.weight_hr_l0) if self.proj_size else state, self.output_clip), cell
 
 
 def _clip(values: Tensor, limit: float | None) -> Tensor:
@@ -68,7 +79,7 @@ def _clip(values: Tensor, limit: float | None) -> Tensor:
 class BiLstm(nn.Module):
     def __init__(self, width: int, cells: int) -> None:
         super().__init__()
-        self.directions = nn.ModuleList([Lstm(width, cells), Lstm(width, cells)])
+        self.directions: Any = nn.ModuleList([Lstm(width, cells), Lstm(width, cells)])
 
     def forward(self, inputs: Tensor, real: Tensor) -> Tensor:
         """[batch, tokens, width] -> [batch, tokens, 2 * cells]."""

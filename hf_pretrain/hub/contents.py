@@ -1,0 +1,67 @@
+"""Which head and which weights a checkpoint really holds, and whether a converted copy still computes the same."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from transformers import BatchEncoding, PreTrainedConfig, PreTrainedTokenizerFast
+
+from hf_pretrain.messages import UserError
+from hf_pretrain.training.card import use_of
+from hf_pretrain.training.checkpoint import Checkpoint, load_with_gaps
+
+SEQUENCE_HEAD, SPAN_HEAD = "AutoModelForSequenceClassification", "AutoModelForQuestionAnswering"
+_TASK_HEADS = (SEQUENCE_HEAD, "AutoModelForTokenClassification", SPAN_HEAD)
+OUTPUTS = ("last_hidden_state", "logits", "start_logits", "end_logits")
+_TOLERANCE = 1e-3  # of the largest output: far above rounding, and far below what a misplaced weight does
+
+
+def saved_as(config: PreTrainedConfig) -> str:
+    """The Auto class for the model that was saved."""
+    return use_of(config.architectures[0]).auto_class if config.architectures else "AutoModelForPreTraining"
+
+
+def task_head(config: PreTrainedConfig) -> str | None:
+    return saved_as(config) if saved_as(config) in _TASK_HEADS else None
+
+
+def read_transformer(checkpoint: Checkpoint, config: PreTrainedConfig) -> tuple[str, dict[str, Tensor]]:
+    """The Auto class of the largest head that a BERT or GPT can fill, and its weights, with none made up.
+
+    The class in the config is not enough: the published BERTs say `ForMaskedLM` and hold the next-sentence head too.
+    """
+    head = task_head(config) or "AutoModelForPreTraining"
+    model, lacking = load_with_gaps(head, checkpoint, config)
+    weights = {name: values for name, values in model.state_dict().items() if name not in lacking}
+    if not task_head(config):
+        is_bert = config.model_type.endswith("bert")
+        beyond_masking = [name for name in lacking if any(x in name for x in ("pooler", "next_sent", "seq_relation"))]
+        if len(lacking) > len(beyond_masking) or (saved_as(config) == "AutoModel" and not is_bert):
+            head = "AutoModel"
+        elif lacking:
+            head = "AutoModelForMaskedLM"
+        lacking = [name for name in lacking if name.startswith(model.base_model_prefix) and "pooler" not in name]
+    if lacking:
+        raise UserError(f"{checkpoint} has no weights that fit {lacking[0]}. Check that its config.json is its own.")
+    return head, weights
+
+
+def probe(tokenizer: PreTrainedTokenizerFast, rows: int = 2, length: int = 12) -> BatchEncoding:
+    """A padded batch of text pairs, at most `length` tokens long."""
+    words = "the river ran past an old mill and on to the sea".split()
+    firsts, seconds = ([" ".join(words[row : step * row + 1]) for row in range(rows)] for step in (2, 4))
+    return tokenizer(firsts, seconds, padding=True, truncation=True, max_length=length, return_tensors="pt")
+
+
+def require_same(expected: Mapping[str, Tensor], found: Mapping[str, Tensor], real: Tensor, copy: str) -> None:
+    """Compare the outputs that both have, at the `real` tokens [batch, tokens]."""
+    for name in OUTPUTS:
+        if name not in expected or name not in found:
+            continue
+        both = torch.stack([expected[name], found[name]], dim=-1)
+        if name in ("start_logits", "end_logits"):  # these mean the same with any constant added
+            both = (both - both[:, :1])[real.bool()]
+        elif both.dim() == 4:
+            both = both[real.bool()]
+        if not (gap := both.diff().abs().max()) <= _TOLERANCE * both.abs().max().clamp(min=1):
+            raise UserError(f"{copy} would not compute the same function: its {name} differ by {gap:.2g}.")

@@ -1,0 +1,148 @@
+"""Reading word vectors as a stream: word2vec's text and binary, GloVe's text, and fastText's `.vec`."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice, takewhile
+from typing import IO
+
+import numpy as np
+
+from hf_pretrain.messages import UserError, log
+from hf_pretrain.text.decoding import TextFile, choose_encoding
+from hf_pretrain.text.files import File, spool
+
+_HEADER = re.compile(rb"\s*(\d+)[ \t]+(\d+)[ \t\r]*\n")  # how many words, and how wide
+_FASTTEXT_MODEL = (793712314).to_bytes(4, "little")
+_HEAD_BYTES = 1 << 18
+_LONGEST_WORD = 1 << 12
+
+Row = tuple[bytes, bytes]  # a word, and its vector as little-endian float32
+
+
+@dataclass(frozen=True)
+class Vectors:
+    words: list[str]
+    values: np.ndarray  # [words, width]
+    had_header: bool
+
+
+def read_vectors(file: File, encoding: str | None = None, limit: int | None = None) -> Vectors:
+    """The first `limit` words of the file, or all. Its content tells its format."""
+    head = file.head(_HEAD_BYTES)
+    if head.startswith(_FASTTEXT_MODEL):
+        raise UserError(f"{file.name} is a whole fastText model. Import the .vec file that comes with it.")
+    header = _HEADER.match(head)
+    if header and _is_binary(head[header.end() :], int(header[2])):
+        with file.open() as stream:
+            stream.seek(header.end())
+            rows = _binary_rows(stream, int(header[2]), file.name)
+            spelt, values = _collect(rows, int(header[1]), limit, file.name)
+        encoding = choose_encoding(spool([b"\n".join(spelt)], f"the words of {file.name}"), encoding)
+        return _checked([word.decode(encoding) for word in spelt], values, True, file.name)
+
+    # As bytes, lines split at ASCII spaces only, and a no-break space stays in its word.
+    numbered = enumerate((line.encode() for line in TextFile(file, encoding).lines()), 1)
+    lines: Iterator[tuple[int, bytes]] = ((number, line) for number, line in numbered if not line.isspace())
+    first = next(lines, None)
+    if first is None:
+        raise UserError(f"{file.name} is empty. Give a file of word vectors.")
+    if header := _HEADER.match(first[1]):
+        count, width = int(header[1]), int(header[2])
+    else:
+        count, width, lines = None, len(first[1].split()) - 1, chain([first], lines)
+    if not width or not _closing_numbers(first[1]):
+        raise UserError(
+            f"{file.name}, line {first[0]}: expected `count width`, or a word and its numbers with spaces between. "
+            "Give a word2vec, GloVe or fastText .vec file."
+        )
+    spelt, values = _collect(_text_rows(lines, width, file.name), count, limit, file.name)
+    if not header and all(map(_is_number, spelt)) and not all(word.isdigit() for word in spelt):
+        raise UserError(f"{file.name} has only numbers in it. Start each line with its word.")
+    return _checked([word.decode() for word in spelt], values, header is not None, file.name)
+
+
+def _is_number(field: bytes) -> bool:
+    try:
+        float(field)
+    except ValueError:
+        return False
+    return True
+
+
+def _closing_numbers(line: bytes) -> int:
+    """How many numbers end the line. Its first field is the word, even if that is a number too."""
+    return len(list(takewhile(_is_number, reversed(line.split()[1:]))))
+
+
+def _is_binary(body: bytes, width: int) -> bool:
+    first_line = body.lstrip().split(b"\n")[0]
+    after_word = first_line.partition(b" ")[2]
+    # Raw floats are seldom printable for long, but may hold a line feed early on.
+    sample = after_word if len(after_word) >= 16 else body.partition(b" ")[2][: 4 * width]
+    return _closing_numbers(first_line) < width and re.search(rb"[^ -~\t\r\n]", sample) is not None
+
+
+def _text_rows(lines: Iterator[tuple[int, bytes]], width: int, name: str) -> Iterator[Row]:
+    for number, line in lines:
+        word, *fields = line.strip().rsplit(None, width)
+        # A word may have spaces in it, but then a number at its end could as well be one too many.
+        if len(fields) < width or _closing_numbers(word):
+            raise UserError(
+                f"{name}, line {number}: expected a word and {width} numbers, but found "
+                f"{len(fields) + _closing_numbers(word)} after the word. Mend or remove that line."
+            )
+        try:
+            vector = np.array(fields, "<f8")
+        except ValueError:
+            wrong = next(field for field in fields if not _is_number(field)).decode()[:40]
+            raise UserError(f"{name}, line {number}: {wrong!r} is not a number. Mend or remove that line.") from None
+        with np.errstate(over="ignore"):  # what overflows is refused later, by its word
+            narrowed = vector.astype("<f4")
+        yield word, narrowed.tobytes()
+
+
+def _binary_rows(stream: IO[bytes], width: int, name: str) -> Iterator[Row]:
+    """The authors' program ends each vector with a line feed; older gensim does not."""
+    size, pending = 4 * width, b""
+    while block := stream.read(_HEAD_BYTES):
+        pending, start = pending + block, 0
+        while 0 <= (space := pending.find(b" ", start)) < len(pending) - size:
+            word = pending[start:space].removeprefix(b"\n")
+            if not 0 < len(word) <= _LONGEST_WORD or b"\n" in word:
+                raise UserError(f"{name} is damaged, or its vectors are not {width} float32s as its first line says.")
+            start = space + 1 + size
+            yield word, pending[space + 1 : start]
+        pending = pending[start:]
+    if pending.strip():
+        raise UserError(f"{name} ends in the middle of a vector. Copy or download it again.")
+
+
+def _collect(rows: Iterator[Row], count: int | None, limit: int | None, name: str) -> tuple[list[bytes], np.ndarray]:
+    words, values = [], bytearray()
+    for word, vector in islice(rows, limit):
+        words.append(word)
+        values += vector
+    if count is not None and len(words) != min(count, limit or count):
+        raise UserError(
+            f"{name} promises {count:,} words on its first line, but holds {len(words):,}. "
+            "Copy or download it again, or mend that line."
+        )
+    if not words:
+        raise UserError(f"{name} has no words in it.")
+    return words, np.frombuffer(values, "<f4").reshape(len(words), -1)
+
+
+def _checked(words: list[str], values: np.ndarray, had_header: bool, name: str) -> Vectors:
+    for row in np.flatnonzero(~np.isfinite(values).all(axis=1)):
+        raise UserError(f"{name}: the vector of {words[row]!r} is not finite. Mend or remove it.")
+    if spaced := [word for word in words if " " in word]:
+        log.warning(f"{name} has spaces inside {len(spaced):,} of its words, such as {spaced[0]!r}.")
+    rows: dict[str, int] = {}
+    repeated = [word for row, word in enumerate(words) if rows.setdefault(word, row) != row]
+    if repeated:
+        log.warning(
+            f"{name} repeats {len(repeated):,} of its words, such as {repeated[0]!r}. The first vector is kept."
+        )
+        values = values[list(rows.values())]
+    return Vectors(list(rows), values, had_header)

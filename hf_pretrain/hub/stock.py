@@ -1,0 +1,167 @@
+"""Stock BERT and GPT checkpoints into our classes, and ours into theirs."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+from transformers import CONFIG_MAPPING, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
+
+from hf_pretrain.hub.contents import SEQUENCE_HEAD, SPAN_HEAD, probe, read_transformer, require_same, task_head
+from hf_pretrain.hub.stock_names import ARCHITECTURES, BERT, OPENAI_GPT, Architecture
+from hf_pretrain.messages import UserError
+from hf_pretrain.training import checkpoint as checkpoints
+from hf_pretrain.training.card import code, write_unscored_card
+from hf_pretrain.training.checkpoint import Checkpoint
+
+Weights = dict[str, Tensor]
+
+
+def import_stock(source: Checkpoint, folder: Path) -> None:
+    theirs, tokenizer = checkpoints.load_config(source), checkpoints.load_tokenizer(source)
+    architecture = _architecture_to_import(source, theirs)
+    head, weights = read_transformer(source, theirs)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token or tokenizer.unk_token  # GPT-2 comes with none
+    fields = {ours: value for name, ours in architecture.fields.items() if (value := getattr(theirs, name)) is not None}
+    fields["activation"] = architecture.activations[getattr(theirs, architecture.activation_field)]
+    fields["pad_token_id"] = tokenizer.pad_token_id
+    fields.setdefault("classifier_dropout", fields["dropout"])
+    if architecture is BERT:
+        fields["next_sentence"] = "cls.seq_relationship.weight" in weights
+    elif head == SEQUENCE_HEAD:
+        weights["classifier.weight"] = weights.pop("score.weight")
+        weights["classifier.bias"] = torch.zeros(theirs.num_labels)
+    config = checkpoints.build_config(CONFIG_MAPPING[architecture.our_model_type], fields | architecture.our_switches)
+
+    converted = {}
+    for name in _weight_names(task_head(theirs) or "AutoModelForPreTraining", _with_every_head(config)):
+        if all(part in weights for part in architecture.their_names(name)):
+            parts = [weights[part] for part in architecture.their_names(name)]
+            stacked = parts[0] if len(parts) == 1 else torch.cat(parts)  # no copy, so that tied weights stay tied
+            converted[name] = stacked.t() if architecture.is_transposed(name) else stacked
+    model = _save(source, head, config, converted, tokenizer, folder, "The imported model")
+    name = checkpoints.public_name(source)
+    remarks = "The biases of the span head were dropped, which changes no probability." if head == SPAN_HEAD else ""
+    write_unscored_card(folder, model, tokenizer, f"imported from {code(name)} by hf-pretrain.", name, remarks)
+
+
+def export_stock(source: Checkpoint, folder: Path) -> None:
+    ours, tokenizer = checkpoints.load_config(source), checkpoints.load_tokenizer(source)
+    architecture = _architecture_to_export(source, ours)
+    head, weights = read_transformer(source, _with_every_head(ours))
+    fields = {name: getattr(ours, field) for name, field in architecture.fields.items()}
+    activation = next(name for name, function in architecture.activations.items() if function == ours.activation)
+    config = CONFIG_MAPPING[architecture.model_type](**fields, **{architecture.activation_field: activation})
+    if type(config) not in getattr(transformers, head)._model_mapping:
+        raise _no_stock_form(source, f"transformers has no {head} for {architecture.title}")
+    if architecture is not BERT:
+        _fit_gpt_head(source, head, ours, weights)
+        # Stock GPTs would look segment ids up in the table of words, and add what they found to the input.
+        tokenizer.model_input_names = tokenizer.init_kwargs["model_input_names"] = ["input_ids", "attention_mask"]
+    for name in list(weights):  # their layers have biases where ours may have none
+        if name.startswith(("backbone.blocks.", "span_vectors.")) and name.endswith(".weight"):
+            weights.setdefault(name.removesuffix("weight") + "bias", torch.zeros(len(weights[name])))
+
+    converted: Weights = {}
+    for name, values in weights.items():
+        names = architecture.their_names(name)
+        values = values.t() if architecture.is_transposed(name) else values
+        converted.update(zip(names, values.chunk(len(names)), strict=True))
+    if (bias := converted.get("cls.predictions.decoder.bias")) is not None:  # they keep it under two names
+        converted["cls.predictions.bias"] = bias if config.tie_word_embeddings else bias.clone()
+    if architecture is not BERT and head == SEQUENCE_HEAD:
+        converted["score.weight"] = converted.pop("classifier.weight")
+    model = _save(source, head, config, converted, tokenizer, folder, f"A stock {architecture.title}")
+    name = checkpoints.public_name(source)
+    write_unscored_card(folder, model, tokenizer, f"exported from {code(name)} by hf-pretrain.", name)
+
+
+def _architecture_to_import(source: Checkpoint, config: PreTrainedConfig) -> Architecture:
+    if config.model_type.startswith("hfp_"):
+        raise UserError(f"{source} is an hf-pretrain checkpoint already. Use it as it is.")
+    advice = "`finetune` takes it as it is."
+    architecture = next((each for each in ARCHITECTURES if each.model_type == config.model_type), None)
+    if architecture is None:
+        raise UserError(f"{source} is a {config.model_type} model, and only BERT and GPT can be imported. {advice}")
+    allowed = {name: [value] for name, value in architecture.their_switches.items()}
+    for name, values in (allowed | {architecture.activation_field: list(architecture.activations)}).items():
+        if (value := getattr(config, name, values[0])) not in values:
+            raise UserError(f"{source} has {name}={value}, which our {architecture.title} does not offer. {advice}")
+    return architecture
+
+
+def _architecture_to_export(source: Checkpoint, config: PreTrainedConfig) -> Architecture:
+    if not config.model_type.startswith("hfp_"):
+        raise UserError(f"{source} is a stock checkpoint already. Use it as it is.")
+    candidates = [each for each in ARCHITECTURES if each.our_model_type == config.model_type]
+    if not candidates:
+        raise _no_stock_form(source, f"transformers has no {config.model_type.removeprefix('hfp_')} architecture")
+    architecture = min(candidates, key=lambda each: each.our_switches["norm_position"] != config.norm_position)
+    needed = dict(architecture.our_switches)
+    if architecture is OPENAI_GPT:
+        needed |= {"intermediate_size": 4 * config.hidden_size, "activation": "gelu_tanh"}
+    if unmet := [f"model.{name}={value}" for name, value in needed.items() if getattr(config, name) != value]:
+        raise _no_stock_form(source, f"the stock {architecture.title} needs {', '.join(unmet)}")
+    return architecture
+
+
+def _no_stock_form(source: Checkpoint, reason: str) -> UserError:
+    return UserError(
+        f"{source} has no stock form: {reason}. It loads as it is with trust_remote_code=True, or export it as onnx."
+    )
+
+
+def _fit_gpt_head(source: Checkpoint, head: str, config: PreTrainedConfig, weights: Weights) -> None:
+    """Stock GPTs have no bias in the output layer, nor in the sequence head."""
+    if weights.pop("lm_head.bias", torch.zeros(1)).any() and head != "AutoModel":
+        raise _no_stock_form(source, "the stock GPTs need model.output_bias=False")
+    if head == SEQUENCE_HEAD and (bias := weights.pop("classifier.bias")).any():
+        # W h + b = W (h + d) wherever W d = b, and the last normalisation's own bias can add d.
+        shift = torch.linalg.pinv(weights["classifier.weight"].double()) @ bias.double()
+        last_block = f"blocks.{config.num_hidden_layers - 1}.feed_forward_norm"
+        name = f"backbone.{'final_norm' if config.norm_position == 'pre' else last_block}.bias"
+        weights[name] = weights[name] + shift.float()
+
+
+def _with_every_head(config: PreTrainedConfig) -> PreTrainedConfig:
+    """Our config with room for BERT's pooler, which a checkpoint can hold without the next-sentence head."""
+    changes: dict[str, Any] = {"next_sentence": True} if hasattr(config, "next_sentence") else {}
+    return type(config).from_dict(config.to_dict() | changes)
+
+
+def _weight_names(head: str, config: PreTrainedConfig) -> list[str]:
+    with torch.device("meta"):
+        return list(getattr(transformers, head).from_config(config).state_dict())
+
+
+@torch.no_grad()
+def _save(
+    source: Checkpoint,
+    head: str,
+    config: PreTrainedConfig,
+    weights: Weights,
+    tokenizer: PreTrainedTokenizerFast,
+    folder: Path,
+    title: str,
+) -> PreTrainedModel:
+    """Save exactly `weights`, then load the folder as a user would and hold it to the source."""
+    original = checkpoints.load_model(head, source)
+    with torch.device("meta"):  # only its class, config and code are saved
+        shell = getattr(transformers, head).from_config(config)
+    if head == "AutoModel":
+        prefix = f"{shell.base_model_prefix}."
+        weights = {name.removeprefix(prefix): w for name, w in weights.items() if name.startswith((prefix, "pooler."))}
+    if shell.can_generate():
+        shell.generation_config.update(**original.generation_config.to_diff_dict())
+    weights = {name: values.contiguous() for name, values in weights.items()}
+    checkpoints.save_checkpoint(shell, tokenizer, folder, resumable=True, state_dict=weights)
+
+    copy, copied_tokenizer = checkpoints.load_model(head, folder), checkpoints.load_tokenizer(folder)
+    length = min(12, config.max_position_embeddings)
+    tokenizer.padding_side = copied_tokenizer.padding_side = "right"  # stock models give left padding a position
+    before, after = probe(tokenizer, length=length), probe(copied_tokenizer, length=length)
+    if original.config.pad_token_id is None:
+        original.config.pad_token_id = tokenizer.pad_token_id
+    require_same(original(**before), copy(**after), before["attention_mask"], title)
+    return copy

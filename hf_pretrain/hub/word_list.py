@@ -1,0 +1,63 @@
+"""A tokenizer for someone else's list of words: it reaches each as spelt, and still reads ordinary sentences.
+
+Text is cut into runs of letters and single marks, except where a listed word such as `U.S.`, `n't` or `足球` fits.
+"""
+
+import os
+import re
+from itertools import groupby
+
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
+
+from hf_pretrain.text.chinese import HAN
+from hf_pretrain.text.tokenizer import with_template
+from hf_pretrain.text.vocabulary import SPECIAL_TOKENS
+
+_LETTER = rf"[^\W{HAN}]"  # Chinese has no spaces, so a word may end at any of its characters
+_STRAY_CAPITALS = 10  # a lower-case list may still have a few markers such as <UNK>
+_FLAT_BRANCHES = 16
+
+
+def word_list_tokenizer(words: list[str]) -> PreTrainedTokenizerFast:
+    """The special tokens that the list lacks come first, and then its words in their order."""
+    known = set(words)
+    specials = [token for token in SPECIAL_TOKENS if token not in known]
+    backend = Tokenizer(models.WordLevel({token: i for i, token in enumerate(specials + words)}, unk_token="[UNK]"))
+    capitalised = [word for word in words if word != word.lower()]
+    # Added tokens are found before anything else is done to the text, special tokens included.
+    found_first = [word for word in words if "[" in word and any(token in word for token in SPECIAL_TOKENS)]
+    if len(capitalised) <= _STRAY_CAPITALS and not any(word.istitle() and len(word) > 1 for word in capitalised):
+        backend.normalizer = normalizers.Lowercase()
+        found_first += capitalised
+    backend.add_tokens([AddedToken(word, single_word=True, normalized=False) for word in found_first])
+
+    choices = [rf"{_LETTER}+?(?=n't\b)"] * ("n't" in known) + [rf"{_LETTER}+", r"\S"]
+    cut = _splitter(choices).pre_tokenize_str
+    if broken := sorted(word for word in words if cut(word) != [(word, (0, len(word)))]):
+        choices.insert(0, rf"{_any_of(broken)}(?:(?<!{_LETTER})|(?!{_LETTER}))")  # never ending between two letters
+    backend.pre_tokenizer = _splitter(choices)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, whole_words=[[len(specials), len(specials + words)]])
+    return with_template(tokenizer, closes_text=True)
+
+
+def _splitter(choices: list[str]) -> pre_tokenizers.Split:
+    """Keeps what the first pattern that fits has matched, and drops the spaces between."""
+    return pre_tokenizers.Split(Regex("|".join(choices)), "removed", invert=True)
+
+
+def _any_of(words: list[str]) -> str:
+    """A pattern for the longest of the sorted `words` that fits. It is a search tree, so a million stay fast."""
+    shared = os.path.commonprefix(words)  # noqa: RUF071  (these are words, not paths)
+    if len(words) == 1:
+        return re.escape(shared)
+    groups = [list(group) for _, group in groupby((word[len(shared) :] for word in words), lambda rest: rest[:1])]
+    return f"{re.escape(shared)}(?:{_branches(groups)})"
+
+
+def _branches(groups: list[list[str]]) -> str:
+    """Each group has a first character of its own. The first may be the empty ending, which must be tried last."""
+    if len(groups) <= _FLAT_BRANCHES:
+        return "|".join(map(_any_of, reversed(groups)))
+    low, high = groups[: len(groups) // 2], groups[len(groups) // 2 :]
+    return f"(?=[{re.escape(high[0][0][0])}-{re.escape(high[-1][0][0])}])(?:{_branches(high)})|{_branches(low)}"

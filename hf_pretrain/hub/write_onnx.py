@@ -1,0 +1,87 @@
+"""A base or fine-tuned model as an ONNX graph that takes any batch size and length."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch._higher_order_ops.scan import scan
+from transformers import PreTrainedModel, PreTrainedTokenizerFast
+
+from hf_pretrain.hub.contents import OUTPUTS, probe, require_same
+from hf_pretrain.messages import UserError
+from hf_pretrain.models.recurrent import Lstm
+
+_MOST_BYTES = 2 * 10**9  # a single ONNX file holds 2 GiB, its graph included
+
+
+@torch.no_grad()
+def write_onnx(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, path: Path) -> None:
+    """The graph's inputs are all that the tokenizer returns. It is run once, on a shape that was not traced."""
+    import onnxruntime
+
+    if 4 * model.num_parameters() > _MOST_BYTES:
+        raise UserError(f"{model.num_parameters():,} parameters are more than one ONNX file can hold.")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    traced, other = probe(tokenizer, rows=2, length=7), probe(tokenizer, rows=3, length=8)
+    expected = model(**other)
+    inputs, outputs = list(traced), [name for name in OUTPUTS if name in expected]
+    for module in model.modules():
+        if isinstance(module, Lstm):
+            module.__class__ = _ScannedLstm
+    with _quiet_exporter():
+        program = torch.onnx.export(
+            _Positional(model, inputs, outputs).eval(),
+            tuple(traced.values()),
+            input_names=inputs,
+            output_names=outputs,
+            dynamic_shapes=(tuple({0: "batch", 1: "tokens"} for _ in inputs),),
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    program.save(path, external_data=False)
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    found = session.run(outputs, {name: values.numpy() for name, values in other.items()})
+    require_same(expected, dict(zip(outputs, map(torch.from_numpy, found), strict=True)), other.attention_mask, "ONNX")
+
+
+class _Positional(nn.Module):
+    def __init__(self, model: PreTrainedModel, inputs: list[str], outputs: list[str]) -> None:
+        super().__init__()
+        self.model, self.inputs, self.outputs = model, inputs, outputs
+
+    def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
+        output = self.model(**dict(zip(self.inputs, values, strict=True)))
+        return tuple(output[name] for name in self.outputs)
+
+
+class _ScannedLstm(Lstm):
+    """Tracing would unroll a loop to the length that it saw. A scan stays a loop in the graph."""
+
+    def read(self, inputs: Tensor) -> Tensor:
+        def advance(carried: tuple[Tensor, Tensor], from_input: Tensor) -> tuple[tuple[Tensor, Tensor], Tensor]:
+            state, cell = self.step(from_input, *carried)
+            return (state, cell), state.clone()
+
+        start = tuple(
+            inputs.new_zeros(inputs.shape[0], n) for n in (self.proj_size or self.hidden_size, self.hidden_size)
+        )
+        from_inputs = F.linear(inputs, self.weight_ih_l0, self.bias_ih_l0 + self.bias_hh_l0)
+        return scan(advance, start, from_inputs.transpose(0, 1))[1].transpose(0, 1)
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """Without the exporter's remarks on its own workings: we check the graph that it makes."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
