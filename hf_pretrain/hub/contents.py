@@ -1,5 +1,6 @@
 """Which head and which weights a checkpoint really holds, and whether a converted copy still computes the same."""
 
+import re
 from collections.abc import Mapping
 
 import torch
@@ -12,6 +13,7 @@ from hf_pretrain.training.checkpoint import Checkpoint, load_with_gaps
 
 SEQUENCE_HEAD, SPAN_HEAD = "AutoModelForSequenceClassification", "AutoModelForQuestionAnswering"
 _TASK_HEADS = (SEQUENCE_HEAD, "AutoModelForTokenClassification", SPAN_HEAD)
+_NEXT_SENTENCE_HEAD = re.compile("pooler|next_sentence|seq_relationship")  # by our names and the stock ones
 OUTPUTS = ("last_hidden_state", "logits", "start_logits", "end_logits")
 _TOLERANCE = 1e-3  # of the largest output: far above rounding, and far below what a misplaced weight does
 
@@ -34,9 +36,9 @@ def read_transformer(checkpoint: Checkpoint, config: PreTrainedConfig) -> tuple[
     model, lacking = load_with_gaps(head, checkpoint, config)
     weights = {name: values for name, values in model.state_dict().items() if name not in lacking}
     if not task_head(config):
-        is_bert = config.model_type.endswith("bert")
-        beyond_masking = [name for name in lacking if any(x in name for x in ("pooler", "next_sent", "seq_relation"))]
-        if len(lacking) > len(beyond_masking) or (saved_as(config) == "AutoModel" and not is_bert):
+        # A GPT's output layer may be only its tied table, which the base model has too. Then the class decides.
+        is_base_gpt = "gpt" in config.model_type and saved_as(config) == "AutoModel"
+        if is_base_gpt or not all(map(_NEXT_SENTENCE_HEAD.search, lacking)):
             head = "AutoModel"
         elif lacking:
             head = "AutoModelForMaskedLM"

@@ -52,7 +52,7 @@ def push(model: Checkpoint, repo_id: str, *, private: bool = False) -> str:
 
 
 def _is_public(name: str) -> bool:
-    is_our_code = name.endswith(".py") and (Path(models.__file__).parent / name).is_file()
+    is_our_code = fnmatch(name, "[!_]*.py") and (Path(models.__file__).parent / name).is_file()
     return "/" not in name and (is_our_code or any(fnmatch(name, pattern) for pattern in _PUBLIC))
 
 

@@ -141,6 +141,15 @@ def test_our_model_goes_out_the_same(variant, auto_class, changes, saved, tmp_pa
     torch.testing.assert_close(answers(load(exported), exported), answers(load(ours), ours), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("variant", ["gpt", "gpt-pre-norm"])
+def test_an_exported_gpt_writes_the_same_text(variant, saved, tmp_path):
+    ours = saved(variant, intermediate_size=64, tie_word_embeddings=False)
+    exported = export_model(ours, "transformers", tmp_path / "exported")
+    writers = [transformers.pipeline("text-generation", str(folder)) for folder in (ours, exported)]
+    before, after = (write("The cats chase", do_sample=False, max_new_tokens=20) for write in writers)
+    assert before == after
+
+
 @pytest.mark.parametrize(
     ("variant", "auto_class", "changes", "reason"),
     [
