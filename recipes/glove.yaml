@@ -2,7 +2,7 @@
 model:
   model_type: hfp_glove
   hidden_size: 100
-  window: 10
+  window: 15  # punctuation and the pieces of rare words take places in it
   x_max: 10
 tokenizer:
   kind: word_first

@@ -162,7 +162,7 @@ class HfpBertForPreTraining(HfpBertForMaskedLM):
             return output
         opening = pool(encoded.last_hidden_state, real_tokens(input_ids, attention_mask), "first")
         logits, loss = self.next_sentence(self.pooler(opening).tanh()), output.loss  # [batch, 2]
-        if labels is not None and is_random_next is not None:
+        if labels is not None and loss is not None and is_random_next is not None:
             # Trainer counts chosen tokens, not pairs. Weighting each pair by its own keeps accumulation exact.
             chosen = (labels != IGNORED).sum(1)
             losses = F.cross_entropy(logits.float(), is_random_next.flatten(), reduction="none")

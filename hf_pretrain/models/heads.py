@@ -88,7 +88,7 @@ class SequenceHead(TaskHead):
         super().__init__(config)
         width = config.hidden_size
         if not self.backbone.attends_across_pair:
-            self.combiner = nn.Sequential(nn.Linear(4 * width, 2 * width), nn.ReLU())
+            self.combiner = nn.Sequential(nn.Linear(4 * width, 2 * width), nn.GELU())
             width = 2 * width
         elif self.backbone.pooling == "first":
             self.pooler = Linear(width, width, std=0.02)  # BERT's, which next-sentence prediction has trained

@@ -1,6 +1,7 @@
 """The parts of pre-training that are offered on their own: the tokenizer, scoring, and data for a user's own loop."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ def evaluate_text(model: Checkpoint, data: Source, settings: Settings | None) ->
     config, tokenizer = load_config(model), load_tokenizer(model)
     objective_class = objective_for(config)
     usual = getattr(config, "hfp_data", {}).get("max_length") or getattr(config, "max_position_embeddings", 512)
-    reading = CorpusSettings(**{"max_length": usual} | plan.read("data", CorpusSettings))
+    reading = replace(CorpusSettings(usual), **plan.read("data", CorpusSettings))
     reading.check_fits(config)
     corpus = reading.open(data)
     network = load_model("AutoModelForPreTraining", model, config).to(inference_device())

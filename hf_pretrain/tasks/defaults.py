@@ -36,7 +36,7 @@ def training_defaults(
     if given.get("freeze_backbone"):
         rate, most_passes = 2e-3, 12
     if learns_slowly and width < _WIDE:
-        steps, most_passes = 2000, 15
+        steps, most_passes = 1500, 12
     per_pass = math.ceil(inputs / given.get("per_device_train_batch_size", _BATCH))
     # A few dozen rows make a pass of one or two steps, and would learn nothing in the usual number of passes.
     passes = max(2, min(round(steps / per_pass), most_passes), math.ceil(100 / per_pass))

@@ -48,7 +48,7 @@ def census(text: str) -> Census:
     spaces = np.cumsum(np.isin(points, _SPACES)) if len(places) else places
     gaps = np.diff(places) - 1
     spaced = np.count_nonzero((gaps > 0) & (gaps == np.diff(spaces[places])))
-    return Census(len(places), len(places) / len(text), spaced < 0.15 * len(places))
+    return Census(len(places), len(places) / len(text), bool(spaced < 0.15 * len(places)))
 
 
 def split_characters(text: str) -> list[str]:

@@ -32,7 +32,19 @@ def classifier(pretrained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("classifier")
     (folder / "reviews.csv").write_text(REVIEWS)
     command = f"finetune classification --model {pretrained('bert')} --train {folder}/reviews.csv --output {folder}/run"
-    assert main([*command.split(), "--set", "training.learning_rate=1e-2", "--set", "training.max_steps=60", "training.eval_strategy=no"]) == 0
+    assert (
+        main(
+            [
+                *command.split(),
+                "--set",
+                "training.learning_rate=1e-2",
+                "--set",
+                "training.max_steps=60",
+                "training.eval_strategy=no",
+            ]
+        )
+        == 0
+    )
     return folder / "run"
 
 
@@ -76,7 +88,9 @@ def test_predict_gives_a_line_for_each_line_of_standard_input(run, classifier, m
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_checkpoint_with_no_head_gives_the_mean_of_its_tokens(run, pretrained, family, tmp_path):
     (tmp_path / "texts.txt").write_text("cats chase mice\nThe dogs bury bones. The owls hunt.\n")
-    first = json.loads(run("predict", "--model", pretrained(family), "--data", tmp_path / "texts.txt")[1].splitlines()[0])
+    first = json.loads(
+        run("predict", "--model", pretrained(family), "--data", tmp_path / "texts.txt")[1].splitlines()[0]
+    )
     inputs = AutoTokenizer.from_pretrained(pretrained(family))("cats chase mice", return_tensors="pt")
     expected = AutoModel.from_pretrained(pretrained(family))(**inputs).last_hidden_state[0, 1:4].mean(0)
     torch.testing.assert_close(torch.tensor(first["embedding"]), expected, atol=1e-4, rtol=1e-4)
@@ -85,7 +99,9 @@ def test_a_checkpoint_with_no_head_gives_the_mean_of_its_tokens(run, pretrained,
 def test_evaluate_gives_a_language_models_loss_per_token_word_and_byte(run, pretrained, tmp_path):
     text = "The cats chase mice."
     (tmp_path / "text.txt").write_text(text + "\n")
-    metrics = json.loads(run("evaluate", "--model", pretrained("gpt"), "--data", tmp_path / "text.txt", "--json")[1])["metrics"]
+    metrics = json.loads(run("evaluate", "--model", pretrained("gpt"), "--data", tmp_path / "text.txt", "--json")[1])[
+        "metrics"
+    ]
     tokenizer = AutoTokenizer.from_pretrained(pretrained("gpt"))
     ids = torch.tensor([*tokenizer(text)["input_ids"], tokenizer.sep_token_id])
     logits = FAMILIES["gpt"].family()["AutoModelForCausalLM"].from_pretrained(pretrained("gpt"))(ids[None]).logits[0]
@@ -114,7 +130,12 @@ def test_evaluate_gives_a_language_models_loss_per_token_word_and_byte(run, pret
 def test_a_mistake_gets_a_short_error_and_leaves_nothing(run, pretrained, corpus_file, tmp_path, command, message):
     (tmp_path / "reviews.csv").write_text(REVIEWS)
     (tmp_path / "one.csv").write_text("text,label\nthe cats,yes\nthe dogs,Yes\n")
-    paths = {"corpus": corpus_file, "folder": tmp_path, "model": pretrained("bert"), "reviews": tmp_path / "reviews.csv"}
+    paths = {
+        "corpus": corpus_file,
+        "folder": tmp_path,
+        "model": pretrained("bert"),
+        "reviews": tmp_path / "reviews.csv",
+    }
     status, out, err = run(*command.format(**paths).split(), "--output", tmp_path / "run")
     assert (status, out) == (1, "")
     assert message in err.splitlines()[-1]
@@ -125,7 +146,17 @@ def test_rows_in_both_splits_and_cut_rows_are_counted(run, pretrained, tmp_path)
     (tmp_path / "train.csv").write_text(REVIEWS + "cats " * 50 + ",=1+1\n")
     (tmp_path / "dev.csv").write_text("text,label\nthe cats 3,=1+1\nthe owls,=1+1\nthe bees,new\n")
     settings = "--set", "training.max_steps=1", "data.max_length=16"
-    _, _, err = run("finetune", "classification", "--model", pretrained("gpt"), "--data", tmp_path, "--output", tmp_path / "run", *settings)
+    _, _, err = run(
+        "finetune",
+        "classification",
+        "--model",
+        pretrained("gpt"),
+        "--data",
+        tmp_path,
+        "--output",
+        tmp_path / "run",
+        *settings,
+    )
     assert "1 of 3 validation rows are in the training data too" in err
     assert "1 training inputs were cut" in err
     assert "never saw, which count as errors: new" in err

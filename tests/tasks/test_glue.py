@@ -41,7 +41,16 @@ def hub_layout(tmp_path_factory):
 
 
 def test_all_nine_with_their_average_and_submission_and_a_rerun_resumes(pretrained, hub_layout, tmp_path, capsys):
-    command = ["finetune", "glue", "--model", str(pretrained("nnlm")), "--data", str(hub_layout), "--output", str(tmp_path)]
+    command = [
+        "finetune",
+        "glue",
+        "--model",
+        str(pretrained("nnlm")),
+        "--data",
+        str(hub_layout),
+        "--output",
+        str(tmp_path),
+    ]
     command += ["--set", *(f"{key}={value}" for key, value in QUICK.items())]
     assert main(command) == 0
     table = capsys.readouterr().out
@@ -74,7 +83,9 @@ def test_all_nine_with_their_average_and_submission_and_a_rerun_resumes(pretrain
     assert (tmp_path / "cola" / "model.safetensors").stat().st_mtime_ns == untouched
 
 
-def test_the_order_of_a_files_classes_does_not_matter_and_hidden_labels_are_not_scored(pretrained, hub_layout, tmp_path):
+def test_the_order_of_a_files_classes_does_not_matter_and_hidden_labels_are_not_scored(
+    pretrained, hub_layout, tmp_path
+):
     hf_pretrain.finetune("glue/mnli", pretrained("nnlm"), tmp_path, data=hub_layout, settings=QUICK)
     usual = hub_split("mnli", hidden=False, count=6)
     reverse = usual.align_labels_with_mapping({"contradiction": 0, "neutral": 1, "entailment": 2}, "label")
@@ -89,7 +100,9 @@ def test_the_order_of_a_files_classes_does_not_matter_and_hidden_labels_are_not_
 
 def test_a_collapsed_run_scores_0_with_a_warning_and_stray_quotes_merge_no_rows(pretrained, tmp_path, capsys):
     for split in ("train", "dev"):  # the rows differ only in a character that is unknown to the tokenizer
-        (tmp_path / f"{split}.tsv").write_text("".join(f'src\t{int(i % 4 > 0)}\t\t"the cats chase {chr(0x4E00 + i)} mice\n' for i in range(40)))
+        (tmp_path / f"{split}.tsv").write_text(
+            "".join(f'src\t{int(i % 4 > 0)}\t\t"the cats chase {chr(0x4E00 + i)} mice\n' for i in range(40))
+        )
     results = hf_pretrain.finetune("glue/cola", pretrained("nnlm"), tmp_path / "run", data=tmp_path, settings=QUICK)
     assert results["rows"] == results["data"]["train_rows"] == 40
     assert results["metrics"] == results["baseline"] == {"matthews_correlation": 0}
@@ -110,6 +123,8 @@ def test_the_hub_is_the_default(pretrained, tmp_path, monkeypatch):
 
 def test_the_classic_folders(pretrained, real_data, tmp_path):
     settings = {"training.max_steps": 2, "data.max_train_rows": 64, "training.eval_strategy": "no"}
-    results = hf_pretrain.finetune("glue/mrpc", pretrained("nnlm"), tmp_path, data=real_data / "glue", settings=settings)
+    results = hf_pretrain.finetune(
+        "glue/mrpc", pretrained("nnlm"), tmp_path, data=real_data / "glue", settings=settings
+    )
     assert (results["rows"], results["data"]["train_rows"]) == (408, 64)
     assert results["baseline"] == pytest.approx({"accuracy": 0.684, "f1": 0.812}, abs=1e-3)

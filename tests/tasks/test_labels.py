@@ -74,7 +74,9 @@ def test_a_rare_unseen_label_is_an_error_of_the_model_and_is_named(capsys):
 @pytest.mark.parametrize("seed", range(10))
 def test_a_split_is_stratified_and_keeps_repeats_together(pretrained, seed):
     rng, checkpoint = random.Random(seed), pretrained("nnlm")
-    task = Classification(TaskSettings(), AutoTokenizer.from_pretrained(checkpoint), AutoConfig.from_pretrained(checkpoint))
+    task = Classification(
+        TaskSettings(), AutoTokenizer.from_pretrained(checkpoint), AutoConfig.from_pretrained(checkpoint)
+    )
     sizes = {"a": rng.randrange(200, 400), "b": rng.randrange(30, 60), "alone": 1}
     rows = [TextExample(f"{name} {i}", None, name, "", None) for name, size in sizes.items() for i in range(size)]
     rows += rng.sample(rows[: sizes["a"]], 20)

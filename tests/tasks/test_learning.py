@@ -99,7 +99,9 @@ def test_learns_several_labels_at_once(pretrained, tmp_path):
     subsets = [list(words) for size in range(3) for words in itertools.combinations(ANIMALS, size)]
     data = Dataset.from_list([{"text": " ".join(["the", *words]), "labels": words} for words in subsets * 8])
     settings = QUICK | {"training.max_steps": 300}
-    results = hf_pretrain.finetune("classification", pretrained("nnlm"), tmp_path, train=data, valid=data, settings=settings)
+    results = hf_pretrain.finetune(
+        "classification", pretrained("nnlm"), tmp_path, train=data, valid=data, settings=settings
+    )
     assert results["metrics"]["f1"] == 1
     none, two = hf_pretrain.predict(tmp_path, iter(["the", "the cats owls"]))
     assert (none["label"], sorted(two["label"]), len(two["score"])) == ([], ["cats", "owls"], 2)
@@ -107,7 +109,9 @@ def test_learns_several_labels_at_once(pretrained, tmp_path):
 
 def test_a_frozen_backbone_stays_as_it_was_while_elmo_learns_its_layer_weights(pretrained, tmp_path):
     results = tune(tagging, pretrained("elmo"), tmp_path, **{"training.freeze_backbone": True})
-    before, after = (transformers.AutoModel.from_pretrained(path).state_dict() for path in (pretrained("elmo"), tmp_path))
+    before, after = (
+        transformers.AutoModel.from_pretrained(path).state_dict() for path in (pretrained("elmo"), tmp_path)
+    )
     torch.testing.assert_close(before, after, rtol=0, atol=0)
     assert results["metrics"]["f1"] > 0.9
     assert sum(results["layer_weights"]) == pytest.approx(1)
@@ -117,10 +121,21 @@ def test_a_frozen_backbone_stays_as_it_was_while_elmo_learns_its_layer_weights(p
 def test_the_best_pass_is_kept(pretrained, tmp_path):
     """Validation labels that contradict training make every pass after the first few worse."""
     flipped = rows(regression, 40, seed=1).map(lambda row: {"score": 1750 - (row["score"] - 1750)})
-    settings = {"training.num_train_epochs": 6, "training.learning_rate": 1e-2, "training.metric_for_best_model": "rmse"}
+    settings = {
+        "training.num_train_epochs": 6,
+        "training.learning_rate": 1e-2,
+        "training.metric_for_best_model": "rmse",
+    }
     train = rows(regression, 160, seed=0)
     best, last = (
-        hf_pretrain.finetune("regression", pretrained("bert"), tmp_path / when, train=train, valid=flipped, settings=settings | {"training.eval_strategy": when})
+        hf_pretrain.finetune(
+            "regression",
+            pretrained("bert"),
+            tmp_path / when,
+            train=train,
+            valid=flipped,
+            settings=settings | {"training.eval_strategy": when},
+        )
         for when in ("epoch", "no")
     )
     assert best["best_epoch"] < 6

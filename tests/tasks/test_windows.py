@@ -63,7 +63,9 @@ def test_tags_in_another_scheme_than_the_models_score_the_same(tokenizer):
     task = task_of(Tagging, tokenizer)
     task.set_classes(["B-BIRD", "O"])
     for tag in ("I-BIRD", "S-bird"):
-        assert task.evaluate(TagsOwls(tokenizer), [TaggedSentence(["the", "owls"], ["O", tag], "")])["metrics"]["f1"] == 1
+        assert (
+            task.evaluate(TagsOwls(tokenizer), [TaggedSentence(["the", "owls"], ["O", tag], "")])["metrics"]["f1"] == 1
+        )
     with pytest.raises(hf_pretrain.UserError, match="label_map"):
         task.evaluate(TagsOwls(tokenizer), [TaggedSentence(["the"] * 50 + ["owls"], ["O"] * 50 + ["B-FOWL"], "")])
 
