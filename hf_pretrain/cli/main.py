@@ -178,6 +178,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error.filename or 'writing'}: {error.strerror}. Check the path and the disk.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("Interrupted. The same command resumes a run from its last checkpoint.", file=sys.stderr)
+        print(
+            "Interrupted. The same command, without --overwrite, resumes a run from its last checkpoint.",
+            file=sys.stderr,
+        )
         return 130
     return 0

@@ -180,7 +180,10 @@ class QuestionReader(nn.Module):
         self.occurrence = nn.Embedding(2, width)
         self.merge = nn.Linear(5 * width, width)
 
-    def forward(self, vectors: Tensor, input_ids: Tensor, question: Tensor) -> Tensor:
+    def forward(self, vectors: Tensor, input_ids: Tensor, char_ids: Tensor | None, question: Tensor) -> Tensor:
+        if char_ids is not None:  # unknown words share an id, so tell words apart by a hash of their spelling
+            powers = char_ids.new_tensor([pow(263, i, 2**31 - 1) for i in range(char_ids.shape[-1])])
+            input_ids = (char_ids * powers).sum(-1)
         outside = ~question[:, None]  # [batch, 1, tokens]
 
         def attend(scores: Tensor) -> Tensor:
@@ -225,7 +228,7 @@ class SpanHead(TaskHead):
         else:
             question, passage = _segments(real, token_type_ids)
             vectors, output = self.read_apart(question, passage, **inputs)
-            vectors = self.question_reader(self.dropout(vectors), input_ids, question)
+            vectors = self.question_reader(self.dropout(vectors), input_ids, char_ids, question)
         if self.task_encoder is not None:
             vectors = self.dropout(self.task_encoder(vectors, real))
         logits = self.span_vectors(vectors).float()  # [batch, tokens, 2]

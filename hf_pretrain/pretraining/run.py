@@ -211,6 +211,8 @@ def _continued_model(
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerFast]:
     tokenizer = checkpoints.load_tokenizer(checkpoint)
     model = checkpoints.load_model("AutoModelForPreTraining", checkpoint, config, new_head=True)
+    if not (checkpoints.load_config(checkpoint).architectures or [""])[0].endswith(("ForPreTraining", "LM")):
+        log.warning(f"{checkpoint} has no pre-training head, so that starts from random weights.")
     if len(tokenizer) == len(tokenizer.all_special_tokens) and not vocabulary.add_words:
         # An imported ELMo reads characters, and may come with no words to predict.
         vocabulary = dataclasses.replace(vocabulary, add_words=vocabulary.vocab_size or 50_000)

@@ -47,14 +47,14 @@ def train_tokenizer(
 def evaluate_text(model: Checkpoint, data: Source, settings: Settings | None) -> dict[str, Any]:
     """A pre-trained checkpoint's own objective on `data`, in blocks of the length that it was trained on."""
     plan = Recipe.of("evaluate", settings or {})
-    plan.refuse("model", "tokenizer", "training", because="a trained model takes data.* settings only")
+    device = inference_device(plan)
     config, tokenizer = load_config(model), load_tokenizer(model)
     objective_class = objective_for(config)
     usual = getattr(config, "hfp_data", {}).get("max_length") or getattr(config, "max_position_embeddings", 512)
     reading = replace(CorpusSettings(usual), **plan.read("data", CorpusSettings))
     reading.check_fits(config)
     corpus = reading.open(data)
-    network = load_model("AutoModelForPreTraining", model, config).to(inference_device())
+    network = load_model("AutoModelForPreTraining", model, config).to(device)
     store, _ = encode_corpus(corpus, tokenizer)
     return {"metrics": objective_class(network, tokenizer, reading.max_length).validate(store), "tokens": len(store)}
 

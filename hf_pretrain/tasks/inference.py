@@ -19,11 +19,7 @@ from hf_pretrain.training.checkpoint import Checkpoint, load_config, load_model,
 from hf_pretrain.training.recipe import Recipe, Settings
 
 
-def _predictor(
-    config: PreTrainedConfig, tokenizer: PreTrainedTokenizerFast, settings: Settings | None
-) -> Predictor[Any]:
-    plan = Recipe.of("inference", settings or {})
-    plan.refuse("model", "tokenizer", "training", because="a trained model takes data.* settings only")
+def _predictor(config: PreTrainedConfig, tokenizer: PreTrainedTokenizerFast, plan: Recipe) -> Predictor[Any]:
     task = task_of(config)
     remembered = getattr(config, "hfp_data", {})
     if task is None or remembered.get("task") not in TASKS or TASKS[remembered["task"]] is not TASKS[task]:
@@ -33,8 +29,10 @@ def _predictor(
 
 
 def open_checkpoint(checkpoint: Checkpoint, settings: Settings | None) -> tuple[Predictor[Any], PreTrainedModel]:
-    predictor = _predictor(load_config(checkpoint), load_tokenizer(checkpoint), settings)
-    return predictor, load_model(predictor.auto_class, checkpoint, predictor.config).to(inference_device())
+    plan = Recipe.of("inference", settings or {})
+    device = inference_device(plan)
+    predictor = _predictor(load_config(checkpoint), load_tokenizer(checkpoint), plan)
+    return predictor, load_model(predictor.auto_class, checkpoint, predictor.config).to(device)
 
 
 def evaluate_task(model: Checkpoint, data: Source, settings: Settings | None) -> dict[str, Any]:
@@ -70,7 +68,9 @@ def answer_question(
 ) -> Prediction:
     """The `answer`, which is `passage[start:end]`, and its `score`. For many questions, pass a loaded model."""
     if isinstance(model, PreTrainedModel):
-        task, network = _predictor(model.config, tokenizer or load_tokenizer(model.name_or_path), settings), model
+        plan = Recipe.of("inference", settings or {})
+        plan.refuse("model", "tokenizer", "training", because="a loaded model takes data.* settings only")
+        task, network = _predictor(model.config, tokenizer or load_tokenizer(model.name_or_path), plan), model
     else:
         task, network = open_checkpoint(model, settings)
     if not isinstance(task, QuestionAnswering):

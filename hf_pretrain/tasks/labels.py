@@ -106,6 +106,8 @@ class LabelMatcher:
         mapping = _listed(
             (f"{label} = {self.names[i]}" for label, i in sorted(ids.items(), key=lambda item: item[1])), 12
         )
+        if self.label_map and all(old == new for old, new in labels.items()):
+            self._say_once(log.warning, "None of the data's labels is in data.label_map.")
         self._say_once(log.info, f"Reading labels as class ids: {mapping}.")
         return {label: self.names[i] for label, i in ids.items()}
 

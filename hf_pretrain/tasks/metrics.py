@@ -21,6 +21,7 @@ from seqeval.metrics.sequence_labeling import get_entities
 from sklearn import metrics
 from sklearn.preprocessing import MultiLabelBinarizer
 
+from hf_pretrain.tasks.schemes import parse_tag
 from hf_pretrain.text import chinese
 
 Statistic = Callable[[np.ndarray], float]  # row numbers, with repeats -> the figure for those rows
@@ -50,6 +51,9 @@ class Scorer(evaluate.Metric):
 
     def statistic(self, name: str, predictions: list[Any], references: list[Any]) -> Statistic:
         raise NotImplementedError
+
+    def is_constant(self, values: list[Any]) -> bool:
+        return all(value == values[0] for value in values)
 
     def interval(self, name: str, predictions: list[Any], references: list[Any]) -> list[float]:
         """The 95% percentile-bootstrap interval of one figure, over the rows."""
@@ -152,16 +156,9 @@ class NumberScorer(Scorer):
         return lambda rows: np.corrcoef(both[:, rows])[0, 1]
 
 
-SCHEME_TAG = re.compile(r"(?i)O|(?P<place>[BIESMLU])(?:[-_](?P<kind>.+))?")
-
-
 def entities(tags: Sequence[str]) -> set[tuple[str, int, int]]:
     """The (kind, first word, last word) of each entity, in BIO, IOB1, BIOES, BILOU or BMES, as conlleval reads them."""
-    usual = []
-    for tag in tags:
-        match = SCHEME_TAG.fullmatch(tag)
-        place = (match["place"] or "").upper().translate(str.maketrans("MLU", "IES")) if match else ""
-        usual.append(f"{place}-{match['kind'] or 'entity'}" if match and place else "O")
+    usual = ["O" if place == "O" else f"{place}-{kind or 'entity'}" for place, kind in map(parse_tag, tags)]
     return set(get_entities(usual))
 
 
@@ -169,6 +166,9 @@ class TagScorer(Scorer):
     """A tag a word. With `by_entity`, an entity is right only if its kind and both its ends are."""
 
     prediction_type = reference_type = datasets.List(_TEXT)
+
+    def is_constant(self, values: list[list[str]]) -> bool:
+        return len({tag for tags in values for tag in tags}) == 1
 
     def figures(self, predictions: list[list[str]], references: list[list[str]], **options: Any) -> dict[str, Any]:
         if options.get("by_entity"):

@@ -62,6 +62,9 @@ class QuestionAnswering(Task[Question]):
         self.settings = dataclasses.replace(self.settings, no_answer=no_answer, max_answer_length=longest)
         return [row for row in rows if not row.answers or any(answer.start is not None for answer in row.answers)]
 
+    def prepare(self, model: PreTrainedModel) -> None:
+        """A span head means the same whatever it was trained on, so it is kept."""
+
     def encode(self, rows: list[Question]) -> list[Features]:
         """A window that lacks the whole answer points at its first token, as a question with no answer does."""
         features, found = [], set()
@@ -95,7 +98,7 @@ class QuestionAnswering(Task[Question]):
             chunk = rows[at : at + 256]
             passages = [self.segment(row.context) for row in chunk]
             encoded = self.tokenize(
-                self._shortened([self.segment(row.question.strip()) for row in chunk], question_room),
+                self._fitted([self.segment(row.question.strip()) for row in chunk], question_room),
                 passages,
                 truncation="only_second",
                 stride=min(self.settings.stride, passage_room // 2),
@@ -109,14 +112,11 @@ class QuestionAnswering(Task[Question]):
                     offsets = _before_segmenting(offsets, passages[row], chunk[row].context)
                 yield Window(at + row, features, positions[0] if positions else 0, offsets)
 
-    def _shortened(self, questions: list[str], room: int) -> list[str]:
+    def _fitted(self, questions: list[str], room: int) -> list[str]:
         """The tokenizer panics if a question leaves less room than the stride, so long ones are cut beforehand."""
-        encodings = self.tokenizer(questions, add_special_tokens=False, verbose=False).encodings
-        self.truncated += sum(len(encoding) > room for encoding in encodings)
-        return [
-            question[: encoding.offsets[room][0]] if len(encoding) > room else question
-            for question, encoding in zip(questions, encodings, strict=True)
-        ]
+        shortened = self.shortened(questions, room)
+        self.truncated += sum(new != old for new, old in zip(shortened, questions, strict=True))
+        return shortened
 
     def report_truncation(self, what: str) -> int:
         if self.truncated:

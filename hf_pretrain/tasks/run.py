@@ -6,8 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub.errors import StrictDataclassError
-from transformers import PreTrainedConfig, PreTrainedModel, set_seed
+from transformers import PreTrainedModel, set_seed
 
 from hf_pretrain.messages import UserError, log, suggest
 from hf_pretrain.tasks import defaults
@@ -29,6 +28,7 @@ from hf_pretrain.training.recipe import Recipe, Settings
 from hf_pretrain.training.trainer import RunTrainer
 
 _SEED = 42  # TrainingArguments' default
+_ROWS_TO_CHOOSE_BY = 30  # with fewer validation rows the best pass is luck, and the last is kept
 
 
 def finetune(
@@ -61,7 +61,7 @@ def finetune(
         return _finetune(
             plan, task_settings, model, Path(output), _sources(data, train, valid, task_settings), overwrite
         )
-    if train is not None or valid is not None:
+    if valid is not None or not isinstance(data, str | os.PathLike):
         raise UserError("The nine tasks need --data, the folder that has a folder for each.")
     shared = {key: value for key, value in flatten(plan.sections).items() if key != "data.glue"}
 
@@ -82,7 +82,9 @@ def _sources(data: Any, train: Source | None, valid: Source | None, settings: Ta
         splits = dict(data) if isinstance(data, dict) else {"train": data}
     if "train" not in splits:
         raise UserError(f"{_name(data)} has no training split, only {', '.join(splits)}. Name a file with --train.")
-    own = next((splits[name] for name in ("validation", "validation_matched", "valid", "dev") if name in splits), None)
+    own = next(
+        (splits[name] for name in ("validation", "validation_matched", "valid", "val", "dev") if name in splits), None
+    )
     chosen = {"train": splits["train"], "valid": own if valid is None else valid}
     chosen["mismatched"] = splits.get("validation_mismatched") if valid is None else None
     return {name: source for name, source in chosen.items() if source is not None}
@@ -112,7 +114,10 @@ def _finetune(
     config, tokenizer = checkpoints.load_config(checkpoint), checkpoints.load_tokenizer(checkpoint)
     model_settings = defaults.model_defaults(config, settings, training.get("freeze_backbone", False))
     model_settings |= checkpoints.read_model_settings(plan, type(config))
-    _apply(config, model_settings)
+    with checkpoints.checking_model_settings():
+        config.update(model_settings)
+        if model_settings and hasattr(config, "validate"):
+            config.validate()
     fixed = [name for name in asdict(TokenizerSettings()) if name != "segmenter"]
     tokenizer_settings = plan.read("tokenizer", TokenizerSettings, without=fixed)
     tokenizer.init_kwargs.update(tokenizer_settings)
@@ -127,7 +132,7 @@ def _finetune(
     if finished := folder.finished():
         return finished
 
-    seed = training.get("data_seed") or training.get("seed", _SEED)
+    seed = training.get("seed", _SEED) if training.get("data_seed") is None else training["data_seed"]
     train_rows, valid_rows = _choose_rows(task, rows, seed)
     set_seed(training.get("seed", _SEED))
     config.hfp_data = task.remembered()
@@ -162,19 +167,9 @@ def _finetune(
         },
         **_layer_weights(model),
         **facts,
-        "best_epoch": trainer.best_epoch,
     }
     sections |= {"data": asdict(task.settings) | config.hfp_data, "training": resolved_training(arguments, training)}
     return folder.finish(model, tokenizer, arguments, sections, results)
-
-
-def _apply(config: PreTrainedConfig, fields: dict[str, Any]) -> None:
-    try:
-        config.update(fields)
-        if fields and hasattr(config, "validate"):
-            config.validate()
-    except StrictDataclassError as error:
-        raise UserError(f"In the model settings, {error.__cause__ or error}.") from None
 
 
 def _fingerprint(task: Task[Any], rows: list[Any]) -> str:
@@ -215,11 +210,9 @@ def _keeping_the_best(task: Task[Any], valid_rows: list[Any], training: dict[str
     metric = training.get("metric_for_best_model") or names[0]
     if metric not in names:
         raise UserError(f"training.metric_for_best_model cannot be {metric}. {suggest(metric, names)}")
-    strategy = training.get("eval_strategy", "epoch")
-    if strategy == "no":
+    if training.get("eval_strategy", "no" if len(valid_rows) < _ROWS_TO_CHOOSE_BY else "epoch") == "no":
         return training
-    best = {"metric_for_best_model": metric, "greater_is_better": metric != "rmse", "load_best_model_at_end": True}
-    return training | best | {"eval_strategy": strategy, "save_strategy": "best"}
+    return {"eval_strategy": "epoch"} | training | {"metric_for_best_model": metric}
 
 
 def _layer_weights(model: PreTrainedModel) -> dict[str, Any]:

@@ -7,11 +7,12 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from scipy.special import expit, softmax
-from torch import nn
 from transformers import BatchEncoding, PreTrainedModel
 
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.models.heads import pool
 from hf_pretrain.tasks.glue import GLUE
 from hf_pretrain.tasks.labels import learn_classes
 from hf_pretrain.tasks.readers import TextExample, read_texts
@@ -41,9 +42,14 @@ class Embedding(TextPredictor):
 
     def predict(self, model: PreTrainedModel, rows: list[TextExample]) -> list[Prediction]:
         encoded = self.tokenize_rows(rows, return_special_tokens_mask=True)
-        states = self.run(model, self.features(encoded), lambda output, batch: output.last_hidden_state)
-        own = [np.flatnonzero(np.equal(added, 0)) for added in encoded["special_tokens_mask"]]
-        means = [state[tokens].sum(0) / max(len(tokens), 1) for state, tokens in zip(states, own, strict=True)]
+        own = [torch.tensor(added) == 0 for added in encoded["special_tokens_mask"]]
+
+        def mean(output: Any, chosen: list[int]) -> torch.Tensor:
+            states = output.last_hidden_state
+            real = torch.stack([F.pad(own[i], (0, states.shape[1] - len(own[i]))) for i in chosen])
+            return pool(states, real.to(states.device), "mean")
+
+        means = self.run(model, self.features(encoded), mean)
         return [{"embedding": [float(f"{value:.7g}") for value in mean.tolist()]} for mean in means]
 
 
@@ -60,7 +66,7 @@ class SequenceTask(TextPredictor, Task[TextExample]):
         return prediction["label"]
 
     def logits(self, model: PreTrainedModel, rows: list[TextExample]) -> np.ndarray:
-        return np.stack(self.run(model, self.features(self.tokenize_rows(rows)), lambda output, batch: output.logits))
+        return np.stack(self.run(model, self.features(self.tokenize_rows(rows)), lambda output, _: output.logits))
 
     def labelled_features(self, rows: list[TextExample], labels: list[Any]) -> list[Features]:
         features = [
@@ -68,8 +74,12 @@ class SequenceTask(TextPredictor, Task[TextExample]):
         ]
         return [item | {"labels": label} for item, label in zip(features, labels, strict=True)]
 
-    def learn_shape(self, rows: list[TextExample]) -> None:
-        self.settings = dataclasses.replace(self.settings, pair=any(row.pair is not None for row in rows))
+    def read(self, source: Source, labelled: bool) -> Iterator[TextExample]:
+        """The first data to be read settles whether there are two texts, for all that is read after it."""
+        for row in super().read(source, labelled):
+            if self.settings.pair is None:
+                self.settings = dataclasses.replace(self.settings, pair=row.pair is not None)
+            yield row
 
     @property
     def official_metrics(self) -> tuple[str, ...] | None:
@@ -94,7 +104,6 @@ class Classification(SequenceTask):
         return [] if self.several else self.classes[0]
 
     def learn(self, rows: list[TextExample]) -> list[TextExample]:
-        self.learn_shape(rows)
         counts = Counter(label for row in rows for label in _as_tuple(row.label))
         glue = GLUE.get(self.settings.glue or "")
         self.set_classes(glue.classes if glue else learn_classes(counts, self.settings.label_map))
@@ -108,8 +117,8 @@ class Classification(SequenceTask):
             )
         if len(found) > max(50, len(rows) / 2) and not several:
             raise UserError(
-                f"There are {len(found):,} classes in {len(rows):,} rows. Name the right column with data.label_column, "
-                "or use the recipe `regression` if the labels are numbers."
+                f"There are {len(found):,} classes in {len(rows):,} rows. Name the right column with "
+                "data.label_column, or use the recipe `regression` if the labels are numbers."
             )
         shown = ", ".join(f"{i} = {name}" for i, name in enumerate(self.classes[:12]))
         more = ", ..." * (len(self.classes) > 12)
@@ -174,7 +183,6 @@ class Regression(SequenceTask):
         return row.label
 
     def learn(self, rows: list[TextExample]) -> list[TextExample]:
-        self.learn_shape(rows)
         self.set_classes(["value"])
         self.config.problem_type = "regression"
         values = np.array([row.label for row in rows], float)
@@ -184,7 +192,9 @@ class Regression(SequenceTask):
         return rows
 
     def prepare(self, model: PreTrainedModel) -> None:
-        if _last_layer(model).bias is None:  # as in stock GPT-2: there is nothing to fold an offset into
+        self.earlier_classes = None  # an earlier head has its own data's scale folded in
+        super().prepare(model)
+        if self.output_layer(model).bias is None:  # as in stock GPT-2: there is nothing to fold an offset into
             self._offset, self._scale = 0.0, float(np.hypot(self._offset, self._scale))
 
     def encode(self, rows: list[TextExample]) -> list[Features]:
@@ -192,7 +202,7 @@ class Regression(SequenceTask):
 
     @torch.no_grad()
     def finish(self, model: PreTrainedModel) -> None:
-        layer = _last_layer(model)
+        layer = self.output_layer(model)
         layer.weight.mul_(self._scale)
         if layer.bias is not None:
             layer.bias.mul_(self._scale).add_(self._offset)
@@ -207,7 +217,3 @@ class Regression(SequenceTask):
 
         mean = [float(np.mean(labels or 0))] * len(labels)
         return report(NumberScorer(), guesses, labels, lambda: mean, in_full, self.official_metrics)
-
-
-def _last_layer(model: PreTrainedModel) -> nn.Linear:
-    return [module for module in model.modules() if isinstance(module, nn.Linear) and module.out_features == 1][-1]

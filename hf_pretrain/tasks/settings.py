@@ -9,7 +9,18 @@ from hf_pretrain.tasks.readers import ReadOptions
 GlueName = Literal["cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli", "rte", "wnli"]
 
 # What belongs to the model rather than to the files that it was trained on.
-REMEMBERED = ("task", "glue", "max_length", "stride", "max_answer_length", "no_answer", "pair", "label_separator")
+REMEMBERED = (
+    "task",
+    "glue",
+    "max_length",
+    "stride",
+    "max_answer_length",
+    "no_answer",
+    "well_formed",
+    "pair",
+    "label_separator",
+    "label_map",
+)
 TRAINING_ONLY = ("max_train_rows", "valid_share")
 
 
@@ -21,6 +32,7 @@ class TaskSettings:
     stride: int = 128  # tokens that neighbouring windows share; at most half a window
     max_answer_length: int | None = None  # tokens; None for 31, or more if the training answers need it
     no_answer: bool | None = None  # whether "no answer" is an answer; None for as the training data has it
+    well_formed: bool | None = None  # whether tags must obey their scheme; None for as the training data does
     pair: bool | None = None  # whether there are two texts; None to tell from the columns
     max_train_rows: int | None = None
     max_valid_rows: int | None = None
@@ -37,6 +49,8 @@ class TaskSettings:
         for name, limit in least.items():
             if (value := getattr(self, name)) is not None and value < limit:
                 raise UserError(f"data.{name} must be at least {limit}, not {value}.")
+        if self.label_map and any(not isinstance(name, str | int) for name in self.label_map.values()):
+            raise UserError("Write data.label_map with a space after each colon: '{0: negative, 1: positive}'.")
         if not 0 <= self.valid_share < 1:
             raise UserError(f"data.valid_share must be at least 0 and below 1, not {self.valid_share}.")
 

@@ -1,5 +1,6 @@
 """A tag for each word, read from the word's first token. A long sentence is covered by overlapping windows."""
 
+import dataclasses
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -7,12 +8,14 @@ from itertools import accumulate
 from typing import Any, ClassVar
 
 import numpy as np
+from tokenizers.models import BPE
 from transformers import PreTrainedModel
 
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.tasks.labels import learn_classes
 from hf_pretrain.tasks.readers import TaggedSentence, read_tagged
+from hf_pretrain.tasks.schemes import SCHEME_TAG, Grammar, parse_tag
 from hf_pretrain.tasks.task import Features, Prediction, Task, report
 from hf_pretrain.text.corpus import Source
 
@@ -36,8 +39,6 @@ class Tagging(Task[TaggedSentence]):
         return prediction["tags"]
 
     def learn(self, rows: list[TaggedSentence]) -> list[TaggedSentence]:
-        from hf_pretrain.tasks.metrics import SCHEME_TAG
-
         counts = Counter(tag for row in rows for tag in row.tags or ())
         self.set_classes(learn_classes(counts, self.settings.label_map))
         if len(self.classes) < 2:
@@ -50,6 +51,11 @@ class Tagging(Task[TaggedSentence]):
                 "Mend it, or map it with data.label_map."
             )
         log.info(f"{len(self.classes)} tags, scored by {'word' if odd else 'entity'}.")
+        if self.settings.well_formed is None:
+            ids = {tag: self.config.label2id.get(name, 0) for tag, name in self.matcher.match(counts).items()}
+            grammar = Grammar(self.classes)
+            slips = sum(not grammar.accepts([ids[tag] for tag in row.tags or ()]) for row in rows)
+            self.settings = dataclasses.replace(self.settings, well_formed=not odd and slips <= len(rows) / 100)
         return rows
 
     def encode(self, rows: list[TaggedSentence]) -> list[Features]:
@@ -64,27 +70,33 @@ class Tagging(Task[TaggedSentence]):
 
     def predict(self, model: PreTrainedModel, rows: list[TaggedSentence]) -> list[Prediction]:
         features, places = self._windows(rows)
-        best, names = self.run(model, features, lambda output, batch: output.logits.argmax(-1)), self.classes
-        return [
-            {"words": row.words, "tags": [names[int(best[window][position])] for window, position in row_places]}
-            for row, row_places in zip(rows, places, strict=True)
-        ]
+        logits, names = self.run(model, features, lambda output, _: output.logits), self.classes
+        grammar, results = Grammar(names), []
+        for row, row_places in zip(rows, places, strict=True):
+            by_word = np.reshape([logits[window][position] for window, position in row_places], (-1, len(names)))
+            ids = grammar.best(by_word) if self.settings.well_formed else by_word.argmax(1)
+            results.append({"words": row.words, "tags": [names[i] for i in ids]})
+        return results
 
     def _windows(self, rows: list[TaggedSentence]) -> tuple[list[Features], list[list[Place]]]:
         """The windows of all rows, and for each word its first token in the window where it has most context."""
         spelt = [[self._visible(word) for word in row.words] for row in rows]
+        lead = " " * isinstance(self.tokenizer.backend_tokenizer.model, BPE)  # a byte-pair word begins with its space
         stride = min(self.settings.stride, (self.max_length - 2) // 2)
-        encoded = self.tokenize([*map(" ".join, spelt)], truncation=True, stride=stride, return_overflowing_tokens=True)
-        starts = [list(accumulate((len(word) + 1 for word in words), initial=0)) for words in spelt]
+        encoded = self.tokenize(
+            [lead + " ".join(words) for words in spelt], truncation=True, stride=stride, return_overflowing_tokens=True
+        )
+        starts = [list(accumulate((len(word) + 1 for word in words), initial=len(lead))) for words in spelt]
         best: list[dict[int, tuple[int, int, Place]]] = [{} for _ in rows]
         for window, (row, encoding) in enumerate(
             zip(encoded["overflow_to_sample_mapping"], encoded.encodings, strict=True)
         ):
+            previous = None
             for position, ((start, end), part) in enumerate(zip(encoding.offsets, encoding.sequence_ids, strict=True)):
-                if part is not None and end > start:
-                    word = bisect_right(starts[row], end - 1) - 1  # by its end: a token may include the space before
+                word = bisect_right(starts[row], end - 1) - 1  # by its end: a token may include the space before
+                if part is not None and end > max(start, len(lead)) and word != previous:
                     candidate = (start, -min(position, len(encoding) - position), (window, position))
-                    best[row][word] = min(best[row].get(word, candidate), candidate)
+                    best[row][word], previous = min(best[row].get(word, candidate), candidate), word
         places = []
         for row, found in zip(rows, best, strict=True):
             if len(found) < len(row.words):
@@ -99,22 +111,25 @@ class Tagging(Task[TaggedSentence]):
         return self.tokenizer.unk_token or "?"
 
     def score(self, guesses: list[Any], labels: list[Any], in_full: bool) -> dict[str, Any]:
-        from hf_pretrain.tasks.metrics import SCHEME_TAG, TagScorer
+        from hf_pretrain.tasks.metrics import TagScorer
 
         counts = Counter(tag for tags in labels for tag in tags)
-        matches = [SCHEME_TAG.fullmatch(name) for name in self.classes]
-        by_entity, matcher = all(matches), self.matcher
-        if by_entity and all(map(SCHEME_TAG.fullmatch, counts)):
+        in_scheme = all(map(SCHEME_TAG.fullmatch, counts))
+        kinds = {f"-{kind}".rstrip("-") for place, kind in map(parse_tag, self.classes) if place != "O"}
+        if in_scheme and kinds:
             # The file may use another scheme than the model, so it is the kinds of entity that have to be known.
-            kinds = {f"-{match['kind']}" if match and match["kind"] else "" for match in matches}
-            known = {f"{place}{kind}" for kind in kinds for place in "BIESMLU"} | {"O"}
-            matcher = self.matcher.knowing(sorted(known))
+            matcher = self.matcher.knowing(sorted(f"{place}{kind}" for kind in kinds for place in "BIESMLU"))
             outside = {tag: "O" for tag in counts if tag.upper() == "O"}  # these always fit, and would hide a misfit
             inside = Counter({tag: count for tag, count in counts.items() if tag not in outside})
             classes = outside | matcher.match(inside, self.lenient)
         else:
-            classes = matcher.match(counts, self.lenient)
-        gold = [[classes[tag] or "O" for tag in tags] for tags in labels]
+            classes = self.matcher.match(counts, self.lenient)
+        if in_scheme and not kinds:  # the model's tags are LABEL_0 and so on, and only the file's show the entities
+            meanings = {name: tag for tag, name in classes.items()}
+            guesses, gold = [[meanings.get(tag, tag) for tag in tags] for tags in guesses], labels
+        else:
+            gold = [[classes[tag] or "O" for tag in tags] for tags in labels]
+        by_entity = all(map(SCHEME_TAG.fullmatch, {tag for tags in gold for tag in tags}))
         usual = Counter(tag for tags in gold for tag in tags).most_common(1)
         return report(
             TagScorer(),

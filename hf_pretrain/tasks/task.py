@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
+from torch import nn
 from transformers import BatchEncoding, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 
 from hf_pretrain.messages import UserError, log
@@ -36,8 +37,8 @@ class Predictor(ABC, Generic[Row]):
 
     def __init__(self, settings: TaskSettings, tokenizer: PreTrainedTokenizerFast, config: PreTrainedConfig) -> None:
         self.settings, self.tokenizer, self.config = settings, tokenizer, config
-        if tokenizer.pad_token is None:  # GPT-2 has none
-            tokenizer.pad_token = tokenizer.eos_token
+        if tokenizer.pad_token is None:  # the stock GPTs have none
+            tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
         if getattr(config, "pad_token_id", None) is None:
             config.pad_token_id = tokenizer.pad_token_id
         limit = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", None) or 10**9)
@@ -72,8 +73,21 @@ class Predictor(ABC, Generic[Row]):
             log.warning(
                 "The tokenizer learned segmented Chinese, but this is not. Segment it, or set tokenizer.segmenter."
             )
+        if pairs is not None and options.get("truncation") is True:  # or each overflow is paired with each other
+            texts, pairs = self.shortened(texts, self.max_length), self.shortened(pairs, self.max_length)
         inputs = texts if pairs is None else list(zip(texts, pairs, strict=True))
         return self.tokenizer(inputs, max_length=self.max_length, **options)
+
+    def shortened(self, texts: list[str], room: int) -> list[str]:
+        """Each text up to the end of its first `room` tokens."""
+        long = [i for i, text in enumerate(texts) if len(text.encode()) > room]  # a token is a byte at least
+        encodings = (
+            self.tokenizer([texts[i] for i in long], add_special_tokens=False, verbose=False).encodings if long else []
+        )
+        ends = {
+            i: encoding.offsets[room][0] for i, encoding in zip(long, encodings, strict=True) if len(encoding) > room
+        }
+        return [text[: ends.get(i)] for i, text in enumerate(texts)]
 
     def features(self, encoded: BatchEncoding) -> list[Features]:
         """Each encoded input on its own. One with no tokens at all gets a filler, so that it still has a result."""
@@ -91,7 +105,7 @@ class Predictor(ABC, Generic[Row]):
     def run(
         self, model: PreTrainedModel, features: list[Features], keep: Callable[[Any, Any], Any]
     ) -> list[np.ndarray]:
-        """For each input, in order, its row of the tensor that `keep(output, batch)` picks. Batched by length."""
+        """For each input, in order, its row of the tensor that `keep(output, numbers of the inputs)` picks."""
         model.eval()
         order = sorted(range(len(features)), key=lambda i: -len(features[i]["input_ids"]))
         results: list[Any] = [None] * len(features)
@@ -102,7 +116,7 @@ class Predictor(ABC, Generic[Row]):
                 name: values.to(model.device) for name, values in self.collate([features[i] for i in chosen]).items()
             }
             with torch.no_grad():
-                kept = keep(model(**batch), batch).float().cpu().numpy()
+                kept = keep(model(**batch), chosen).float().cpu().numpy()
             for i, row in zip(chosen, kept, strict=True):
                 results[i] = row
             start += len(chosen)
@@ -114,6 +128,7 @@ class Task(Predictor[Row]):
 
     learns_slowly: ClassVar[bool] = False  # whether it needs several times the steps of a classifier
     lenient = False  # whether to score labels that the model lacks as errors, however many there are
+    earlier_classes: list[str] | None = None  # of the checkpoint that training starts from
     _matcher: LabelMatcher | None = None
 
     @abstractmethod
@@ -149,7 +164,16 @@ class Task(Predictor[Row]):
         """`metrics`, the first being the main one; `in_full`, the rest of what `report` gives."""
 
     def prepare(self, model: PreTrainedModel) -> None:
-        """Called with the new head, before training."""
+        """Before training: a head that was trained on other labels would only mislead, so it starts afresh."""
+        if self.classes != self.earlier_classes:
+            layer = self.output_layer(model)
+            nn.init.normal_(layer.weight, std=0.02)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+
+    def output_layer(self, model: PreTrainedModel) -> nn.Linear:
+        layers = [module for module in model.modules() if isinstance(module, nn.Linear)]
+        return [layer for layer in layers if layer.out_features == self.config.num_labels][-1]
 
     def finish(self, model: PreTrainedModel) -> None:
         """Called after training, before the last evaluation."""
@@ -159,6 +183,7 @@ class Task(Predictor[Row]):
         return [self.config.id2label[i] for i in range(self.config.num_labels)]
 
     def set_classes(self, names: Sequence[str]) -> None:
+        self.earlier_classes = self.classes
         self.config.id2label = dict(enumerate(names))
         self.config.label2id = {name: i for i, name in enumerate(names)}
 
@@ -213,7 +238,7 @@ def report(
     result: dict[str, Any] = {"metrics": {name: figures[name] for name in names}, "rows": len(labels)}
     if not in_full:
         return result
-    if all(guess == guesses[0] for guess in guesses) and any(label != labels[0] for label in labels):
+    if scorer.is_constant(guesses) and not scorer.is_constant(labels):
         log.warning("The model gives every row the same answer: it has not learned the task. Compare the baseline.")
     baseline = scorer.compute(predictions=constant(), references=labels, **options)
     return result | {

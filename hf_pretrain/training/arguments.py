@@ -94,9 +94,14 @@ def resolved_training(arguments: RunArguments, values: Mapping[str, Any]) -> dic
     return plain | {name: value for name, value in values.items() if name not in plain and name not in _NOT_OFFERED}
 
 
-def inference_device() -> torch.device:
-    use_cpu_well(default_threads())
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+def inference_device(recipe: Recipe) -> torch.device:
+    """Where to run a trained model, which takes `data` settings and, of the others, only those of the hardware."""
+    because = "a trained model takes data.*, training.use_cpu and training.threads only"
+    recipe.refuse("model", "tokenizer", "training", because=because, but=("training.use_cpu", "training.threads"))
+    hardware = read_training(recipe)
+    use_cpu_well(hardware.get("threads") or default_threads())
+    device = None if hardware.get("use_cpu") else torch.accelerator.current_accelerator(check_available=True)
+    return device or torch.device("cpu")
 
 
 def default_threads() -> int:

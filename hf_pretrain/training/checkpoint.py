@@ -38,8 +38,14 @@ def resolved_model_settings(config: PreTrainedConfig) -> dict[str, Any]:
 
 
 def build_config(config_class: type[PreTrainedConfig], fields: dict[str, Any]) -> PreTrainedConfig:
-    try:
+    with checking_model_settings():
         return config_class(**fields)
+
+
+@contextmanager
+def checking_model_settings() -> Iterator[None]:
+    try:
+        yield
     except StrictDataclassError as error:
         raise UserError(f"In the model settings, {error.__cause__ or error}.") from None
 

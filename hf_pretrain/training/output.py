@@ -15,6 +15,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 import hf_pretrain.models
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.training import best
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.card import write_card
 from hf_pretrain.training.checkpoint import Checkpoint, save_checkpoint
@@ -41,6 +42,10 @@ class OutputFolder:
             raise UserError(f"{path} is a file. Give --output a folder.")
         if reads is not None and Path(reads).is_dir() and self._would_remove(Path(reads).resolve()):
             raise UserError(f"{path} holds the checkpoint that this run starts from. Give --output another folder.")
+        names = {path.name for path in self._our_files()}
+        writing = sorted(name for name in names if name.endswith((".md", ".py")))
+        if writing and not names & {"run.json", "model.safetensors", "model.safetensors.index.json"}:
+            raise UserError(f"{path} holds no model, but a {writing[0]} that would be lost. Choose another --output.")
         if not overwrite and (difference := self._difference()):
             raise UserError(f"{path} {difference}. Choose another --output, or add --overwrite to replace it.")
 
@@ -59,7 +64,7 @@ class OutputFolder:
             return None
         earlier = _read_json(self.path / "run.json")
         if earlier is None:
-            return f"already holds a {min(present)} that this run would replace"
+            return f"already holds files that this run would replace ({', '.join(sorted(present))})"
         before = earlier.get("identity", {})
         changed = [key for key in {**before, **self.identity} if before.get(key) != self.identity.get(key)]
         return f"holds a different run (it differs in {', '.join(changed[:4])})" if changed else None
@@ -81,6 +86,8 @@ class OutputFolder:
         # Trainer writes a checkpoint's state last, so one with a readable state is whole.
         states = {path: _read_json(path / "trainer_state.json") for path in self._checkpoints()}
         steps = {folder: state["global_step"] for folder, state in states.items() if state is not None}
+        if not steps:
+            (self.path / best.FILE).unlink(missing_ok=True)
         return max(steps, key=steps.__getitem__, default=None)
 
     def finish(
@@ -97,6 +104,7 @@ class OutputFolder:
         (self.path / "recipe.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True), "utf-8")
         write_card(self.path, model, tokenizer, results)
         write_json(self.path / "results.json", results)
+        (self.path / best.FILE).unlink(missing_ok=True)
         if not arguments.save_steps:  # checkpoints that were asked for are kept
             for checkpoint in self._checkpoints():
                 shutil.rmtree(checkpoint)

@@ -96,10 +96,11 @@ class Recipe:
             values[key] = _typed(f"{section}.{key}", value, kinds[key])
         return values
 
-    def refuse(self, *sections: str, because: str) -> None:
+    def refuse(self, *sections: str, because: str, but: Collection[str] = ()) -> None:
         for section in sections:
             for key in self.sections[section]:
-                raise UserError(f"{section}.{key} does not apply here: {because}.")
+                if f"{section}.{key}" not in but:
+                    raise UserError(f"{section}.{key} does not apply here: {because}.")
 
 
 def _typed(setting: str, value: Any, kind: Any) -> Any:
@@ -111,7 +112,11 @@ def _typed(setting: str, value: Any, kind: Any) -> Any:
             parsed = yaml.load(value, _Loader)
         except yaml.YAMLError:
             parsed = value
-        value = value if str in classes and type(parsed) not in classes else parsed
+        # Text stays as it was typed: to YAML, "|" and "#1 String" are an empty block and a comment.
+        means_other = (
+            type(parsed) in classes and not isinstance(parsed, str) and (parsed is not None or value == "null")
+        )
+        value = parsed if means_other or str not in classes else value
     if choices and value is not None and not isinstance(value, dict):
         if value in choices:
             return value

@@ -21,9 +21,11 @@ from transformers import (
     TrainerState,
 )
 
-from hf_pretrain.messages import UserError, log
+from hf_pretrain.messages import UserError, log, suggest
+from hf_pretrain.models.base import HfpPreTrainedModel
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.batches import Batches
+from hf_pretrain.training.best import BestWeights
 from hf_pretrain.training.checkpoint import quiet_transformers, save_checkpoint
 from hf_pretrain.training.optimizers import MuonWithAdamW, parameter_groups
 from hf_pretrain.training.progress import ProgressDisplay
@@ -34,7 +36,7 @@ _CURVE_POINTS = 100
 
 
 class RunTrainer(Trainer):
-    """`validate` scores the model on held-out data, when `eval_strategy` asks for that."""
+    """`validate` scores the model when `eval_strategy` asks; `metric_for_best_model` keeps the best."""
 
     args: RunArguments
     optimizer: torch.optim.Optimizer
@@ -63,6 +65,12 @@ class RunTrainer(Trainer):
         else:
             model.config.use_cache = use_cache
         self.validate, self.display = validate, ProgressDisplay(unit)
+        metric = arguments.metric_for_best_model
+        self.best = BestWeights(Path(arguments.output_dir), metric) if metric else None
+        if not isinstance(model, HfpPreTrainedModel):  # stock task heads take the count of labels, and ignore it
+            self.model_accepts_loss_kwargs = False
+        self.create_optimizer()  # these are made again for training; a setting that they refuse should fail before that
+        self.create_scheduler(_ENDLESS)
         self.remove_callback(PrinterCallback)
         self.remove_callback(ProgressCallback)
         self.add_callback(_Pacer(batches))
@@ -80,22 +88,17 @@ class RunTrainer(Trainer):
             self.display.close()
             self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)  # score in full precision from here on
         self._require_finite_weights()
+        best = {"best_epoch": self.best.restore(self.model)} if self.best else {}
         curve = [[entry["step"], entry["loss"]] for entry in self.state.log_history if "loss" in entry]
         return {
             "seconds": self.lr_scheduler.seconds,
             "steps": self.state.global_step,
             "epochs": self.state.epoch,
+            **best,
             "tokens": self.state.num_input_tokens_seen,
             "parameters": self.model.num_parameters(),
             "training_loss": curve[:-1][:: math.ceil(len(curve) / _CURVE_POINTS) or 1] + curve[-1:],
         }
-
-    @property
-    def best_epoch(self) -> float | None:
-        return next((entry["epoch"] for entry in self.state.log_history if self._is_best(entry)), None)
-
-    def _is_best(self, entry: dict[str, Any]) -> bool:
-        return entry["step"] == self.state.best_global_step and any(name.startswith("eval_") for name in entry)
 
     def get_train_dataloader(self) -> DataLoader:
         loader = DataLoader(
@@ -142,7 +145,12 @@ class RunTrainer(Trainer):
     def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
         assert self.validate is not None
         with _in_full_precision(self.model):  # as the saved model will be used
-            metrics = {f"eval_{name}": value for name, value in self.validate().items() if isinstance(value, float)}
+            scores = self.validate()
+        if self.best and self.best.metric not in scores:
+            raise UserError(f"training.metric_for_best_model is not a metric here. {suggest(self.best.metric, scores)}")
+        if self.best:
+            self.best.offer(self.model, scores, self.state.epoch)
+        metrics = {f"eval_{name}": value for name, value in scores.items()}
         self.log(dict(metrics))
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
@@ -203,6 +211,7 @@ class _Pacer(TrainerCallback):
     ) -> None:
         if lr_scheduler.progress >= 1:
             control.should_training_stop = control.should_log = True
+            control.should_evaluate = args.eval_strategy == "steps"
         elif lr_scheduler.seconds - self.saved_at >= 60 * args.save_minutes:
             control.should_save = True
         if state.save_steps and state.global_step % state.save_steps == 0:

@@ -173,3 +173,30 @@ def test_the_recipe_that_a_run_writes_repeats_it(pretrained, tmp_path):
     data = {"train": rows(classification, 320, seed=0), "valid": rows(classification, 40, seed=1)}
     second = hf_pretrain.finetune(tmp_path / "first" / "recipe.yaml", pretrained("gpt"), tmp_path / "second", **data)
     assert second["training_loss"] == first["training_loss"]
+
+
+def test_a_fine_tuned_model_starts_a_new_scale_with_a_new_head(pretrained, tmp_path):
+    tune(regression, pretrained("nnlm"), tmp_path / "first")
+    assert tune(regression, tmp_path / "first", tmp_path / "second")["metrics"]["rmse"] < 120
+
+
+def test_a_label_map_is_remembered(pretrained, tmp_path):
+    data = Dataset.from_list([{"text": f"the {word}", "label": int(word in TRADES)} for word in (ANIMALS + TRADES) * 4])
+    settings = QUICK | {"data.label_map": "{0: real, 1: fake}"}
+    hf_pretrain.finetune("classification", pretrained("nnlm"), tmp_path, train=data, valid=data, settings=settings)
+    assert hf_pretrain.evaluate(tmp_path, data)["metrics"]["accuracy"] == 1
+
+
+def test_a_separator_that_means_something_in_yaml_stays_text(pretrained, tmp_path):
+    data = Dataset.from_dict({"#1 text": ["cats owls", "cats", "owls"], "label": ["a|b", "a", "b"]})
+    settings = {"data.label_separator": "|", "data.text_column": "#1 text", "training.max_steps": 1}
+    hf_pretrain.finetune("classification", pretrained("nnlm"), tmp_path, train=data, valid=data, settings=settings)
+    assert transformers.AutoConfig.from_pretrained(tmp_path).label2id == {"a": 0, "b": 1}
+
+
+def test_accumulation_does_not_multiply_a_stock_heads_loss(pretrained, tmp_path):
+    checkpoint = stock_checkpoint("bert", pretrained, tmp_path / "stock")
+    settings = {"training.max_steps": 1, "training.gradient_accumulation_steps": 4}
+    train = rows(classification, 320, seed=0)
+    results = hf_pretrain.finetune("classification", checkpoint, tmp_path / "run", train=train, settings=settings)
+    assert results["training_loss"] == [[1, pytest.approx(0.693, abs=0.02)]]

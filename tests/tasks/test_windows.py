@@ -116,3 +116,11 @@ def test_answers_refer_to_the_passage_as_given_when_a_segmenter_adds_spaces():
     rows = [Question("哪里？", context, [Answer(text, context.index(text))], "", None) for text in ("北京大学", "足球")]
     answers = gold_answers(task_of(QuestionAnswering, tokenizer), rows)
     assert [(answer["answer"], answer["start"]) for answer in answers] == [("北京大学", 5), ("足球", 14)]
+
+
+def test_a_model_with_nameless_tags_is_still_scored_by_entity(tokenizer):
+    task = task_of(Tagging, tokenizer, label_map={"B-BIRD": "LABEL_0", "O": "LABEL_1"})
+    row = TaggedSentence(["owls", "the", "cats"], ["B-BIRD", "O", "B-BIRD"], "")
+    assert task.evaluate(TagsOwls(tokenizer), [row])["metrics"] == pytest.approx(
+        {"f1": 2 / 3, "precision": 1, "recall": 0.5}
+    )

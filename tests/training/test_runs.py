@@ -103,7 +103,7 @@ def test_a_different_run_is_refused_by_what_differs(run, tmp_path):
 def test_someone_elses_model_is_not_replaced(run, tmp_path):
     (tmp_path / "run").mkdir()
     (tmp_path / "run/config.json").write_text("{}")
-    with pytest.raises(UserError, match=r"already holds a config\.json"):
+    with pytest.raises(UserError, match=r"would replace \(config\.json\)"):
         run()
 
 

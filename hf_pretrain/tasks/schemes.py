@@ -1,0 +1,45 @@
+"""Tagging schemes (BIO, IOB1, BIOES, BILOU, BMES): what a tag says, and which tags may follow which."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+SCHEME_TAG = re.compile(r"(?i)O|(?P<place>[BIESMLU])(?:[-_](?P<kind>.+))?")
+
+
+def parse_tag(tag: str) -> tuple[str, str]:
+    """Its place in an entity, as one of BIESO, and the entity's kind. A tag from no scheme is outside."""
+    match = SCHEME_TAG.fullmatch(tag)
+    if not match or not match["place"]:
+        return "O", ""
+    return match["place"].upper().translate(str.maketrans("MLU", "IES")), match["kind"] or ""
+
+
+class Grammar:
+    """An entity opens before it continues, keeps its kind, and, if the tags can say so, closes."""
+
+    def __init__(self, tags: Sequence[str]) -> None:
+        places, kinds = (np.array(column) for column in zip(*map(parse_tag, tags), ("O", ""), strict=True))
+        is_open, continues = np.isin(places, ["B", "I"])[:, None], np.isin(places, ["I", "E"])
+        may_stop = ~is_open if "E" in places else np.ones_like(is_open)
+        # [before, after]; the last row and column stand for the ends of the sentence
+        self._allowed = np.where(continues, is_open & (kinds[:, None] == kinds), may_stop)
+
+    def accepts(self, ids: Sequence[int] | np.ndarray) -> bool:
+        return bool(self._allowed[[-1, *ids], [*ids, -1]].all())
+
+    def best(self, logits: np.ndarray) -> list[int]:
+        """The likeliest sequence that it accepts, for `logits` [words, tags], by Viterbi's algorithm."""
+        if self.accepts(greedy := logits.argmax(1)):
+            return greedy.tolist()
+        cost = np.where(self._allowed, 0, -1e9)
+        totals, came_from = cost[-1, :-1] + logits[0], []
+        for word in logits[1:]:
+            paths = totals[:, None] + cost[:-1, :-1]
+            came_from.append(paths.argmax(0))
+            totals = paths.max(0) + word
+        ids = [int((totals + cost[:-1, -1]).argmax())]
+        for step in reversed(came_from):
+            ids.append(int(step[ids[-1]]))
+        return ids[::-1]

@@ -1,0 +1,36 @@
+"""The best weights of a run so far, in a file that carries its own score, so that it outlasts an interruption."""
+
+import math
+from pathlib import Path
+
+from safetensors import safe_open
+from safetensors.torch import load_model, save_model
+from torch import nn
+
+FILE = ".best.safetensors"
+
+
+class BestWeights:
+    def __init__(self, folder: Path, metric: str) -> None:
+        self.path, self.metric = folder / FILE, metric
+        self.sign = -1 if metric.endswith(("loss", "perplexity", "bits_per_byte", "rmse")) else 1
+
+    def offer(self, model: nn.Module, metrics: dict[str, float], epoch: float) -> None:
+        """A later pass wins a tie: on a small validation set, an early one reaches the same score by luck."""
+        merit = self.sign * metrics[self.metric]
+        if merit >= self._recorded().get("merit", -math.inf):
+            scratch = self.path.with_suffix(".unfinished")
+            save_model(model, str(scratch), {"merit": repr(merit), "epoch": repr(epoch)})
+            scratch.replace(self.path)
+
+    def restore(self, model: nn.Module) -> float | None:
+        """Put the best weights back, and return the pass that they are from."""
+        if self.path.exists():
+            load_model(model, self.path)
+        return self._recorded().get("epoch")
+
+    def _recorded(self) -> dict[str, float]:
+        if not self.path.exists():
+            return {}
+        with safe_open(self.path, "pt") as file:
+            return {name: float(file.metadata()[name]) for name in ("merit", "epoch")}
