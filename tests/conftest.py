@@ -1,4 +1,4 @@
-"""The tests run offline, on one thread, with a cache of their own."""
+"""The tests run offline, on one thread, in float32, with a cache of their own."""
 
 import os
 
@@ -20,8 +20,9 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
+def _same_on_every_machine(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hf_pretrain.training.arguments._cpu_has_bf16", lambda: False)
         patch.setenv("HF_PRETRAIN_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
 

@@ -101,14 +101,18 @@ class HfpElmoModel(Backbone):
     ) -> BaseModelOutput:
         real = real_tokens(input_ids, attention_mask)
         tokens = self.word_vectors(input_ids, char_ids)  # [batch, tokens, hidden / 2]
-        forward = self._read(self.forward_layers, tokens, reading_order(real))
-        backward = self._read(self.backward_layers, tokens, reading_order(real, backward=True))
+        # Half of a pair is masked while the other is read. On a device, asking how much would make the host wait.
+        steps = max(int(real.sum(1).max()), 1) if real.is_cpu and not torch.compiler.is_exporting() else None
+        forward = self._read(self.forward_layers, tokens, reading_order(real), steps)
+        backward = self._read(self.backward_layers, tokens, reading_order(real, backward=True), steps)
         layers = tuple(torch.cat(halves, dim=-1) for halves in zip(forward, backward, strict=True))
         return BaseModelOutput(layers[-1], layers if self.wants("hidden_states", output_hidden_states) else None)
 
-    def _read(self, stack: Iterable[Any], tokens: Tensor, order: Tensor) -> list[Tensor]:
+    def _read(self, stack: Iterable[Any], tokens: Tensor, order: Tensor, steps: int | None) -> list[Tensor]:
         """The token vectors and one direction's L layers, each [batch, tokens, hidden / 2] in the text's order."""
-        hidden, back, layers = reorder(tokens, order), order.argsort(dim=1), [tokens]
+        hidden, back, layers = reorder(tokens, order[:, :steps]), order.argsort(dim=1), [tokens]
+        if steps is not None:
+            back = back.clamp(max=steps - 1)  # only padding lies beyond
         for depth, lstm in enumerate(stack):
             output = lstm.read(self.dropout(hidden))
             hidden = output + hidden if depth and self.config.skip_connections else output

@@ -3,7 +3,8 @@
 import math
 from typing import Any
 
-from transformers import PreTrainedConfig
+from torch import nn
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.tasks.settings import TaskSettings
@@ -23,8 +24,9 @@ def model_defaults(config: PreTrainedConfig, data: TaskSettings, frozen: bool) -
 
 
 def training_defaults(
-    config: PreTrainedConfig, given: dict[str, Any], inputs: int, learns_slowly: bool
+    model: PreTrainedModel, given: dict[str, Any], inputs: int, learns_slowly: bool
 ) -> dict[str, Any]:
+    config = model.config
     width = config.get_text_config().hidden_size
     if _reads_pairs_apart(config):
         rate, steps, most_passes = 2e-3, 1500, 12
@@ -46,4 +48,9 @@ def training_defaults(
         "warmup_steps": 0.1,
         "weight_decay": 0.01,
     }
+    tables = [module.weight for module in model.base_model.modules() if isinstance(module, nn.Embedding)]
+    if width < _WIDE and "learning_rate" not in given:
+        # Adam's steps do not grow with the weights, and a table trained at a high rate is too large for them to move.
+        spread = max(tables, key=len).std().item()
+        defaults["embedding_learning_rate"] = float(f"{max(rate, spread / 64):.2g}")
     return defaults if given.get("max_steps", -1) > 0 else defaults | {"num_train_epochs": float(passes)}

@@ -14,6 +14,7 @@ from hf_pretrain.tasks.glue import HUB_ID
 from hf_pretrain.tasks.glue_suite import run_suite
 from hf_pretrain.tasks.kinds import TASKS
 from hf_pretrain.tasks.readers import find_splits
+from hf_pretrain.tasks.readers.splits import split_of
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.splitting import sample, split
 from hf_pretrain.tasks.task import Task
@@ -94,7 +95,9 @@ def _name(source: Any) -> str:
     if isinstance(source, list | tuple):
         return _name(source[0]) + f" and {len(source) - 1} more" * (len(source) > 1)
     if isinstance(source, str | os.PathLike):
-        return "standard input" if source == "-" else Path(source).name or str(source)
+        path = Path(source).resolve()
+        named = f"{path.parent.name}/{path.name}" if split_of(path.name) else path.name  # `train` alone says little
+        return "standard input" if source == "-" else named
     return getattr(getattr(source, "info", None), "dataset_name", None) or "the dataset"
 
 
@@ -141,7 +144,7 @@ def _finetune(
     features = task.encode(train_rows)
     truncated = task.report_truncation("training inputs")
 
-    training = defaults.training_defaults(config, training, len(features), task.learns_slowly) | training
+    training = defaults.training_defaults(model, training, len(features), task.learns_slowly) | training
     arguments = build_arguments(_keeping_the_best(task, valid_rows, training), output)
     lengths = [len(item["input_ids"]) for item in features]
     batches = ShuffledBatches(features, task.collate, arguments.per_device_train_batch_size, seed, lengths)

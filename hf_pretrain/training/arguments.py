@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from transformers import TrainingArguments
 
-from hf_pretrain.messages import UserError
+from hf_pretrain.messages import UserError, log
 from hf_pretrain.training.recipe import Recipe
 
 # Fields of TrainingArguments that our runs decide or do without. Accepting them would be ignoring them silently.
@@ -65,6 +65,8 @@ def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
     on_gpu = torch.cuda.is_available() and not values.get("use_cpu")
     on_cpu = values.get("use_cpu") or not (on_gpu or torch.backends.mps.is_available())
     native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False) if on_gpu else on_cpu and _cpu_has_bf16()
+    if values.get("bf16") and on_cpu and not native_bf16:
+        log.warning("This CPU only emulates bfloat16, which is slow. Set training.bf16=false.")
     defaults: dict[str, Any] = {
         "bf16": bool(native_bf16) and not values.get("fp16") and not values.get("kernels"),
         "use_cpu": bool(on_cpu),

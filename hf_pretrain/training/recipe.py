@@ -22,6 +22,14 @@ Settings = Mapping[str, Any]  # {"section.key": value}, as `--set` gives them
 class _Loader(yaml.SafeLoader):
     """YAML 1.2's scalars. PyYAML follows 1.1, where `1e-3` is text and `no` is false."""
 
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """PyYAML would keep the last of a repeated key, and with it drop a whole earlier section."""
+        names = [key.value for key, _ in node.value]
+        for position, (key, _) in enumerate(node.value):
+            if key.value in names[:position]:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} stands twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
 
 _Loader.yaml_implicit_resolvers = {
     first: [(tag, pattern) for tag, pattern in resolvers if not tag.endswith((":bool", ":timestamp"))]

@@ -178,3 +178,9 @@ def test_scoring_along_the_way_leaves_the_run_as_it_was(recipe, run, capsys):
     scored = run(recipe, "scored", {"training.eval_strategy": "steps", "training.eval_steps": 2})
     assert capsys.readouterr().err.count("passes: loss") == 2
     assert scored["metrics"] == run(recipe)["metrics"]
+
+
+def test_a_section_that_stands_twice_is_refused(corpus_file, tmp_path):
+    (tmp_path / "twice.yaml").write_text("model:\n  model_type: hfp_nnlm\nmodel:\n  order: 3\n")
+    with pytest.raises(UserError, match=r"line 3.*model stands twice"):
+        pretrain(tmp_path / "twice.yaml", corpus_file, tmp_path / "run")
