@@ -16,6 +16,7 @@ model:
   attention_dropout: 0.0
   mask_rate: 0.3
   next_sentence: false
+  unigram_bias: true
 data:
   max_length: 128
 training:

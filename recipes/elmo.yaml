@@ -4,6 +4,7 @@ model:
   hidden_size: 256
   num_hidden_layers: 2
   dropout: 0.0
+  unigram_bias: true
 data:
   max_length: 64
 training:

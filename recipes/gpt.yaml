@@ -15,6 +15,7 @@ model:
   dropout: 0.0
   attention_dropout: 0.0
   output_bias: true
+  unigram_bias: true
 data:
   max_length: 128
 training:

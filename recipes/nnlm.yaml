@@ -4,6 +4,7 @@ model:
   order: 5
   hidden_size: 96
   intermediate_size: 192
+  unigram_bias: true
 data:
   max_length: 64
 training:

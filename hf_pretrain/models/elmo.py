@@ -38,6 +38,7 @@ class HfpElmoConfig(HfpConfig):
     projection_clip: float | int | None = None
     skip_connections: bool = True  # each layer above the first adds its input to its output
     dropout: float | int = 0.1
+    unigram_bias: bool = False  # start the output bias at the log unigram
     token_input: Literal["table", "characters"] = "table"
     max_characters: int = 50  # UTF-8 bytes of a word, its two markers included
     character_size: int = 16

@@ -32,6 +32,7 @@ class HfpNnlmConfig(WordTableConfig):
     intermediate_size: int = 100  # h
     direct_connections: bool = False  # W
     dropout: float | int = 0.0
+    unigram_bias: bool = False  # start the output bias at the log unigram
 
     def validate_nnlm(self) -> None:
         self.require_positive("intermediate_size")

@@ -58,8 +58,8 @@ class LanguageModel(HfpPreTrainedModel):
 
     @torch.no_grad()
     def set_token_counts(self, counts: Tensor) -> None:
-        """Start at the unigram distribution of the corpus, which spares the first few hundred steps."""
-        if self.lm_head.bias is not None and not self.lm_head.bias.any():  # a trained bias is left alone
+        """With `unigram_bias`, start at the corpus's unigram distribution. A trained bias is left alone."""
+        if self.config.unigram_bias and self.lm_head.bias is not None and not self.lm_head.bias.any():
             log_counts = (resized(counts, len(self.lm_head.bias)) + 1.0).log()
             self.lm_head.bias.copy_(log_counts - log_counts.mean())
 

@@ -41,6 +41,7 @@ class TransformerConfig(HfpConfig):
     neighbour_mixing: int = 0  # how far to each side a depthwise convolution over the embeddings reaches
     initializer_range: float = 0.02
     zero_init_outputs: bool = False  # each block starts as the identity
+    unigram_bias: bool = False  # start the output bias at the log unigram
     tie_word_embeddings: bool = True
 
     def __post_init__(self, **kwargs: Any) -> None:
