@@ -40,7 +40,7 @@ def test_a_batch_with_nothing_to_predict_has_no_loss_and_no_gradient(variant, tr
 
 
 def test_a_new_output_bias_starts_at_the_unigram_distribution_and_a_trained_one_is_kept():
-    model, counts = tiny_model("nnlm"), torch.arange(40) ** 2
+    model, counts = tiny_model("nnlm", unigram_bias=True), torch.arange(40) ** 2
     model.set_token_counts(counts)
     model.set_token_counts(counts.flip(0))
     assert_close(model.lm_head.bias.softmax(0), (counts + 1) / (counts + 1).sum())
