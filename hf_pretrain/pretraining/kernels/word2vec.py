@@ -16,7 +16,8 @@ _AHEAD = 2  # centres whose rows are fetched while this one is worked on
 
 # For a signed score s, the table holds sigmoid(-s), which is the size of the gradient, and the loss -log sigmoid(s).
 _LIMIT, _STEPS = 8, 2048
-_SCORES = (np.arange(_STEPS) + 0.5) * (2 * _LIMIT / _STEPS) - _LIMIT
+_STEPS_A_UNIT = np.float32(_STEPS / (2 * _LIMIT))
+_SCORES = (np.arange(_STEPS) + 0.5) / _STEPS_A_UNIT - _LIMIT
 _TABLE = np.stack([1 / (1 + np.exp(_SCORES)), np.logaddexp(0, -_SCORES)], axis=1).astype(np.float32)
 
 
@@ -152,15 +153,13 @@ def updater(width: int) -> Callable[..., float]:
                 for i in range(1 if cbow else contexts):
                     h = load(hidden, i, width)
                     score = sign * dot(h, output)
-                    slot = min(
-                        max(np.int32((score + np.float32(_LIMIT)) * np.float32(_STEPS / 2 / _LIMIT)), 0), _STEPS - 1
-                    )
+                    slot = min(max(int((score + np.float32(_LIMIT)) * _STEPS_A_UNIT), 0), _STEPS - 1)
                     centre_loss += _TABLE[slot, 1] + max(-score - np.float32(_LIMIT), np.float32(0))
                     pull = sign * _TABLE[slot, 0]
                     change = change + pull * h
                     store(descent, i, load(descent, i, width) + pull * output)
                 store(outputs, row, output + output_rate * change)
-            loss += centre_loss
+            loss += float(centre_loss)
 
             for i in range(contexts):
                 context = words[start + i + (start + i >= centre)]
