@@ -10,6 +10,7 @@ from hf_pretrain.models import FAMILIES
 from hf_pretrain.tasks.settings import TaskSettings
 
 _BATCH = 32
+_LARGE_TABLE = 0.15  # a deviation well above a stock BERT's, which a higher rate only harms
 _WIDE = 512  # from this width up, a Transformer gets BERT's own settings
 
 
@@ -49,8 +50,8 @@ def training_defaults(
         "weight_decay": 0.01,
     }
     tables = [module.weight for module in model.base_model.modules() if isinstance(module, nn.Embedding)]
-    if width < _WIDE and "learning_rate" not in given:
+    spread = max(tables, key=len).std().item()
+    if width < _WIDE and spread > _LARGE_TABLE and "learning_rate" not in given:
         # Adam's steps do not grow with the weights, and a table trained at a high rate is too large for them to move.
-        spread = max(tables, key=len).std().item()
         defaults["embedding_learning_rate"] = float(f"{max(rate, spread / 64):.2g}")
     return defaults if given.get("max_steps", -1) > 0 else defaults | {"num_train_epochs": float(passes)}
