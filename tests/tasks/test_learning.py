@@ -73,7 +73,8 @@ def tune(make, checkpoint, output, **changes):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("make", [classification, nli, tagging])
 def test_learns_classes_and_tags(pretrained, family, make, tmp_path):
-    results = tune(make, pretrained(family), tmp_path)
+    slower = {"training.learning_rate": 4e-3, "training.max_steps": 300}  # finding the second text takes a while
+    results = tune(make, pretrained(family), tmp_path, **slower if make is nli else {})
     name, score = next(iter(results["metrics"].items()))
     assert score >= 0.95 > 0.7 > results["baseline"][name]
     assert hf_pretrain.evaluate(tmp_path, rows(make, 40, seed=1))["metrics"] == results["metrics"]

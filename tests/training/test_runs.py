@@ -168,9 +168,9 @@ def test_a_diverging_run_fails_and_saves_no_model(recipe, changes, run, tmp_path
 
 @pytest.mark.parametrize("recipe", ["nnlm", "elmo", "elmo-paper", "bert", "bert-paper", "gpt"])
 def test_bfloat16_trains_much_as_float32_does(recipe, run):
-    full, half = (run(recipe, str(bf16), {"training.bf16": bf16})["metrics"]["loss"] for bf16 in (False, True))
-    assert half != full
-    assert half == pytest.approx(full, rel=0.01)
+    full, half = (run(recipe, str(bf16), {"training.bf16": bf16}) for bf16 in (False, True))
+    assert half["training_loss"] != full["training_loss"]
+    assert half["metrics"]["loss"] == pytest.approx(full["metrics"]["loss"], rel=0.01)
 
 
 @pytest.mark.parametrize("recipe", ["bert-paper", "word2vec"])
