@@ -129,7 +129,9 @@ class Tagging(Task[TaggedSentence]):
             guesses, gold = [[meanings.get(tag, tag) for tag in tags] for tags in guesses], labels
         else:
             gold = [[classes[tag] or "O" for tag in tags] for tags in labels]
-        by_entity = all(map(SCHEME_TAG.fullmatch, {tag for tags in gold for tag in tags}))
+        # Either side will do: one odd tag on the other must not turn the score into the far higher word accuracy.
+        sides = self.classes, {tag for tags in gold for tag in tags}
+        by_entity = any(all(map(SCHEME_TAG.fullmatch, tags)) for tags in sides)
         usual = Counter(tag for tags in gold for tag in tags).most_common(1)
         return report(
             TagScorer(),

@@ -124,3 +124,10 @@ def test_a_model_with_nameless_tags_is_still_scored_by_entity(tokenizer):
     assert task.evaluate(TagsOwls(tokenizer), [row])["metrics"] == pytest.approx(
         {"f1": 2 / 3, "precision": 1, "recall": 0.5}
     )
+
+
+def test_one_odd_tag_in_the_scored_file_leaves_the_score_by_entity(tokenizer):
+    task = task_of(Tagging, tokenizer)
+    task.set_classes(["B-BIRD", "O"])
+    row = TaggedSentence(["the"] * 20 + ["owls", "cats"], ["0"] + ["O"] * 19 + ["B-BIRD"] * 2, "")
+    assert task.evaluate(TagsOwls(tokenizer), [row])["metrics"]["f1"] == pytest.approx(2 / 3)

@@ -1,0 +1,20 @@
+import pytest
+import torch
+from support import tiny_model
+
+from hf_pretrain.tasks.defaults import training_defaults
+
+
+@pytest.mark.parametrize(
+    ("deviation", "given", "rate"), [(1.28, {}, 0.02), (0.05, {}, None), (1.28, {"learning_rate": 1e-4}, None)]
+)
+def test_only_a_large_table_gets_a_rate_of_its_own_and_never_against_the_users(deviation, given, rate):
+    model = tiny_model("bert", "AutoModelForSequenceClassification", vocab_size=2000)
+    torch.nn.init.normal_(model.get_input_embeddings().weight, std=deviation)
+    assert training_defaults(model, given, 1000, learns_slowly=False).get("embedding_learning_rate") == rate
+
+
+@pytest.mark.parametrize(("rows", "passes"), [(40, 50), (3668, 5), (67349, 2)])
+def test_fewer_rows_get_more_passes(rows, passes):
+    model = tiny_model("bert", "AutoModelForSequenceClassification")
+    assert training_defaults(model, {}, rows, learns_slowly=False)["num_train_epochs"] == passes
