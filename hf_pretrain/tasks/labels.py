@@ -93,6 +93,8 @@ class LabelMatcher:
     def _as_ids(self, labels: Mapping[str, str]) -> dict[str, str | None] | None:
         if not self._anonymous and all(map(_is_whole, self.names)):
             return None  # the classes are named by numbers, such as stars, so a number is a name
+        if not self._anonymous and any(_key(label) in self._by_key for label in labels.values()):
+            return None  # among names, a stray number is a slip, such as 0 for the tag O
         ids = {}
         for old, new in labels.items():
             if self._by_key.get(_key(new)) in self.names:
