@@ -147,7 +147,7 @@ def real_tokens(input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
 def average(total: Tensor, count: Tensor | int, num_items_in_batch: Tensor | None) -> Tensor:
     """A summed loss over the labels of the whole accumulated batch; 0, not NaN, when there are none."""
     count = count if num_items_in_batch is None else num_items_in_batch
-    return total / torch.as_tensor(count, device=total.device).clamp(min=1)
+    return total / (count.to(total.device).clamp(min=1) if isinstance(count, Tensor) else max(count, 1))
 
 
 def resized(tensor: Tensor, rows: int, fill: float = 0) -> Tensor:

@@ -110,18 +110,29 @@ class HfpBertForMaskedLM(LanguageModel):
         labels: Tensor | None = None,
         num_items_in_batch: Tensor | None = None,
         skip_logits: bool = False,
+        scored: Tensor | None = None,
         **kwargs: Any,
     ) -> BertOutput:
         encoded = self.backbone(input_ids, attention_mask, token_type_ids, **kwargs, return_dict=True)
-        return self.fill(encoded, labels, num_items_in_batch, skip_logits)
+        return self.fill(encoded, labels, num_items_in_batch, skip_logits, scored)
 
     def fill(
-        self, encoded: BaseModelOutput, labels: Tensor | None, num_items_in_batch: Tensor | None, skip_logits: bool
+        self,
+        encoded: BaseModelOutput,
+        labels: Tensor | None,
+        num_items_in_batch: Tensor | None,
+        skip_logits: bool,
+        scored: Tensor | None,
     ) -> BertOutput:
+        """The output layer runs at `scored` only: positions in the flattened batch that include all with a label.
+
+        They are found here unless they are given, but the host must then wait for the device to count them.
+        """
         hidden, loss, logits = encoded.last_hidden_state, None, None
         if labels is not None:
-            chosen = labels != IGNORED  # the output layer runs at these positions only
-            loss = self.token_loss(self.lm_transform(hidden[chosen]), labels[chosen], num_items_in_batch)
+            scored = (labels.flatten() != IGNORED).nonzero()[:, 0] if scored is None else scored
+            vectors = self.lm_transform(hidden.flatten(0, 1).index_select(0, scored))
+            loss = self.token_loss(vectors, labels.flatten()[scored], num_items_in_batch)
         if self.returns_logits(labels, skip_logits):
             logits = self.lm_head(self.lm_transform(hidden))
         return BertOutput(loss, logits, None, encoded.hidden_states, encoded.attentions)
@@ -148,6 +159,7 @@ class HfpBertForPreTraining(HfpBertForMaskedLM):
         labels: Tensor | None = None,
         num_items_in_batch: Tensor | None = None,
         skip_logits: bool = False,
+        scored: Tensor | None = None,
         is_random_next: Tensor | None = None,
         **kwargs: Any,
     ) -> BertOutput:
@@ -157,7 +169,7 @@ class HfpBertForPreTraining(HfpBertForMaskedLM):
         """
         is_random_next = kwargs.pop("next_sentence_label", is_random_next)
         encoded = self.backbone(input_ids, attention_mask, token_type_ids, **kwargs, return_dict=True)
-        output = self.fill(encoded, labels, num_items_in_batch, skip_logits)
+        output = self.fill(encoded, labels, num_items_in_batch, skip_logits, scored)
         if not self.config.next_sentence:
             return output
         opening = pool(encoded.last_hidden_state, real_tokens(input_ids, attention_mask), "first")

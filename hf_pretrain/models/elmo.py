@@ -7,7 +7,7 @@ Two stacks of L LSTM layers read the text in opposite directions. They share the
 
 h_{k,0} is the token's vector twice and h_{k,j} is layer j's two directions side by side; `output_hidden_states` gives
 them all, and each task head learns its own s and gamma. Departures: no state is carried between calls, so a text
-always gets the same vectors; the softmax is full, not sampled.
+always gets the same vectors.
 """
 
 from collections.abc import Iterable
@@ -20,15 +20,15 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import ModelOutput, can_return_tuple
 
-from .base import Backbone, Embedding, HfpConfig, Linear, real_tokens
+from .base import Backbone, Embedding, Linear, real_tokens
 from .characters import CharacterEncoder
 from .heads import SequenceHead, SpanHead, TokenHead
 from .recurrent import Lstm, reading_order, reorder
-from .softmax import LanguageModel, neighbour_labels
+from .softmax import LanguageModel, LanguageModelConfig, neighbour_labels
 
 
 @strict
-class HfpElmoConfig(HfpConfig):
+class HfpElmoConfig(LanguageModelConfig):
     model_type = "hfp_elmo"
 
     hidden_size: int = 256  # both directions together
@@ -38,7 +38,6 @@ class HfpElmoConfig(HfpConfig):
     projection_clip: float | int | None = None
     skip_connections: bool = True  # each layer above the first adds its input to its output
     dropout: float | int = 0.1
-    unigram_bias: bool = False  # start the output bias at the log unigram
     token_input: Literal["table", "characters"] = "table"
     max_characters: int = 50  # UTF-8 bytes of a word, its two markers included
     character_size: int = 16

@@ -32,6 +32,10 @@ class HfpGptConfig(TransformerConfig):
     activation: Literal["gelu", "gelu_tanh", "relu_squared"] = "gelu_tanh"
     output_bias: bool = False
 
+    def validate_gpt(self) -> None:
+        if self.sampled_softmax and not self.output_bias:
+            raise ValueError("sampled_softmax draws tokens by the output bias, so it needs output_bias=true")
+
 
 class HfpGptModel(Transformer):
     config_class = HfpGptConfig

@@ -4,7 +4,8 @@
     y = b + W x + U tanh(d + H x)
     P(w_t | w_{t-n+1} ... w_{t-1}) = softmax(y)
 
-Departures: before the start of a text the context is zero vectors; `dropout`, which the paper predates.
+Departures: before the start of a text the context is zero vectors;
+`dropout` and `sampled_softmax`, both off by default.
 """
 
 from typing import Any
@@ -19,12 +20,12 @@ from transformers.utils import can_return_tuple
 
 from .base import Embedding, Linear
 from .heads import SequenceHead, SpanHead, TokenHead
-from .softmax import LanguageModel, neighbour_labels
+from .softmax import LanguageModel, LanguageModelConfig, neighbour_labels
 from .word_table import WordTable, WordTableConfig
 
 
 @strict
-class HfpNnlmConfig(WordTableConfig):
+class HfpNnlmConfig(WordTableConfig, LanguageModelConfig):
     model_type = "hfp_nnlm"
 
     order: int = 5  # n: the predicted token and the n - 1 before it
@@ -32,7 +33,6 @@ class HfpNnlmConfig(WordTableConfig):
     intermediate_size: int = 100  # h
     direct_connections: bool = False  # W
     dropout: float | int = 0.0
-    unigram_bias: bool = False  # start the output bias at the log unigram
 
     def validate_nnlm(self) -> None:
         self.require_positive("intermediate_size")

@@ -4,48 +4,93 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from huggingface_hub.dataclasses import strict
 from torch import Tensor, nn
 
-from .base import IGNORED, HfpPreTrainedModel, average, resized
+from .base import IGNORED, HfpConfig, HfpPreTrainedModel, average, resized
 
 # Logits are made a slice of rows at a time: on a CPU few enough to stay in the cache, elsewhere to bound memory.
-_CPU_LOGITS, _DEVICE_LOGITS = 1 << 22, 1 << 27
+_CPU_LOGITS, _DEVICE_LOGITS = 1 << 20, 1 << 27
+_FLATTENING = 0.75  # the power of its frequency by which a token is sampled
+
+
+@strict
+class LanguageModelConfig(HfpConfig):
+    unigram_bias: bool = False  # start the output bias at the log unigram
+    sampled_softmax: int = 0  # how many tokens a training step's targets compete with; 0 for the whole vocabulary
+
+    def validate_softmax(self) -> None:
+        if self.sampled_softmax < 0:
+            raise ValueError("sampled_softmax cannot be negative")
+        if self.sampled_softmax and not self.unigram_bias:
+            raise ValueError("sampled_softmax draws tokens by the output bias, so it needs unigram_bias=true")
 
 
 def _slice_rows(weight: Tensor) -> int:
-    return max(128, (_CPU_LOGITS if weight.is_cpu else _DEVICE_LOGITS) // len(weight))
+    return max(256, (_CPU_LOGITS if weight.is_cpu else _DEVICE_LOGITS) // len(weight))
 
 
 class _LinearCrossEntropy(torch.autograd.Function):
-    """The summed `cross_entropy(linear(hidden), targets)`, with its gradient taken while each slice is at hand."""
+    """The summed `cross_entropy(linear(hidden), targets)`, with its gradient taken while each slice is at hand.
+
+    `own` [rows], if given, takes the place of each row's first logit. The first row of `weight` must then be zeros.
+    """
 
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, own: Tensor | None
+    ) -> Tensor:
         device = hidden.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
         dtype = torch.float32 if dtype == torch.float16 else dtype  # small probabilities vanish in float16
         table, offsets = weight.to(dtype), None if bias is None else bias.to(dtype)
-        loss = hidden.new_zeros((), dtype=torch.promote_types(dtype, torch.float32))
-        hidden_grads, weight_grad, bias_grad = [], torch.zeros_like(weight), weight.new_zeros(len(weight))
-        step = _slice_rows(weight)
+        scored, targets = (targets[:, None] != IGNORED).to(dtype), targets[:, None].clamp(min=0)  # [rows, 1]
+        hidden_grad, own_grad = torch.empty_like(hidden), None if own is None else torch.empty_like(own)
+        weight_grad, bias_grad = torch.zeros_like(weight), weight.new_zeros(len(weight))
+        chances, step = torch.empty_like(scored), _slice_rows(weight)
         with torch.autocast(device, enabled=False):
-            for rows, wanted in zip(hidden.to(dtype).split(step), targets[:, None].split(step), strict=True):
-                scored, wanted = (wanted != IGNORED).to(dtype), wanted.clamp(min=0)  # [rows, 1]
-                error = F.linear(rows, table, offsets).softmax(-1)  # [rows, vocab]
-                right = error.gather(1, wanted)
-                loss -= (right.to(loss.dtype).clamp(min=1e-38).log() * scored).sum()
-                error.scatter_(1, wanted, right - 1)  # d loss / d logits = softmax - one-hot
-                hidden_grads.append((error @ table) * scored)
-                weight_grad += error.T @ (rows * scored)
-                bias_grad += (scored.T @ error)[0]
-        ctx.save_for_backward(
-            torch.cat(hidden_grads).to(hidden.dtype), weight_grad, None if bias is None else bias_grad
-        )
-        return loss
+            for part in (slice(start, start + step) for start in range(0, len(hidden), step)):
+                rows = hidden[part].to(dtype)
+                logits = F.linear(rows, table, offsets)  # [rows, vocab]
+                if own is not None:
+                    logits[:, 0] = own[part]
+                error = logits.softmax(-1)
+                chances[part] = error.gather(1, targets[part])
+                error.scatter_(1, targets[part], chances[part] - 1)  # d loss / d logits = softmax - one-hot
+                hidden_grad[part] = (error @ table) * scored[part]
+                weight_grad += error.T @ (rows * scored[part])
+                bias_grad += (scored[part].T @ error)[0]
+                if own_grad is not None:
+                    own_grad[part] = error[:, 0] * scored[part, 0]
+        ctx.save_for_backward(hidden_grad, weight_grad, None if bias is None else bias_grad, None, own_grad)
+        return -(chances.to(torch.promote_types(dtype, torch.float32)).clamp(min=1e-38).log() * scored).sum()
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return (*(None if grad is None else grad * upstream for grad in ctx.saved_tensors), None)
+        return tuple(None if grad is None else grad * upstream for grad in ctx.saved_tensors)
+
+
+@torch.no_grad()
+def sample_tokens(log_weights: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`count` different tokens, and the log chance that each of the vocabulary had (Duffield et al. 2007)."""
+    priorities, tokens = (log_weights - torch.rand_like(log_weights).log()).topk(count + 1)
+    return tokens[:-1], (log_weights - priorities[-1]).clamp(max=0)
+
+
+def _sampled_loss(hidden: Tensor, head: nn.Linear, targets: Tensor, count: int) -> Tensor:
+    """Jean et al. (2015): each target against one shared sample, every logit less the log chance of being sampled."""
+    # With the empty first row there are `count`, which the user can make a size that suits the hardware.
+    sample, log_chances = sample_tokens(_FLATTENING * head.bias.float(), max(count - 1, 1))
+    tokens = torch.cat([sample, targets.clamp(min=0)])
+    sizes = [len(sample), len(targets)]
+    sampled_rows, own_rows = F.embedding(tokens, head.weight).split(sizes)
+    sampled_biases, own_biases = (head.bias - log_chances).gather(0, tokens).split(sizes)
+    # A target that is in the sample has its column there; any other takes the first.
+    places = torch.arange(1, len(sample) + 1, device=sample.device)
+    columns = sample.new_zeros(len(head.bias)).scatter(0, sample, places)[tokens[len(sample) :]]
+    own = ((hidden * own_rows).sum(-1) + own_biases).masked_fill(columns > 0, -torch.inf)
+    weight, bias = F.pad(sampled_rows, (0, 0, 1, 0)), F.pad(sampled_biases, (1, 0))
+    return _LinearCrossEntropy.apply(hidden, weight, bias, columns.masked_fill(targets == IGNORED, IGNORED), own)
 
 
 class LanguageModel(HfpPreTrainedModel):
@@ -67,14 +112,21 @@ class LanguageModel(HfpPreTrainedModel):
         return labels is None or not (self.training or skip_logits)
 
     def token_loss(self, hidden: Tensor, targets: Tensor, num_items_in_batch: Tensor | None) -> Tensor:
-        """The mean negative log-probability of `targets` [...] given `hidden` [..., width]."""
+        """The mean negative log-probability of `targets` [...] given `hidden` [..., width].
+
+        Only while training, and with `sampled_softmax`, is it an estimate.
+        """
         hidden, targets = hidden.flatten(0, -2), targets.flatten()
-        if self.training and isinstance(self.lm_head, nn.Linear):  # an adapter may have replaced the layer
-            total = _LinearCrossEntropy.apply(hidden, self.lm_head.weight, self.lm_head.bias, targets)
+        head, count = self.lm_head, self.config.sampled_softmax
+        fused = self.training and isinstance(head, nn.Linear)  # an adapter may have replaced the layer
+        if fused and 0 < count <= len(head.weight) // 2:
+            total = _sampled_loss(hidden, head, targets, count)
+        elif fused:
+            total = _LinearCrossEntropy.apply(hidden, head.weight, head.bias, targets, None)
         else:
-            step = _slice_rows(self.lm_head.weight)
+            step = _slice_rows(head.weight)
             slices = zip(hidden.split(step), targets.split(step), strict=True)
-            total = sum(F.cross_entropy(self.lm_head(rows).float(), wanted, reduction="sum") for rows, wanted in slices)
+            total = sum(F.cross_entropy(head(rows).float(), wanted, reduction="sum") for rows, wanted in slices)
         return average(total, (targets != IGNORED).sum(), num_items_in_batch)
 
 

@@ -14,7 +14,8 @@ from transformers.cache_utils import DynamicLayer
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.modeling_outputs import BaseModelOutputWithPast
 
-from .base import Backbone, Embedding, HfpConfig, Linear
+from .base import Backbone, Embedding, Linear
+from .softmax import LanguageModelConfig
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
@@ -24,7 +25,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 @strict
-class TransformerConfig(HfpConfig):
+class TransformerConfig(LanguageModelConfig):
     hidden_size: int = 768
     num_hidden_layers: int = 12
     num_attention_heads: int | None = None  # None for heads 64 wide
@@ -41,7 +42,6 @@ class TransformerConfig(HfpConfig):
     neighbour_mixing: int = 0  # how far to each side a depthwise convolution over the embeddings reaches
     initializer_range: float = 0.02
     zero_init_outputs: bool = False  # each block starts as the identity
-    unigram_bias: bool = False  # start the output bias at the log unigram
     tie_word_embeddings: bool = True
 
     def __post_init__(self, **kwargs: Any) -> None:

@@ -1,6 +1,7 @@
 """BERT fills in masked tokens and, if its config asks, tells the next sentence from a random one."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from hf_pretrain.models.base import IGNORED
 from hf_pretrain.pretraining.objective import Objective
 from hf_pretrain.pretraining.sentence_pairs import CutBlocks, SentencePairs
 from hf_pretrain.text.store import TokenStore
-from hf_pretrain.training.batches import Example, Examples, pad
+from hf_pretrain.training.batches import Collator, Example, Examples, pad
 
 _COLUMNS = ("input_ids", "attention_mask", "token_type_ids", "is_random_next")
 
@@ -52,6 +53,14 @@ class MaskedLMCollator:
         return starts
 
 
+def _with_scored_positions(collator: Collator, examples: list[Example]) -> dict[str, Tensor]:
+    """The positions are filled up with unlabelled ones, so that the same few sizes recur."""
+    batch = collator(examples)
+    unlabelled = batch["labels"].flatten() == IGNORED
+    count, unit = int((~unlabelled).sum()), max(len(unlabelled) // 128, 1)
+    return batch | {"scored": unlabelled.argsort(stable=True)[: count + -count % unit]}
+
+
 class MaskedLM(Objective):
     def examples(self, store: TokenStore) -> Examples:
         if not self.model.config.next_sentence:
@@ -62,6 +71,9 @@ class MaskedLM(Objective):
 
     def collator(self) -> MaskedLMCollator:
         return MaskedLMCollator(self.tokenizer, self.model.config.mask_rate, self.model.config.mask_whole_words)
+
+    def run_collator(self) -> Collator:
+        return partial(_with_scored_positions, self.collator())
 
     def score(self, held_out: TokenStore) -> dict[str, float]:
         """Always at 15% by piece with the same masks, however the model trains. There is no perplexity to give."""

@@ -48,6 +48,10 @@ class Objective(ABC):
     @abstractmethod
     def collator(self) -> Collator: ...
 
+    def run_collator(self) -> Collator:
+        """The collator of our own runs, whose batches need not survive being split among devices."""
+        return self.collator()
+
     @abstractmethod
     def score(self, held_out: TokenStore) -> dict[str, float]:
         """The metrics of the model, which is in evaluation mode, on `held_out`."""

@@ -236,6 +236,6 @@ def _trainer(
         return KernelTrainer(model, tokenizer, arguments, objective.kernel(store, arguments), validate, objective.unit)
     seed = arguments.seed if arguments.data_seed is None else arguments.data_seed
     batches = ShuffledBatches(
-        objective.examples(store), objective.collator(), arguments.per_device_train_batch_size, seed
+        objective.examples(store), objective.run_collator(), arguments.per_device_train_batch_size, seed
     )
     return RunTrainer(model, tokenizer, arguments, batches, validate, objective.unit)

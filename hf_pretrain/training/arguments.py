@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
@@ -67,11 +68,15 @@ def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
     native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False) if on_gpu else on_cpu and _cpu_has_bf16()
     if values.get("bf16") and on_cpu and not native_bf16:
         log.warning("This CPU only emulates bfloat16, which is slow. Set training.bf16=false.")
+    threads = values.get("threads") or default_threads()
     defaults: dict[str, Any] = {
         "bf16": bool(native_bf16) and not values.get("fp16") and not values.get("kernels"),
         "use_cpu": bool(on_cpu),
-        "threads": default_threads(),
+        "threads": threads,
         "dataloader_pin_memory": on_gpu,
+        # Other systems start a worker by running the user's script again, which few scripts are ready for.
+        "dataloader_num_workers": min(4, threads // 4) if on_gpu and sys.platform == "linux" else 0,
+        "accelerator_config": {"non_blocking": bool(on_gpu)},
         "save_strategy": "no",  # the trainer saves by the clock and by save_steps itself
         "save_total_limit": None if values.get("save_steps") else 2,
         "logging_steps": 10,
@@ -86,7 +91,7 @@ def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
     if arguments.num_train_epochs is None and (arguments.max_minutes is None or arguments.max_steps > 0):
         arguments.num_train_epochs = 3.0  # max_steps overrides it, but Trainer then needs a number
     arguments._n_gpu = min(arguments.n_gpu, 1)  # more than one would mean DataParallel
-    use_cpu_well(arguments.threads or default_threads())
+    use_cpu_well(threads)
     return arguments
 
 
@@ -103,7 +108,14 @@ def inference_device(recipe: Recipe) -> torch.device:
     hardware = read_training(recipe)
     use_cpu_well(hardware.get("threads") or default_threads())
     device = None if hardware.get("use_cpu") else torch.accelerator.current_accelerator(check_available=True)
+    allow_tf32(False)
     return device or torch.device("cpu")
+
+
+def allow_tf32(allowed: bool) -> None:
+    """TF32 keeps three digits of each factor: enough to train with, too few for a result that must repeat."""
+    if torch.cuda.is_available():
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
 
 
 def default_threads() -> int:

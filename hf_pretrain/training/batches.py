@@ -53,6 +53,8 @@ class ShuffledBatches(Batches):
         tokens = int(batch["attention_mask"].sum()) if "attention_mask" in batch else batch["input_ids"].numel()
         if tokens == batch["input_ids"].numel():
             batch.pop("attention_mask", None)  # attention is faster without one
+        if "token_type_ids" in batch and not batch["token_type_ids"].any():
+            del batch["token_type_ids"]  # and ELMo, knowing that there is no second text to read
         return {**batch, "tokens": tokens}
 
     def _plan(self) -> None:

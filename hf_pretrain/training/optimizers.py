@@ -76,14 +76,18 @@ class MuonWithAdamW(torch.optim.AdamW):
         super().step()
 
     def _step_matrices(self, parameters: list[Tensor], rate: float, decay: float) -> None:
-        directions = []
         for parameter in parameters:
-            state, gradient = self.state[parameter], parameter.grad
-            assert gradient is not None
-            if not state:
-                state.update(step=torch.zeros(()), momentum=torch.zeros_like(parameter))  # AdamW expects a step
-            directions.append(gradient.lerp(state["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM))
-            parameter.grad = None  # AdamW passes over a weight with no gradient
+            if not self.state[parameter]:  # AdamW expects every state to have a step
+                self.state[parameter].update(step=torch.zeros(()), momentum=torch.zeros_like(parameter))
+        gradients: list[Any] = [parameter.grad for parameter in parameters]
+        momenta = [self.state[parameter]["momentum"] for parameter in parameters]
+        torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+        torch._foreach_lerp_(gradients, momenta, _MOMENTUM)  # Nesterov's look ahead
+        updates = orthogonalize(torch.stack(gradients).to(self.dtype))
+        updates = updates.to(parameters[0].dtype).contiguous()
+        if decay:
+            torch._foreach_mul_(parameters, 1 - rate * decay)
         rows, columns = parameters[0].shape
-        for parameter, update in zip(parameters, orthogonalize(torch.stack(directions).to(self.dtype)), strict=True):
-            parameter.mul_(1 - rate * decay).add_(update, alpha=-rate * max(1, rows / columns) ** 0.5)
+        torch._foreach_add_(parameters, updates.unbind(), alpha=-rate * max(1, rows / columns) ** 0.5)
+        for parameter in parameters:
+            parameter.grad = None  # AdamW passes over a weight with no gradient

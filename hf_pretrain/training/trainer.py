@@ -23,7 +23,7 @@ from transformers import (
 
 from hf_pretrain.messages import UserError, log, suggest
 from hf_pretrain.models.base import HfpPreTrainedModel
-from hf_pretrain.training.arguments import RunArguments
+from hf_pretrain.training.arguments import RunArguments, allow_tf32
 from hf_pretrain.training.batches import Batches
 from hf_pretrain.training.best import BestWeights
 from hf_pretrain.training.checkpoint import quiet_transformers, save_checkpoint
@@ -81,11 +81,13 @@ class RunTrainer(Trainer):
         """Train, from `checkpoint` if there is one, and return the facts that results.json records."""
         if checkpoint is not None:
             log.info(f"Resuming from {checkpoint}.")
+        allow_tf32(self.args.tf32 is not False)
         try:
             with quiet_transformers():
                 self.train(resume_from_checkpoint=checkpoint and str(checkpoint))
         finally:
             self.display.close()
+            allow_tf32(False)
             self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)  # score in full precision from here on
         self._require_finite_weights()
         best = {"best_epoch": self.best.restore(self.model)} if self.best else {}
@@ -144,7 +146,7 @@ class RunTrainer(Trainer):
 
     def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
         assert self.validate is not None
-        with _in_full_precision(self.model):  # as the saved model will be used
+        with self._in_full_precision():  # as the saved model will be used
             scores = self.validate()
         if self.best and self.best.metric not in scores:
             raise UserError(f"training.metric_for_best_model is not a metric here. {suggest(self.best.metric, scores)}")
@@ -154,6 +156,18 @@ class RunTrainer(Trainer):
         self.log(dict(metrics))
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
+
+    @contextmanager
+    def _in_full_precision(self) -> Iterator[None]:
+        """Accelerate replaces `forward` with one under autocast, which no outer context can switch off."""
+        mixed = vars(self.model).pop("forward", None)
+        allow_tf32(False)
+        try:
+            yield
+        finally:
+            allow_tf32(self.args.tf32 is not False)
+            if mixed is not None:
+                self.model.forward = mixed
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if not math.isfinite(logs.get("loss", 0)):
@@ -180,17 +194,6 @@ class RunTrainer(Trainer):
             f"Training diverged by step {self.state.global_step}: the loss is no longer a number. "
             "Lower training.learning_rate. Earlier checkpoints are kept."
         )
-
-
-@contextmanager
-def _in_full_precision(model: nn.Module) -> Iterator[None]:
-    """Accelerate replaces `forward` with one under autocast, which no outer context can switch off."""
-    mixed = vars(model).pop("forward", None)
-    try:
-        yield
-    finally:
-        if mixed is not None:
-            model.forward = mixed
 
 
 class _Pacer(TrainerCallback):

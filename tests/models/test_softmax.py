@@ -18,7 +18,7 @@ def loss_and_gradients(model, hidden, compute):
 @pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("bfloat16", [False, True])
 def test_the_sliced_loss_and_its_gradients_equal_cross_entropy(monkeypatch, bias, training, bfloat16):
-    monkeypatch.setattr(softmax, "_CPU_LOGITS", 1)  # slices of 128 rows
+    monkeypatch.setattr(softmax, "_CPU_LOGITS", 1)  # slices of 256 rows
     model = scrambled(tiny_model("gpt", output_bias=bias)).train(training)
     hidden, targets = torch.randn(3, 100, WIDTH, requires_grad=True), torch.randint(40, (3, 100))
     targets[torch.rand(3, 100) < 0.3] = -100
@@ -44,3 +44,48 @@ def test_a_new_output_bias_starts_at_the_unigram_distribution_and_a_trained_one_
     model.set_token_counts(counts)
     model.set_token_counts(counts.flip(0))
     assert_close(model.lm_head.bias.softmax(0), (counts + 1) / (counts + 1).sum())
+
+
+def test_the_sampled_loss_and_its_gradients_follow_the_equation(monkeypatch):
+    monkeypatch.setattr(softmax, "_CPU_LOGITS", 1)
+    model = scrambled(tiny_model("gpt", output_bias=True, unigram_bias=True, sampled_softmax=12)).train()
+    hidden, targets = torch.randn(600, WIDTH, requires_grad=True), torch.randint(40, (600,))
+    targets[torch.rand(600) < 0.3] = -100
+    sample, log_chances = softmax.sample_tokens(model.lm_head.bias, 11)
+    monkeypatch.setattr(softmax, "sample_tokens", lambda *_: (sample, log_chances))
+    competes = torch.isin(torch.arange(40), sample) | (torch.arange(40) == targets.clamp(min=0)[:, None])
+
+    def plainly():
+        return F.cross_entropy((model.lm_head(hidden) - log_chances).masked_fill(~competes, -torch.inf), targets)
+
+    found = loss_and_gradients(model, hidden, lambda: model.token_loss(hidden, targets, None))
+    assert_close(found, loss_and_gradients(model, hidden, plainly))
+    assert_close(model.eval().token_loss(hidden, targets, None), F.cross_entropy(model.lm_head(hidden), targets))
+
+
+def test_a_sampled_token_over_its_chance_counts_once_on_average():
+    torch.manual_seed(0)
+    log_weights, seen = -torch.arange(1, 31).log(), torch.zeros(30)
+    for _ in range(4000):
+        sample, log_chances = softmax.sample_tokens(log_weights, 12)
+        assert len(set(sample.tolist())) == 12
+        seen[sample] += (-log_chances[sample]).exp() / 4000
+    assert_close(seen, torch.ones(30), atol=0.12, rtol=0)
+
+
+def test_training_on_samples_finds_the_true_probabilities():
+    model = tiny_model("nnlm", unigram_bias=True, sampled_softmax=10).train()
+    truth = 1 / torch.arange(1, 41) / sum(1 / n for n in range(1, 41))
+    optimizer = torch.optim.Adam([model.lm_head.bias], lr=0.05)
+    for step in range(600):
+        optimizer.param_groups[0]["lr"] = 0.05 * (1 - step / 600)
+        optimizer.zero_grad()
+        model.token_loss(torch.zeros(200, 24), torch.multinomial(truth, 200, replacement=True), None).backward()
+        optimizer.step()
+    assert F.kl_div(model.lm_head.bias.log_softmax(0), truth, reduction="sum") < 0.01
+
+
+@pytest.mark.parametrize("fields", [{"output_bias": True}, {"unigram_bias": True}])
+def test_sampling_is_refused_without_a_bias_to_draw_by(fields):
+    with pytest.raises(Exception, match="sampled_softmax draws tokens by the output bias"):
+        tiny_model("gpt", sampled_softmax=8, **fields)
