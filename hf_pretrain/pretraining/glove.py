@@ -17,7 +17,7 @@ from hf_pretrain.text.store import TokenStore
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.batches import Example, pad
 
-# A word belongs to stripe `id % STRIPES`, and a tile is the cells of one stripe of words and one of contexts.
+# Each word belongs to a stripe, and a tile is the cells of one stripe of words and one of contexts.
 # A tile's vectors fit in the cache, and tiles that share no stripe share no weights.
 STRIPES = 64
 

@@ -6,39 +6,48 @@ from functools import cache
 import numpy as np
 from numba import njit
 
-from hf_pretrain.pretraining.kernels.rows import FAST, dot, load, prefetch, sqrt, store
+from hf_pretrain.pretraining.kernels.rows import FAST, LANES, exp, fold, load, prefetch, scratch, sqrt, store, total
 from hf_pretrain.text.corpus import Boundary
 
 CELL = np.dtype([("word", np.int32), ("context", np.int32), ("log_count", np.float32)])
 
 _LINE = int(Boundary.LINE)
+_RUN_BITS = 4
 _AHEAD = 4  # cells
 _CLIP = 100  # on a cell's weighted error, as in the authors' program
+
+
+@njit(inline="always")
+def _stripe_of(word: int, stripes: int) -> int:
+    """Words are dealt to the stripes in runs. Rows that lie apart would crowd a few sets of the cache, and threads
+    would share the cache lines of the biases. `stripes` is a power of two."""
+    return (word >> _RUN_BITS) & (stripes - 1)
 
 
 @njit(nogil=True, cache=True)
 def count_stripe(
     tokens: np.ndarray, opens: np.ndarray, counts: np.ndarray, window: int, stripe: int, stripes: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The cells of the words with `id % stripes == stripe`, by tile, and where each tile starts.
+    """The cells of one stripe's words, by tile, and where each tile starts.
 
     A word's row is summed in one dense array by visiting its occurrences, so there is no hash table and no sort.
-    `stripes` is a power of two.
     """
-    ends = np.cumsum(counts[stripe::stripes])
-    cursors = ends - counts[stripe::stripes]
-    positions = np.empty(ends[-1] if len(ends) else 0, np.int64)  # grouped by word
+    ends, occurrences = np.zeros(len(counts), np.int64), 0  # of each word's positions, once they are filled in
+    members = np.array([word for word in range(len(counts)) if _stripe_of(word, stripes) == stripe], np.int64)
+    for word in members:
+        ends[word], occurrences = occurrences, occurrences + counts[word]
+    positions = np.empty(occurrences, np.int64)
     for position in range(len(tokens)):
-        if tokens[position] & (stripes - 1) == stripe:
-            positions[cursors[tokens[position] // stripes]] = position
-            cursors[tokens[position] // stripes] += 1
+        if _stripe_of(tokens[position], stripes) == stripe:
+            positions[ends[tokens[position]]] = position
+            ends[tokens[position]] += 1
 
     row, touched = np.zeros(len(counts)), np.empty(len(counts) + 1, np.int32)
     nearness = 1 / np.maximum(np.arange(window + 1), 1)
-    cells, size = np.empty(np.minimum(2 * window * counts[stripe::stripes], len(counts)).sum(), CELL), 0
-    for rank in range(len(ends)):
-        word, distinct = rank * stripes + stripe, 0
-        for position in positions[ends[rank] - counts[word] : ends[rank]]:
+    cells, size = np.empty(np.minimum(2 * window * counts[members], len(counts)).sum(), CELL), 0
+    for word in members:
+        distinct = 0
+        for position in positions[ends[word] - counts[word] : ends[word]]:
             start, end = position, position + 1
             while position - start < window and start > 0 and opens[start] < _LINE:
                 start -= 1
@@ -57,11 +66,11 @@ def count_stripe(
     # Deal the cells to their tiles, each to a random place among those dealt so far: a shuffle from the inside out.
     bounds = np.zeros(stripes + 1, np.int64)
     for i in range(size):
-        bounds[(cells[i].context & (stripes - 1)) + 1] += 1
+        bounds[_stripe_of(cells[i].context, stripes) + 1] += 1
     bounds = np.cumsum(bounds)
     tiled, dealt, state = np.empty(size, CELL), np.zeros(stripes, np.int64), np.uint64(stripe)
     for i in range(size):
-        tile = cells[i].context & (stripes - 1)
+        tile = _stripe_of(cells[i].context, stripes)
         state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
         place = bounds[tile] + np.int64(((state >> np.uint64(32)) * np.uint64(dealt[tile] + 1)) >> np.uint64(32))
         tiled[bounds[tile] + dealt[tile]] = tiled[place]
@@ -88,6 +97,12 @@ def updater(width: int) -> Callable[..., float]:
     ) -> float:
         words, contexts, word_biases, context_biases = weights
         word_sums, context_sums, word_bias_sums, context_bias_sums = sums
+        weight_rows = scratch(len(cells) // LANES + 1, LANES)
+        importances = weight_rows.reshape(-1)  # f(X) of each cell
+        for n in range(len(cells)):
+            importances[n] = alpha * min(cells[n].log_count - log_x_max, np.float32(0))
+        for n in range(len(weight_rows)):
+            store(weight_rows, n, exp(load(weight_rows, n, LANES)))
         loss = 0.0
         for n in range(len(cells)):
             coming = cells[min(n + _AHEAD, len(cells) - 1)]
@@ -98,19 +113,19 @@ def updater(width: int) -> Callable[..., float]:
 
             i, j, target = cells[n].word, cells[n].context, cells[n].log_count
             word, context = load(words, i, width), load(contexts, j, width)
-            error = dot(word, context) + word_biases[i] + context_biases[j] - target
-            weighted = np.exp(alpha * min(target - log_x_max, np.float32(0))) * error
+            error = total(fold(word * context)) + word_biases[i] + context_biases[j] - target
+            weighted = importances[n] * error
             loss += weighted * error
             push = rate * min(max(weighted, np.float32(-_CLIP)), np.float32(_CLIP))
 
             step = push * context
-            total = load(word_sums, i, width) + step * step
-            store(word_sums, i, total)
-            store(words, i, word - step / sqrt(total))
+            squares = load(word_sums, i, width) + step * step
+            store(word_sums, i, squares)
+            store(words, i, word - step / sqrt(squares))
             step = push * word
-            total = load(context_sums, j, width) + step * step
-            store(context_sums, j, total)
-            store(contexts, j, context - step / sqrt(total))
+            squares = load(context_sums, j, width) + step * step
+            store(context_sums, j, squares)
+            store(contexts, j, context - step / sqrt(squares))
             word_bias_sums[i] += push * push
             word_biases[i] -= push / np.sqrt(word_bias_sums[i])
             context_bias_sums[j] += push * push

@@ -5,7 +5,7 @@ registers and its arithmetic is unrolled. numba's own loops spend most of such a
 """
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from numba.extending import intrinsic, models, overload, register_model
 FAST = {"reassoc", "contract", "arcp", "afn", "nsz"}
 _FLAGS = tuple(sorted(FAST))
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
-_LANES = 16
+LANES = 16
 
 
 class Row(types.Type):
@@ -29,7 +29,7 @@ class Row(types.Type):
     @property
     def parts(self) -> list[ir.VectorType]:
         """Powers of two only: LLVM makes poor code for any other length."""
-        lengths = [_LANES] * (self.width // _LANES) + [length for length in (8, 4, 2, 1) if self.width & length]
+        lengths = [LANES] * (self.width // LANES) + [length for length in (8, 4, 2, 1) if self.width & length]
         return [ir.VectorType(_FLOAT, length) for length in lengths]
 
 
@@ -42,9 +42,9 @@ class _RowModel(models.PrimitiveModel):
 @njit(inline="always")
 def scratch(rows: int, width: int) -> np.ndarray:
     """A table of zeros whose rows each start a cache line, which makes storing one and loading it again quick."""
-    stride = -(-width // _LANES) * _LANES
-    memory = np.zeros(rows * stride + _LANES, np.float32)
-    start = -np.int64(memory.ctypes.data // 4) % _LANES
+    stride = -(-width // LANES) * LANES
+    memory = np.zeros(rows * stride + LANES, np.float32)
+    start = -np.int64(memory.ctypes.data // 4) % LANES
     return memory[start : start + rows * stride].reshape(rows, stride)
 
 
@@ -106,19 +106,50 @@ def prefetch(typing: Any, table: Any, index: Any, width: Any) -> Any:
     return types.void(table, index, width), generate
 
 
-@intrinsic
-def dot(typing: Any, left: Any, right: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        sums: dict[int, Any] = {}  # by length, so that the slow sum across lanes is done once for each
-        for i, part in enumerate(left.parts):
-            product = builder.fmul(*(builder.extract_value(row, i) for row in arguments), flags=_FLAGS)
-            sums[part.count] = builder.fadd(sums[part.count], product, flags=_FLAGS) if part.count in sums else product
-        total = _FLOAT(0)
-        for lanes in sums.values():
-            total = _call(builder, "vector.reduce.fadd", _FLOAT, total, lanes)
-        return total
+def _shuffle(builder: Any, first: Any, second: Any, lanes: Iterable[int]) -> Any:
+    chosen = list(lanes)
+    return builder.shuffle_vector(first, second, ir.VectorType(_INT, len(chosen))(chosen))
 
-    return types.float32(left, right), generate
+
+@intrinsic
+def fold(typing: Any, row: Any) -> Any:
+    """A row `LANES` wide with the same sum. Adding across lanes is slow, and `sums` does that for many rows at once."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        total = None
+        for i, part in enumerate(row.parts):
+            widened = (min(lane, part.count) for lane in range(LANES))  # lane `count` is the first of the zeros
+            lanes = _shuffle(builder, builder.extract_value(arguments[0], i), part(None), widened)
+            total = lanes if total is None else builder.fadd(total, lanes, flags=_FLAGS)
+        return cgutils.make_anonymous_struct(builder, [total])
+
+    return Row(LANES)(row), generate
+
+
+@intrinsic
+def sums(typing: Any, table: Any, first: Any) -> Any:
+    """The sums of the `LANES` rows from `first` on, in a table of folded rows."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (start,) = _addresses(context, builder, signature, arguments, Row(LANES))
+        rows = [builder.load(builder.gep(start, [_INT(i)]), align=4) for i in range(LANES)]
+        while len(rows) > 1:  # adding each even lane to the next makes two rows fit in one
+            halves = [
+                [_shuffle(builder, *rows[i : i + 2], range(parity, 2 * LANES, 2)) for parity in (0, 1)]
+                for i in range(0, len(rows), 2)
+            ]
+            rows = [builder.fadd(even, odd) for even, odd in halves]
+        return cgutils.make_anonymous_struct(builder, rows)
+
+    return (Row(LANES)(table, first), generate) if _is_table(table) else None
+
+
+@intrinsic
+def total(typing: Any, folded: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _call(builder, "vector.reduce.fadd", _FLOAT, _FLOAT(0), builder.extract_value(arguments[0], 0))
+
+    return (types.float32(folded), generate) if folded == Row(LANES) else None
 
 
 @intrinsic
@@ -132,8 +163,13 @@ def sqrt(typing: Any, row: Any) -> Any:
     return row(row), generate
 
 
-def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
-    """`row op row`, and `number op row` with the number in every lane."""
+def _lane_by_lane(instruction: str) -> Any:
+    """`function(row, row)`, and `function(number, row)` with the number in every lane."""
+
+    def emit(builder: Any, left: Any, right: Any) -> Any:
+        if instruction in "<>":  # a NaN on the right survives
+            return builder.select(builder.fcmp_ordered(instruction, left, right), left, right)
+        return getattr(builder, instruction)(left, right, flags=_FLAGS)
 
     @intrinsic
     def apply(typing: Any, left: Any, row: Any) -> Any:
@@ -145,15 +181,19 @@ def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
                 else:
                     number = context.cast(builder, arguments[0], left, types.float32)
                     lane = builder.insert_element(part(None), number, _INT(0))
-                    first = builder.shuffle_vector(lane, lane, ir.VectorType(_INT, part.count)(None))
-                results.append(
-                    getattr(builder, instruction)(first, builder.extract_value(arguments[1], i), flags=_FLAGS)
-                )
+                    first = _shuffle(builder, lane, lane, [0] * part.count)
+                results.append(emit(builder, first, builder.extract_value(arguments[1], i)))
             return cgutils.make_anonymous_struct(builder, results)
 
         return row(left, row), generate
 
-    @overload(operation, inline="always")
+    return apply
+
+
+def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
+    apply = _lane_by_lane(instruction)
+
+    @overload(operation)
     def implement(left: Any, right: Any) -> Any:
         def run(left: Any, right: Any) -> Any:
             return apply(left, right)
@@ -165,3 +205,14 @@ _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
 _define(operator.truediv, "fdiv")
+maximum, minimum = _lane_by_lane(">"), _lane_by_lane("<")
+
+
+@njit(inline="always")
+def exp(row: Any) -> Any:
+    """Taylor's series at x / 32, squared five times: four digits between -8 and 8, two as far as 16, where it stops."""
+    x = (1 / 32) * minimum(16, maximum(-16, row))
+    power = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + (1 / 24) * x)))
+    for _ in range(5):
+        power = power * power
+    return power

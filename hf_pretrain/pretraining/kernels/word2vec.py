@@ -2,23 +2,21 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
 
 from hf_pretrain.models.word2vec import ROOT
-from hf_pretrain.pretraining.kernels.rows import FAST, dot, load, prefetch, scratch, store
+from hf_pretrain.pretraining.kernels.rows import FAST, LANES, exp, fold, load, maximum, minimum, prefetch, scratch, store, sums, total
 from hf_pretrain.text.corpus import Boundary
 
 _LINE = int(Boundary.LINE)
 _AHEAD = 2  # centres whose rows are fetched while this one is worked on
 
-# For a signed score s, the table holds sigmoid(-s), which is the size of the gradient, and the loss -log sigmoid(s).
-_LIMIT, _STEPS = 8, 2048
-_STEPS_A_UNIT = np.float32(_STEPS / (2 * _LIMIT))
-_SCORES = (np.arange(_STEPS) + 0.5) / _STEPS_A_UNIT - _LIMIT
-_TABLE = np.stack([1 / (1 + np.exp(_SCORES)), np.logaddexp(0, -_SCORES)], axis=1).astype(np.float32)
+_FETCHED_NODES = 4  # those nearest a leaf; the others are shared by many words, and stay in the cache
+_DEEPEST = 100  # a Huffman tree this deep needs more tokens than an int64 can count
+_FIRST_LANES = np.tril(np.ones((LANES + 1, LANES), np.float32), -1)  # row n has n ones
 
 
 class Sampling(NamedTuple):
@@ -89,9 +87,22 @@ def draw(
     return words[:size], windows[:size], negatives.reshape(size, count)
 
 
+@njit(inline="always")
+def _pulls_and_losses(scores: Any) -> tuple[Any, Any]:
+    """For signed scores s: sigmoid(-s), which is the size of the gradient, and -log sigmoid(s)."""
+    pulls = 1 / (1 + exp(scores))
+    small = minimum(1 - pulls, pulls)
+    beyond_hinge = small * (0.9994 + small * (0.5213 + small * (0.1616 + 0.6803 * small)))  # -log(1 - small)
+    return pulls, maximum(0, 0 - scores) + beyond_hinge
+
+
 @cache
 def updater(width: int) -> Callable[..., float]:
-    """The training loop for vectors `width` wide. It is compiled once for each width and then cached on disk."""
+    """The training loop for vectors `width` wide. It is compiled once for each width and then cached on disk.
+
+    A centre's work is three small matrix products, on copies of its rows: the scores of its vectors h against its
+    decisions' vectors u, and the two gradients. Going pair by pair instead leaves the CPU waiting on each sigmoid.
+    """
 
     @njit(nogil=True, cache=True, fastmath=FAST, error_model="numpy")
     def update(
@@ -107,64 +118,74 @@ def updater(width: int) -> Callable[..., float]:
         input_rate: np.float32,
         output_rate: np.float32,
     ) -> float:
-        widest = 1
+        widest, most = 1, _DEEPEST if len(leaf_links) else 1 + negatives.shape[1]
         for centre in range(len(words)):
             widest = max(widest, windows[centre, 1] - windows[centre, 0])
-        hidden, descent = scratch(widest, width), scratch(widest, width)
-        zero = load(descent, 0, width)
-        loss = 0.0
+        context_words, links = np.empty(widest, np.uint32), np.empty(most, np.uint32)
+        hidden, signed = scratch(widest, width), scratch(most, width)
+        products, pull_rows = scratch(widest * most + LANES, LANES), scratch(widest * most // LANES + 1, LANES)
+        pulls, zero, no_loss = pull_rows.reshape(-1), load(hidden, 0, width), load(products, 0, LANES)
+        loss, step = 0.0, zero
         for centre in range(len(words)):
-            word, start, end = words[centre], windows[centre, 0], windows[centre, 1]
-            if centre + _AHEAD < len(words):
-                prefetch(inputs, words[min(centre + _AHEAD + widest // 2, len(words) - 1)], width)
-                if not len(leaf_links):
-                    prefetch(outputs, words[centre + _AHEAD], width)
-                    for i in range(negatives.shape[1]):
-                        prefetch(outputs, negatives[centre + _AHEAD, i], width)
-            contexts = end - start - 1
+            coming = min(centre + _AHEAD, len(words) - 1)
+            prefetch(inputs, words[min(coming + widest // 2, len(words) - 1)], width)
+            word, start, decisions = words[centre], windows[centre, 0], 0
+            if len(leaf_links):  # a decision is a link: twice its row, plus 1 if its sign is negative
+                link = leaf_links[words[coming]]
+                for _ in range(_FETCHED_NODES):
+                    if link != ROOT:
+                        prefetch(outputs, link >> 1, width)
+                        link = node_links[link >> 1]
+                link = leaf_links[word]
+                while link != ROOT and decisions < most:
+                    links[decisions], link = link, node_links[link >> 1]
+                    decisions += 1
+            else:
+                prefetch(outputs, words[coming], width)
+                links[0], decisions = 2 * word, 1
+                for i in range(negatives.shape[1]):
+                    prefetch(outputs, negatives[coming, i], width)
+                    links[decisions] = 2 * negatives[centre, i] + 1
+                    decisions += negatives[centre, i] != word
+            contexts = windows[centre, 1] - start - 1
             if contexts == 0:
                 continue
 
             # The vectors h that predict this word: each neighbour's, or their one sum or mean.
-            share = np.float32(1 / contexts if cbow and mean else 1)
-            if cbow:
-                total = zero
-                for i in range(contexts):
-                    total = total + load(inputs, words[start + i + (start + i >= centre)], width)
-                store(hidden, 0, share * total)
-                store(descent, 0, zero)
-            else:
-                for i in range(contexts):
-                    store(hidden, i, load(inputs, words[start + i + (start + i >= centre)], width))
-                    store(descent, i, zero)
-
-            # Each decision meets every h while its output vector is in registers.
-            link, drawn, centre_loss = leaf_links[word] if len(leaf_links) else ROOT, -1, np.float32(0)
-            while link != ROOT if len(leaf_links) else drawn < negatives.shape[1]:
-                if len(leaf_links):
-                    row, sign = link >> 1, np.float32(1 - 2 * (link & 1))
-                    link = node_links[row]
-                else:
-                    row, sign = (word, np.float32(1)) if drawn < 0 else (negatives[centre, drawn], np.float32(-1))
-                    drawn += 1
-                    if sign < 0 and row == word:
-                        continue
-                output, change = load(outputs, row, width), zero
-                for i in range(1 if cbow else contexts):
-                    h = load(hidden, i, width)
-                    score = sign * dot(h, output)
-                    slot = min(max(int((score + np.float32(_LIMIT)) * _STEPS_A_UNIT), 0), _STEPS - 1)
-                    centre_loss += _TABLE[slot, 1] + max(-score - np.float32(_LIMIT), np.float32(0))
-                    pull = sign * _TABLE[slot, 0]
-                    change = change + pull * h
-                    store(descent, i, load(descent, i, width) + pull * output)
-                store(outputs, row, output + output_rate * change)
-            loss += float(centre_loss)
-
+            vectors, share, pooled = 1 if cbow else contexts, np.float32(1 / contexts if cbow and mean else 1), zero
             for i in range(contexts):
-                context = words[start + i + (start + i >= centre)]
-                step = load(descent, 0 if cbow else i, width)
-                store(inputs, context, load(inputs, context, width) + (input_rate * share) * step)
+                context_words[i] = words[start + i + (start + i >= centre)]
+                if cbow:
+                    pooled = pooled + load(inputs, context_words[i], width)
+                else:
+                    store(hidden, i, load(inputs, context_words[i], width))
+            if cbow:
+                store(hidden, 0, share * pooled)
+
+            for j in range(decisions):
+                output = np.float32(1 - 2 * np.int32(links[j] & 1)) * load(outputs, links[j] >> 1, width)
+                store(signed, j, output)
+                for i in range(vectors):
+                    store(products, j * vectors + i, fold(load(hidden, i, width) * output))
+            losses = no_loss
+            for first in range(0, decisions * vectors, LANES):
+                some_pulls, some_losses = _pulls_and_losses(sums(products, first))
+                store(pull_rows, first // LANES, some_pulls)
+                losses = losses + some_losses * load(_FIRST_LANES, min(decisions * vectors - first, LANES), LANES)
+            loss += total(losses)
+
+            for j in range(decisions):
+                step = zero
+                for i in range(vectors):
+                    step = step + pulls[np.uint64(j * vectors + i)] * load(hidden, i, width)
+                rate = -output_rate if links[j] & 1 else output_rate
+                store(outputs, links[j] >> 1, load(outputs, links[j] >> 1, width) + rate * step)
+            for i in range(contexts):
+                if i < vectors:
+                    step = zero
+                    for j in range(decisions):
+                        step = step + pulls[np.uint64(j * vectors + i)] * load(signed, j, width)
+                store(inputs, context_words[i], load(inputs, context_words[i], width) + (input_rate * share) * step)
         return loss
 
     return update
