@@ -22,10 +22,9 @@ _HAN_BLOCKS = (
 # Both are the inside of a regular expression's class.
 HAN = "".join(f"{chr(first)}-{chr(last)}" for first, last in _HAN_BLOCKS)
 FULL_WIDTH = "\u3001-\u303f\uff01-\uff65"  # punctuation, digits and letters
+ONLY_QUOTED = 0.01  # a share of Chinese characters below which the text is in another language
 
-_SPACES = [ord(space) for space in " \t\u3000"]
 _HAN_RUN = re.compile(f"[{HAN}]+")
-_CHARACTER_OR_WORD = re.compile(f"[{HAN}]|[^\\s{HAN}]+")
 
 
 def is_han(text: str) -> bool:
@@ -45,15 +44,10 @@ def census(text: str) -> Census:
     points = np.frombuffer(text.encode("utf-32-le"), np.uint32)
     places = np.flatnonzero(points >= _HAN_BLOCKS[0][0])
     places = places[np.any([(points[places] >= first) & (points[places] <= last) for first, last in _HAN_BLOCKS], 0)]
-    spaces = np.cumsum(np.isin(points, _SPACES)) if len(places) else places
-    gaps = np.diff(places) - 1
-    spaced = np.count_nonzero((gaps > 0) & (gaps == np.diff(spaces[places])))
+    printed = (points != ord(" ")) & (points != ord("\t")) & (points != ord("\u3000"))
+    stretches = np.add.reduceat(printed, places, dtype=np.int32)[:-1]  # from each character up to the next
+    spaced = np.count_nonzero((np.diff(places) > 1) & (stretches == 1))
     return Census(len(places), len(places) / len(text), bool(spaced < 0.15 * len(places)))
-
-
-def split_characters(text: str) -> list[str]:
-    """Split at whitespace and around each Chinese character."""
-    return _CHARACTER_OR_WORD.findall(text)
 
 
 @cache

@@ -2,22 +2,23 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+import pyarrow as pa
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.text import chinese, vocabulary
 from hf_pretrain.text.cache import cached, digest
+from hf_pretrain.text.chunks import Chunker, blocks, map_blocks, split_words
 from hf_pretrain.text.corpus import Corpus, Passage
 
-_BLOCK_CHARACTERS = 1 << 18
-_MOSTLY_OTHER_TEXT = 0.01  # a share of Chinese characters below which they are only quoted
-_PENDING_CHUNKS = 1 << 21  # distinct chunks counted before they are folded into words
+_PENDING_CHUNKS = 1 << 21  # counted before they are folded into words
+_SOME_CHINESE = 0.002  # a share of the words, several times that of an English encyclopaedia
 # White space to `str.split`, such as a form feed. BERT's normaliser would delete it and join the words beside it.
 _CONTROL_SPACES = "[\v\f\x1c-\x1f\x85]"
 _ROLES = dict(zip(("pad", "unk", "cls", "sep", "mask"), vocabulary.SPECIAL_TOKENS, strict=True))
@@ -61,19 +62,12 @@ def _learn(corpus: Corpus, settings: TokenizerSettings, folder: Path) -> None:
     backend.pre_tokenizer = (
         pre_tokenizers.BertPreTokenizer() if settings.split_punctuation else pre_tokenizers.WhitespaceSplit()
     )
-    keeps_words = settings.chinese == "words" or (
-        settings.chinese == "auto" and (settings.segmenter is not None or _is_segmented(corpus))
-    )
-    backend.normalizer = normalizers.Sequence(
-        [
-            normalizers.NFC(),
-            normalizers.Replace(Regex(_CONTROL_SPACES), " "),
-            normalizers.BertNormalizer(
-                handle_chinese_chars=not keeps_words, strip_accents=False, lowercase=settings.lowercase
-            ),
-        ]
-    )
+    undecided = settings.chinese == "auto" and settings.segmenter is None
+    backend.normalizer = _normalizer(settings, by_character=undecided or settings.chinese == "characters")
     counts = count_words(corpus, backend, settings.segmenter)
+    if undecided and _has_chinese(counts) and _is_segmented(corpus):  # in this order, English is read only once
+        backend.normalizer = _normalizer(settings, by_character=False)
+        counts = count_words(corpus, backend, None)
     min_count = settings.min_count or (2 if settings.kind == "subword" else 5)
     choose = {
         "subword": vocabulary.subword_vocabulary,
@@ -93,12 +87,24 @@ def _learn(corpus: Corpus, settings: TokenizerSettings, folder: Path) -> None:
     (folder / "fields.json").write_text(json.dumps(fields))
 
 
+def _normalizer(settings: TokenizerSettings, by_character: bool) -> normalizers.Normalizer:
+    bert = normalizers.BertNormalizer(
+        handle_chinese_chars=by_character, strip_accents=False, lowercase=settings.lowercase
+    )
+    return normalizers.Sequence([normalizers.NFC(), normalizers.Replace(Regex(_CONTROL_SPACES), " "), bert])
+
+
+def _has_chinese(counts: Counter[str]) -> bool:
+    characters = sum(count for word, count in counts.items() if len(word) == 1 and chinese.is_han(word))
+    return characters > _SOME_CHINESE * counts.total()
+
+
 def _is_segmented(corpus: Corpus) -> bool:
     """Whether most of the corpus's Chinese has spaces between its words, judged by its first million characters."""
     votes = {True: 0, False: 0}
     for block in blocks(corpus):
         found = chinese.census("\n".join(passage.text for passage in block))
-        if found.share > _MOSTLY_OTHER_TEXT:
+        if found.share > chinese.ONLY_QUOTED:
             votes[found.unsegmented] += found.characters
         if sum(votes.values()) > 1_000_000:
             break
@@ -159,10 +165,6 @@ def fingerprint(tokenizer: PreTrainedTokenizerFast) -> str:
     return digest(parts, our_fields(tokenizer).get("segmenter"))
 
 
-def keeps_chinese_words(backend: Tokenizer) -> bool:
-    return len(split_words(backend, "中文")) == 1
-
-
 def whole_words(tokenizer: PreTrainedTokenizerFast) -> dict[str, int]:
     """The tokens that are words of the text rather than pieces, with their ids, most frequent first."""
     spans = our_fields(tokenizer).get("whole_words")
@@ -200,51 +202,27 @@ def add_frequent_words(
     return spellings
 
 
-def blocks(passages: Iterable[Passage], segmenter: str | None = None) -> Iterator[list[Passage]]:
-    """The passages a few hundred kilobytes at a time, segmented if that is asked for."""
-    segment, block, size = chinese.segmenter(segmenter), [], 0
-    for passage in passages:
-        block.append(passage if segmenter is None else passage._replace(text=segment(passage.text)))
-        size += len(passage.text)
-        if size >= _BLOCK_CHARACTERS:
-            yield block
-            block, size = [], 0
-    if block:
-        yield block
-
-
-def chunker(text: str, backend: Tokenizer) -> Callable[[str], list[str]]:
-    """How to cut `text` into chunks that recur and that no token spans, so that each is tokenised only once."""
-    found = chinese.census(text)
-    by_character = found.unsegmented and found.share > _MOSTLY_OTHER_TEXT and not keeps_chinese_words(backend)
-    return chinese.split_characters if by_character else str.split
-
-
-def split_words(backend: Tokenizer, text: str) -> list[str]:
-    """The words that the tokenizer sees in `text`, before it looks them up."""
-    normal = backend.normalizer.normalize_str(text) if backend.normalizer else text
-    return [word for word, _ in backend.pre_tokenizer.pre_tokenize_str(normal)] if backend.pre_tokenizer else [normal]
-
-
 def count_words(corpus: Corpus, backend: Tokenizer, segmenter: str | None) -> Counter[str]:
     words: Counter[str] = Counter()
-    chunks: Counter[str] = Counter()
+    chunker, pending = Chunker(backend), []
+
+    def count(block: list[Passage]) -> pa.Table:
+        chunked = chunker([passage.text for passage in block])
+        return pa.table({"chunk": chunked.distinct, "n": np.bincount(chunked.sequence)})
 
     def fold() -> None:
-        by_count: dict[int, list[str]] = {}  # chunks with one count go to the tokenizer together
-        for chunk, count in chunks.items():
-            by_count.setdefault(count, []).append(chunk)
-        for count, group in by_count.items():
-            for start in range(0, len(group), 1000):
+        totals = pa.concat_tables(pending).group_by("chunk").aggregate([("n", "sum")])
+        by_count = totals.group_by("n_sum").aggregate([("chunk", "list")]).to_pydict()
+        for count, group in zip(by_count["n_sum"], by_count["chunk_list"], strict=True):
+            for start in range(0, len(group), 1000):  # chunks with one count go to the tokenizer together
                 for word in split_words(backend, " ".join(group[start : start + 1000])):
-                    words[word] += count
-        chunks.clear()
+                    words[word] = words.get(word, 0) + count
+        pending.clear()
 
-    for block in blocks(corpus, segmenter):
-        text = "\n".join(passage.text for passage in block)
-        chunks.update(chunker(text, backend)(text))
-        if len(chunks) > _PENDING_CHUNKS:
+    for table in map_blocks(count, corpus, segmenter):
+        if sum(map(len, pending)) > _PENDING_CHUNKS:
             fold()
+        pending.append(table)
     fold()
     if not words:
         raise UserError(f"{corpus.name} has no words in it. Pass some text to --data.")

@@ -10,6 +10,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
+import pyarrow
 import torch
 from transformers import TrainingArguments
 
@@ -127,6 +128,7 @@ def default_threads() -> int:
 
 def use_cpu_well(threads: int) -> None:
     torch.set_num_threads(threads)
+    pyarrow.set_cpu_count(threads)
     os.environ.setdefault("RAYON_NUM_THREADS", str(threads))  # the tokenizers library
     if platform.libc_ver()[0] == "glibc":
         # glibc gives each large tensor fresh pages and returns them at once. Faulting them in again on every step

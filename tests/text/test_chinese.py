@@ -6,6 +6,7 @@ from transformers import AutoTokenizer
 from hf_pretrain.messages import UserError
 from hf_pretrain.pretraining.standalone import train_tokenizer
 from hf_pretrain.text import chinese
+from hf_pretrain.text.chunks import Chunker
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.store import encode_corpus
 
@@ -25,7 +26,8 @@ def test_the_census_counts_characters_and_sees_segmentation(text, characters, un
 
 
 def test_splitting_by_character_keeps_other_words_whole():
-    assert chinese.split_characters("GPU很快， new york") == ["GPU", "很", "快", "，", "new", "york"]
+    chunked = Chunker(train_tokenizer(iter(["很快"])).backend_tokenizer)(["GPU很快， new york"])
+    assert chunked.distinct.take(chunked.sequence).to_pylist() == ["gpu", "很", "快", "，", "new", "york"]
 
 
 @pytest.mark.parametrize("kind", ["subword", "word_first"])

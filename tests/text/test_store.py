@@ -11,13 +11,14 @@ from tokenizers import ByteLevelBPETokenizer, Tokenizer
 from transformers import PreTrainedTokenizerFast
 
 from hf_pretrain.pretraining.standalone import train_tokenizer
+from hf_pretrain.text import chunks, encoder
 from hf_pretrain.text import store as store_module
 from hf_pretrain.text import tokenizer as tokenizer_module
 from hf_pretrain.text.corpus import Boundary, Corpus
 from hf_pretrain.text.store import encode_corpus
 
 PIECES = [
-    *("the", "Cats", "chase", "mice", "un", "believ", "able", "n't", "Dr.", "3.5", "##"),
+    *("the", "Cats", "chase", "mice", "un", "believ", "able", "n't", "Dr.", "3.5", "##", "a_b", "<", "\x00", "\u0338"),
     *("é", "e\u0301", "İ", "ΟΔΟΣ", "한국", "足球", "我"),
     *'😀.!?。，"”\u200b\ufffd',
 ]
@@ -43,8 +44,8 @@ def tokens_of(store, tokenizer):
 @pytest.mark.parametrize("chinese", ["characters", "words"])
 @pytest.mark.parametrize("split_punctuation", [True, False])
 def test_the_store_holds_what_the_tokenizer_gives(kind, chinese, split_punctuation, monkeypatch):
-    monkeypatch.setattr(tokenizer_module, "_BLOCK_CHARACTERS", 300)
-    monkeypatch.setattr(store_module, "_CACHED_CHUNKS", 200)
+    monkeypatch.setattr(chunks, "_BLOCK_CHARACTERS", 300)
+    monkeypatch.setattr(encoder, "_CACHED_CHUNKS", 200)
     rng = random.Random(f"{kind}{chinese}{split_punctuation}")
     settings = tokenizer_module.TokenizerSettings(kind, chinese=chinese, split_punctuation=split_punctuation)
     tokenizer = tokenizer_module.learn_tokenizer(corpus_of(random_documents(rng, 20)), settings)
@@ -61,6 +62,28 @@ def test_the_store_holds_what_the_tokenizer_gives(kind, chinese, split_punctuati
     assert store.tokens.tolist() == tokens
     assert {i: opens for i, opens in enumerate(store.opens.tolist()) if opens >= Boundary.LINE} == starts
     assert store.counts.tolist() == np.bincount(tokens, minlength=len(tokenizer)).tolist()
+
+
+@pytest.mark.parametrize("lowercase", [True, False])
+def test_words_are_counted_as_the_tokenizer_sees_them(lowercase, monkeypatch):
+    monkeypatch.setattr(chunks, "_BLOCK_CHARACTERS", 300)
+    monkeypatch.setattr(tokenizer_module, "_PENDING_CHUNKS", 200)
+    lines = [line for document in random_documents(random.Random(0), 80) for line in document]
+    backend = train_tokenizer(iter(lines), settings={"tokenizer.lowercase": lowercase}).backend_tokenizer
+    normal = backend.normalizer.normalize_str("\n".join(lines))
+    expected = Counter(word for word, _ in backend.pre_tokenizer.pre_tokenize_str(normal))
+    assert tokenizer_module.count_words(Corpus(iter(lines)), backend, None) == expected
+
+
+def test_a_token_that_the_user_added_is_not_cut_at_its_punctuation(corpus_file):
+    tokenizer = train_tokenizer(corpus_file)
+    tokenizer.add_tokens(["c++"])
+    assert tokens_of(encode_corpus(Corpus(iter(["Cats, C++."])), tokenizer)[0], tokenizer)[:4] == [
+        "cats",
+        ",",
+        "c++",
+        ".",
+    ]
 
 
 def test_words_sentences_lines_and_documents_are_marked(corpus_file):
@@ -116,7 +139,7 @@ def test_a_store_is_reused_until_the_text_or_the_tokenizer_changes(corpus_file, 
     path.write_text("The cats chase")
     first = encode_corpus(Corpus(path), tokenizer)[0]
     with monkeypatch.context() as patch:
-        patch.delattr(store_module, "_Encoder")
+        patch.delattr(store_module, "Encoder")
         assert encode_corpus(Corpus(path), tokenizer)[0].folder == first.folder
     cased = train_tokenizer(corpus_file, settings={"tokenizer.lowercase": False})
     assert tokens_of(encode_corpus(Corpus(path), cased)[0], cased) == ["The", "cats", "chase", "[SEP]"]
@@ -130,7 +153,7 @@ def test_an_interrupted_encoding_leaves_nothing_to_reuse(corpus_file, tmp_path, 
 
     tokenizer = train_tokenizer(corpus_file)
     monkeypatch.setenv("HF_PRETRAIN_CACHE", str(tmp_path))
-    monkeypatch.setattr(store_module._Encoder, "unknown_words", interrupt)
+    monkeypatch.setattr(encoder.Encoder, "unknown_words", interrupt)
     with pytest.raises(KeyboardInterrupt):
         encode_corpus(Corpus(corpus_file), tokenizer)
     assert not list(tmp_path.iterdir())

@@ -8,7 +8,20 @@ import numpy as np
 from numba import njit
 
 from hf_pretrain.models.word2vec import ROOT
-from hf_pretrain.pretraining.kernels.rows import FAST, LANES, exp, fold, load, maximum, minimum, prefetch, scratch, store, sums, total
+from hf_pretrain.pretraining.kernels.rows import (
+    FAST,
+    LANES,
+    exp,
+    fold,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    scratch,
+    store,
+    sums,
+    total,
+)
 from hf_pretrain.text.corpus import Boundary
 
 _LINE = int(Boundary.LINE)

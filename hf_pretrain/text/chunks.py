@@ -1,0 +1,99 @@
+"""Text as chunks that recur and that no token spans, so that each is tokenised once. Arrow cuts it, on every core."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from tokenizers import Tokenizer, pre_tokenizers
+
+from hf_pretrain.text import chinese
+from hf_pretrain.text.corpus import Passage
+
+_BLOCK_CHARACTERS = 1 << 21
+_MOST_THREADS = 8  # one thread reads for them all, and cannot feed more
+_ASCII_PUNCTUATION = r"[!-/:-@\[-`{-~]"
+
+Result = TypeVar("Result")
+
+
+def blocks(passages: Iterable[Passage], segmenter: str | None = None) -> Iterator[list[Passage]]:
+    """The passages a few megabytes at a time, segmented if that is asked for."""
+    segment, block, size = chinese.segmenter(segmenter), [], 0
+    for passage in passages:
+        block.append(passage if segmenter is None else passage._replace(text=segment(passage.text)))
+        size += len(passage.text)
+        if size >= _BLOCK_CHARACTERS:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block
+
+
+def map_blocks(
+    work: Callable[[list[Passage]], Result], passages: Iterable[Passage], segmenter: str | None
+) -> Iterator[Result]:
+    """`work` on each block, in order. Threads keep a few blocks ahead, so memory does not grow with the text."""
+    threads = min(pa.cpu_count(), _MOST_THREADS)
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for block in blocks(passages, segmenter):
+            pending.append(pool.submit(work, block))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def split_words(backend: Tokenizer, text: str) -> list[str]:
+    """The words that the tokenizer sees in `text`, before it looks them up."""
+    normal = backend.normalizer.normalize_str(text) if backend.normalizer else text
+    return [word for word, _ in backend.pre_tokenizer.pre_tokenize_str(normal)] if backend.pre_tokenizer else [normal]
+
+
+def keeps_chinese_words(backend: Tokenizer) -> bool:
+    return len(split_words(backend, "中文")) == 1
+
+
+class Chunked(NamedTuple):
+    distinct: pa.Array  # of strings
+    sequence: np.ndarray  # all the texts, as indices into `distinct`
+    bounds: np.ndarray  # [texts + 1] where each text starts in `sequence`
+    words: np.ndarray  # [texts] counted between spaces, or by character in unsegmented Chinese
+    bytes: np.ndarray  # [texts]
+    census: chinese.Census
+
+
+class Chunker:
+    def __init__(self, backend: Tokenizer) -> None:
+        self.by_character = not keeps_chinese_words(backend)
+        # In ASCII, BERT's rules are few enough to apply here. That leaves the tokenizer a third as many chunks.
+        plain = all(token.special for token in backend.get_added_tokens_decoder().values())
+        self.splits_punctuation = plain and isinstance(backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
+        self.lowercases = split_words(backend, "A") == ["a"]
+
+    def __call__(self, texts: list[str]) -> Chunked:
+        census, array = chinese.census("\n".join(texts)), pa.array(texts, pa.string())
+        sizes = pc.binary_length(array).to_numpy()
+        if self.by_character and census.unsegmented and census.share > chinese.ONLY_QUOTED:
+            array = pc.replace_substring_regex(array, f"[{chinese.HAN}]", r" \0 ")
+        distinct, by_text = _split(array)
+        sequence, bounds = by_text.values, by_text.offsets.to_numpy()
+        words = np.diff(bounds)
+        if self.splits_punctuation:
+            folded = pc.ascii_lower(distinct) if self.lowercases else distinct
+            spaced = pc.replace_substring_regex(folded, _ASCII_PUNCTUATION, r" \0 ")
+            distinct, by_word = _split(pc.if_else(pc.string_is_ascii(distinct), spaced, distinct))
+            by_occurrence = by_word.take(sequence)
+            sequence, bounds = by_occurrence.values, by_occurrence.offsets.to_numpy()[bounds]
+        return Chunked(distinct, sequence.to_numpy(), bounds, words, sizes, census)
+
+
+def _split(texts: pa.Array) -> tuple[pa.Array, pa.ListArray]:
+    """The distinct strings between white space, and for each text a list of indices into them."""
+    lists = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(texts))
+    encoded = lists.values.dictionary_encode()
+    return encoded.dictionary, pa.ListArray.from_arrays(lists.offsets, encoded.indices)
