@@ -9,7 +9,7 @@ demo: $(INSTALLED)
 	$(BIN)/hf-pretrain demo --output runs/demo
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -13,6 +13,8 @@ model:
   character_size: 16
   filters: [[1, 32], [2, 32], [3, 64], [4, 128], [5, 256], [6, 512], [7, 1024]]
   highway_layers: 2
+  sampled_softmax: 8192
+  unigram_bias: true  # which the sample is drawn by
 tokenizer:
   kind: closed
   min_count: 3

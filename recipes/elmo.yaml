@@ -5,6 +5,7 @@ model:
   num_hidden_layers: 2
   dropout: 0.0
   unigram_bias: true
+  sampled_softmax: 1024
 data:
   max_length: 64
 training:

@@ -1,8 +1,7 @@
 # GPT for a laptop: a small causal model with the methods that make it learn in minutes.
+# It has 2 layers, 128 wide, unless training.max_minutes and the corpus allow more. The batch size follows.
 model:
   model_type: hfp_gpt
-  hidden_size: 128
-  num_hidden_layers: 2
   positions: rotary
   norm_position: pre
   activation: relu_squared
@@ -16,10 +15,10 @@ model:
   attention_dropout: 0.0
   output_bias: true
   unigram_bias: true
+  sampled_softmax: 1024
 data:
   max_length: 128
 training:
-  per_device_train_batch_size: 16
   learning_rate: 4.0e-3
   embedding_learning_rate: 0.05
   muon_learning_rate: 0.02

@@ -5,6 +5,7 @@ model:
   hidden_size: 96
   intermediate_size: 192
   unigram_bias: true
+  sampled_softmax: 1024
 data:
   max_length: 64
 training:

@@ -1,5 +1,6 @@
 """What the tests share: a small generated corpus, shrunken recipes, and tiny models of every family."""
 
+import json
 import random
 
 import torch
@@ -32,6 +33,16 @@ def corpus_text(documents=200, seed=0):
     topics = [rng.choice(list(TOPICS)) for _ in range(documents)]
     lines = [[" ".join(sentence(rng, topic) for _ in range(3)) for _ in range(3)] for topic in topics]
     return "\n\n".join("\n".join(document) for document in lines) + "\n"
+
+
+def labelled_rows(count):
+    """JSON Lines of sentences that are labelled by their topic."""
+    rng = random.Random(0)
+    topics = [rng.choice(list(TOPICS)) for _ in range(count)]
+    return "".join(
+        json.dumps({"text": f"{sentence(rng, t)} {'It ' * (n % 5)}{n}", "label": t}) + "\n"
+        for n, t in enumerate(topics)
+    )
 
 
 def shrunk(recipe, changes=None):

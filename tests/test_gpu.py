@@ -21,17 +21,17 @@ ON_DEVICE = {"training.use_cpu": False, "training.bf16": True}
 @pytest.fixture
 def steps_that_never_wait(monkeypatch):
     """From the third step on, anything that makes the host wait for the device, logging aside, is an error."""
-    training_step, after_step = RunTrainer.training_step, RunTrainer._maybe_log_save_evaluate
+    get_batches, after_step = RunTrainer.get_batch_samples, RunTrainer._maybe_log_save_evaluate
 
     def strictly(self, *args, **kwargs):
         torch.cuda.set_sync_debug_mode("error" if self.state.global_step >= 2 else "default")
-        return training_step(self, *args, **kwargs)
+        return get_batches(self, *args, **kwargs)
 
     def freely(self, *args, **kwargs):
         torch.cuda.set_sync_debug_mode("default")
         return after_step(self, *args, **kwargs)
 
-    monkeypatch.setattr(RunTrainer, "training_step", strictly)
+    monkeypatch.setattr(RunTrainer, "get_batch_samples", strictly)
     monkeypatch.setattr(RunTrainer, "_maybe_log_save_evaluate", freely)
     yield
     torch.cuda.set_sync_debug_mode("default")

@@ -164,6 +164,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # JSON Lines are UTF-8, whatever the system's code page
+    if os.environ.get("RANK", "0") != "0" and arguments.run in (_pretrain, _finetune):
+        sys.stdout = io.StringIO()  # of the processes that train together, the first prints the results
     try:
         arguments.run(arguments)
         sys.stdout.flush()

@@ -7,15 +7,17 @@ from itertools import chain, islice, takewhile
 from typing import IO
 
 import numpy as np
+import psutil
 
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.text.decoding import TextFile, choose_encoding
 from hf_pretrain.text.files import File, spool
 
-_HEADER = re.compile(rb"\s*(\d+)[ \t]+(\d+)[ \t\r]*\n")  # how many words, and how wide
+_HEADER = re.compile(rb"\s*(\d{1,99})[ \t]+(\d{1,99})[ \t\r]*\n")  # how many words, and how wide
 _FASTTEXT_MODEL = (793712314).to_bytes(4, "little")
 _HEAD_BYTES = 1 << 18
 _LONGEST_WORD = 1 << 12
+_WIDEST = 1 << 16
 
 Row = tuple[bytes, bytes]  # a word, and its vector as little-endian float32
 
@@ -33,6 +35,8 @@ def read_vectors(file: File, encoding: str | None = None, limit: int | None = No
     if head.startswith(_FASTTEXT_MODEL):
         raise UserError(f"{file.name} is a whole fastText model. Import the .vec file that comes with it.")
     header = _HEADER.match(head)
+    if header:
+        _require_room(min(int(header[1]), limit or int(header[1])), int(header[2]), file.name)
     if header and _is_binary(head[header.end() :], int(header[2])):
         with file.open() as stream:
             stream.seek(header.end())
@@ -60,6 +64,15 @@ def read_vectors(file: File, encoding: str | None = None, limit: int | None = No
     if not header and all(map(_is_number, spelt)) and not all(word.isdigit() for word in spelt):
         raise UserError(f"{file.name} has only numbers in it. Start each line with its word.")
     return _checked([word.decode() for word in spelt], values, header is not None, file.name)
+
+
+def _require_room(count: int, width: int, name: str) -> None:
+    if width > _WIDEST:
+        raise UserError(f"{name}, line 1: vectors {width:,} wide, and the limit is {_WIDEST:,}. Mend that line.")
+    if 4 * count * width > psutil.virtual_memory().total:
+        raise UserError(
+            f"{name} promises {count:,} words, more than memory holds. Set tokenizer.vocab_size to take fewer."
+        )
 
 
 def _is_number(field: bytes) -> bool:
@@ -114,6 +127,8 @@ def _binary_rows(stream: IO[bytes], width: int, name: str) -> Iterator[Row]:
             start = space + 1 + size
             yield word, pending[space + 1 : start]
         pending = pending[start:]
+        if len(pending) > size + _LONGEST_WORD + 2:
+            raise UserError(f"{name} is damaged: it has a word of thousands of bytes.")
     if pending.strip():
         raise UserError(f"{name} ends in the middle of a vector. Copy or download it again.")
 

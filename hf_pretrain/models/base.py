@@ -14,10 +14,12 @@ from transformers import PreTrainedConfig, PreTrainedModel
 from transformers import initialization as init
 
 IGNORED = -100  # the label of a position that is not scored
+FORMAT_VERSION = 1  # of a checkpoint. Raise it only with a way to read each earlier one.
 
 
 @strict
 class HfpConfig(PreTrainedConfig):
+    format_version: int = FORMAT_VERSION
     vocab_size: int = 30000
     hidden_size: int = 100
     pad_token_id: int | None = 0
@@ -28,6 +30,8 @@ class HfpConfig(PreTrainedConfig):
     task_encoder_size: int = 128  # units in each of its directions
 
     def validate_shared_fields(self) -> None:
+        if self.format_version > FORMAT_VERSION:
+            raise ValueError(f"it is in format {self.format_version}, which needs a newer hf-pretrain. Upgrade it.")
         self.require_positive("vocab_size", "hidden_size", "task_encoder_size")
         self.require_share("classifier_dropout")
 
@@ -35,6 +39,11 @@ class HfpConfig(PreTrainedConfig):
         for name in names:
             if (value := getattr(self, name)) is not None and not value > 0:
                 raise ValueError(f"{name} must be above 0, not {value}")
+
+    def require_at_most(self, limit: int, *names: str) -> None:
+        for name in names:
+            if (value := getattr(self, name)) > limit:
+                raise ValueError(f"{name} can be at most {limit}, not {value}")
 
     def require_share(self, *names: str) -> None:
         for name in names:

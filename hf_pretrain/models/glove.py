@@ -30,6 +30,7 @@ class HfpGloveConfig(WordTableConfig):
 
     def validate_glove(self) -> None:
         self.require_positive("window", "x_max", "alpha")
+        self.require_at_most(1000, "window")
 
 
 class HfpGloveModel(WordTable):

@@ -66,9 +66,7 @@ class TaskHead(HfpPreTrainedModel):
 
     def read_apart(self, first: Tensor, second: Tensor, **inputs: Any) -> tuple[Tensor, BaseModelOutput]:
         """Like `read`, but each text of a pair, marked by `first` and `second`, is encoded as if it stood alone."""
-        may_look = (
-            second.is_cpu and not torch.compiler.is_exporting()
-        )  # a device would keep the host waiting
+        may_look = second.is_cpu and not torch.compiler.is_exporting()  # a device would keep the host waiting
         if not self.backbone.contextual or inputs["token_type_ids"] is None or (may_look and not second.any()):
             return self.read(**inputs, attention_mask=first | second)
         opening = first & (first.long().cumsum(1) == 1)  # [CLS], which the second text needs too

@@ -71,16 +71,17 @@ class _LinearCrossEntropy(torch.autograd.Function):
 
 
 @torch.no_grad()
-def sample_tokens(log_weights: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def sample_tokens(log_weights: Tensor, count: int, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """`count` different tokens, and the log chance that each of the vocabulary had (Duffield et al. 2007)."""
-    priorities, tokens = (log_weights - torch.rand_like(log_weights).log()).topk(count + 1)
+    noise = torch.rand_like(log_weights) if noise is None else noise
+    priorities, tokens = (log_weights - noise.log()).topk(count + 1)
     return tokens[:-1], (log_weights - priorities[-1]).clamp(max=0)
 
 
-def _sampled_loss(hidden: Tensor, head: nn.Linear, targets: Tensor, count: int) -> Tensor:
+def _sampled_loss(hidden: Tensor, head: nn.Linear, targets: Tensor, count: int, noise: Tensor | None) -> Tensor:
     """Jean et al. (2015): each target against one shared sample, every logit less the log chance of being sampled."""
     # With the empty first row there are `count`, which the user can make a size that suits the hardware.
-    sample, log_chances = sample_tokens(_FLATTENING * head.bias.float(), max(count - 1, 1))
+    sample, log_chances = sample_tokens(_FLATTENING * head.bias.float(), max(count - 1, 1), noise)
     tokens = torch.cat([sample, targets.clamp(min=0)])
     sizes = [len(sample), len(targets)]
     sampled_rows, own_rows = F.embedding(tokens, head.weight).split(sizes)
@@ -100,6 +101,7 @@ class LanguageModel(HfpPreTrainedModel):
     """
 
     lm_head: nn.Linear
+    sampling_noise: Tensor | None = None  # [vocab] uniform numbers, by which the parts of a step share one sample
 
     @torch.no_grad()
     def set_token_counts(self, counts: Tensor) -> None:
@@ -120,7 +122,7 @@ class LanguageModel(HfpPreTrainedModel):
         head, count = self.lm_head, self.config.sampled_softmax
         fused = self.training and isinstance(head, nn.Linear)  # an adapter may have replaced the layer
         if fused and 0 < count <= len(head.weight) // 2:
-            total = _sampled_loss(hidden, head, targets, count)
+            total = _sampled_loss(hidden, head, targets, count, self.sampling_noise)
         elif fused:
             total = _LinearCrossEntropy.apply(hidden, head.weight, head.bias, targets, None)
         else:

@@ -48,6 +48,7 @@ class HfpWord2VecConfig(WordTableConfig):
 
     def validate_word2vec(self) -> None:
         self.require_positive("window", "negatives")
+        self.require_at_most(1000, "window", "negatives")
         self.require_share("subsample")
 
 

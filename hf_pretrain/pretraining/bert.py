@@ -35,12 +35,12 @@ class MaskedLMCollator:
     def __call__(self, examples: list[Example]) -> dict[str, Tensor]:
         batch = pad(examples, self.tokenizer.pad_token_id, _COLUMNS)
         ids = batch["input_ids"]
-        chosen = torch.rand(ids.shape) < self.mask_rate
+        choice, fate, pick = _draws(examples, ids.shape[1]).unbind(-1)
+        chosen = choice < self.mask_rate
         if self.whole_words:  # each token takes the draw of its word's number
             chosen = chosen.gather(1, (self._word_starts(examples, ids).cumsum(1) - 1).clamp(min=0))
         chosen &= self._ordinary[ids]
-        fate = torch.rand(ids.shape)
-        random_ids = self._replacements[torch.randint(len(self._replacements), ids.shape)]
+        random_ids = self._replacements[(pick * len(self._replacements)).long()]
         corrupted = torch.where(fate < 0.8, self.tokenizer.mask_token_id, torch.where(fate < 0.9, random_ids, ids))
         return batch | {"input_ids": torch.where(chosen, corrupted, ids), "labels": ids.masked_fill(~chosen, IGNORED)}
 
@@ -51,6 +51,13 @@ class MaskedLMCollator:
                 words = np.asarray(example["word_ids"], float)  # None, at a special token, becomes NaN
                 row[1 : len(words)] = torch.from_numpy(words[1:] != words[:-1])
         return starts
+
+
+def _draws(examples: Sequence[Example], length: int) -> Tensor:
+    """[batch, length, 3] uniform numbers, from each example's `seed` if it has one."""
+    if "seed" not in examples[0]:
+        return torch.rand(len(examples), length, 3, dtype=torch.float64)
+    return torch.from_numpy(np.stack([np.random.default_rng(row["seed"]).random((length, 3)) for row in examples]))
 
 
 def _with_scored_positions(collator: Collator, examples: list[Example]) -> dict[str, Tensor]:

@@ -1,6 +1,9 @@
 """GloVe fits the logarithm of how often two words stand near each other on a line."""
 
+import os
+import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,14 +15,17 @@ from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.glove import HfpGloveForPreTraining
 from hf_pretrain.pretraining.kernel_trainer import Kernel, in_threads
 from hf_pretrain.pretraining.objective import Objective, require_neighbours
+from hf_pretrain.pretraining.settings import CorpusSettings
 from hf_pretrain.text.cache import cached
-from hf_pretrain.text.store import TokenStore
+from hf_pretrain.text.store import TokenStore, mapped, parts
+from hf_pretrain.training import processes
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.batches import Example, pad
 
 # Each word belongs to a stripe, and a tile is the cells of one stripe of words and one of contexts.
 # A tile's vectors fit in the cache, and tiles that share no stripe share no weights.
 STRIPES = 64
+_SCORED_TOGETHER = 2048  # cells
 
 
 class GloveCollator:
@@ -32,23 +38,44 @@ class GloveCollator:
         return batch | {"labels": batch["labels"].float()}
 
 
+def _room(folder: Path, most_bytes: float, length: int, dtype: np.dtype) -> np.ndarray:
+    """An array to fill: in memory if it is small enough, and otherwise in a temporary file."""
+    size = int(length) * dtype.itemsize
+    if size <= most_bytes:
+        return np.empty(length, dtype)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        if hasattr(os, "posix_fallocate"):  # or a full disk would show only later, as a crash
+            os.posix_fallocate(file.fileno(), 0, size)
+        return np.memmap(file, dtype, "w+", shape=length).view(np.ndarray)
+
+
 class Cooccurrences(Sequence[Example]):
     """The non-zero cells, counted a stripe at a time into memory-mapped files, and shuffled within each tile."""
 
-    def __init__(self, store: TokenStore, window: int) -> None:
-        from hf_pretrain.pretraining.kernels.glove import count_stripe
+    def __init__(self, store: TokenStore, window: int, megabytes: float = CorpusSettings.counts_megabytes) -> None:
+        from hf_pretrain.pretraining.kernels.glove import CELL, count_cells, deal_to_tiles, stripe_of
+
+        threads, stripes = torch.get_num_threads(), stripe_of(np.arange(len(store.counts)), STRIPES)
+
+        def count(stripe: int, folder: Path) -> np.ndarray:
+            room = partial(_room, folder, megabytes * 2**20 / threads / 2)  # a thread holds two arrays at a time
+            words = np.flatnonzero(stripes == stripe)
+            cells = room(np.minimum(2 * window * store.counts[words], len(store.counts)).sum(), CELL)
+            positions = room(store.counts[words].sum(), np.dtype(np.int64))
+            cells = cells[: count_cells(store.tokens, store.opens, store.counts, window, words, positions, cells)]
+            del positions
+            tiled = room(len(cells), CELL)
+            bounds = deal_to_tiles(cells, tiled, STRIPES, np.uint64(stripe))
+            with (folder / f"{stripe}.cells").open("wb") as file:
+                file.write(tiled.data)
+            return bounds
 
         def build(folder: Path) -> None:
-            def count(stripe: int) -> np.ndarray:
-                cells, bounds = count_stripe(store.tokens, store.opens, store.counts, window, stripe, STRIPES)
-                np.save(folder / f"{stripe}.npy", cells)
-                return bounds
-
             log.info(f"Counting co-occurrences in {len(store):,} tokens.")
-            np.save(folder / "bounds.npy", in_threads(count, range(STRIPES), torch.get_num_threads()))
+            np.save(folder / "bounds.npy", in_threads(partial(count, folder=folder), range(STRIPES), threads))
 
-        folder = cached("cooccurrences", (store.folder.parts[-2:], window, STRIPES), build)
-        self.stripes = [np.load(folder / f"{i}.npy", mmap_mode="r").view(np.ndarray) for i in range(STRIPES)]
+        folder = cached("cooccurrences", (store.name, window, STRIPES), build)
+        self.stripes = [mapped(folder / f"{stripe}.cells", CELL) for stripe in range(STRIPES)]
         self._bounds = np.load(folder / "bounds.npy")  # [stripes, stripes + 1]
         self._ends = np.cumsum(self._bounds[:, -1])
 
@@ -83,16 +110,21 @@ class GloveKernel(Kernel):
         # Pair the stripes at random. A plain diagonal would put every word with itself in one step.
         rows, columns, steps = np.random.default_rng((self.seed, epoch)).permuted([range(STRIPES)] * 3, axis=1)
         tiles = [self.cells.tile(rows[i], columns[(i + steps[index]) % STRIPES]) for i in range(STRIPES)]
+        tiles = sorted(tiles, key=len, reverse=True)[processes.rank() :: processes.count()]  # so that all end together
         size = sum(map(len, tiles))
         return self.train_on(tiles, rate, memory) / max(size, 1), size
 
-    def train_on(self, tiles: list[np.ndarray], rate: float, memory: dict[Tensor, Any]) -> float:
-        """One AdaGrad step on each cell in turn. Returns the summed loss."""
+    def remembered(self, memory: dict[Tensor, Any]) -> list[Tensor]:
+        """AdaGrad's sums."""
         for weight in self.weights:
             if not memory.get(weight):
                 memory[weight] = {"sum": torch.ones_like(weight)}
+        return [memory[weight]["sum"] for weight in self.weights]
+
+    def train_on(self, tiles: list[np.ndarray], rate: float, memory: dict[Tensor, Any]) -> float:
+        """One AdaGrad step on each cell in turn. Returns the summed loss."""
         weights = tuple(weight.detach().numpy() for weight in self.weights)
-        sums = tuple(memory[weight]["sum"].numpy() for weight in self.weights)
+        sums = tuple(values.numpy() for values in self.remembered(memory))
         constants = np.array([np.log(self.model.config.x_max), self.model.config.alpha, rate], np.float32)
         return sum(in_threads(lambda tile: self.update(tile, weights, sums, *constants), tiles, self.threads))
 
@@ -102,7 +134,7 @@ class Glove(Objective):
 
     def examples(self, store: TokenStore) -> Cooccurrences:
         require_neighbours(store, "training")
-        return Cooccurrences(store, self.model.config.window)
+        return Cooccurrences(store, self.model.config.window, self.data.counts_megabytes)
 
     def collator(self) -> GloveCollator:
         return GloveCollator()
@@ -117,7 +149,8 @@ class Glove(Objective):
         sighting. So the predictions are first given the best scale and offset: two numbers fitted to the text.
         """
         moments = torch.zeros(3, 3, dtype=torch.float64)  # weighted products of 1, the prediction and the target
-        for cells in Cooccurrences(held_out, self.model.config.window).stripes:
+        stripes = Cooccurrences(held_out, self.model.config.window, self.data.counts_megabytes).stripes
+        for cells in (stripe[part] for stripe in stripes for part in parts(len(stripe), _SCORED_TOGETHER)):
             words, contexts, targets = (
                 torch.tensor(cells[name].copy(), device=self.model.device) for name in cells.dtype.names
             )

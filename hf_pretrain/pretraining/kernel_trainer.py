@@ -4,14 +4,17 @@ Schedules, callbacks, logs, checkpoints and resuming are Trainer's as ever; the 
 rate and whatever a kernel needs to remember.
 """
 
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from hf_pretrain.training import processes
 from hf_pretrain.training.batches import Batches
 from hf_pretrain.training.trainer import RunTrainer
 
@@ -21,18 +24,40 @@ class Kernel(Batches):
         return {"epoch": self.epoch, "index": index}
 
     def step(self, epoch: int, index: int, rate: float, memory: dict[Tensor, Any]) -> tuple[float, int]:
-        """Train on one batch and return its mean loss and its size. `memory`, by weight, is saved in checkpoints."""
+        """Train on this process's part of a batch; return its mean loss and its size. Checkpoints keep `memory`."""
         raise NotImplementedError
+
+    def remembered(self, memory: dict[Tensor, Any]) -> list[Tensor]:
+        """What the kernel keeps in `memory`, made if it is not there yet."""
+        return []
 
 
 @cache
-def _pool(threads: int) -> ThreadPoolExecutor:
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """One for each process, because threads do not survive a fork."""
     return ThreadPoolExecutor(threads)
 
 
 def in_threads(work: Callable[[Any], Any], items: Iterable[Any], threads: int) -> list[Any]:
     """The kernels release the GIL, so plain threads use every core."""
-    return list(_pool(threads).map(work, items))
+    return list(_pool(threads, os.getpid()).map(work, items))
+
+
+@contextmanager
+def _keeping_in_step(tables: list[Tensor]) -> Iterator[None]:
+    """Afterwards every process has the same tables, with the changes that all of them made inside.
+
+    A row's changes are added where they are unrelated, as for a rare word, and averaged where they agree, as for a
+    common one that each process has moved the whole way. Scaling their sum by sum |d|² / |sum d|² does both.
+    """
+    starts = [table.clone() for table in tables]
+    yield
+    for table, start in zip(tables, starts, strict=True):
+        changes = table.sub_(start).view(len(table), -1)
+        apart = processes.add_up(torch.linalg.vector_norm(changes, dim=1).square_())
+        together = torch.linalg.vector_norm(processes.add_up(changes), dim=1).square_()
+        changes.mul_(torch.where(apart < together, apart / together, 1)[:, None])
+        table.add_(start)
 
 
 class KernelTrainer(RunTrainer):
@@ -42,9 +67,15 @@ class KernelTrainer(RunTrainer):
 
     def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
         rate = self.optimizer.param_groups[0]["lr"]
-        loss, size = self.train_dataset.step(inputs["epoch"], inputs["index"], rate, self.optimizer.state)
-        self.state.num_input_tokens_seen += size
+        with _keeping_in_step(self._tables) if processes.count() > 1 else nullcontext():
+            loss, size = self.train_dataset.step(inputs["epoch"], inputs["index"], rate, self.optimizer.state)
+        self.pacer.tokens += size
         return torch.tensor(loss / self.current_gradient_accumulation_steps)
+
+    @property
+    def _tables(self) -> list[Tensor]:
+        weights = [weight.detach() for weight in self.model.parameters()]
+        return weights + self.train_dataset.remembered(self.optimizer.state)
 
     def _clip_grad_norm(self, model: nn.Module) -> None:
         return None

@@ -13,11 +13,12 @@ from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerF
 
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import FAMILIES
+from hf_pretrain.pretraining.settings import CorpusSettings
 from hf_pretrain.text.corpus import Boundary
 from hf_pretrain.text.store import TokenStore
 from hf_pretrain.text.tokenizer import with_template
 from hf_pretrain.training.arguments import RunArguments
-from hf_pretrain.training.batches import Collator, Example, Examples, seeded
+from hf_pretrain.training.batches import Collator, Example, Examples
 
 if TYPE_CHECKING:
     from hf_pretrain.pretraining.kernel_trainer import Kernel
@@ -29,8 +30,8 @@ class Objective(ABC):
     continues_text: ClassVar[bool] = False  # whether a single text is left open, with no closing [SEP]
     unit: ClassVar[str] = "tokens"
 
-    def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, max_length: int) -> None:
-        self.model, self.tokenizer, self.max_length = model, tokenizer, max_length
+    def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, data: CorpusSettings) -> None:
+        self.model, self.tokenizer, self.data, self.max_length = model, tokenizer, data, data.max_length
 
     @classmethod
     def tokenizer_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
@@ -66,7 +67,8 @@ class Objective(ABC):
 
     def validate(self, held_out: TokenStore) -> dict[str, float]:
         self.model.eval()
-        with torch.no_grad(), seeded(0):
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
             return self.score(held_out)
 
     def validation_batches(self, examples: Examples, collator: Collator) -> Iterator[dict[str, Tensor]]:

@@ -1,50 +1,38 @@
 """Pre-training from end to end: recipe, tokenizer, token store, training, held-out score, checkpoint."""
 
-import dataclasses
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForPreTraining, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast, set_seed
+from transformers import PreTrainedConfig, PreTrainedTokenizerFast, set_seed
 
-from hf_pretrain.messages import UserError, log, suggest
-from hf_pretrain.models import FAMILIES
+from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.transformer import TransformerConfig
+from hf_pretrain.pretraining import sizing
 from hf_pretrain.pretraining.kernel_trainer import KernelTrainer
 from hf_pretrain.pretraining.objective import Objective, objective_for
+from hf_pretrain.pretraining.settings import CorpusSettings
+from hf_pretrain.pretraining.start import continued_model, new_model, read_config, require_memory
 from hf_pretrain.text.corpus import Corpus, Source
-from hf_pretrain.text.store import TokenStore, encode_corpus, end_token, start_token
-from hf_pretrain.text.tokenizer import TokenizerSettings, add_frequent_words, learn_tokenizer
+from hf_pretrain.text.store import TokenStore, encode_corpus
+from hf_pretrain.text.tokenizer import TokenizerSettings, learn_tokenizer
 from hf_pretrain.training import checkpoint as checkpoints
-from hf_pretrain.training.arguments import RunArguments, build_arguments, read_training, resolved_training
+from hf_pretrain.training.arguments import (
+    RunArguments,
+    build_arguments,
+    join_processes,
+    read_training,
+    resolved_training,
+)
 from hf_pretrain.training.batches import ShuffledBatches
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.output import OutputFolder, flatten
 from hf_pretrain.training.recipe import Recipe, Settings
 from hf_pretrain.training.trainer import RunTrainer
 
-
-@dataclass(frozen=True)
-class CorpusSettings:
-    """The `data` section of a pre-training recipe."""
-
-    max_length: int = 128
-    text_column: str | None = None
-    encoding: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.max_length < 8:
-            raise UserError(f"data.max_length must be at least 8, not {self.max_length}.")
-
-    def check_fits(self, config: PreTrainedConfig) -> None:
-        if getattr(config, "positions", None) == "learned" and self.max_length > config.max_position_embeddings:
-            limit = config.max_position_embeddings
-            raise UserError(f"data.max_length cannot exceed model.max_position_embeddings, which is {limit}.")
-
-    def open(self, source: Source) -> Corpus:
-        return Corpus(source, text_column=self.text_column, encoding=self.encoding)
+_WIDEST_KERNEL = 4096  # a kernel's code grows with its width
 
 
 def pretrain(
@@ -64,106 +52,94 @@ def pretrain(
     reuses one; `start_from` continues a checkpoint. `settings` is `{"section.key": value}`, laid over the recipe.
     """
     plan = Recipe.load(recipe, settings)
-    config = _config(plan, start_from, settings or {})
+    choose_size = start_from is None and not plan.sections["model"].keys() & sizing.SIZES[0].fields
+    config, fields = read_config(plan, start_from, settings or {})
+    choose_size &= isinstance(config, TransformerConfig)
     objective_class = objective_for(config)
     vocabulary = TokenizerSettings(
         **objective_class.tokenizer_defaults(config) | plan.read("tokenizer", TokenizerSettings)
     )
     reading, training = CorpusSettings(**plan.read("data", CorpusSettings)), read_training(plan)
     _check_fit(config, vocabulary, reading, training, settings or {}, tokenizer, start_from)
-    arguments = build_arguments(training, Path(output))
+    join_processes(training)
+    arguments = build_arguments({"ddp_find_unused_parameters": False} | training, Path(output))
+    require_memory(config, arguments, vocab_size=2)  # before the long wait for the vocabulary
     corpus, valid_corpus = reading.open(data), None if valid is None else reading.open(valid)
 
-    sections = {
-        "model": {"model_type": config.model_type, **checkpoints.resolved_model_settings(config)},
-        "tokenizer": asdict(vocabulary),
-        "data": asdict(reading),
-    }
-    identity = flatten(sections | {"training": training}) | {
+    def sections() -> dict[str, dict[str, Any]]:
+        model_section = {"model_type": config.model_type, **checkpoints.resolved_model_settings(config)}
+        return {"model": model_section, "tokenizer": asdict(vocabulary), "data": asdict(reading)}
+
+    identity = flatten(sections() | {"training": training}) | {
+        "whether the size is given": not choose_size,
         "--data": corpus.fingerprint,
         "--valid": valid_corpus and valid_corpus.fingerprint,
         "--tokenizer": tokenizer and checkpoints.checkpoint_fingerprint(tokenizer),
         "--from": start_from and checkpoints.checkpoint_fingerprint(start_from),
     }
-    folder = OutputFolder(output, identity, overwrite, reads=start_from or tokenizer)
-    if finished := folder.finished():
-        return finished
+    with OutputFolder(output, identity, overwrite, reads=start_from or tokenizer) as folder:
+        if finished := folder.finished():
+            return finished
+        set_seed(arguments.seed)
+        if start_from is None:
+            learned = checkpoints.load_tokenizer(tokenizer) if tokenizer else learn_tokenizer(corpus, vocabulary)
+            encoder = objective_class.adapt_tokenizer(learned, config)
+        else:
+            model, encoder = continued_model(start_from, config, corpus, vocabulary)
+        store, held_out = _encode(corpus, valid_corpus, encoder)
+        size = sizing.choose_size(arguments, len(store), folder.resume_from) if choose_size else sizing.SIZES[0]
+        if choose_size:
+            config = checkpoints.build_config(type(config), fields | size.fields)
+            log.info(f"For this budget and corpus: {size.layers} layers, {size.width} wide.")
+        if isinstance(config, TransformerConfig) and "per_device_train_batch_size" not in training:
+            arguments.per_device_train_batch_size = max(1, size.batch_tokens // reading.max_length)
+        if start_from is None:
+            model = new_model(config, encoder, arguments)
+        metrics, facts = _train(objective_class(model, encoder, reading), store, held_out, arguments, folder)
+        results = {
+            "metrics": metrics,
+            "recipe": plan.name,
+            "base_model": start_from and checkpoints.public_name(start_from),
+            "data": {
+                "train": corpus.name,
+                "valid": valid_corpus.name if valid_corpus else held_out and f"a held-out part of {corpus.name}",
+                "train_tokens": len(store),
+                "valid_tokens": len(held_out or ()),
+            },
+            **facts,
+        }
+        resolved = sections() | {"training": resolved_training(arguments, training)}
+        return folder.finish(model, encoder, arguments, resolved, results)
 
-    set_seed(arguments.seed)
-    if start_from is None:
-        learned = learn_tokenizer(corpus, vocabulary) if tokenizer is None else checkpoints.load_tokenizer(tokenizer)
-        model, encoder = _new_model(config, objective_class.adapt_tokenizer(learned, config))
-    else:
-        model, encoder = _continued_model(start_from, config, corpus, vocabulary)
-    store, held_out = encode_corpus(corpus, encoder, hold_out=valid_corpus is None)
-    if valid_corpus is not None:
-        held_out = encode_corpus(valid_corpus, encoder)[0]
-    elif held_out is None:
-        log.info(
-            "The corpus is too small to hold any of it out, so there will be no held-out score. --valid gives one."
-        )
+
+def _encode(
+    corpus: Corpus, valid: Corpus | None, tokenizer: PreTrainedTokenizerFast
+) -> tuple[TokenStore, TokenStore | None]:
+    store, held_out = encode_corpus(corpus, tokenizer, hold_out=valid is None)
+    if valid is not None:
+        return store, encode_corpus(valid, tokenizer)[0]
+    if held_out is None:
+        log.info("The corpus is too small to hold any out, so there will be no held-out score. --valid gives one.")
+    return store, held_out
+
+
+def _train(
+    objective: Objective, store: TokenStore, held_out: TokenStore | None, arguments: RunArguments, folder: OutputFolder
+) -> tuple[dict[str, float], dict[str, Any]]:
+    """The held-out metrics, and the facts of the run."""
+    model = objective.model
     if hasattr(model, "set_token_counts"):
         model.set_token_counts(torch.from_numpy(store.counts))
-
-    model.config.hfp_data = {"max_length": reading.max_length}  # for `evaluate`
-    objective = objective_class(model, encoder, reading.max_length)
+    model.config.hfp_data = {"max_length": objective.max_length}  # for `evaluate`
     baseline = {} if held_out is None else objective.baseline(store, held_out)
     trainer = _trainer(objective, store, held_out, arguments)
-    log.info(
-        f"{config.model_type}: {model.num_parameters():,} parameters, {len(encoder):,} types, {len(store):,} tokens."
-    )
+    sizes = f"{model.num_parameters():,} parameters, {len(objective.tokenizer):,} types, {len(store):,} tokens"
+    log.info(f"{model.config.model_type}: {sizes}.")
     facts = trainer.run(folder.begin())
     metrics = {} if held_out is None else objective.validate(held_out) | baseline
     if metrics.get("loss", 0) > min(baseline.values(), default=float("inf")):
         log.warning("The held-out loss is no better than the baseline: the model needs more text, or more training.")
-    results = {
-        "metrics": metrics,
-        "recipe": plan.name,
-        "base_model": start_from and checkpoints.public_name(start_from),
-        "data": {
-            "train": corpus.name,
-            "valid": valid_corpus.name if valid_corpus else held_out and f"a held-out part of {corpus.name}",
-            "train_tokens": len(store),
-            "valid_tokens": len(held_out or ()),
-        },
-        **facts,
-    }
-    return folder.finish(
-        model, encoder, arguments, sections | {"training": resolved_training(arguments, training)}, results
-    )
-
-
-def _config(plan: Recipe, start_from: Checkpoint | None, settings: Settings) -> PreTrainedConfig:
-    """The recipe's model; or the checkpoint's, changed only by the settings that were given by hand."""
-    model_types = {backbone.config_class.model_type: backbone.config_class for backbone in FAMILIES.values()}
-    model_type = plan.sections["model"].pop("model_type", None)
-    if model_type is None:
-        raise UserError(f"{plan.name} sets no model.model_type, so it is not a pre-training recipe. Try `finetune`.")
-    if str(model_type) not in model_types:
-        raise UserError(f"There is no model.model_type {model_type}. {suggest(str(model_type), model_types)}")
-    fields = checkpoints.read_model_settings(plan, model_types[model_type])
-    if start_from is None:
-        return checkpoints.build_config(model_types[model_type], fields)
-    earlier = checkpoints.load_config(start_from)
-    objective_for(earlier)
-    if earlier.model_type != model_type:
-        raise UserError(
-            f"{start_from} is an {earlier.model_type} model, but the recipe {plan.name} is for {model_type}."
-        )
-    kept = {field.name: getattr(earlier, field.name) for field in dataclasses.fields(earlier)}
-    changes = {name: value for name, value in fields.items() if f"model.{name}" in settings}
-    config = checkpoints.build_config(type(earlier), kept | changes)
-    if _shapes(config) != _shapes(earlier):
-        changed = ", ".join(f"model.{name}" for name, value in changes.items() if value != kept[name])
-        raise UserError(f"The weights of {start_from} do not fit the new {changed}. Keep the checkpoint's own.")
-    return config
-
-
-def _shapes(config: PreTrainedConfig) -> dict[str, torch.Size]:
-    """The weights that a config calls for, but for the next-sentence task's, which may be added or dropped."""
-    with torch.device("meta"):
-        weights = AutoModelForPreTraining.from_config(config).named_parameters()
-    return {name: weight.shape for name, weight in weights if not name.startswith(("pooler.", "next_sentence."))}
+    return metrics, facts
 
 
 def _check_fit(
@@ -193,38 +169,11 @@ def _check_fit(
     if training.get("kernels"):
         if not training.setdefault("use_cpu", True):
             raise UserError("The kernels run on the CPU. To train on a device, set training.kernels=false as well.")
+        if config.hidden_size > _WIDEST_KERNEL:
+            raise UserError(f"The kernels take a model.hidden_size up to {_WIDEST_KERNEL}. Set training.kernels=false.")
         for name in ("weight_decay", "embedding_learning_rate", "muon_learning_rate", "data_seed"):
             if training.get(name):
                 raise UserError(f"The kernels have no training.{name}. To use it, set training.kernels=false.")
-
-
-def _new_model(
-    config: PreTrainedConfig, tokenizer: PreTrainedTokenizerFast
-) -> tuple[PreTrainedModel, PreTrainedTokenizerFast]:
-    config.vocab_size, config.pad_token_id = len(tokenizer), tokenizer.pad_token_id
-    config.bos_token_id, config.eos_token_id = start_token(tokenizer), end_token(tokenizer)
-    return AutoModelForPreTraining.from_config(config), tokenizer
-
-
-def _continued_model(
-    checkpoint: Checkpoint, config: PreTrainedConfig, corpus: Corpus, vocabulary: TokenizerSettings
-) -> tuple[PreTrainedModel, PreTrainedTokenizerFast]:
-    tokenizer = checkpoints.load_tokenizer(checkpoint)
-    model = checkpoints.load_model("AutoModelForPreTraining", checkpoint, config, new_head=True)
-    if not (checkpoints.load_config(checkpoint).architectures or [""])[0].endswith(("ForPreTraining", "LM")):
-        log.warning(f"{checkpoint} has no pre-training head, so that starts from random weights.")
-    if len(tokenizer) == len(tokenizer.all_special_tokens) and not vocabulary.add_words:
-        # An imported ELMo reads characters, and may come with no words to predict.
-        vocabulary = dataclasses.replace(vocabulary, add_words=vocabulary.vocab_size or 50_000)
-    if vocabulary.add_words and (spellings := add_frequent_words(tokenizer, corpus, vocabulary)):
-        first = len(tokenizer) - len(spellings)
-        with checkpoints.quiet_transformers(), torch.no_grad():
-            model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
-            # A new word starts as the mean of the pieces that used to spell it, in every table that has a row for it.
-            for name, weight in model.named_parameters():
-                if name.startswith(("backbone.embeddings.", "backbone.context_embeddings.", "lm_head.")):
-                    weight[first : len(tokenizer)] = torch.stack([weight[pieces].mean(0) for pieces in spellings])
-    return model, tokenizer
 
 
 def _trainer(

@@ -1,6 +1,6 @@
 """BERT's inputs, `[CLS] A [SEP] B [SEP]`: running text cut in two, or sentence pairs for the next-sentence task."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from transformers import PreTrainedTokenizerFast
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.pretraining.objective import Blocks
 from hf_pretrain.text.corpus import Boundary
-from hf_pretrain.text.store import TokenStore
+from hf_pretrain.text.store import TokenStore, parts
 from hf_pretrain.training.batches import Example
 
 _ADDED_TOKENS = 3
@@ -48,22 +48,37 @@ class SentencePairs(Sequence[Example]):
     def __init__(self, store: TokenStore, length: int, tokenizer: PreTrainedTokenizerFast) -> None:
         self.store, self.tokenizer, self.room = store, tokenizer, length - _ADDED_TOKENS
         # A "sentence" here is an index into `starts`. Each document ends with a separator, which counts as one.
-        self.starts = np.append(np.flatnonzero(store.opens >= Boundary.SENTENCE), len(store))
-        opens_document = store.opens[self.starts[:-1]] == Boundary.DOCUMENT
-        self.documents = np.cumsum(opens_document) - 1
-        self.separators = np.append(np.flatnonzero(opens_document)[1:], len(opens_document)) - 1
-        leaders = np.flatnonzero(np.arange(len(opens_document)) + 1 < self.separators[self.documents])
-        self.followers = leaders + 1
-        # One example for each `room` tokens of a document, starting at the first sentence there that has a successor.
-        document_starts = self.starts[:-1][opens_document][self.documents[leaders]]
-        slots = document_starts + (self.starts[leaders] - document_starts) // self.room * self.room
-        self.anchors = leaders[np.unique(slots, return_index=True)[1]]
+        self.starts, self.documents = store.positions(Boundary.SENTENCE), store.positions(Boundary.DOCUMENT)
+        self.leaders = store.index("leaders", self._leaders)
+        self.anchors = store.index(("anchors", self.room), self._anchors)
+
+    def _leaders(self) -> Iterator[np.ndarray]:
+        """The sentences that another of their document follows, and that is not its separator."""
+        for part in parts(max(len(self.starts) - 3, 0)):
+            following, beyond = (self.store.opens[self.starts[step:][part]] for step in (1, 2))
+            yield part.start + np.flatnonzero(np.maximum(following, beyond) < Boundary.DOCUMENT)
+
+    def _anchors(self) -> Iterator[np.ndarray]:
+        """One example for each `room` tokens of a document, starting at the first leader there."""
+        last = -1
+        for part in parts(len(self.leaders)):
+            starts = self.starts[self.leaders[part]]
+            slots = starts - (starts - self.documents[self._document(self.leaders[part])]) % self.room
+            yield self.leaders[part][np.diff(slots, prepend=last) > 0]
+            last = slots[-1]
+
+    def _document(self, sentence: Any) -> Any:
+        return np.searchsorted(self.documents, self.starts[sentence], side="right") - 1
 
     def require_enough(self) -> None:
-        paired = np.isin(self.documents, self.documents[self.followers])
-        share = np.diff(self.starts)[paired].sum() / len(self.store)
+        paired = 0
+        for part in parts(len(self.anchors)):
+            documents = self._document(self.anchors[part])
+            documents = documents[self.documents[documents] == self.starts[self.anchors[part]]]  # once each
+            paired += (self.documents[documents + 1] - self.documents[documents]).sum()
+        share = paired / len(self.store)
         advice = "Put blank lines between documents only, not between sentences, or set model.next_sentence=false."
-        if len(self.followers) < 4 or share < 0.5:
+        if len(self.leaders) < 4 or share < 0.5:
             raise UserError(f"Next-sentence prediction needs documents of several sentences, and finds few. {advice}")
         if share < 0.9:
             log.warning(f"{1 - share:.0%} of the text is in one-sentence documents, and is left out. {advice}")
@@ -90,15 +105,15 @@ class SentencePairs(Sequence[Example]):
 
     def _fitting(self, sentence: int, room: int) -> int:
         """The sentence after the last that fits in `room` tokens from `sentence` on, within its document."""
-        beyond = np.searchsorted(self.starts, self.starts[sentence] + room, side="right") - 1
-        return int(min(beyond, self.separators[self.documents[sentence]]))
+        separator = self.documents[self._document(sentence) + 1] - 1
+        return int(np.searchsorted(self.starts, min(self.starts[sentence] + room, separator), side="right") - 1)
 
     def _stranger(self, first: int, second: int, end: int) -> int | None:
         """A sentence that does not follow A: from another document if one turns up, and never a copy of the true B."""
         true_text = self._text(second)
         for attempt in range(40):
-            other = self.followers[_below(len(self.followers))]
-            elsewhere = self.documents[other] != self.documents[first]
+            other = self.leaders[_below(len(self.leaders))] + 1
+            elsewhere = self._document(other) != self._document(first)
             apart = not first <= other < end if attempt < 25 else other != second
             if (elsewhere or (attempt >= 10 and apart)) and not np.array_equal(self._text(other), true_text):
                 return int(other)

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
+from hf_pretrain import storage
 from hf_pretrain.messages import UserError
 from hf_pretrain.pretraining.objective import objective_for
-from hf_pretrain.pretraining.run import CorpusSettings
+from hf_pretrain.pretraining.settings import CorpusSettings
 from hf_pretrain.text.corpus import Source
 from hf_pretrain.text.store import encode_corpus
 from hf_pretrain.text.tokenizer import TokenizerSettings, fingerprint, learn_tokenizer
@@ -40,7 +41,8 @@ def train_tokenizer(
         taken = (Path(output) / "tokenizer.json").exists()
         if taken and not overwrite and fingerprint(load_tokenizer(output)) != fingerprint(tokenizer):
             raise UserError(f"{output} holds a different tokenizer. Choose another --output, or add --overwrite.")
-        tokenizer.save_pretrained(output)
+        with storage.filling(Path(output)) as scratch:
+            tokenizer.save_pretrained(scratch)
     return tokenizer
 
 
@@ -56,7 +58,7 @@ def evaluate_text(model: Checkpoint, data: Source, settings: Settings | None) ->
     corpus = reading.open(data)
     network = load_model("AutoModelForPreTraining", model, config).to(device)
     store, _ = encode_corpus(corpus, tokenizer)
-    return {"metrics": objective_class(network, tokenizer, reading.max_length).validate(store), "tokens": len(store)}
+    return {"metrics": objective_class(network, tokenizer, reading).validate(store), "tokens": len(store)}
 
 
 def examples_for(
@@ -66,14 +68,15 @@ def examples_for(
 
     A word2vec model that has no token counts yet takes them from `data`, since it draws its negatives by them.
     """
-    store, _ = encode_corpus(CorpusSettings(max_length).open(data), tokenizer)
+    reading = CorpusSettings(max_length)
+    store, _ = encode_corpus(reading.open(data), tokenizer)
     if model.config.vocab_size < len(tokenizer):
         raise UserError(f"The model has {model.config.vocab_size} tokens. Set its vocab_size to len(tokenizer).")
     if getattr(model, "needs_token_counts", False):
         model.set_token_counts(torch.from_numpy(store.counts))
-    return objective_for(model.config)(model, tokenizer, max_length).examples(store)
+    return objective_for(model.config)(model, tokenizer, reading).examples(store)
 
 
 def collator_for(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -> Collator:
     """The collator that turns examples into `model`'s pre-training batches, set up as its config says."""
-    return objective_for(model.config)(model, tokenizer, CorpusSettings.max_length).collator()
+    return objective_for(model.config)(model, tokenizer, CorpusSettings()).collator()

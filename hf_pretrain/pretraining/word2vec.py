@@ -1,7 +1,7 @@
 """word2vec predicts each word from its neighbours on the same line, after frequent words have been thinned out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,13 @@ from hf_pretrain.models.word2vec import HfpWord2VecForPreTraining, HuffmanTree
 from hf_pretrain.pretraining.kernel_trainer import Kernel, in_threads
 from hf_pretrain.pretraining.objective import Objective, require_neighbours
 from hf_pretrain.text.corpus import Boundary
-from hf_pretrain.text.store import TokenStore
+from hf_pretrain.text.store import TokenStore, parts
+from hf_pretrain.training import processes
 from hf_pretrain.training.arguments import RunArguments
-from hf_pretrain.training.batches import Example, Examples, pad
+from hf_pretrain.training.batches import Example, Examples, pad, shuffled
 
 _LEAST_STEPS = 20  # in a pass, so that the rate decays smoothly on a small corpus too
-_SCORED_LINES = 2000
+_SCORED_LINES = 1000
 
 
 class Word2VecCollator:
@@ -48,20 +49,23 @@ class Lines(Sequence[Example]):
     """The store's lines of two tokens or more, long ones cut to `length`."""
 
     def __init__(self, store: TokenStore, length: int) -> None:
-        self.tokens = store.tokens
-        starts = np.flatnonzero(store.opens >= Boundary.LINE)
-        ends = np.append(starts[1:], len(store))
-        self.spans = [
-            slice(start, min(start + length, end))
-            for first, end in zip(starts.tolist(), ends.tolist(), strict=True)
-            for start in range(first, end - 1, length)
-        ]
+        self.store, self.length = store, length
+        self.starts = store.index(("lines", length), lambda: self._starts(store.positions(Boundary.LINE)))
+
+    def _starts(self, lines: np.ndarray) -> Iterator[np.ndarray]:
+        for part in parts(len(lines) - 1):
+            firsts, ends = lines[part], lines[1:][part]
+            pieces = -((firsts + 1 - ends) // self.length)  # a last piece of one token is left out
+            within = np.arange(pieces.sum()) - np.repeat(pieces.cumsum() - pieces, pieces)
+            yield np.repeat(firsts, pieces) + self.length * within
 
     def __len__(self) -> int:
-        return len(self.spans)
+        return len(self.starts)
 
     def __getitem__(self, index: Any) -> Any:
-        return {"input_ids": self.tokens[self.spans[index]]}
+        span = slice(self.starts[index], self.starts[index] + self.length)
+        later_lines = np.cumsum(self.store.opens[span][1:] >= Boundary.LINE)
+        return {"input_ids": self.store.tokens[span][: 1 + np.count_nonzero(later_lines == 0)]}
 
 
 class Word2VecKernel(Kernel):
@@ -75,7 +79,9 @@ class Word2VecKernel(Kernel):
         self.model, self.store, self.length = model, store, length
         self.seed, self.threads = arguments.seed, arguments.threads or 1
         self.blocks = math.ceil(len(store) / length)
-        self.size = min(arguments.per_device_train_batch_size, math.ceil(self.blocks / _LEAST_STEPS))
+        self.size = min(
+            arguments.per_device_train_batch_size * processes.count(), math.ceil(self.blocks / _LEAST_STEPS)
+        )
         config, objective = model.config, model.objective
         no_links, no_noise = np.empty(0, np.int64), (np.empty(0, np.float32), np.empty(0, np.int32))
         if isinstance(objective, HuffmanTree):
@@ -87,22 +93,19 @@ class Word2VecKernel(Kernel):
             model.keep_probabilities().numpy(), *noise, config.window, config.shrink_windows, negatives
         )
         self.update = loops.updater(config.hidden_size)
-        self._order, self._ordered_for = np.empty(0, np.int64), -1
-        self._train(self._order, np.random.SeedSequence(0), 0.0)  # compiling belongs to preparation, not to training
+        self._train(np.empty(0, np.int64), np.random.SeedSequence(0), 0.0)  # compiling is no part of training
 
     def __len__(self) -> int:
         return math.ceil(self.blocks / self.size)
 
     def step(self, epoch: int, index: int, rate: float, memory: dict[Tensor, Any]) -> tuple[float, int]:
-        if self._ordered_for != epoch:
-            self._order = self.length * np.random.default_rng((self.seed, epoch)).permutation(self.blocks)
-            self._ordered_for = epoch
-        starts = self._order[index * self.size : (index + 1) * self.size]
+        blocks = shuffled(self.blocks, slice(index * self.size, (index + 1) * self.size), self.seed, epoch)
+        starts = self.length * blocks[processes.rank() :: processes.count()]
         # Shares of some 16,000 tokens: what is drawn for one stays in the cache, and the threads finish together.
-        shares = np.array_split(starts, min(len(starts), max(self.threads, len(starts) * self.length >> 14)))
-        seeds = np.random.SeedSequence((self.seed, epoch, index)).spawn(len(shares))
-        parts = in_threads(lambda i: self._train(shares[i], seeds[i], rate), range(len(shares)), self.threads)
-        loss, centres = np.sum(parts, axis=0)
+        shares = np.array_split(starts, max(self.threads, len(starts) * self.length >> 14))
+        seeds = np.random.SeedSequence((self.seed, epoch, index, processes.rank())).spawn(len(shares))
+        outcomes = in_threads(lambda i: self._train(shares[i], seeds[i], rate), range(len(shares)), self.threads)
+        loss, centres = np.sum(outcomes, axis=0)
         return loss / max(centres, 1), int(np.minimum(self.length, len(self.store) - starts).sum())
 
     def _train(self, starts: np.ndarray, seed: np.random.SeedSequence, rate: float) -> tuple[float, int]:

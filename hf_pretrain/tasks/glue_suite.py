@@ -5,12 +5,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from hf_pretrain import storage
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.glue import GLUE, HUB_ID
 from hf_pretrain.tasks.inference import open_checkpoint
 from hf_pretrain.tasks.readers import find_splits
 from hf_pretrain.text.corpus import Source
-from hf_pretrain.training.output import FORMAT_VERSION, write_json
+from hf_pretrain.training.output import write_json
+from hf_pretrain.training.processes import by_the_first
 
 _SUFFIXES = {"test": "", "test_matched": "-m", "test_mismatched": "-mm"}
 
@@ -38,22 +40,16 @@ def run_suite(
         }
         tests = {task.title + _SUFFIXES[split]: source for split, source in splits[name].items() if split in _SUFFIXES}
         for title, source in (tests | (_diagnostic(data) if name == "mnli" else {})).items():
-            path = output / "submission" / f"{title}.tsv"
-            if (
-                overwrite
-                or not path.exists()
-                or path.stat().st_mtime < (output / name / "results.json").stat().st_mtime
-            ):
-                _write_submission(name, output / name, source, path)
+            _write_submission(name, output / name, source, output / "submission" / f"{title}.tsv", overwrite)
     summary = {
         "metrics": {"average": fmean(task["score"] for task in tasks.values())}
         | {name: task["score"] for name, task in tasks.items()},
         "official_size": all(task["official_size"] for task in tasks.values()),
         "tasks": tasks,
         "seconds": sum(task["seconds"] for task in tasks.values()),
-        "format_version": FORMAT_VERSION,
+        "format_version": storage.FORMAT_VERSION,
     }
-    write_json(output / "results.json", summary)
+    by_the_first(write_json)(output / "results.json", summary)
     return summary
 
 
@@ -64,7 +60,10 @@ def _diagnostic(data: Any) -> dict[str, Source]:
     return {"AX": find_splits(data, "ax")["test"]} if data == HUB_ID or (Path(data) / "ax").is_dir() else {}
 
 
-def _write_submission(name: str, checkpoint: Path, source: Source, path: Path) -> None:
+@by_the_first
+def _write_submission(name: str, checkpoint: Path, source: Source, path: Path, overwrite: bool) -> None:
+    if not overwrite and path.exists() and path.stat().st_mtime >= (checkpoint / "results.json").stat().st_mtime:
+        return
     task, (predictor, model) = GLUE[name], open_checkpoint(checkpoint, None)
     lines = ["index\tprediction"]
     for number, (row, prediction) in enumerate(predictor.predictions(model, predictor.read(source, labelled=False))):
@@ -74,7 +73,5 @@ def _write_submission(name: str, checkpoint: Path, source: Source, path: Path) -
         elif not task.submits_names:
             label = task.classes.index(label)
         lines.append(f"{row.id if row.id and row.id.isdecimal() else number}\t{label}")
-    path.parent.mkdir(exist_ok=True)
-    scratch = path.with_name(f".{path.name}.unfinished")
-    scratch.write_text("\n".join(lines) + "\n", "utf-8", newline="\n")
-    scratch.replace(path)
+    with storage.whole(path) as scratch:
+        scratch.write_text("\n".join(lines) + "\n", "utf-8", newline="\n")

@@ -21,7 +21,7 @@ from hf_pretrain.tasks.task import Task
 from hf_pretrain.text.corpus import Source
 from hf_pretrain.text.tokenizer import TokenizerSettings
 from hf_pretrain.training import checkpoint as checkpoints
-from hf_pretrain.training.arguments import build_arguments, read_training, resolved_training
+from hf_pretrain.training.arguments import build_arguments, join_processes, read_training, resolved_training
 from hf_pretrain.training.batches import ShuffledBatches
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.output import OutputFolder, flatten
@@ -112,6 +112,7 @@ def _finetune(
     if settings.task is None:
         raise UserError(f"{plan.name} sets no data.task. {suggest('', TASKS)}")
     training = read_training(plan)
+    join_processes(training)
     if training.get("kernels"):
         raise UserError("training.kernels is for pre-training word2vec and GloVe. Leave it out.")
     config, tokenizer = checkpoints.load_config(checkpoint), checkpoints.load_tokenizer(checkpoint)
@@ -131,48 +132,51 @@ def _finetune(
     sections = {"model": model_settings, "tokenizer": tokenizer_settings, "data": asdict(settings)}
     identity = flatten(sections | {"training": training}) | {"--model": checkpoints.checkpoint_fingerprint(checkpoint)}
     identity |= {f"the {name} data": _fingerprint(task, part) for name, part in rows.items()}
-    folder = OutputFolder(output, identity, overwrite, reads=checkpoint)
-    if finished := folder.finished():
-        return finished
+    with OutputFolder(output, identity, overwrite, reads=checkpoint) as folder:
+        if finished := folder.finished():
+            return finished
 
-    seed = training.get("seed", _SEED) if training.get("data_seed") is None else training["data_seed"]
-    train_rows, valid_rows = _choose_rows(task, rows, seed)
-    set_seed(training.get("seed", _SEED))
-    config.hfp_data = task.remembered()
-    model = checkpoints.load_model(task.auto_class, checkpoint, config, new_head=True)
-    task.prepare(model)
-    features = task.encode(train_rows)
-    truncated = task.report_truncation("training inputs")
+        seed = training.get("seed", _SEED) if training.get("data_seed") is None else training["data_seed"]
+        train_rows, valid_rows = _choose_rows(task, rows, seed)
+        set_seed(training.get("seed", _SEED))
+        config.hfp_data = task.remembered()
+        model = checkpoints.load_model(task.auto_class, checkpoint, config, new_head=True)
+        task.prepare(model)
+        features = task.encode(train_rows)
+        truncated = task.report_truncation("training inputs")
 
-    training = defaults.training_defaults(model, training, len(features), task.learns_slowly) | training
-    arguments = build_arguments(_keeping_the_best(task, valid_rows, training), output)
-    lengths = [len(item["input_ids"]) for item in features]
-    batches = ShuffledBatches(features, task.collate, arguments.per_device_train_batch_size, seed, lengths)
-    validate = (lambda: task.evaluate(model, valid_rows, in_full=False)["metrics"]) if valid_rows else None
-    trainer = RunTrainer(model, tokenizer, arguments, batches, validate)
-    facts = trainer.run(folder.begin())
-    task.finish(model)
+        training = defaults.training_defaults(model, training, len(features), task.learns_slowly) | training
+        arguments = build_arguments(_keeping_the_best(task, valid_rows, training), output)
+        lengths = [len(item["input_ids"]) for item in features]
+        batches = ShuffledBatches(features, task.collate, arguments.per_device_train_batch_size, seed, lengths)
+        validate = (lambda: task.evaluate(model, valid_rows, in_full=False)["metrics"]) if valid_rows else None
+        trainer = RunTrainer(model, tokenizer, arguments, batches, validate)
+        facts = trainer.run(folder.begin())
+        task.finish(model)
 
-    results = task.evaluate(model, valid_rows) if valid_rows else {"metrics": {}}
-    if "mismatched" in rows:
-        results["mismatched"] = task.evaluate(model, sample(rows["mismatched"], settings.max_valid_rows, seed))
-        for part in ("metrics", "baseline"):
-            results[part] |= {f"{name}_mismatched": value for name, value in results["mismatched"][part].items()}
-    names = {name: _name(source) for name, source in sources.items()}
-    results |= {
-        "recipe": plan.name,
-        "base_model": checkpoints.public_name(checkpoint),
-        "data": {
-            "train": names["train"],
-            "valid": names.get("valid", f"a held-out part of {names['train']}") if valid_rows else None,
-            "train_rows": len(train_rows),
-            "train_truncated": truncated,
-        },
-        **_layer_weights(model),
-        **facts,
-    }
-    sections |= {"data": asdict(task.settings) | config.hfp_data, "training": resolved_training(arguments, training)}
-    return folder.finish(model, tokenizer, arguments, sections, results)
+        results = task.evaluate(model, valid_rows) if valid_rows else {"metrics": {}}
+        if "mismatched" in rows:
+            results["mismatched"] = task.evaluate(model, sample(rows["mismatched"], settings.max_valid_rows, seed))
+            for part in ("metrics", "baseline"):
+                results[part] |= {f"{name}_mismatched": value for name, value in results["mismatched"][part].items()}
+        names = {name: _name(source) for name, source in sources.items()}
+        results |= {
+            "recipe": plan.name,
+            "base_model": checkpoints.public_name(checkpoint),
+            "data": {
+                "train": names["train"],
+                "valid": names.get("valid", f"a held-out part of {names['train']}") if valid_rows else None,
+                "train_rows": len(train_rows),
+                "train_truncated": truncated,
+            },
+            **_layer_weights(model),
+            **facts,
+        }
+        sections |= {
+            "data": asdict(task.settings) | config.hfp_data,
+            "training": resolved_training(arguments, training),
+        }
+        return folder.finish(model, tokenizer, arguments, sections, results)
 
 
 def _fingerprint(task: Task[Any], rows: list[Any]) -> str:

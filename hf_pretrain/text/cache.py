@@ -3,14 +3,16 @@
 import hashlib
 import json
 import os
-import shutil
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from huggingface_hub.constants import HF_HOME
 
-FORMAT = 1  # part of every key: raise it when the same inputs would give different files
+from hf_pretrain import storage
+from hf_pretrain.messages import log
+
+FORMAT = 2  # part of every name: raise it when the same inputs would give different files
 
 
 def digest(*parts: object) -> str:
@@ -18,19 +20,23 @@ def digest(*parts: object) -> str:
 
 
 def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
-    """The folder for `key`, filled by `build` unless an earlier run has done so."""
+    """The folder for `key`, filled by `build` unless another process has done so or is doing so."""
     root = Path(os.environ.get("HF_PRETRAIN_CACHE") or Path(HF_HOME) / "hf_pretrain")
-    folder = root / f"{kind}-{digest(FORMAT, key)}"
-    if not folder.is_dir():
-        root.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=f"unfinished-{kind}-", dir=root))
-        try:
-            build(scratch)
-            try:
-                scratch.rename(folder)
-            except OSError:
-                if not folder.is_dir():  # otherwise another process finished first
-                    raise
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+    folder = root / f"{kind}-v{FORMAT}-{digest(key)}"
+    if folder.is_dir():
+        return folder
+    lock = FileLock(root / ".locks" / folder.name)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        log.info(f"Waiting for another process, which is preparing the same {kind}.")
+        lock.acquire()
+    try:
+        if not folder.is_dir():
+            storage.sweep(root, folder.name)
+            with storage.whole(folder) as scratch:
+                scratch.mkdir()
+                build(scratch)
+    finally:
+        lock.release()
     return folder

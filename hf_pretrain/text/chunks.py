@@ -1,5 +1,6 @@
 """Text as chunks that recur and that no token spans, so that each is tokenised once. Arrow cuts it, on every core."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,11 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tokenizers import Tokenizer, pre_tokenizers
 
+from hf_pretrain.messages import log
 from hf_pretrain.text import chinese
 from hf_pretrain.text.corpus import Passage
 
 _BLOCK_CHARACTERS = 1 << 21
 _MOST_THREADS = 8  # one thread reads for them all, and cannot feed more
+_SECONDS_BETWEEN_LINES = 20
 _ASCII_PUNCTUATION = r"[!-/:-@\[-`{-~]"
 
 Result = TypeVar("Result")
@@ -39,8 +42,12 @@ def map_blocks(
     """`work` on each block, in order. Threads keep a few blocks ahead, so memory does not grow with the text."""
     threads = min(pa.cpu_count(), _MOST_THREADS)
     pending: deque[Future[Result]] = deque()
+    reported = time.monotonic()
     with ThreadPoolExecutor(threads) as pool:
-        for block in blocks(passages, segmenter):
+        for number, block in enumerate(blocks(passages, segmenter)):
+            if time.monotonic() - reported > _SECONDS_BETWEEN_LINES:
+                log.info(f"  {number * _BLOCK_CHARACTERS / 1e6:,.0f} million characters so far.")
+                reported = time.monotonic()
             pending.append(pool.submit(work, block))
             if len(pending) > threads:
                 yield pending.popleft().result()

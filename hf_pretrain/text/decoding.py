@@ -11,6 +11,7 @@ from typing import IO
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.text.files import File
 
+MOST_CHARACTERS = 1 << 30  # in a record or a JSON document, which is held whole. Plain text has no limit.
 _HEAD_BYTES = 1 << 16
 # UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
 _BYTE_ORDER_MARKS = {
@@ -51,7 +52,10 @@ class TextFile:
 
     def lines(self) -> Iterator[str]:
         with self.open() as stream:
-            yield from stream
+            for number, line in enumerate(iter(lambda: stream.readline(MOST_CHARACTERS), ""), 1):
+                if len(line) == MOST_CHARACTERS:
+                    raise UserError(f"{self.name}, line {number}: too long for one record. Save a record a line.")
+                yield line
 
 
 def choose_encoding(file: File, requested: str | None = None) -> str:

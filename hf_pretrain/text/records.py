@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from hf_pretrain.messages import UserError, log
-from hf_pretrain.text.decoding import TextFile
+from hf_pretrain.text.decoding import MOST_CHARACTERS, TextFile
 from hf_pretrain.text.files import File
 from hf_pretrain.text.headers import find_named_header, sample_of, table_from_grid
 from hf_pretrain.text.sources import NamedDataset
@@ -31,7 +31,9 @@ def read_json(file: TextFile, names: Collection[str]) -> Table:
     first = [line for _, line in itertools.islice(filled_lines(), 2)]
     if not first or _is_json_lines(first, file.file.suffix):
         return _table_of_records(file.name, records, "line")
-    items = _records_in(_parse(file.head(-1), file.name, 1), file.name, names)
+    if len(document := file.head(MOST_CHARACTERS)) == MOST_CHARACTERS:
+        raise UserError(f"{file.name} is too large to read as one JSON document. Save it as JSON Lines.")
+    items = _records_in(_parse(document, file.name, 1), file.name, names)
     return _table_of_records(file.name, lambda: enumerate(items, 1), "record")
 
 
@@ -123,6 +125,9 @@ def _parse(text: str, name: str, first_line: int) -> Any:
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
         raise UserError(f"{name}, line {line}: not valid JSON ({error.msg}: column {error.colno}). Mend it.") from None
+    except (RecursionError, ValueError):
+        problem = "JSON that is nested hundreds deep, or has a number of thousands of digits"
+        raise UserError(f"{name}, line {first_line}: {problem}. Flatten it, or quote the number.") from None
 
 
 def _is_json_lines(first_lines: list[str], suffix: str) -> bool:
@@ -130,7 +135,7 @@ def _is_json_lines(first_lines: list[str], suffix: str) -> bool:
         return suffix != ".json" and first_lines[0].lstrip().startswith(("{", '"'))
     try:
         json.loads(first_lines[0], strict=False)
-    except json.JSONDecodeError:
+    except (RecursionError, ValueError):
         return False
     return True
 

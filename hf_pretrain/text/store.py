@@ -2,12 +2,14 @@
 
 import json
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from transformers import PreTrainedTokenizerFast
 
 from hf_pretrain.messages import UserError, log
@@ -16,7 +18,19 @@ from hf_pretrain.text.corpus import Boundary, Corpus
 from hf_pretrain.text.encoder import Encoder, Sentences
 from hf_pretrain.text.tokenizer import fingerprint
 
+_PART = 1 << 20
 _STRETCH_TOKENS = 256  # text is held out in stretches of whole sentences, at least this long
+
+
+def mapped(path: Path, dtype: DTypeLike) -> np.ndarray:
+    """A file as a read-only array. An empty one cannot be mapped."""
+    return np.memmap(path, dtype, mode="r").view(np.ndarray) if path.stat().st_size else np.frombuffer(b"", dtype)
+
+
+def parts(length: int, size: int | None = None) -> Iterator[slice]:
+    """Slices of a mapped array that are small enough to compute with."""
+    size = size or _PART
+    return (slice(start, min(start + size, length)) for start in range(0, length, size))
 
 
 class TokenStore:
@@ -27,9 +41,8 @@ class TokenStore:
     """
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.tokens = np.memmap(folder / "tokens.int32", np.int32, mode="r").view(np.ndarray)
-        self.opens = np.memmap(folder / "opens.uint8", np.uint8, mode="r").view(np.ndarray)
+        self.folder, self.name = folder, folder.parts[-2:]
+        self.tokens, self.opens = mapped(folder / "tokens.int32", np.int32), mapped(folder / "opens.uint8", np.uint8)
         self.counts = np.load(folder / "counts.npy")  # [vocab]
         facts = json.loads((folder / "facts.json").read_text())
         self.words: int = facts["words"]
@@ -40,6 +53,20 @@ class TokenStore:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TokenStore, (self.folder,)  # a data-loading process maps the files again
+
+    def index(self, key: object, numbers: Callable[[], Iterable[np.ndarray]]) -> np.ndarray:
+        """The whole numbers that come in parts from `numbers`, as one array that is cached and mapped from disk."""
+
+        def build(folder: Path) -> None:
+            with (folder / "index.int64").open("wb") as file:
+                file.writelines(np.asarray(part, np.int64).tobytes() for part in numbers())
+
+        return mapped(cached("index", (self.name, key), build) / "index.int64", np.int64)
+
+    def positions(self, boundary: Boundary) -> np.ndarray:
+        """Of the tokens that open at least `boundary`, and then of the store's end."""
+        found = (part.start + np.flatnonzero(self.opens[part] >= boundary) for part in parts(len(self)))
+        return self.index(int(boundary), lambda: chain(found, [np.array([len(self)])]))
 
     @property
     def unknown_words(self) -> list[str]:

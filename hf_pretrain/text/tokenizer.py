@@ -18,6 +18,7 @@ from hf_pretrain.text.chunks import Chunker, blocks, map_blocks, split_words
 from hf_pretrain.text.corpus import Corpus, Passage
 
 _PENDING_CHUNKS = 1 << 21  # counted before they are folded into words
+_MOST_WORDS = 8_000_000  # about a gigabyte of counts
 _SOME_CHINESE = 0.002  # a share of the words, several times that of an English encyclopaedia
 # White space to `str.split`, such as a form feed. BERT's normaliser would delete it and join the words beside it.
 _CONTROL_SPACES = "[\v\f\x1c-\x1f\x85]"
@@ -218,6 +219,10 @@ def count_words(corpus: Corpus, backend: Tokenizer, segmenter: str | None) -> Co
                 for word in split_words(backend, " ".join(group[start : start + 1000])):
                     words[word] = words.get(word, 0) + count
         pending.clear()
+        if len(words) > _MOST_WORDS:
+            log.info(f"The text has over {_MOST_WORDS:,} different words. The rarer half are counted afresh from here.")
+            for word, _ in sorted(words.items(), key=lambda item: item[::-1])[: len(words) - _MOST_WORDS // 2]:
+                del words[word]
 
     for table in map_blocks(count, corpus, segmenter):
         if sum(map(len, pending)) > _PENDING_CHUNKS:

@@ -15,6 +15,7 @@ import torch
 from transformers import TrainingArguments
 
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.training import processes
 from hf_pretrain.training.recipe import Recipe
 
 # Fields of TrainingArguments that our runs decide or do without. Accepting them would be ignoring them silently.
@@ -22,7 +23,9 @@ _NOT_OFFERED = frozenset(
     "output_dir resume_from_checkpoint remove_unused_columns label_names train_sampling_strategy length_column_name "
     "dataloader_drop_last auto_find_batch_size load_best_model_at_end greater_is_better prediction_loss_only do_train "
     "do_eval do_predict batch_eval_metrics include_for_metrics include_num_input_tokens_seen logging_nan_inf_filter "
-    "save_only_model hub_token push_to_hub use_cache".split()
+    "save_only_model hub_token push_to_hub use_cache ignore_data_skip average_tokens_across_devices save_on_each_node "
+    "dataloader_persistent_workers dataloader_in_order accelerator_config fsdp fsdp_config deepspeed "
+    "parallelism_config enable_jit_checkpoint".split()
 )
 # Always written to recipe.yaml, beside whatever else was set.
 _RECORDED = (
@@ -61,23 +64,30 @@ def read_training(recipe: Recipe) -> dict[str, Any]:
     return values
 
 
-def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise UserError("The commands train in one process. For several, use your own Trainer with the collators.")
+def _placement(values: Mapping[str, Any]) -> tuple[bool, bool]:
+    """Whether the run is on a CUDA device, and whether on the CPU. It may be on neither."""
     on_gpu = torch.cuda.is_available() and not values.get("use_cpu")
-    on_cpu = values.get("use_cpu") or not (on_gpu or torch.backends.mps.is_available())
+    on_mps = torch.backends.mps.is_available() and "WORLD_SIZE" not in os.environ
+    return on_gpu, bool(values.get("use_cpu")) or not (on_gpu or on_mps)
+
+
+def join_processes(values: Mapping[str, Any]) -> None:
+    processes.join(on_cpu=_placement(values)[1])
+
+
+def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
+    on_gpu, on_cpu = _placement(values)
     native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False) if on_gpu else on_cpu and _cpu_has_bf16()
     if values.get("bf16") and on_cpu and not native_bf16:
         log.warning("This CPU only emulates bfloat16, which is slow. Set training.bf16=false.")
     threads = values.get("threads") or default_threads()
     defaults: dict[str, Any] = {
         "bf16": bool(native_bf16) and not values.get("fp16") and not values.get("kernels"),
-        "use_cpu": bool(on_cpu),
+        "use_cpu": on_cpu,
         "threads": threads,
         "dataloader_pin_memory": on_gpu,
         # Other systems start a worker by running the user's script again, which few scripts are ready for.
         "dataloader_num_workers": min(4, threads // 4) if on_gpu and sys.platform == "linux" else 0,
-        "accelerator_config": {"non_blocking": bool(on_gpu)},
         "save_strategy": "no",  # the trainer saves by the clock and by save_steps itself
         "save_total_limit": None if values.get("save_steps") else 2,
         "logging_steps": 10,

@@ -1,8 +1,7 @@
 """Batches as a function of the seed, the pass and the position, so that a resumed run meets the same ones."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,11 +9,13 @@ import torch
 from torch import Tensor
 
 from hf_pretrain.models.base import IGNORED
+from hf_pretrain.training import processes
 
 Example = Mapping[str, Any]
 Collator = Callable[[list[Example]], dict[str, Tensor]]
 
 _SORTED_TOGETHER = 50  # batches: enough for like lengths to meet, few enough for the company to change each pass
+_SCRAMBLER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Examples(Protocol):
@@ -32,12 +33,18 @@ class Batches(torch.utils.data.Dataset):
 
 
 class ShuffledBatches(Batches):
-    """Given `lengths`, examples of like length go together, so padding costs little."""
+    """Given `lengths`, examples of like length go together, so padding costs little.
+
+    Several processes divide what one would get with a batch that many times `size`. Each example has a `seed` of its
+    own for the collator, so that the division does not change its masks. `share` is this process's part of the rows,
+    with 1 for an even part.
+    """
 
     def __init__(
         self, examples: Examples, collator: Collator, size: int, seed: int, lengths: Sequence[int] | None = None
     ) -> None:
-        self.examples, self.collator, self.size, self.seed = examples, collator, size, seed
+        self.examples, self.collator, self.seed = examples, collator, seed
+        self.rank, self.processes, self.size = processes.rank(), processes.count(), size * processes.count()
         self.lengths = None if lengths is None else np.asarray(lengths)
         self._planned_epoch = -1
 
@@ -45,40 +52,62 @@ class ShuffledBatches(Batches):
         return math.ceil(len(self.examples) / self.size)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        if self._planned_epoch != self.epoch:
-            self._plan()
-        start = self._batch_order[index] * self.size
-        with seeded(self.seed, self.epoch, index):
-            batch = self.collator([self.examples[i] for i in self._order[start : start + self.size].tolist()])
+        rows = self._rows(index).tolist()
+        own, examples = rows[self.rank :: self.processes], []
+        with torch.random.fork_rng(devices=[]):
+            for row in own or rows[:1]:  # a process with no rows must still take the step, at a weight of 0
+                seed = seed_of(self.seed, self.epoch, row)
+                torch.default_generator.manual_seed(seed)
+                examples.append({**self.examples[row], "seed": seed})
+            batch = self.collator(examples)
         tokens = int(batch["attention_mask"].sum()) if "attention_mask" in batch else batch["input_ids"].numel()
         if tokens == batch["input_ids"].numel():
             batch.pop("attention_mask", None)  # attention is faster without one
         if "token_type_ids" in batch and not batch["token_type_ids"].any():
             del batch["token_type_ids"]  # and ELMo, knowing that there is no second text to read
-        return {**batch, "tokens": tokens}
+        return {**batch, "tokens": tokens * bool(own), "share": len(own) * self.processes / len(rows)}
 
-    def _plan(self) -> None:
-        random = np.random.default_rng((self.seed, self.epoch))
-        self._order = random.permutation(len(self.examples))
-        if self.lengths is not None:
-            groups = np.arange(len(self._order)) // (self.size * _SORTED_TOGETHER)
-            self._order = self._order[np.lexsort((self.lengths[self._order], groups))]
-        self._batch_order = random.permutation(len(self))
-        self._planned_epoch = self.epoch
+    def _rows(self, index: int) -> np.ndarray:
+        if self.lengths is None:
+            return shuffled(
+                len(self.examples), slice(index * self.size, (index + 1) * self.size), self.seed, self.epoch
+            )
+        if self._planned_epoch != self.epoch:
+            random = np.random.default_rng((self.seed, self.epoch))
+            order = random.permutation(len(self.examples))
+            groups = np.arange(len(order)) // (self.size * _SORTED_TOGETHER)
+            self._order = order[np.lexsort((self.lengths[order], groups))]
+            self._starts, self._planned_epoch = self.size * random.permutation(len(self)), self.epoch
+        return self._order[self._starts[index] :][: self.size]
 
 
-@contextmanager
-def seeded(*key: int) -> Iterator[None]:
-    """Inside, torch's CPU generator follows `key`; outside, it is as if nothing had been drawn."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(np.random.SeedSequence(key).generate_state(1)[0]))
-        yield
+def shuffled(count: int, part: slice, *key: int) -> np.ndarray:
+    """That `part` of a shuffle of `range(count)`, which is never held whole.
+
+    A Feistel network permutes the numbers of an even count of bits; one that lands beyond `count` goes round again.
+    """
+    half = (count.bit_length() + 1) // 2
+    mask, round_keys = (1 << half) - 1, np.random.SeedSequence(key).generate_state(6, np.uint64)
+    values = np.arange(*part.indices(count), dtype=np.uint64)
+    pending = np.arange(len(values))
+    while len(pending):
+        left, right = values[pending] >> half, values[pending] & mask
+        for round_key in round_keys:
+            mixed = (right + round_key) * _SCRAMBLER
+            left, right = right, left ^ (((mixed ^ (mixed >> 32)) * _SCRAMBLER >> 32) & mask)
+        values[pending] = (left << half) | right
+        pending = pending[values[pending] >= count]
+    return values.astype(np.int64)
+
+
+def seed_of(*key: int) -> int:
+    return int(np.random.SeedSequence(key).generate_state(1)[0])
 
 
 def pad(examples: Sequence[Example], pad_token_id: int, columns: Sequence[str] | None = None) -> dict[str, Tensor]:
     """The examples' `columns`, all by default, as tensors padded on the right, with an `attention_mask`."""
     batch = {}
-    for column in examples[0] if columns is None else [column for column in columns if column in examples[0]]:
+    for column in [name for name in columns or examples[0] if name in examples[0] and name != "seed"]:
         rows = [np.asarray(example[column]) for example in examples]
         dtype = np.float32 if any(row.dtype.kind == "f" and row.size for row in rows) else np.int64
         if rows[0].ndim == 0:

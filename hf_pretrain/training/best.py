@@ -7,6 +7,9 @@ from safetensors import safe_open
 from safetensors.torch import load_model, save_model
 from torch import nn
 
+from hf_pretrain import storage
+from hf_pretrain.training.processes import by_the_first
+
 FILE = ".best.safetensors"
 
 
@@ -15,14 +18,15 @@ class BestWeights:
         self.path, self.metric = folder / FILE, metric
         self.sign = -1 if metric.endswith(("loss", "perplexity", "bits_per_byte", "rmse")) else 1
 
+    @by_the_first
     def offer(self, model: nn.Module, metrics: dict[str, float], epoch: float) -> None:
         """A later pass wins a tie: on a small validation set, an early one reaches the same score by luck."""
         merit = self.sign * metrics[self.metric]
         if merit >= self._recorded().get("merit", -math.inf):
-            scratch = self.path.with_suffix(".unfinished")
-            save_model(model, str(scratch), {"merit": repr(merit), "epoch": repr(epoch)})
-            scratch.replace(self.path)
+            with storage.whole(self.path) as scratch:
+                save_model(model, str(scratch), {"merit": repr(merit), "epoch": repr(epoch)})
 
+    @by_the_first
     def restore(self, model: nn.Module) -> float | None:
         """Put the best weights back, and return the pass that they are from."""
         if self.path.exists():

@@ -1,13 +1,16 @@
 """Opening and saving checkpoints, ours or stock, with short errors and no remote code."""
 
+import copy
 import dataclasses
 import hashlib
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 import transformers
 from huggingface_hub.errors import StrictDataclassError
@@ -21,8 +24,9 @@ from hf_pretrain.training.recipe import Recipe
 Checkpoint = str | os.PathLike[str]  # a folder or a Hub id
 
 # Config fields that follow from the tokenizer, the labels or transformers itself.
-_DERIVED = {"vocab_size", "pad_token_id", "bos_token_id", "eos_token_id"}
+_DERIVED = {"format_version", "vocab_size", "pad_token_id", "bos_token_id", "eos_token_id"}
 _DERIVED |= {field.name for field in dataclasses.fields(PreTrainedConfig)}
+_MOST_LAYERS = 1000
 
 
 def read_model_settings(recipe: Recipe, config_class: type[PreTrainedConfig]) -> dict[str, Any]:
@@ -65,6 +69,26 @@ def load_tokenizer(checkpoint: Checkpoint) -> PreTrainedTokenizerFast:
     return tokenizer
 
 
+def require_memory(auto: Any, config: PreTrainedConfig, copies: int = 1, device: torch.device | None = None) -> None:
+    """Refuse a model if `copies` of its weights alone would overfill the device, before any is allocated."""
+    if (getattr(config, "num_hidden_layers", 0) or 0) > _MOST_LAYERS:
+        raise UserError(f"The model has {config.num_hidden_layers:,} layers, and the limit is {_MOST_LAYERS:,}.")
+    on_gpu = device is not None and device.type == "cuda"
+    memory = torch.cuda.get_device_properties(device).total_memory if on_gpu else psutil.virtual_memory().total
+    try:
+        with torch.device("meta"), quiet_transformers():
+            needed: float = 4 * copies * auto.from_config(copy.deepcopy(config)).num_parameters()
+    except (RuntimeError, TypeError) as error:
+        if "overflow" not in str(error).lower():
+            raise
+        needed = math.inf
+    if needed > memory:
+        raise UserError(
+            f"The model needs at least {needed / 2**30:,.0f} GiB, and there are {memory / 2**30:,.0f}. "
+            "Choose a smaller one: see model.hidden_size, model.num_hidden_layers and tokenizer.vocab_size."
+        )
+
+
 def load_with_gaps(
     auto_class: str, checkpoint: Checkpoint, config: PreTrainedConfig | None = None
 ) -> tuple[PreTrainedModel, list[str]]:
@@ -73,16 +97,27 @@ def load_with_gaps(
     auto = getattr(transformers, auto_class)
     if type(config) not in auto._model_mapping:
         raise UserError(f"{checkpoint} is a {config.model_type} model, for which transformers has no {auto_class}.")
+    require_memory(auto, config)
+    _refuse_pickles(Path(checkpoint))
     with _opening(checkpoint, "config.json"):
         model, report = auto.from_pretrained(
             checkpoint,
             config=config,
             dtype=torch.float32,
             trust_remote_code=False,
+            use_safetensors=True,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
         )
     return model, sorted({*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
+
+
+def _refuse_pickles(folder: Path) -> None:
+    if any(folder.glob("pytorch_model*.bin")) and not any(folder.glob("*.safetensors")):
+        raise UserError(
+            f"{folder} has its weights only as a pickle, which could run code. If you trust it, convert it: "
+            "load it with from_pretrained and save it with save_pretrained."
+        )
 
 
 def load_model(
@@ -116,7 +151,7 @@ def checkpoint_fingerprint(checkpoint: Checkpoint) -> str:
     if not Path(checkpoint).is_dir():
         return str(checkpoint)
     digest = hashlib.sha256()
-    for pattern in ("*.safetensors", "pytorch_model*.bin", "config.json", "tokenizer.json", "vocab.*"):
+    for pattern in ("*.safetensors", "config.json", "tokenizer.json", "vocab.*"):
         for path in sorted(Path(checkpoint).glob(pattern)):
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
@@ -156,8 +191,12 @@ def _opening(checkpoint: Checkpoint, *needs_one_of: str) -> Iterator[None]:
     try:
         with quiet_transformers():
             yield
-    except (OSError, ValueError, SafetensorError, StrictDataclassError) as error:
-        reason = str(error).strip().splitlines()[0]
+    except (OSError, ValueError, RecursionError, SafetensorError, StrictDataclassError) as error:
+        reason = (
+            str(error.__cause__ if isinstance(error, StrictDataclassError) and error.__cause__ else error)
+            .strip()
+            .splitlines()[0]
+        )
         if not path.is_dir():
             raise UserError(f"{checkpoint} is not a folder, and could not be loaded from the Hub: {reason}") from None
         raise UserError(f"Cannot load {checkpoint}: {reason}") from None

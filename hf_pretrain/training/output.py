@@ -4,59 +4,104 @@ import json
 import math
 import os
 import platform
-import shutil
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 import yaml
+from filelock import FileLock, Timeout
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 import hf_pretrain.models
+from hf_pretrain import storage
 from hf_pretrain.messages import UserError, log
-from hf_pretrain.training import best
+from hf_pretrain.training import best, processes, resuming
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.card import write_card
 from hf_pretrain.training.checkpoint import Checkpoint, save_checkpoint
+from hf_pretrain.training.processes import by_the_first
 
-FORMAT_VERSION = 1
 # All that a run writes. --overwrite removes these and nothing else.
 OUR_FILES = (
     "results.json run.json recipe.yaml README.md config.json generation_config.json model.safetensors "
     "model-*-of-*.safetensors model.safetensors.index.json tokenizer.json tokenizer_config.json"
 ).split() + [path.name for path in Path(hf_pretrain.models.__file__).parent.glob("[!_]*.py")]
 # Settings that may change between the sittings of one run.
-_INCIDENTAL = ("training.threads", "training.logging_", "training.save_", "training.disable_tqdm", "training.report_to")
+_INCIDENTAL = (
+    *(f"training.{start}" for start in ("threads", "logging_", "save_", "disable_tqdm", "report_to", "dataloader_")),
+    "data.counts_megabytes",
+)
+# These sections are recorded whole, so a key that only one side has was added by a later release, at its old behaviour.
+_RESOLVED = ("model.", "tokenizer.", "data.")
 
 
 class OutputFolder:
-    """`identity` holds what makes this run the run that it is: its settings, and hashes of its inputs."""
+    """A context that keeps other runs out. `identity` holds this run's settings, and hashes of its inputs."""
 
     def __init__(
         self, path: str | os.PathLike[str], identity: dict[str, Any], overwrite: bool, reads: Checkpoint | None = None
     ) -> None:
-        self.path, self.overwrite = Path(path), overwrite
+        self.path, self.overwrite, self.reads = Path(path), overwrite, reads
         self.identity = json.loads(json.dumps({k: v for k, v in identity.items() if not k.startswith(_INCIDENTAL)}))
+        self.identity["the number of processes"] = processes.count()  # which multiplies the batch
+        self.resume_from: Path | None = None
+        self._lock = FileLock(self.path / ".lock")
+
+    def __enter__(self) -> Self:
+        firsts = by_the_first(lambda: self.identity)()
+        if differing := [key for key in firsts if firsts[key] != self.identity.get(key)]:
+            raise UserError(f"Process {processes.rank()} differs from the first in {differing[0]}. Give all the same.")
+        try:
+            self.resume_from = self._open()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._lock.is_locked:
+            with suppress(OSError):  # Windows keeps a file that is open
+                Path(self._lock.lock_file).unlink()
+            self._lock.release(force=True)
+
+    @by_the_first
+    def _open(self) -> Path | None:
         if self.path.exists() and not self.path.is_dir():
-            raise UserError(f"{path} is a file. Give --output a folder.")
-        if reads is not None and Path(reads).is_dir() and self._would_remove(Path(reads).resolve()):
-            raise UserError(f"{path} holds the checkpoint that this run starts from. Give --output another folder.")
+            raise UserError(f"{self.path} is a file. Give --output a folder.")
+        if self.reads is not None and Path(self.reads).is_dir() and self._would_remove(Path(self.reads).resolve()):
+            raise UserError(
+                f"{self.path} holds the checkpoint that this run starts from. Give --output another folder."
+            )
+        unfinished = self.overwrite or not (self.path / "results.json").exists()
+        if unfinished and (self.path / "run.json").exists():
+            self._claim()
+        self._require_ours()
+        return resuming.newest_sound(self.path) if unfinished and not self.overwrite else None
+
+    def _claim(self) -> None:
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise UserError(f"Another run is using {self.path}. Let it end, or choose another --output.") from None
+
+    def _require_ours(self) -> None:
         names = {path.name for path in self._our_files()}
         writing = sorted(name for name in names if name.endswith((".md", ".py")))
         if writing and not names & {"run.json", "model.safetensors", "model.safetensors.index.json"}:
-            raise UserError(f"{path} holds no model, but a {writing[0]} that would be lost. Choose another --output.")
-        if not overwrite and (difference := self._difference()):
-            raise UserError(f"{path} {difference}. Choose another --output, or add --overwrite to replace it.")
+            raise UserError(
+                f"{self.path} holds no model, but a {writing[0]} that would be lost. Choose another --output."
+            )
+        if not self.overwrite and (difference := self._difference()):
+            raise UserError(f"{self.path} {difference}. Choose another --output, or add --overwrite to replace it.")
 
     def _would_remove(self, folder: Path) -> bool:
         return folder == self.path.resolve() or folder in [path.resolve() for path in self._our_files()]
 
     def _our_files(self) -> list[Path]:
-        return [path for pattern in OUR_FILES for path in self.path.glob(pattern)] + self._checkpoints()
-
-    def _checkpoints(self) -> list[Path]:
-        return [path for path in self.path.glob("checkpoint-*") if path.name.removeprefix("checkpoint-").isdigit()]
+        files = [path for pattern in OUR_FILES for path in self.path.glob(pattern)]
+        return [*files, *resuming.checkpoints(self.path).values()]
 
     def _difference(self) -> str | None:
         present = {path.name for path in self._our_files()}
@@ -66,9 +111,11 @@ class OutputFolder:
         if earlier is None:
             return f"already holds files that this run would replace ({', '.join(sorted(present))})"
         before = earlier.get("identity", {})
-        changed = [key for key in {**before, **self.identity} if before.get(key) != self.identity.get(key)]
+        compared = [key for key in before | self.identity if key in before or not key.startswith(_RESOLVED)]
+        changed = [key for key in compared if before.get(key) != self.identity.get(key)]
         return f"holds a different run (it differs in {', '.join(changed[:4])})" if changed else None
 
+    @by_the_first
     def finished(self) -> dict[str, Any] | None:
         """The results, if this very run has been completed."""
         results = None if self.overwrite else _read_json(self.path / "results.json")
@@ -78,18 +125,28 @@ class OutputFolder:
 
     def begin(self) -> Path | None:
         """Claim the folder, once the inputs have proved sound. Returns the checkpoint to resume from, if any."""
-        if self.overwrite:
-            for path in self._our_files():
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-        self.path.mkdir(parents=True, exist_ok=True)
-        write_json(self.path / "run.json", {"format_version": FORMAT_VERSION, "identity": self.identity})
-        # Trainer writes a checkpoint's state last, so one with a readable state is whole.
-        states = {path: _read_json(path / "trainer_state.json") for path in self._checkpoints()}
-        steps = {folder: state["global_step"] for folder, state in states.items() if state is not None}
-        if not steps:
-            (self.path / best.FILE).unlink(missing_ok=True)
-        return max(steps, key=steps.__getitem__, default=None)
+        self._prepare()
+        if processes.totals(not (self.path / "run.json").exists())[0]:
+            log.warning(f"Not every machine sees {self.path}. To resume, each will need a copy of it.")
+        if self.resume_from is not None and not self.resume_from.is_dir():
+            raise UserError(f"This machine lacks {self.resume_from}. Copy it from the first, or share the folder.")
+        return self.resume_from
 
+    @by_the_first
+    def _prepare(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._claim()
+        self._require_ours()  # again: another run may have come and gone while the data was prepared
+        storage.sweep(self.path)
+        if self.overwrite:  # run.json stays to the last, so that what a kill leaves is still known for what it is
+            for path in self._our_files():
+                if path.name != "run.json":
+                    storage.discard(path)
+        if self.resume_from is None:
+            storage.discard(self.path / best.FILE)
+        write_json(self.path / "run.json", {"format_version": storage.FORMAT_VERSION, "identity": self.identity})
+
+    @by_the_first
     def finish(
         self,
         model: PreTrainedModel,
@@ -99,15 +156,17 @@ class OutputFolder:
         results: dict[str, Any],
     ) -> dict[str, Any]:
         """Save the model with its recipe, card and results. results.json comes last: it marks the run as finished."""
-        results = {**results, **_environment(arguments), "format_version": FORMAT_VERSION}
-        save_checkpoint(model, tokenizer, self.path)
-        (self.path / "recipe.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True), "utf-8")
-        write_card(self.path, model, tokenizer, results)
-        write_json(self.path / "results.json", results)
-        (self.path / best.FILE).unlink(missing_ok=True)
-        if not arguments.save_steps:  # checkpoints that were asked for are kept
-            for checkpoint in self._checkpoints():
-                shutil.rmtree(checkpoint)
+        stamp = {"format_version": storage.FORMAT_VERSION}
+        results = {**results, **_environment(arguments), **stamp}
+        with storage.filling(self.path) as scratch:
+            save_checkpoint(model, tokenizer, scratch)
+            text = yaml.safe_dump(stamp | recipe, sort_keys=False, allow_unicode=True)
+            (scratch / "recipe.yaml").write_text(text, "utf-8")
+            write_card(scratch, model, tokenizer, results)
+            write_json(scratch / "results.json", results)
+        spent = [] if arguments.save_steps else resuming.checkpoints(self.path).values()  # those asked for are kept
+        for path in (self.path / best.FILE, *spent):
+            storage.discard(path)
         return json.loads(to_json(results))
 
 
@@ -129,17 +188,19 @@ def to_json(content: Any, indent: int | None = None) -> str:
 
 
 def write_json(path: Path, content: Any) -> None:
-    scratch = path.with_name(f".{path.name}.unfinished")
-    scratch.write_text(to_json(content, indent=2) + "\n", "utf-8")
-    scratch.replace(path)
+    with storage.whole(path) as scratch:
+        scratch.write_text(to_json(content, indent=2) + "\n", "utf-8")
 
 
 def _read_json(path: Path) -> dict[str, Any] | None:
     try:
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return None
-    return content if isinstance(content, dict) else None
+    if not isinstance(content, dict):
+        return None
+    storage.require_readable(content.get("format_version", 1), path)
+    return content
 
 
 def _environment(arguments: RunArguments) -> dict[str, Any]:
@@ -151,6 +212,7 @@ def _environment(arguments: RunArguments) -> dict[str, Any]:
         "hardware": {
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
             "processor": processor,
+            "processes": processes.count(),
             "threads": arguments.threads,
             "precision": "bfloat16" if arguments.bf16 else "float16" if arguments.fp16 else "float32",
         },

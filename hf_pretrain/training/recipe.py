@@ -12,9 +12,11 @@ from typing import Any, Literal, Self
 
 import yaml
 
+from hf_pretrain import storage
 from hf_pretrain.messages import UserError, suggest
 
 SECTIONS = ("model", "tokenizer", "data", "training")
+_MOST_BYTES, _DEEPEST = 1 << 18, 20
 
 Settings = Mapping[str, Any]  # {"section.key": value}, as `--set` gives them
 
@@ -22,12 +24,29 @@ Settings = Mapping[str, Any]  # {"section.key": value}, as `--set` gives them
 class _Loader(yaml.SafeLoader):
     """YAML 1.2's scalars. PyYAML follows 1.1, where `1e-3` is text and `no` is false."""
 
+    depth = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+        """Aliases of lists that hold aliases can unfold to gigabytes, and deep nesting overflows the stack."""
+        event = self.peek_event()
+        if isinstance(event, yaml.AliasEvent) and isinstance(self.anchors.get(event.anchor), yaml.CollectionNode):
+            raise yaml.MarkedYAMLError(problem="an alias may stand for one value only", problem_mark=event.start_mark)
+        if self.depth > _DEEPEST:
+            raise yaml.MarkedYAMLError(problem=f"nested more than {_DEEPEST} deep", problem_mark=event.start_mark)
+        self.depth += 1
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """PyYAML would keep the last of a repeated key, and with it drop a whole earlier section."""
-        names = [key.value for key, _ in node.value]
-        for position, (key, _) in enumerate(node.value):
-            if key.value in names[:position]:
+        if not isinstance(node, yaml.MappingNode):  # a tag such as !!map on something else, which the parent refuses
+            return super().construct_mapping(node, deep)
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
                 raise yaml.MarkedYAMLError(problem=f"{key.value} stands twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
         return super().construct_mapping(node, deep)
 
 
@@ -39,6 +58,13 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile("(?i)^(true|f
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+0123456789.")
 )
+
+
+def _parse(text: str | bytes) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except (ValueError, LookupError, AttributeError) as error:  # from a value that does not suit its tag: `!!int x`
+        raise yaml.MarkedYAMLError(problem=f"a value cannot be read: {str(error)[:60]}") from None
 
 
 def built_in_recipes() -> dict[str, Path]:
@@ -66,12 +92,16 @@ class Recipe:
     def load(cls, name: str | os.PathLike[str], settings: Settings | None = None) -> Self:
         """A built-in recipe or a YAML file, with `settings` laid over it."""
         path = find_recipe(name)
+        if path.stat().st_size > _MOST_BYTES:
+            raise UserError(f"{path} is over {_MOST_BYTES >> 10} KiB, so it is no recipe. Give text to --data.")
         try:
-            content = yaml.load(path.read_bytes(), _Loader)
+            content = _parse(path.read_bytes())
         except yaml.YAMLError as error:
             mark = getattr(error, "problem_mark", None)
             where = f"{path}, line {mark.line + 1}" if mark else path
             raise UserError(f"{where}: not valid YAML ({getattr(error, 'problem', 'save it as UTF-8')}).") from None
+        if isinstance(content, dict):
+            storage.require_readable(content.pop("format_version", 1), path)
         if not isinstance(content, dict) or not all(isinstance(part, dict | None) for part in content.values()):
             raise UserError(f"{path}: a recipe has the sections {', '.join(SECTIONS)}, each of `key: value` lines.")
         written = {
@@ -117,7 +147,7 @@ def _typed(setting: str, value: Any, kind: Any) -> Any:
     classes = [typing.get_origin(option) or option for option in options if not _choices(option)]
     if isinstance(value, str) and value not in choices:  # from the command line, everything is text
         try:
-            parsed = yaml.load(value, _Loader)
+            parsed = _parse(value)
         except yaml.YAMLError:
             parsed = value
         # Text stays as it was typed: to YAML, "|" and "#1 String" are an empty block and a comment.

@@ -8,6 +8,7 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 from transformers import get_scheduler
 
 from hf_pretrain.messages import UserError
+from hf_pretrain.training import processes
 from hf_pretrain.training.arguments import RunArguments
 
 
@@ -42,7 +43,8 @@ class Schedule(LRScheduler):
     def step(self, epoch: int | None = None) -> None:
         if self._last_tick is not None:
             now = time.monotonic()
-            self.seconds, self._last_tick = self.seconds + now - self._last_tick, now
+            [elapsed] = processes.totals(now - self._last_tick)  # one clock for all, or their weights would drift apart
+            self.seconds, self._last_tick = self.seconds + elapsed / processes.count(), now
         super().step()
 
     def get_lr(self) -> list[float | torch.Tensor]:

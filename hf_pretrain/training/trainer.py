@@ -1,6 +1,8 @@
 """The Trainer of every run: our batches, optimiser groups, time budget, timed checkpoints and progress display."""
 
 import math
+import signal
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from operator import itemgetter
@@ -8,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.data_loader import prepare_data_loader
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from transformers import (
@@ -16,23 +19,24 @@ from transformers import (
     PrinterCallback,
     ProgressCallback,
     Trainer,
-    TrainerCallback,
     TrainerControl,
-    TrainerState,
 )
 
 from hf_pretrain.messages import UserError, log, suggest
 from hf_pretrain.models.base import HfpPreTrainedModel
+from hf_pretrain.training import processes, resuming
 from hf_pretrain.training.arguments import RunArguments, allow_tf32
-from hf_pretrain.training.batches import Batches
+from hf_pretrain.training.batches import Batches, seed_of
 from hf_pretrain.training.best import BestWeights
 from hf_pretrain.training.checkpoint import quiet_transformers, save_checkpoint
 from hf_pretrain.training.optimizers import MuonWithAdamW, parameter_groups
+from hf_pretrain.training.pacer import Pacer
 from hf_pretrain.training.progress import ProgressDisplay
 from hf_pretrain.training.schedule import Schedule
 
 _ENDLESS = 10**9  # steps, for a run that only the clock ends
 _CURVE_POINTS = 100
+_DIVERGED = 30  # times the first loss
 
 
 class RunTrainer(Trainer):
@@ -73,8 +77,9 @@ class RunTrainer(Trainer):
         self.create_scheduler(_ENDLESS)
         self.remove_callback(PrinterCallback)
         self.remove_callback(ProgressCallback)
-        self.add_callback(_Pacer(batches))
-        if not arguments.disable_tqdm:
+        self.pacer = Pacer(batches)
+        self.add_callback(self.pacer)
+        if not arguments.disable_tqdm and processes.rank() == 0:
             self.add_callback(self.display)
 
     def run(self, checkpoint: Path | None) -> dict[str, Any]:
@@ -82,13 +87,19 @@ class RunTrainer(Trainer):
         if checkpoint is not None:
             log.info(f"Resuming from {checkpoint}.")
         allow_tf32(self.args.tf32 is not False)
-        try:
-            with quiet_transformers():
-                self.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-        finally:
-            self.display.close()
-            allow_tf32(False)
-            self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)  # score in full precision from here on
+        with self.pacer.catching_signals():
+            try:
+                with quiet_transformers():
+                    self.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+            except torch.OutOfMemoryError:
+                raise UserError(
+                    "The device ran out of memory. Halve training.per_device_train_batch_size and double "
+                    "training.gradient_accumulation_steps, which gives the same training."
+                ) from None
+            finally:
+                self.display.close()
+                allow_tf32(False)  # from here on, scores are in full precision
+                self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
         self._require_finite_weights()
         best = {"best_epoch": self.best.restore(self.model)} if self.best else {}
         curve = [[entry["step"], entry["loss"]] for entry in self.state.log_history if "loss" in entry]
@@ -108,9 +119,11 @@ class RunTrainer(Trainer):
             collate_fn=itemgetter(0),
             num_workers=self.args.dataloader_num_workers,
             pin_memory=self.args.dataloader_pin_memory,
-            generator=torch.Generator(),  # or starting a pass would draw from the generator that dropout uses
+            prefetch_factor=self.args.dataloader_prefetch_factor,
+            worker_init_fn=_outlast_the_signal,
         )
-        return self.accelerator.prepare(loader)
+        placing = {"put_on_device": True, "non_blocking": self.args.dataloader_pin_memory}
+        return prepare_data_loader(loader, self.args.device, 1, 0, **placing)  # the batches are this process's already
 
     def set_initial_training_values(self, args: RunArguments, dataloader: DataLoader) -> tuple[int, ...]:
         asked = args.max_steps
@@ -137,9 +150,38 @@ class RunTrainer(Trainer):
         self.lr_scheduler = Schedule(self.optimizer, self.args, num_training_steps)
         return self.lr_scheduler
 
-    def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
-        self.state.num_input_tokens_seen += inputs.pop("tokens")
-        return super().training_step(model, inputs, num_items_in_batch)
+    def _run_epoch(self, **kwargs: Any) -> None:
+        if self.lr_scheduler.progress < 1:  # a checkpoint may be of the very last step
+            super()._run_epoch(**kwargs)
+        else:
+            self.control.should_training_stop = True
+
+    def get_batch_samples(self, *args: Any) -> tuple[list[dict[str, Any]], Tensor | None]:
+        """A step's draws follow from its number, so there is no random state to save."""
+        device, step = self.args.device, (self.args.seed, self.state.global_step)
+        if getattr(self.model.config, "sampled_softmax", 0):
+            generator = torch.Generator(device).manual_seed(seed_of(*step))
+            self.model.sampling_noise = torch.rand(self.model.config.vocab_size, generator=generator, device=device)
+        generators = torch.default_generator if device.type == "cpu" else torch.get_device_module(device)
+        generators.manual_seed(seed_of(*step, 1 + processes.rank()))
+        with torch.random.fork_rng(devices=[]):
+            return super().get_batch_samples(*args)
+
+    def _get_num_items_in_batch(self, batches: list[dict[str, Any]], device: torch.device) -> Tensor | None:
+        counted = [
+            batch if batch.get("share") != 0 or "labels" not in batch else {"labels": batch["labels"][:0]}
+            for batch in batches
+        ]
+        return super()._get_num_items_in_batch(counted, device)
+
+    def compute_loss(
+        self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Tensor | None = None
+    ) -> Tensor:
+        self.pacer.tokens += inputs.pop("tokens")
+        share = inputs.pop("share")
+        loss = super().compute_loss(model, inputs, num_items_in_batch=num_items_in_batch)
+        # A loss that is divided by the labels of all processes has its right weight already.
+        return loss * (share if num_items_in_batch is None else share > 0)
 
     def floating_point_ops(self, inputs: dict[str, Any]) -> int:
         return 0  # the stock estimate walks over all the weights at every step
@@ -170,13 +212,21 @@ class RunTrainer(Trainer):
                 self.model.forward = mixed
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        if not math.isfinite(logs.get("loss", 0)):
-            raise self._diverged()
+        first = next((entry["loss"] for entry in self.state.log_history if "loss" in entry), math.inf)
+        if not logs.get("loss", 0) < _DIVERGED * max(first, 1):
+            raise self._diverged(f"the loss is {logs['loss']:.3g}")
         super().log(logs, start_time)
 
-    def _save(self, output_dir: str, state_dict: None = None) -> None:
+    @processes.by_the_first
+    def _save_checkpoint(self, model: nn.Module, trial: None) -> None:
+        def write(folder: Path) -> None:
+            save_checkpoint(self.model, self.processing_class, folder, resumable=True)
+            self._save_optimizer_and_scheduler(str(folder))
+            self._save_scaler(str(folder))
+            self.state.save_to_json(str(folder / "trainer_state.json"))
+
         self._require_finite_weights()
-        save_checkpoint(self.model, self.processing_class, Path(output_dir), resumable=True)
+        resuming.save(Path(self.args.output_dir), self.state.global_step, write, self.args.save_total_limit)
 
     def _issue_warnings_after_load(self, load_result: Any) -> None:
         missing = [key for key in load_result.missing_keys if key not in self.model.all_tied_weights_keys]
@@ -187,39 +237,17 @@ class RunTrainer(Trainer):
 
     def _require_finite_weights(self) -> None:
         if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
-            raise self._diverged()
+            raise self._diverged("some weights are no longer numbers")
 
-    def _diverged(self) -> UserError:
+    def _diverged(self, symptom: str) -> UserError:
         return UserError(
-            f"Training diverged by step {self.state.global_step}: the loss is no longer a number. "
+            f"Training diverged by step {self.state.global_step}: {symptom}. "
             "Lower training.learning_rate. Earlier checkpoints are kept."
         )
 
 
-class _Pacer(TrainerCallback):
-    """Tells the batches which pass this is, saves now and then, and stops when the time is spent."""
-
-    def __init__(self, batches: Batches) -> None:
-        self.batches, self.saved_at = batches, 0.0
-
-    def on_train_begin(self, *args: Any, lr_scheduler: Schedule, **kwargs: Any) -> None:
-        self.saved_at = lr_scheduler.seconds
-        lr_scheduler.start_clock()
-
-    def on_epoch_begin(self, args: RunArguments, state: TrainerState, *_: Any, **kwargs: Any) -> None:
-        self.batches.epoch = state.global_step // math.ceil(len(self.batches) / args.gradient_accumulation_steps)
-
-    def on_step_end(
-        self, args: RunArguments, state: TrainerState, control: TrainerControl, lr_scheduler: Schedule, **kwargs: Any
-    ) -> None:
-        if lr_scheduler.progress >= 1:
-            control.should_training_stop = control.should_log = True
-            control.should_evaluate = args.eval_strategy == "steps"
-        elif lr_scheduler.seconds - self.saved_at >= 60 * args.save_minutes:
-            control.should_save = True
-        if state.save_steps and state.global_step % state.save_steps == 0:
-            control.should_save = True
-        if state.global_step == 1:
-            control.should_log = True
-        if control.should_save:
-            self.saved_at = lr_scheduler.seconds
+def _outlast_the_signal(worker: int) -> None:
+    """A scheduler signals every process of a job, and a loader that died first would keep the run from saving."""
+    if sys.platform != "win32":
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, lambda *_: signal.alarm(30))

@@ -156,7 +156,7 @@ def test_an_interrupted_encoding_leaves_nothing_to_reuse(corpus_file, tmp_path, 
     monkeypatch.setattr(encoder.Encoder, "unknown_words", interrupt)
     with pytest.raises(KeyboardInterrupt):
         encode_corpus(Corpus(corpus_file), tokenizer)
-    assert not list(tmp_path.iterdir())
+    assert [path.name for path in tmp_path.iterdir()] == [".locks"]
 
 
 def test_a_store_travels_to_a_worker_by_name(corpus_file):

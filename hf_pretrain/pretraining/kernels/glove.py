@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -17,35 +18,37 @@ _AHEAD = 4  # cells
 _CLIP = 100  # on a cell's weighted error, as in the authors' program
 
 
-@njit(inline="always")
-def _stripe_of(word: int, stripes: int) -> int:
+@njit(cache=True)
+def stripe_of(word: Any, stripes: int) -> Any:
     """Words are dealt to the stripes in runs. Rows that lie apart would crowd a few sets of the cache, and threads
     would share the cache lines of the biases. `stripes` is a power of two."""
     return (word >> _RUN_BITS) & (stripes - 1)
 
 
 @njit(nogil=True, cache=True)
-def count_stripe(
-    tokens: np.ndarray, opens: np.ndarray, counts: np.ndarray, window: int, stripe: int, stripes: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The cells of one stripe's words, by tile, and where each tile starts.
+def count_cells(
+    tokens: np.ndarray,
+    opens: np.ndarray,
+    counts: np.ndarray,
+    window: int,
+    words: np.ndarray,
+    positions: np.ndarray,
+    cells: np.ndarray,
+) -> int:
+    """Write the cells of `words` to `cells`, and return their number. `positions` has room for each occurrence.
 
     A word's row is summed in one dense array by visiting its occurrences, so there is no hash table and no sort.
     """
-    ends, occurrences = np.zeros(len(counts), np.int64), 0  # of each word's positions, once they are filled in
-    members = np.array([word for word in range(len(counts)) if _stripe_of(word, stripes) == stripe], np.int64)
-    for word in members:
-        ends[word], occurrences = occurrences, occurrences + counts[word]
-    positions = np.empty(occurrences, np.int64)
+    wanted, ends = np.zeros(len(counts), np.bool_), np.zeros(len(counts), np.int64)
+    wanted[words], ends[words] = True, np.cumsum(counts[words]) - counts[words]  # the ends, once they are filled in
     for position in range(len(tokens)):
-        if _stripe_of(tokens[position], stripes) == stripe:
+        if wanted[np.uint32(tokens[position])]:
             positions[ends[tokens[position]]] = position
             ends[tokens[position]] += 1
 
-    row, touched = np.zeros(len(counts)), np.empty(len(counts) + 1, np.int32)
+    row, touched, size = np.zeros(len(counts)), np.empty(len(counts) + 1, np.int32), 0
     nearness = 1 / np.maximum(np.arange(window + 1), 1)
-    cells, size = np.empty(np.minimum(2 * window * counts[members], len(counts)).sum(), CELL), 0
-    for word in members:
+    for word in words:
         distinct = 0
         for position in positions[ends[word] - counts[word] : ends[word]]:
             start, end = position, position + 1
@@ -62,21 +65,24 @@ def count_stripe(
             cells[size].word, cells[size].context, cells[size].log_count = word, context, np.log(row[context])
             row[context] = 0
             size += 1
+    return size
 
-    # Deal the cells to their tiles, each to a random place among those dealt so far: a shuffle from the inside out.
-    bounds = np.zeros(stripes + 1, np.int64)
-    for i in range(size):
-        bounds[_stripe_of(cells[i].context, stripes) + 1] += 1
+
+@njit(nogil=True, cache=True)
+def deal_to_tiles(cells: np.ndarray, tiled: np.ndarray, stripes: int, state: np.uint64) -> np.ndarray:
+    """Fill `tiled` with the cells by their context's stripe, shuffled, and return where each tile starts."""
+    bounds, dealt = np.zeros(stripes + 1, np.int64), np.zeros(stripes, np.int64)
+    for i in range(len(cells)):
+        bounds[stripe_of(cells[i].context, stripes) + 1] += 1
     bounds = np.cumsum(bounds)
-    tiled, dealt, state = np.empty(size, CELL), np.zeros(stripes, np.int64), np.uint64(stripe)
-    for i in range(size):
-        tile = _stripe_of(cells[i].context, stripes)
+    for i in range(len(cells)):  # each to a random place among those dealt so far: a shuffle from the inside out
+        tile = stripe_of(cells[i].context, stripes)
         state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
         place = bounds[tile] + np.int64(((state >> np.uint64(32)) * np.uint64(dealt[tile] + 1)) >> np.uint64(32))
         tiled[bounds[tile] + dealt[tile]] = tiled[place]
         tiled[place] = cells[i]
         dealt[tile] += 1
-    return tiled, bounds
+    return bounds
 
 
 @cache

@@ -27,14 +27,14 @@ def unpack(cell: Any) -> Any:
         return cell
     try:
         return json.loads(cell)
-    except ValueError:
+    except (ValueError, RecursionError):
         pass
     # NumPy prints a list as array([...], dtype=object) when it is nested, and without commas when it is not.
     text = re.sub(r"array\((\[.*?\])(,\s*dtype=[^)]+)?\)", r"\1", cell.strip(), flags=re.DOTALL)
     text = re.sub(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+)(\s+(?=['"\d-]))?""", _with_comma, text)
     try:
         value = ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError):
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return cell
     return value if isinstance(value, list | dict) else cell
 

@@ -1,0 +1,96 @@
+"""Writing so that a file or a folder appears whole or not at all, whatever stops the process or the machine."""
+
+import errno
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hf_pretrain.messages import UserError
+
+# Of recipes, results and interrupted runs; a model's config has its own. Raise it only with a way to read each earlier one.
+FORMAT_VERSION = 1
+
+_UNFINISHED = ".unfinished-"
+_MOVED_LAST = {"config.json": 1, "results.json": 2}  # nothing loads without the one, or is finished without the other
+_NEARLY_FULL = 1 << 20  # bytes free
+
+
+def require_readable(version: object, what: object) -> None:
+    if type(version) is not int or version < 1:
+        raise UserError(f"{what}: format_version must be a whole number, not {version!r}.")
+    if version > FORMAT_VERSION:
+        raise UserError(
+            f"{what} is in format {version}, and this hf-pretrain reads up to {FORMAT_VERSION}. Upgrade it."
+        )
+
+
+@contextmanager
+def whole(target: Path) -> Iterator[Path]:
+    """An unused path for a file or a folder, which takes the place of `target` if the block succeeds."""
+    target = target.resolve()
+    with _scratch(target, target.parent) as scratch:
+        yield scratch
+        _flush(scratch)
+        if target.is_dir():
+            discard(target)
+        scratch.replace(target)
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """An empty folder of the same name, whose files join those of `folder` if the block succeeds."""
+    folder = folder.resolve()
+    with _scratch(folder, folder if folder.is_dir() else folder.parent) as scratch:
+        scratch.mkdir()
+        yield scratch
+        _flush(scratch)
+        folder.mkdir(exist_ok=True)
+        for path in sorted(scratch.iterdir(), key=lambda path: _MOVED_LAST.get(path.name, 0)):
+            path.replace(folder / path.name)
+
+
+def discard(path: Path) -> None:
+    """A folder loses its name first, so that nobody finds it half emptied."""
+    if path.is_dir() and not path.is_symlink():
+        with tempfile.TemporaryDirectory(prefix=f"{_UNFINISHED}{path.name}-", dir=path.parent) as bin_:
+            path.rename(Path(bin_) / path.name)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def sweep(folder: Path, name: str = "") -> None:
+    """Remove what killed processes left of the things in `folder` called `name`. The caller holds their lock."""
+    for path in folder.glob(f"{_UNFINISHED}{name}*"):
+        shutil.rmtree(path, ignore_errors=True)
+
+
+@contextmanager
+def _scratch(target: Path, beside: Path) -> Iterator[Path]:
+    try:
+        beside.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f"{_UNFINISHED}{target.name[:100]}-", dir=beside) as folder:
+            try:
+                yield Path(folder) / target.name
+            except Exception as error:  # torch, safetensors and tokenizers each report a full disk in their own way
+                said_full = any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+                if said_full or "enforce fail at inline_container" in str(error) or _nearly_full(beside, error):
+                    raise OSError(errno.ENOSPC, "") from None
+                raise
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else error
+        remedy = " Free some, and run the same command again." if error.errno == errno.ENOSPC else ""
+        raise UserError(f"Cannot write {target}: {reason}.{remedy}") from None
+
+
+def _nearly_full(folder: Path, error: Exception) -> bool:
+    return not isinstance(error, UserError) and shutil.disk_usage(folder).free < _NEARLY_FULL
+
+
+def _flush(path: Path) -> None:
+    """Or after a power cut the new name could stand for files that never reached the disk."""
+    for file in [path] if path.is_file() else filter(Path.is_file, path.rglob("*")):
+        with file.open("rb+" if os.name == "nt" else "rb") as stream:
+            os.fsync(stream.fileno())

@@ -1,0 +1,70 @@
+"""The processes that `torchrun` or `accelerate launch` starts for one run. With one process, all this is trivial."""
+
+import atexit
+import logging
+import os
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+import torch.distributed as distributed
+from accelerate import PartialState
+from torch import Tensor
+
+from hf_pretrain.messages import UserError, log
+
+Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+
+
+def join(on_cpu: bool) -> None:
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1 and count() == 1:
+        PartialState(cpu=on_cpu)
+        atexit.register(distributed.destroy_process_group)
+    if rank():
+        log.setLevel(logging.ERROR)  # the first speaks for all
+
+
+def count() -> int:
+    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+
+
+def rank() -> int:
+    return distributed.get_rank() if count() > 1 else 0
+
+
+@cache
+def _hosts() -> Any:
+    """A group on the CPUs, so that agreeing on a number does not wait for the devices."""
+    return distributed.new_group(backend="gloo")
+
+
+def add_up(values: Tensor) -> Tensor:
+    """In place: the sum over all processes."""
+    if count() > 1:
+        distributed.all_reduce(values, group=_hosts())
+    return values
+
+
+def totals(*numbers: float) -> list[float]:
+    return add_up(torch.tensor(numbers, dtype=torch.float64)).tolist() if count() > 1 else list(numbers)
+
+
+def by_the_first(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """All processes call it, the first runs it, and all get its result or its `UserError`."""
+
+    @wraps(function)
+    def shared(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if count() == 1:
+            return function(*args, **kwargs)
+        group = _hosts()
+        try:
+            outcome: list[Any] = [None if rank() else function(*args, **kwargs)]
+        except UserError as error:
+            outcome = [error]
+        distributed.broadcast_object_list(outcome, group=group)
+        if isinstance(outcome[0], UserError):
+            raise outcome[0]
+        return outcome[0]
+
+    return shared

@@ -1,0 +1,52 @@
+"""The `checkpoint-N` folders of a run: each is sealed with checksums, and the newest sound one resumes it."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from hf_pretrain import storage
+from hf_pretrain.messages import log
+
+_SEAL = "checksums.json"
+
+
+def checkpoints(folder: Path) -> dict[int, Path]:
+    """By step, the newest first."""
+    steps = {path: path.name.removeprefix("checkpoint-") for path in folder.glob("checkpoint-*")}
+    return dict(sorted(((int(step), path) for path, step in steps.items() if step.isdecimal()), reverse=True))
+
+
+def save(folder: Path, step: int, write: Callable[[Path], None], keep: int | None) -> None:
+    """Older checkpoints beyond the newest `keep` go only once this one is safe."""
+    with storage.whole(folder / f"checkpoint-{step}") as scratch:
+        write(scratch)
+        checksums = {path.name: _checksum(path) for path in sorted(scratch.iterdir())}
+        (scratch / _SEAL).write_text(json.dumps(checksums, indent=2) + "\n")
+    if keep:
+        for path in [path for earlier, path in checkpoints(folder).items() if earlier <= step][keep:]:
+            storage.discard(path)
+
+
+def newest_sound(folder: Path) -> Path | None:
+    found = list(checkpoints(folder).values())
+    for path in found:
+        if not (damaged := _damaged_file(path)):
+            return path
+        instead = "the run starts again" if path == found[-1] else "the one before is tried"
+        log.warning(f"{path} is damaged ({damaged} is missing or has changed), so {instead}.")
+    return None
+
+
+def _damaged_file(checkpoint: Path) -> str | None:
+    try:
+        expected = dict(json.loads((checkpoint / _SEAL).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return _SEAL
+    present = {path.name: path for path in checkpoint.iterdir() if path.is_file()}
+    return next((name for name in expected if name not in present or _checksum(present[name]) != expected[name]), None)
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,125 @@
+"""Several processes under torchrun, on the CPU and on loopback, against one."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from support import assert_same_weights, corpus_text, labelled_rows, shrunk
+from transformers import AutoModel
+
+import hf_pretrain
+from hf_pretrain.training import resuming
+
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the name of the loopback interface is Linux's")
+
+SCRIPT = """
+import json, sys
+import hf_pretrain
+
+for function, arguments, options in json.loads(sys.argv[1]):
+    assert getattr(hf_pretrain, function)(*arguments, **options)["hardware"]["processes"] == 2
+"""
+# Plain SGD, so that a gradient of the wrong size shows.
+SGD = {"training.optim": "sgd", "training.learning_rate": 0.1, "training.max_grad_norm": 0, "training.use_cpu": True}
+SGD |= {"training.muon_learning_rate": None, "training.embedding_learning_rate": None, "training.bf16": False}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"--master-port={probe.getsockname()[1]}"
+
+
+def cases(folder, backbone, processes):
+    """The text makes 9 blocks and the file 9 rows, so at the end of a pass one process has nothing."""
+    text, out = str(folder / "text.txt"), folder / str(processes)
+    batch = {"training.per_device_train_batch_size": 4 // processes}
+    neural = SGD | batch | {"model.sampled_softmax": 16, "training.max_steps": 5}
+    settings = dict.fromkeys(["nnlm", "elmo", "bert", "gpt"], neural)
+    settings |= {"word2vec": batch | {"training.max_steps": 400}, "glove": {"training.max_steps": 128}}
+    for recipe, changes in settings.items():
+        yield "pretrain", [recipe, text, str(out / recipe)], {"valid": text, "settings": shrunk(recipe, changes)}
+    tuning = SGD | batch | {"model.classifier_dropout": 0, "training.max_steps": 5, "training.eval_strategy": "epoch"}
+    for recipe in ("classification", "qa"):
+        files = dict.fromkeys(["train", "valid"], str(folder / f"{recipe}.jsonl"))
+        yield "finetune", [recipe, str(backbone), str(out / recipe)], files | {"settings": tuning}
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory, pretrained):
+    folder, backbone = tmp_path_factory.mktemp("processes"), pretrained("bert")
+    (folder / "text.txt").write_text(corpus_text(5) + "\nThe cats chase mice. " * 4)
+    (folder / "classification.jsonl").write_text(labelled_rows(9))
+    answers = {"text": ["mice"], "answer_start": [11]}
+    questions = [{"question": f"What {n}?", "context": "cats chase mice", "answers": answers} for n in range(9)]
+    (folder / "qa.jsonl").write_text("\n".join(map(json.dumps, questions)))
+    for function, arguments, options in cases(folder, backbone, 1):
+        getattr(hf_pretrain, function)(*arguments, **options)
+    (folder / "script.py").write_text(SCRIPT)
+    work = json.dumps(list(cases(folder, backbone, 2)))
+    environment = os.environ | LOOPBACK | {"HF_PRETRAIN_CACHE": str(folder / "cache")}
+    command = [*TORCHRUN, free_port(), "--nproc-per-node=2", folder / "script.py", work]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return folder
+
+
+def results(runs, name):
+    return [json.loads((runs / processes / name / "results.json").read_text()) for processes in "12"]
+
+
+@pytest.mark.parametrize("name", ["nnlm", "elmo", "bert", "gpt", "glove", "classification", "qa"])
+def test_two_processes_make_the_updates_of_one_with_twice_the_batch(name, runs):
+    assert_same_weights(*(AutoModel.from_pretrained(runs / processes / name) for processes in "12"), atol=2e-5)
+    one, two = results(runs, name)
+    assert two["metrics"] == pytest.approx(one["metrics"], rel=1e-3)
+    assert (two["tokens"], two.get("rows")) == (one["tokens"], one.get("rows"))
+    if name != "glove":
+        assert two["training_loss"][-1] == pytest.approx(one["training_loss"][-1], rel=1e-4)
+
+
+def test_word2vec_learns_as_much_in_two_processes(runs):
+    one, two = results(runs, "word2vec")
+    assert two["tokens"] == one["tokens"]
+    assert one["metrics"]["loss"] < 0.9 * one["metrics"]["initial_loss"]
+    assert two["metrics"]["loss"] == pytest.approx(one["metrics"]["loss"], rel=0.05)
+
+
+def test_two_nodes_resume_after_one_is_killed(corpus_file, tmp_path):
+    settings = shrunk("gpt", SGD | {"training.max_steps": 150, "training.save_steps": 10})
+    command = ["-m", "hf_pretrain", "pretrain", "gpt", "--data", corpus_file, "--output", tmp_path / "run", "--set"]
+    command += [f"{key}={json.dumps(value)}" for key, value in settings.items()]
+    options = {"env": os.environ | LOOPBACK, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+
+    def start():
+        shared = [*TORCHRUN, free_port(), "--nnodes=2", "--nproc-per-node=1"]
+        return [psutil.Popen([*shared, f"--node-rank={rank}", *command], **options) for rank in (0, 1)]
+
+    first, second = start()
+    while not resuming.checkpoints(tmp_path / "run"):
+        assert first.poll() is None, first.communicate()[1][-3000:]
+        time.sleep(0.01)
+    for process in [*second.children(recursive=True), second]:
+        process.kill()
+    first.communicate(timeout=300)
+    assert first.returncode != 0
+    assert not (tmp_path / "run/results.json").exists()
+
+    nodes = start()
+    (printed, said), (printed_too, _) = (node.communicate(timeout=600) for node in nodes)
+    assert [node.returncode for node in nodes] == [0, 0], said[-3000:]
+    assert "Resuming from" in said
+    assert "perplexity" in printed
+    assert not printed_too
+    settings["training.per_device_train_batch_size"] *= 2
+    alone = hf_pretrain.pretrain("gpt", corpus_file, tmp_path / "alone", settings=settings)
+    together = json.loads((tmp_path / "run/results.json").read_text())
+    assert together["tokens"] == alone["tokens"]
+    assert together["metrics"] == pytest.approx(alone["metrics"], rel=0.01)
