@@ -1,88 +1,98 @@
-"""word2vec or GloVe beside gensim's skip-gram or CBOW: the same text, settings and threads, one after the other.
+"""word2vec's four variants and GloVe, each beside its peer: the same text, settings and threads, one after the other.
 
     python benchmarks/word_vectors.py --data train-*.txt.gz --analogies questions-words.txt --pairs wordsim353.tsv
 
 Our time is the whole command with a cold data cache, from start-up to the saved model. gensim's is building its
 vocabulary and training in `corpus_file` mode, on lower-cased runs of letters that are written for it beforehand.
-gensim scores both sets of vectors.
+GloVe's peer is Stanford's program if --glove-build names its `build` folder, and otherwise gensim's skip-gram.
 """
 
 import argparse
-import json
-import os
 import re
-import subprocess
+import shlex
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from gensim.models import KeyedVectors, Word2Vec
+from measuring import Measured, exported_vectors, measure, parser_for, pretrain_cold, print_row, results_in, word_scores
 
-import hf_pretrain
 from hf_pretrain.text.corpus import Corpus
 
-ANALOGY_VOCABULARY = 30_000
+ROWS = {
+    "skipgram": ("skipgram", "negative_sampling"),
+    "glove": ("skipgram", "negative_sampling"),  # the stand-in's
+    "cbow": ("cbow", "negative_sampling"),
+    "cbow-tree": ("cbow", "hierarchical_softmax"),
+    "skipgram-tree": ("skipgram", "hierarchical_softmax"),
+}
+GENSIM = """
+import sys, time
+from gensim.models import Word2Vec
+
+words, vectors, architecture, objective, threads = sys.argv[1:]
+skipgram, tree, start = architecture == "skipgram", objective == "hierarchical_softmax", time.perf_counter()
+model = Word2Vec(corpus_file=words, sg=skipgram, hs=tree, negative=5 * (not tree), workers=int(threads))
+print(time.perf_counter() - start)
+model.wv.save_word2vec_format(vectors, binary=True)
+"""
+STANFORD = """set -e; cd {folder}
+{build}/vocab_count -min-count 5 < words.txt > vocab.txt
+{build}/cooccur -vocab-file vocab.txt -window-size 10 < words.txt > counts.bin
+{build}/shuffle < counts.bin > shuffled.bin
+{build}/glove -input-file shuffled.bin -vocab-file vocab.txt -save-file stanford -write-header 1 -vector-size 100 \
+    -x-max 10 -iter 15 -threads {threads}
+"""
 
 
-def ours(arguments: argparse.Namespace, recipe: str, folder: Path) -> tuple[float, float, KeyedVectors]:
-    output = folder / recipe
-    command = [sys.executable, "-m", "hf_pretrain", "pretrain", recipe, "--data", *arguments.data, "--output", output]
-    command += ["--set", f"training.threads={arguments.threads}"]
-    if recipe == "word2vec":
-        command += [f"model.architecture={arguments.architecture}", f"model.objective={arguments.objective}"]
-    start = time.perf_counter()
-    environment = os.environ | {"HF_PRETRAIN_CACHE": str(folder / f"{recipe}-cache")}
-    subprocess.run(command, env=environment, check=True, stdout=subprocess.DEVNULL)
-    seconds = time.perf_counter() - start
-    vectors = hf_pretrain.export_model(output, "word2vec-binary", folder / f"{recipe}.bin")
-    training = json.loads((output / "results.json").read_text())["seconds"]
-    return seconds, training, KeyedVectors.load_word2vec_format(vectors, binary=True)
-
-
-def gensim(arguments: argparse.Namespace, folder: Path) -> tuple[float, float, KeyedVectors]:
-    words = folder / "words.txt"
-    with words.open("w", encoding="utf-8") as file:
-        for passage in Corpus(arguments.data):
-            print(*re.findall(r"[^\W\d_]+", passage.text.lower()), file=file)
-    tree = arguments.objective == "hierarchical_softmax"
-    model = Word2Vec(
-        sg=arguments.architecture == "skipgram", hs=tree, negative=5 * (not tree), workers=arguments.threads
+def peer(variant: tuple[str, str] | None, arguments: argparse.Namespace, folder: Path) -> tuple[Measured, list[float]]:
+    """gensim's `variant`, or for None the C program."""
+    if variant is None:
+        places = {"folder": folder, "build": arguments.glove_build.resolve()}
+        script = STANFORD.format(threads=arguments.threads, **{k: shlex.quote(str(v)) for k, v in places.items()})
+        return measure(["sh", "-c", script]), word_scores(folder / "stanford.txt", arguments)
+    run = measure(
+        [sys.executable, "-c", GENSIM, folder / "words.txt", folder / "peer.bin", *variant, arguments.threads]
     )
-    start = time.perf_counter()
-    model.build_vocab(corpus_file=str(words))
-    counted = time.perf_counter()
-    model.train(corpus_file=str(words), total_words=model.corpus_total_words, epochs=model.epochs)
-    return time.perf_counter() - start, time.perf_counter() - counted, model.wv
+    return run._replace(seconds=float(run.output)), word_scores(folder / "peer.bin", arguments)
+
+
+def compile_kernels(folder: Path) -> None:
+    (text := folder / "tiny.txt").write_text("one two three\n" * 50)
+    for recipe in ("word2vec", "glove"):
+        pretrain_cold(recipe, [text], folder / f"tiny-{recipe}", "training.max_steps=1")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("--data", nargs="+", required=True)
     parser.add_argument("--analogies", required=True)
     parser.add_argument("--pairs", nargs="+", required=True)
-    parser.add_argument("--recipes", nargs="+", default=["word2vec", "glove"], choices=["word2vec", "glove"])
-    parser.add_argument("--architecture", default="skipgram")
-    parser.add_argument("--objective", default="negative_sampling")
-    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rows", nargs="+", default=list(ROWS), choices=ROWS)
+    parser.add_argument("--glove-build", type=Path)
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        runs = {recipe: ours(arguments, recipe, Path(scratch)) for recipe in arguments.recipes}
-        runs["gensim"] = gensim(arguments, Path(scratch))
-    print(
-        "system",
-        "seconds",
-        "of which training",
-        "gensim's time / this",
-        "analogy",
-        *(Path(p).stem for p in arguments.pairs),
-        sep=" | ",
+    print_row(
+        "row", "system", "seconds", "peer / ours", "peak MB", "analogies", *(Path(p).stem for p in arguments.pairs)
     )
-    for name, (seconds, training, vectors) in runs.items():
-        scores = [vectors.evaluate_word_analogies(arguments.analogies, restrict_vocab=ANALOGY_VOCABULARY)[0]]
-        scores += [vectors.evaluate_word_pairs(pairs)[1].statistic for pairs in arguments.pairs]
-        times = f"{seconds:.1f}", f"{training:.1f}", f"{runs['gensim'][0] / seconds:.2f}"
-        print(name, *times, *(f"{score:.3f}" for score in scores), sep=" | ")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, peers = Path(scratch), {}
+        with (folder / "words.txt").open("w", encoding="utf-8") as file:
+            for passage in Corpus(arguments.data):
+                print(*re.findall(r"[^\W\d_]+", passage.text.lower()), file=file)
+        compile_kernels(folder)
+        for row in arguments.rows:
+            recipe, settings = "word2vec", ["model.architecture=" + ROWS[row][0], "model.objective=" + ROWS[row][1]]
+            if row == "glove":
+                recipe, settings = "glove", ["model.window=10"]
+            ours = pretrain_cold(
+                recipe, arguments.data, folder / row, *settings, f"training.threads={arguments.threads}"
+            )
+            variant = None if row == "glove" and arguments.glove_build else ROWS[row]
+            if variant not in peers:
+                peers[variant] = theirs, scores = peer(variant, arguments, folder)
+                print_row(row, "gensim" if variant else "Stanford", theirs.seconds, "", theirs.megabytes, *scores)
+            seconds = f"{ours.seconds:.0f} ({results_in(folder / row)['seconds']:.0f} training)"
+            scores = word_scores(exported_vectors(folder / row), arguments)
+            print_row(row, "ours", seconds, peers[variant][0].seconds / ours.seconds, ours.megabytes, *scores)
 
 
 if __name__ == "__main__":

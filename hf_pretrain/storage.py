@@ -10,7 +10,8 @@ from pathlib import Path
 
 from hf_pretrain.messages import UserError
 
-# Of recipes, results and interrupted runs; a model's config has its own. Raise it only with a way to read each earlier one.
+# Of recipes, results and interrupted runs; a model's config has its own.
+# Raise it only with a way to read each earlier one.
 FORMAT_VERSION = 1
 
 _UNFINISHED = ".unfinished-"

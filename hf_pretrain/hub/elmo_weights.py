@@ -87,7 +87,7 @@ def _config(path: Path) -> HfpElmoConfig:
         }
     except KeyError as error:
         raise UserError(f"{path} has no {error}. Give the options of an ELMo that reads characters.") from None
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise UserError(f"{path} is not ELMo's options in JSON: {error}.") from None
     if activation != "relu":
         raise UserError(f"{path} asks for {activation} after the convolutions, and our ELMo has only relu.")

@@ -36,7 +36,7 @@ from hf_pretrain.training.schedule import Schedule
 
 _ENDLESS = 10**9  # steps, for a run that only the clock ends
 _CURVE_POINTS = 100
-_DIVERGED = 30  # times the first loss
+_HOPELESS_LOSS = 30  # a loss above this, and five times the first, has diverged
 
 
 class RunTrainer(Trainer):
@@ -213,7 +213,7 @@ class RunTrainer(Trainer):
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         first = next((entry["loss"] for entry in self.state.log_history if "loss" in entry), math.inf)
-        if not logs.get("loss", 0) < _DIVERGED * max(first, 1):
+        if not logs.get("loss", 0) < max(_HOPELESS_LOSS, 5 * first):
             raise self._diverged(f"the loss is {logs['loss']:.3g}")
         super().log(logs, start_time)
 

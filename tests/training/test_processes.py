@@ -95,7 +95,7 @@ def test_word2vec_learns_as_much_in_two_processes(runs):
 def test_two_nodes_resume_after_one_is_killed(corpus_file, tmp_path):
     settings = shrunk("gpt", SGD | {"training.max_steps": 150, "training.save_steps": 10})
     command = ["-m", "hf_pretrain", "pretrain", "gpt", "--data", corpus_file, "--output", tmp_path / "run", "--set"]
-    command += [f"{key}={json.dumps(value)}" for key, value in settings.items()]
+    command += [f"{key}={'null' if value is None else value}" for key, value in settings.items()]
     options = {"env": os.environ | LOOPBACK, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
     def start():

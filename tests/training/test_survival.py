@@ -22,6 +22,14 @@ resource = pytest.importorskip("resource", reason="these tests fork")
 STEPS = {"training.max_steps": 24, "training.save_steps": 6, "training.per_device_train_batch_size": 2}
 
 
+@pytest.fixture(autouse=True)
+def _ctrl_c_is_heard():
+    """A shell starts its background jobs deaf to it."""
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, usual)
+
+
 @pytest.fixture
 def run(tmp_path):
     (text := tmp_path / "text.txt").write_text(corpus_text(7))
@@ -61,8 +69,11 @@ def dying(work, *, at_write=None, after_seconds=None):
 
     def doomed():
         calls = itertools.count(1)
-        for name in ("fsync", "replace"):
-            setattr(os, name, lambda *args, call=getattr(os, name): die() if next(calls) == at_write else call(*args))
+
+        def counted(call):
+            return lambda *args: die() if next(calls) == at_write else call(*args)
+
+        os.fsync, os.replace = counted(os.fsync), counted(os.replace)
         if after_seconds is not None:
             timer = threading.Timer(after_seconds, die)
             timer.daemon = True
@@ -186,7 +197,7 @@ def test_a_loss_that_explodes_but_stays_a_number_ends_the_run_before_it_is_saved
         on_step_end(self, args, state, *rest, **kwargs)
 
     monkeypatch.setattr(Pacer, "on_step_end", upsetting)
-    with pytest.raises(UserError, match="diverged by step 10"):
+    with pytest.raises(UserError, match="diverged by step 1[02]: the loss is"):
         run()
     assert list(resuming.checkpoints(tmp_path / "run")) == [6]
 
@@ -195,13 +206,12 @@ def test_a_second_run_on_the_folder_is_refused(run, tmp_path, monkeypatch):
     refusals = []
 
     def rival():
-        with pytest.raises(UserError, match="Another run is using") as caught:
+        with pytest.raises(UserError, match="Another run is using"):
             pretrain("gpt", tmp_path / "text.txt", tmp_path / "run", overwrite=True)
-        refusals.append(caught)
 
-    at_step(monkeypatch, 8, rival)
+    at_step(monkeypatch, 8, lambda: refusals.append(in_a_child(rival)))
     assert run()["steps"] == 24
-    assert len(refusals) == 1
+    assert refusals == [0]
 
 
 def test_changed_text_or_settings_are_named_rather_than_resumed(stopped, run, tmp_path):

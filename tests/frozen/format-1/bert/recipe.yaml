@@ -1,0 +1,66 @@
+format_version: 1
+model:
+  model_type: hfp_bert
+  hidden_size: 8
+  classifier_dropout: 0.1
+  task_encoder: false
+  task_encoder_size: 128
+  unigram_bias: true
+  sampled_softmax: 1024
+  num_hidden_layers: 2
+  num_attention_heads: 1
+  intermediate_size: 32
+  max_position_embeddings: 512
+  positions: rotary
+  norm_position: pre
+  norm_eps: 1.0e-12
+  activation: relu_squared
+  dropout: 0.0
+  attention_dropout: 0.0
+  linear_bias: false
+  normalize_queries_and_keys: true
+  neighbour_mixing: 2
+  initializer_range: 0.05
+  zero_init_outputs: true
+  tie_word_embeddings: false
+  type_vocab_size: 2
+  mask_rate: 0.3
+  mask_whole_words: false
+  next_sentence: false
+tokenizer:
+  kind: subword
+  vocab_size: null
+  min_count: null
+  lowercase: true
+  split_punctuation: true
+  chinese: auto
+  segmenter: null
+  add_words: 0
+data:
+  max_length: 32
+  text_column: null
+  encoding: null
+  counts_megabytes: 1024
+training:
+  per_device_train_batch_size: 8
+  gradient_accumulation_steps: 1
+  num_train_epochs: 3.0
+  max_steps: 12
+  max_minutes: null
+  learning_rate: 0.004
+  embedding_learning_rate: 0.05
+  muon_learning_rate: 0.02
+  lr_scheduler_type: linear
+  warmup_steps: 0.03
+  optim: adamw_torch_fused
+  weight_decay: 0.0
+  adam_beta1: 0.9
+  adam_beta2: 0.99
+  adam_epsilon: 1.0e-08
+  max_grad_norm: 1.0
+  freeze_backbone: false
+  kernels: false
+  bf16: false
+  seed: 42
+  threads: 1
+  use_cpu: true

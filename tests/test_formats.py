@@ -1,0 +1,69 @@
+"""What an earlier release stored opens whole in this one, and what a later one stored is refused in plain words.
+
+The folders in `frozen/` were written by the releases that brought in their formats. Never change them.
+"""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from support import assert_same_weights
+from transformers import AutoModel
+
+import hf_pretrain
+from hf_pretrain import UserError
+from hf_pretrain.storage import FORMAT_VERSION
+
+FROZEN = Path(__file__).parent / "frozen"
+SIX = ["nnlm", "word2vec", "glove", "elmo", "bert", "gpt"]
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def stored(request, tmp_path):
+    return shutil.copytree(FROZEN / f"format-{request.param}", tmp_path / "stored")
+
+
+def run_again(stored, family, folder):
+    text = stored / "text.txt"
+    return hf_pretrain.pretrain(stored / family / "recipe.yaml", text, stored / folder, valid=text)
+
+
+@pytest.mark.parametrize("name", [*SIX, "classifier"])
+def test_a_checkpoint_gives_the_outputs_that_it_gave(name, stored):
+    frozen = json.loads((stored / "outputs.json").read_text())
+    for found, expected in zip(
+        hf_pretrain.predict(stored / name, iter(frozen["texts"])), frozen["outputs"][name], strict=True
+    ):
+        assert found == {key: pytest.approx(value, abs=1e-5) for key, value in expected.items()}
+
+
+@pytest.mark.parametrize("family", SIX)
+def test_a_pre_training_head_scores_as_it_did_and_its_recipe_still_runs(family, stored):
+    results = json.loads((stored / family / "results.json").read_text())
+    scored = hf_pretrain.evaluate(stored / family, stored / "text.txt")
+    assert scored["metrics"]["loss"] == pytest.approx(results["metrics"]["loss"], rel=1e-4)
+    assert run_again(stored, family, "again")["metrics"]["loss"] == pytest.approx(results["metrics"]["loss"], rel=0.1)
+
+
+@pytest.mark.parametrize("family", ["gpt", "glove"])
+def test_an_interrupted_run_goes_on_to_the_model_that_it_would_have_been(family, stored, capsys):
+    results = run_again(stored, family, f"interrupted-{family}")
+    assert "Resuming from" in capsys.readouterr().err
+    assert_same_weights(
+        *(AutoModel.from_pretrained(stored / name) for name in (family, f"interrupted-{family}")), atol=1e-3
+    )
+    assert run_again(stored, family, f"interrupted-{family}") == results
+
+
+@pytest.mark.parametrize("file", ["gpt/config.json", "gpt/recipe.yaml", "gpt/results.json", "gpt/run.json"])
+def test_a_newer_format_asks_for_an_upgrade(file, stored):
+    shutil.copyfile(stored / "interrupted-gpt/run.json", stored / "gpt/run.json")  # the run of the saved recipe
+    text = (stored / file).read_text()
+    (stored / file).write_text(re.sub(r'(format_version"?: )\d+', r"\g<1>99", text))
+    with pytest.raises(UserError, match=r"format 99.*Upgrade"):
+        if file.endswith("config.json"):
+            hf_pretrain.predict(stored / "gpt", iter(["cats"]))
+        else:
+            run_again(stored, "gpt", "gpt")
