@@ -83,12 +83,10 @@ def parser_for(documentation: str | None) -> argparse.ArgumentParser:
 
 def print_row(*cells: Any) -> None:
     """A row of a Markdown table, at once, so that an interrupted benchmark keeps what it has."""
-    shown = [
-        f"{cell:.3f}"
-        if isinstance(cell, float) and cell < 10
-        else f"{cell:,.0f}"
-        if isinstance(cell, float | int)
-        else cell
-        for cell in cells
-    ]
-    print("|", " | ".join(shown), "|", flush=True)
+    print("|", " | ".join(map(_shown, cells)), "|", flush=True)
+
+
+def _shown(cell: Any) -> str:
+    if isinstance(cell, float):
+        return f"{cell:,.{3 if abs(cell) < 10 else 1 if abs(cell) < 100 else 0}f}"
+    return f"{cell:,}" if isinstance(cell, int) else cell

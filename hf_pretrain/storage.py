@@ -3,8 +3,8 @@
 import errno
 import os
 import shutil
-import tempfile
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -41,14 +41,18 @@ def whole(target: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def filling(folder: Path) -> Iterator[Path]:
-    """An empty folder of the same name, whose files join those of `folder` if the block succeeds."""
+def filling(folder: Path, replacing: Iterable[Path] = ()) -> Iterator[Path]:
+    """An empty folder of the same name. If the block succeeds, its files join those of `folder`, less `replacing`."""
     folder = folder.resolve()
     with _scratch(folder, folder if folder.is_dir() else folder.parent) as scratch:
         scratch.mkdir()
         yield scratch
         _flush(scratch)
-        folder.mkdir(exist_ok=True)
+        if not folder.exists():
+            scratch.rename(folder)
+            return
+        for path in replacing:
+            discard(path)
         for path in sorted(scratch.iterdir(), key=lambda path: _MOVED_LAST.get(path.name, 0)):
             path.replace(folder / path.name)
 
@@ -56,8 +60,8 @@ def filling(folder: Path) -> Iterator[Path]:
 def discard(path: Path) -> None:
     """A folder loses its name first, so that nobody finds it half emptied."""
     if path.is_dir() and not path.is_symlink():
-        with tempfile.TemporaryDirectory(prefix=f"{_UNFINISHED}{path.name}-", dir=path.parent) as bin_:
-            path.rename(Path(bin_) / path.name)
+        with _temporary(path.parent, path.name) as folder:
+            path.rename(folder / path.name)
     else:
         path.unlink(missing_ok=True)
 
@@ -69,12 +73,22 @@ def sweep(folder: Path, name: str = "") -> None:
 
 
 @contextmanager
+def _temporary(parent: Path, name: str) -> Iterator[Path]:
+    """`tempfile`'s folders are private, and on Windows what is moved out of one stays so."""
+    folder = parent / f"{_UNFINISHED}{name[:60]}-{uuid.uuid4().hex[:8]}"
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
 def _scratch(target: Path, beside: Path) -> Iterator[Path]:
     try:
-        beside.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f"{_UNFINISHED}{target.name[:100]}-", dir=beside) as folder:
+        with _temporary(beside, target.name) as folder:
             try:
-                yield Path(folder) / target.name
+                yield folder / target.name
             except Exception as error:  # torch, safetensors and tokenizers each report a full disk in their own way
                 said_full = any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
                 if said_full or "enforce fail at inline_container" in str(error) or _nearly_full(beside, error):

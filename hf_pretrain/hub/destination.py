@@ -35,7 +35,5 @@ def new_folder(output: Path, overwrite: bool, source: Checkpoint) -> Iterator[Pa
         raise UserError(
             f"{output} already holds a {earlier[0].name}. Choose another --output, or add --overwrite to replace it."
         )
-    with storage.filling(output) as scratch:
+    with storage.filling(output, replacing=earlier) as scratch:
         yield scratch
-        for path in earlier:
-            storage.discard(path)

@@ -128,7 +128,8 @@ class LanguageModel(HfpPreTrainedModel):
         else:
             step = _slice_rows(head.weight)
             slices = zip(hidden.split(step), targets.split(step), strict=True)
-            total = sum(F.cross_entropy(head(rows).float(), wanted, reduction="sum") for rows, wanted in slices)
+            losses = [F.cross_entropy(head(rows).float(), wanted, reduction="sum") for rows, wanted in slices]
+            total = torch.stack(losses).sum()
         return average(total, (targets != IGNORED).sum(), num_items_in_batch)
 
 

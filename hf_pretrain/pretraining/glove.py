@@ -25,6 +25,9 @@ from hf_pretrain.training.batches import Example, pad
 # Each word belongs to a stripe, and a tile is the cells of one stripe of words and one of contexts.
 # A tile's vectors fit in the cache, and tiles that share no stripe share no weights.
 STRIPES = 64
+# Words are dealt to the stripes in runs. Rows that lay apart would crowd a few sets of the cache, and threads would
+# share the cache lines of the biases.
+_LONGEST_RUN = 16
 _SCORED_TOGETHER = 2048  # cells
 
 
@@ -53,19 +56,20 @@ class Cooccurrences(Sequence[Example]):
     """The non-zero cells, counted a stripe at a time into memory-mapped files, and shuffled within each tile."""
 
     def __init__(self, store: TokenStore, window: int, megabytes: float = CorpusSettings.counts_megabytes) -> None:
-        from hf_pretrain.pretraining.kernels.glove import CELL, count_cells, deal_to_tiles, stripe_of
+        from hf_pretrain.pretraining.kernels.glove import CELL, count_cells, deal_to_tiles
 
-        threads, stripes = torch.get_num_threads(), stripe_of(np.arange(len(store.counts)), STRIPES)
+        run = min(_LONGEST_RUN, 1 + len(store.counts) // STRIPES // _LONGEST_RUN)
+        threads, stripe_of = torch.get_num_threads(), (np.arange(len(store.counts)) // run % STRIPES).astype(np.uint8)
 
         def count(stripe: int, folder: Path) -> np.ndarray:
             room = partial(_room, folder, megabytes * 2**20 / threads / 2)  # a thread holds two arrays at a time
-            words = np.flatnonzero(stripes == stripe)
+            words = np.flatnonzero(stripe_of == stripe)
             cells = room(np.minimum(2 * window * store.counts[words], len(store.counts)).sum(), CELL)
             positions = room(store.counts[words].sum(), np.dtype(np.int64))
             cells = cells[: count_cells(store.tokens, store.opens, store.counts, window, words, positions, cells)]
             del positions
             tiled = room(len(cells), CELL)
-            bounds = deal_to_tiles(cells, tiled, STRIPES, np.uint64(stripe))
+            bounds = deal_to_tiles(cells, tiled, stripe_of, STRIPES, np.uint64(stripe))
             with (folder / f"{stripe}.cells").open("wb") as file:
                 file.write(tiled.data)
             return bounds
@@ -152,7 +156,7 @@ class Glove(Objective):
         stripes = Cooccurrences(held_out, self.model.config.window, self.data.counts_megabytes).stripes
         for cells in (stripe[part] for stripe in stripes for part in parts(len(stripe), _SCORED_TOGETHER)):
             words, contexts, targets = (
-                torch.tensor(cells[name].copy(), device=self.model.device) for name in cells.dtype.names
+                torch.tensor(cells[name].copy(), device=self.model.device) for name in ("word", "context", "log_count")
             )
             predictions = self.model(words, contexts).log_counts
             columns = torch.stack([torch.ones_like(targets), predictions, targets]).cpu().double()

@@ -86,6 +86,7 @@ def pretrain(
             encoder = objective_class.adapt_tokenizer(learned, config)
         else:
             model, encoder = continued_model(start_from, config, corpus, vocabulary)
+        folder.require_the_tokenizer(encoder)
         store, held_out = _encode(corpus, valid_corpus, encoder)
         size = sizing.choose_size(arguments, len(store), folder.resume_from) if choose_size else sizing.SIZES[0]
         if choose_size:

@@ -50,6 +50,11 @@ def census(text: str) -> Census:
     return Census(len(places), len(places) / len(text), bool(spaced < 0.15 * len(places)))
 
 
+def split_characters(text: str) -> list[str]:
+    """Split at whitespace and around each Chinese character."""
+    return re.findall(f"[{HAN}]|[^\\s{HAN}]+", text)
+
+
 @cache
 def segmenter(name: str | None) -> Callable[[str], str]:
     """The function that puts spaces between Chinese words. It adds nothing else and removes nothing."""

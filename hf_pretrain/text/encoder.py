@@ -75,7 +75,8 @@ class Encoder:
             chunked = self.chunker([passage.text for passage in block])
             chunked = chunked._replace(distinct=lines, sequence=numbers[:-1], bounds=numbers)
             return chunked, np.array([passage.opens for passage in block], np.uint8)
-        sentences, firsts = [], []
+        sentences: list[str] = []
+        firsts = []
         for passage in block:
             firsts.append(len(sentences))
             sentences += self._sentences_of(passage.text)
@@ -84,7 +85,7 @@ class Encoder:
         return self.chunker(sentences), opens
 
     def _look_up(self, chunked: Chunked) -> tuple[np.ndarray, np.ndarray]:
-        if len(self.codes) > _CACHED_CHUNKS:
+        if len(self.codes) > _CACHED_CHUNKS or not self.splits_at_spaces:  # whole lines seldom recur
             self.codes.clear()
         distinct = chunked.distinct.to_pylist()
         self._learn([chunk for chunk in distinct if chunk not in self.codes])

@@ -205,7 +205,8 @@ def add_frequent_words(
 
 def count_words(corpus: Corpus, backend: Tokenizer, segmenter: str | None) -> Counter[str]:
     words: Counter[str] = Counter()
-    chunker, pending = Chunker(backend), []
+    pending: list[pa.Table] = []
+    chunker = Chunker(backend)
 
     def count(block: list[Passage]) -> pa.Table:
         chunked = chunker([passage.text for passage in block])
@@ -225,7 +226,7 @@ def count_words(corpus: Corpus, backend: Tokenizer, segmenter: str | None) -> Co
                 del words[word]
 
     for table in map_blocks(count, corpus, segmenter):
-        if sum(map(len, pending)) > _PENDING_CHUNKS:
+        if sum(counted.num_rows for counted in pending) > _PENDING_CHUNKS:
             fold()
         pending.append(table)
     fold()

@@ -72,7 +72,9 @@ def _placement(values: Mapping[str, Any]) -> tuple[bool, bool]:
 
 
 def join_processes(values: Mapping[str, Any]) -> None:
-    processes.join(on_cpu=_placement(values)[1])
+    processes.join(
+        _placement(values)[1], values.get("ddp_backend"), values.get("ddp_timeout", RunArguments.ddp_timeout)
+    )
 
 
 def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
@@ -80,7 +82,11 @@ def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
     native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False) if on_gpu else on_cpu and _cpu_has_bf16()
     if values.get("bf16") and on_cpu and not native_bf16:
         log.warning("This CPU only emulates bfloat16, which is slow. Set training.bf16=false.")
-    threads = values.get("threads") or default_threads()
+    neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    # A launcher sets OMP_NUM_THREADS to 1, which would leave a GPU with no cores to make its batches.
+    threads = values.get("threads") or (
+        max(1, _cores() // neighbours) if on_gpu and neighbours > 1 else default_threads()
+    )
     defaults: dict[str, Any] = {
         "bf16": bool(native_bf16) and not values.get("fp16") and not values.get("kernels"),
         "use_cpu": on_cpu,
@@ -126,6 +132,7 @@ def inference_device(recipe: Recipe) -> torch.device:
 def allow_tf32(allowed: bool) -> None:
     """TF32 keeps three digits of each factor: enough to train with, too few for a result that must repeat."""
     if torch.cuda.is_available():
+        torch.backends.fp32_precision = "none"  # transformers sets this, and cuDNN would inherit it
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
 
 
@@ -133,6 +140,10 @@ def default_threads() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "")
     if asked.isdigit() and int(asked) > 0:
         return int(asked)
+    return _cores()
+
+
+def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

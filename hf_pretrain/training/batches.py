@@ -53,7 +53,8 @@ class ShuffledBatches(Batches):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         rows = self._rows(index).tolist()
-        own, examples = rows[self.rank :: self.processes], []
+        own = rows[self.rank :: self.processes]
+        examples: list[Example] = []
         with torch.random.fork_rng(devices=[]):
             for row in own or rows[:1]:  # a process with no rows must still take the step, at a weight of 0
                 seed = seed_of(self.seed, self.epoch, row)

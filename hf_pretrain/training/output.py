@@ -17,10 +17,11 @@ from transformers import PreTrainedModel, PreTrainedTokenizerFast
 import hf_pretrain.models
 from hf_pretrain import storage
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.text.tokenizer import fingerprint
 from hf_pretrain.training import best, processes, resuming
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.card import write_card
-from hf_pretrain.training.checkpoint import Checkpoint, save_checkpoint
+from hf_pretrain.training.checkpoint import Checkpoint, load_tokenizer, save_checkpoint
 from hf_pretrain.training.processes import by_the_first
 
 # All that a run writes. --overwrite removes these and nothing else.
@@ -123,13 +124,26 @@ class OutputFolder:
             log.info(f"{self.path} holds this run already, finished. Add --overwrite to train it again.")
         return results
 
+    def require_the_tokenizer(self, tokenizer: PreTrainedTokenizerFast) -> None:
+        """The same text and settings could give other ids under another version of `tokenizers`."""
+        if self.resume_from is None and processes.count() == 1:
+            return
+        own = fingerprint(tokenizer)
+        if own != by_the_first(lambda: fingerprint(load_tokenizer(self.resume_from)) if self.resume_from else own)():
+            raise UserError(
+                f"The tokenizer here is not the one that the run in {self.path} began with. "
+                "Use the same versions of hf-pretrain and tokenizers, or start again with --overwrite."
+            )
+
     def begin(self) -> Path | None:
         """Claim the folder, once the inputs have proved sound. Returns the checkpoint to resume from, if any."""
         self._prepare()
         if processes.totals(not (self.path / "run.json").exists())[0]:
             log.warning(f"Not every machine sees {self.path}. To resume, each will need a copy of it.")
-        if self.resume_from is not None and not self.resume_from.is_dir():
-            raise UserError(f"This machine lacks {self.resume_from}. Copy it from the first, or share the folder.")
+        if processes.rank() and self.resume_from and (name := resuming.damaged_file(self.resume_from)):
+            raise UserError(
+                f"This machine lacks {self.resume_from / name}. Copy it from the first, or share the folder."
+            )
         return self.resume_from
 
     @by_the_first

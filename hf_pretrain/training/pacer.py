@@ -50,7 +50,10 @@ class Pacer(TrainerCallback):
         if self.stopping:
             raise KeyboardInterrupt
 
-    def on_train_begin(self, *args: Any, lr_scheduler: Schedule, **kwargs: Any) -> None:
+    def on_train_begin(
+        self, args: RunArguments, state: TrainerState, *_: Any, lr_scheduler: Schedule, **kwargs: Any
+    ) -> None:
+        state.compute_steps(args, state.max_steps)  # how often to save and log may have changed since the checkpoint
         self.saved_at = lr_scheduler.seconds
         lr_scheduler.start_clock()
 

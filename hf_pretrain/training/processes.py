@@ -4,6 +4,7 @@ import atexit
 import logging
 import os
 from collections.abc import Callable
+from datetime import timedelta
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -14,12 +15,14 @@ from torch import Tensor
 
 from hf_pretrain.messages import UserError, log
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
-def join(on_cpu: bool) -> None:
+def join(on_cpu: bool, backend: str | None, patience: float) -> None:
     if int(os.environ.get("WORLD_SIZE", "1")) > 1 and count() == 1:
-        PartialState(cpu=on_cpu)
+        PartialState(cpu=on_cpu, backend=backend, timeout=timedelta(seconds=patience))
+        _hosts()  # now, while all the processes are at the same point
         atexit.register(distributed.destroy_process_group)
     if rank():
         log.setLevel(logging.ERROR)  # the first speaks for all
@@ -36,7 +39,7 @@ def rank() -> int:
 @cache
 def _hosts() -> Any:
     """A group on the CPUs, so that agreeing on a number does not wait for the devices."""
-    return distributed.new_group(backend="gloo")
+    return distributed.new_group(backend="gloo", timeout=timedelta(days=7))  # the first may work alone for long
 
 
 def add_up(values: Tensor) -> Tensor:

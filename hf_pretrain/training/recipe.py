@@ -26,9 +26,9 @@ class _Loader(yaml.SafeLoader):
 
     depth = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         """Aliases of lists that hold aliases can unfold to gigabytes, and deep nesting overflows the stack."""
-        event = self.peek_event()
+        event: Any = self.peek_event()
         if isinstance(event, yaml.AliasEvent) and isinstance(self.anchors.get(event.anchor), yaml.CollectionNode):
             raise yaml.MarkedYAMLError(problem="an alias may stand for one value only", problem_mark=event.start_mark)
         if self.depth > _DEEPEST:

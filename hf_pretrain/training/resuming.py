@@ -31,14 +31,14 @@ def save(folder: Path, step: int, write: Callable[[Path], None], keep: int | Non
 def newest_sound(folder: Path) -> Path | None:
     found = list(checkpoints(folder).values())
     for path in found:
-        if not (damaged := _damaged_file(path)):
+        if not (damaged := damaged_file(path)):
             return path
         instead = "the run starts again" if path == found[-1] else "the one before is tried"
         log.warning(f"{path} is damaged ({damaged} is missing or has changed), so {instead}.")
     return None
 
 
-def _damaged_file(checkpoint: Path) -> str | None:
+def damaged_file(checkpoint: Path) -> str | None:
     try:
         expected = dict(json.loads((checkpoint / _SEAL).read_bytes()))
     except (OSError, ValueError, TypeError):

@@ -202,7 +202,7 @@ class RunTrainer(Trainer):
     @contextmanager
     def _in_full_precision(self) -> Iterator[None]:
         """Accelerate replaces `forward` with one under autocast, which no outer context can switch off."""
-        mixed = vars(self.model).pop("forward", None)
+        mixed = self.model.__dict__.pop("forward", None)
         allow_tf32(False)
         try:
             yield
@@ -250,4 +250,4 @@ def _outlast_the_signal(worker: int) -> None:
     """A scheduler signals every process of a job, and a loader that died first would keep the run from saving."""
     if sys.platform != "win32":
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        signal.signal(signal.SIGTERM, lambda *_: signal.alarm(30))
+        signal.signal(signal.SIGTERM, lambda *_: signal.alarm(600))

@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.pretraining.objective import objective_for
+from hf_pretrain.pretraining.settings import CorpusSettings
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.store import encode_corpus
 
@@ -18,7 +19,7 @@ TEXT = corpus_text(5, seed=1)
 
 def validate(model, tokenizer, text=TEXT, max_length=32):
     store, _ = encode_corpus(Corpus(iter(text.splitlines())), tokenizer)
-    return objective_for(model.config)(model, tokenizer, max_length).validate(store)
+    return objective_for(model.config)(model, tokenizer, CorpusSettings(max_length)).validate(store)
 
 
 @pytest.mark.parametrize("variant", ["nnlm", "elmo", "elmo-characters", "gpt"])

@@ -74,6 +74,8 @@ def tune(make, checkpoint, output, **changes):
 @pytest.mark.parametrize("make", [classification, nli, tagging])
 def test_learns_classes_and_tags(pretrained, family, make, tmp_path):
     slower = {"training.learning_rate": 4e-3, "training.max_steps": 300}  # finding the second text takes a while
+    if family == "bert":  # whose first token alone must find both
+        slower = {"training.learning_rate": 6e-3, "training.max_steps": 400, "training.per_device_train_batch_size": 32}
     results = tune(make, pretrained(family), tmp_path, **slower if make is nli else {})
     name, score = next(iter(results["metrics"].items()))
     assert score >= 0.95 > 0.7 > results["baseline"][name]
@@ -163,7 +165,7 @@ def test_stock_checkpoints_learn_too(pretrained, kind, make, tmp_path):
     settings = {name: value for name, value in QUICK.items() if name.startswith("training")}
     data = {"train": rows(make, 320, seed=0), "valid": rows(make, 40, seed=1)}
     checkpoint = stock_checkpoint(kind, pretrained, tmp_path / "stock")
-    settings |= {"training.learning_rate": 3e-3, "training.max_steps": 200}
+    settings |= {"training.learning_rate": 1.5e-3, "training.max_steps": 300}
     results = hf_pretrain.finetune(make.__name__, checkpoint, tmp_path / "tuned", **data, settings=settings)
     assert next(iter(results["metrics"].values())) > 0.9
     assert json.loads((tmp_path / "tuned" / "config.json").read_text())["model_type"] == kind

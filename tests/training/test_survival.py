@@ -14,6 +14,7 @@ from transformers import AutoModel
 
 from hf_pretrain import UserError, finetune, pretrain
 from hf_pretrain.models import FAMILIES
+from hf_pretrain.text import vocabulary
 from hf_pretrain.training import resuming
 from hf_pretrain.training.pacer import Pacer
 
@@ -102,7 +103,7 @@ def test_a_run_killed_again_and_again_ends_as_if_it_never_was(recipe, run, tmp_p
     codes = []
     for moment in moments:
         codes.append(in_a_child(dying(lambda: run("killed", recipe, changes), **moment)))
-        assert not any(map(resuming._damaged_file, tmp_path.glob("killed/checkpoint-*")))
+        assert not any(map(resuming.damaged_file, tmp_path.glob("killed/checkpoint-*")))
     assert codes[:2] == [-signal.SIGKILL] * 2
     assert set(codes) <= {0, -signal.SIGKILL}
     run("killed", recipe, changes)
@@ -197,7 +198,7 @@ def test_a_loss_that_explodes_but_stays_a_number_ends_the_run_before_it_is_saved
         on_step_end(self, args, state, *rest, **kwargs)
 
     monkeypatch.setattr(Pacer, "on_step_end", upsetting)
-    with pytest.raises(UserError, match="diverged by step 1[02]: the loss is"):
+    with pytest.raises(UserError, match=r"diverged by step 1[02]: the loss is"):
         run()
     assert list(resuming.checkpoints(tmp_path / "run")) == [6]
 
@@ -212,6 +213,19 @@ def test_a_second_run_on_the_folder_is_refused(run, tmp_path, monkeypatch):
     at_step(monkeypatch, 8, lambda: refusals.append(in_a_child(rival)))
     assert run()["steps"] == 24
     assert refusals == [0]
+
+
+def test_a_resumed_run_saves_as_often_as_it_is_now_asked_to(stopped, run):
+    run(changes={"training.save_steps": 10})
+    assert list(resuming.checkpoints(stopped)) == [20, 10, 8, 6]
+
+
+def test_a_tokenizer_that_came_out_differently_is_not_trained_on(stopped, run, tmp_path, monkeypatch):
+    frequent_words = vocabulary.frequent_words
+    monkeypatch.setenv("HF_PRETRAIN_CACHE", str(tmp_path / "cold"))
+    monkeypatch.setattr(vocabulary, "frequent_words", lambda *args: frequent_words(*args)[::-1])
+    with pytest.raises(UserError, match="not the one that the run"):
+        run()
 
 
 def test_changed_text_or_settings_are_named_rather_than_resumed(stopped, run, tmp_path):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numba import njit
@@ -13,16 +12,8 @@ from hf_pretrain.text.corpus import Boundary
 CELL = np.dtype([("word", np.int32), ("context", np.int32), ("log_count", np.float32)])
 
 _LINE = int(Boundary.LINE)
-_RUN_BITS = 4
 _AHEAD = 4  # cells
 _CLIP = 100  # on a cell's weighted error, as in the authors' program
-
-
-@njit(cache=True)
-def stripe_of(word: Any, stripes: int) -> Any:
-    """Words are dealt to the stripes in runs. Rows that lie apart would crowd a few sets of the cache, and threads
-    would share the cache lines of the biases. `stripes` is a power of two."""
-    return (word >> _RUN_BITS) & (stripes - 1)
 
 
 @njit(nogil=True, cache=True)
@@ -69,14 +60,16 @@ def count_cells(
 
 
 @njit(nogil=True, cache=True)
-def deal_to_tiles(cells: np.ndarray, tiled: np.ndarray, stripes: int, state: np.uint64) -> np.ndarray:
+def deal_to_tiles(
+    cells: np.ndarray, tiled: np.ndarray, stripe_of: np.ndarray, stripes: int, state: np.uint64
+) -> np.ndarray:
     """Fill `tiled` with the cells by their context's stripe, shuffled, and return where each tile starts."""
     bounds, dealt = np.zeros(stripes + 1, np.int64), np.zeros(stripes, np.int64)
     for i in range(len(cells)):
-        bounds[stripe_of(cells[i].context, stripes) + 1] += 1
+        bounds[stripe_of[cells[i].context] + 1] += 1
     bounds = np.cumsum(bounds)
     for i in range(len(cells)):  # each to a random place among those dealt so far: a shuffle from the inside out
-        tile = stripe_of(cells[i].context, stripes)
+        tile = stripe_of[cells[i].context]
         state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
         place = bounds[tile] + np.int64(((state >> np.uint64(32)) * np.uint64(dealt[tile] + 1)) >> np.uint64(32))
         tiled[bounds[tile] + dealt[tile]] = tiled[place]

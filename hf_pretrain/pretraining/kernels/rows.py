@@ -135,7 +135,7 @@ def sums(typing: Any, table: Any, first: Any) -> Any:
         rows = [builder.load(builder.gep(start, [_INT(i)]), align=4) for i in range(LANES)]
         while len(rows) > 1:  # adding each even lane to the next makes two rows fit in one
             halves = [
-                [_shuffle(builder, *rows[i : i + 2], range(parity, 2 * LANES, 2)) for parity in (0, 1)]
+                [_shuffle(builder, rows[i], rows[i + 1], range(parity, 2 * LANES, 2)) for parity in (0, 1)]
                 for i in range(0, len(rows), 2)
             ]
             rows = [builder.fadd(even, odd) for even, odd in halves]

@@ -1,0 +1,66 @@
+"""What each method of a laptop recipe is worth: equal-time runs with one switched off, each then fine-tuned.
+
+    python benchmarks/ablation.py bert --data train-0[0-4]* --valid valid.txt.gz --glue glue_data --output runs
+
+The first two rows differ only in their seed, and show how much of a difference is noise. A rerun goes on where it
+stopped. Without --glue nothing is fine-tuned.
+"""
+
+from pathlib import Path
+
+from measuring import parser_for, print_row
+
+import hf_pretrain
+from hf_pretrain.training.recipe import Recipe
+
+_FULL_SOFTMAX = {"model.sampled_softmax": 0}
+WITHOUT = {
+    "sampled_softmax": _FULL_SOFTMAX,
+    "unigram_bias": _FULL_SOFTMAX | {"model.unigram_bias": False},  # so it compares with the row above
+    "neighbour_mixing": {"model.neighbour_mixing": 0},
+    "positions": {"model.positions": "learned"},
+    "norm_position": {"model.norm_position": "post"},
+    "activation": {"model.activation": "gelu"},
+    "normalize_queries_and_keys": {"model.normalize_queries_and_keys": False},
+    "linear_bias": {"model.linear_bias": True},
+    "zero_init_outputs": {"model.zero_init_outputs": False},
+    "tie_word_embeddings": {"model.tie_word_embeddings": True},
+    "dropout": {"model.dropout": 0.1},
+    "mask_rate": {"model.mask_rate": 0.15},
+    "next_sentence": {"model.next_sentence": True},
+    "muon_learning_rate": {"training.muon_learning_rate": None},
+}
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("recipe", choices=["nnlm", "elmo", "bert", "gpt"])
+    parser.add_argument("--data", nargs="+", required=True)
+    parser.add_argument("--valid", required=True)
+    parser.add_argument("--output", type=Path, required=True)
+    parser.add_argument("--minutes", type=float, default=1)
+    parser.add_argument("--methods", nargs="+", default=list(WITHOUT), choices=WITHOUT)
+    parser.add_argument("--glue")
+    parser.add_argument("--tasks", nargs="+", default=["sst2", "stsb"])
+    parser.add_argument("--rows", type=int, default=5000, help="of each task, to train on")
+    arguments = parser.parse_args()
+    written, tasks = Recipe.load(arguments.recipe).sections, arguments.tasks if arguments.glue else []
+    runs = {"nothing": {}, "seed": {"training.seed": 1}}
+    runs |= {name: WITHOUT[name] for name in arguments.methods if name in written["model"] | written["training"]}
+    threads = {"training.threads": arguments.threads}
+    print_row("recipe", "changed", "steps", "held-out loss", *tasks)
+    for name, changes in runs.items():
+        folder = arguments.output / arguments.recipe / name
+        settings = threads | {"training.max_minutes": arguments.minutes} | changes
+        results = hf_pretrain.pretrain(
+            arguments.recipe, arguments.data, folder, valid=arguments.valid, settings=settings
+        )
+        tuning = {"data": arguments.glue, "settings": threads | {"data.max_train_rows": arguments.rows}}
+        tuned = [hf_pretrain.finetune(f"glue/{task}", folder, f"{folder}-{task}", **tuning) for task in tasks]
+        scores = [next(iter(each["metrics"].values())) for each in tuned]
+        changed = ", ".join(f"`{key.partition('.')[2]}={value}`" for key, value in changes.items())
+        print_row(arguments.recipe, changed, results["steps"], results["metrics"]["loss"], *scores)
+
+
+if __name__ == "__main__":
+    main()
