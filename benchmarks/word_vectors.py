@@ -58,8 +58,8 @@ def peer(variant: tuple[str, str] | None, arguments: argparse.Namespace, folder:
 
 def compile_kernels(folder: Path) -> None:
     (text := folder / "tiny.txt").write_text("one two three\n" * 50)
-    for recipe in ("word2vec", "glove"):
-        pretrain_cold(recipe, [text], folder / f"tiny-{recipe}", "training.max_steps=1")
+    for number, (recipe, *settings) in enumerate([["word2vec"], ["word2vec", "model.architecture=cbow"], ["glove"]]):
+        pretrain_cold(recipe, [text], folder / f"tiny-{number}", "training.max_steps=1", *settings)
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import gc
 import io
 import os
 import sys
@@ -162,6 +163,7 @@ def _push(arguments: argparse.Namespace) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    gc.set_threshold(100_000)  # the libraries make a million lasting objects, and each full collection visits them all
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # JSON Lines are UTF-8, whatever the system's code page
     if os.environ.get("RANK", "0") != "0" and arguments.run in (_pretrain, _finetune):

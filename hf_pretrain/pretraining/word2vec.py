@@ -92,7 +92,7 @@ class Word2VecKernel(Kernel):
         self.sampling = loops.Sampling(
             model.keep_probabilities().numpy(), *noise, config.window, config.shrink_windows, negatives
         )
-        self.update = loops.updater(config.hidden_size)
+        self.update = loops.updater(config.hidden_size, config.architecture == "cbow")
         self._train(np.empty(0, np.int64), np.random.SeedSequence(0), 0.0)  # compiling is no part of training
 
     def __len__(self) -> int:
@@ -126,7 +126,7 @@ class Word2VecKernel(Kernel):
         tables = (
             weight.detach().numpy() for weight in (self.model.backbone.embeddings.weight, self.model.objective.vectors)
         )
-        return self.update(*tables, words, windows, negatives, *self.links, cbow, mean, *rates)
+        return self.update(*tables, words, windows, negatives, *self.links, mean, *rates)
 
 
 class Word2Vec(Objective):

@@ -1,5 +1,6 @@
 """Text as chunks that recur and that no token spans, so that each is tokenised once. Arrow cuts it, on every core."""
 
+import string
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -71,7 +72,7 @@ class Chunked(NamedTuple):
     bounds: np.ndarray  # [texts + 1] where each text starts in `sequence`
     words: np.ndarray  # [texts] counted between spaces, or by character in unsegmented Chinese
     bytes: np.ndarray  # [texts]
-    census: chinese.Census
+    unsegmented: float  # the share of the text that is Chinese without spaces
 
 
 class Chunker:
@@ -81,11 +82,17 @@ class Chunker:
         plain = all(token.special for token in backend.get_added_tokens_decoder().values())
         self.splits_punctuation = plain and isinstance(backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
         self.lowercases = split_words(backend, "A") == ["a"]
+        usual = string.ascii_lowercase + string.digits + string.ascii_uppercase * (not self.lowercases)
+        self.leaves_words = self.splits_punctuation and split_words(backend, usual) == [usual]
+
+    def are_words(self, chunks: pa.Array) -> pa.Array:
+        """Which chunks the tokenizer is known to leave as they are."""
+        return pc.and_(pc.ascii_is_alnum(chunks), self.leaves_words)
 
     def __call__(self, texts: list[str]) -> Chunked:
-        census, array = chinese.census("\n".join(texts)), pa.array(texts, pa.string())
-        sizes = pc.binary_length(array).to_numpy()
-        if self.by_character and census.unsegmented and census.share > chinese.ONLY_QUOTED:
+        array = pa.array(texts, pa.string())
+        sizes, unsegmented = pc.binary_length(array).to_numpy(), _unsegmented_share(texts, array)
+        if self.by_character and unsegmented > chinese.ONLY_QUOTED:
             array = pc.replace_substring_regex(array, f"[{chinese.HAN}]", r" \0 ")
         distinct, by_text = _split(array)
         sequence, bounds = by_text.values, by_text.offsets.to_numpy()
@@ -96,7 +103,15 @@ class Chunker:
             distinct, by_word = _split(pc.if_else(pc.string_is_ascii(distinct), spaced, distinct))
             by_occurrence = by_word.take(sequence)
             sequence, bounds = by_occurrence.values, by_occurrence.offsets.to_numpy()[bounds]
-        return Chunked(distinct, sequence.to_numpy(), bounds, words, sizes, census)
+        return Chunked(distinct, sequence.to_numpy(), bounds, words, sizes, unsegmented)
+
+
+def _unsegmented_share(texts: list[str], array: pa.Array) -> float:
+    wide = np.count_nonzero(np.frombuffer(array.buffers()[2], np.uint8) >= 0xE3)  # first bytes, of Chinese and more
+    if wide <= chinese.ONLY_QUOTED * sum(map(len, texts)):
+        return 0
+    census = chinese.census("\n".join(texts))
+    return census.share * census.unsegmented
 
 
 def _split(texts: pa.Array) -> tuple[pa.Array, pa.ListArray]:

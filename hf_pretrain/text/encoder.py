@@ -54,7 +54,7 @@ class Encoder:
         """Those that have tokens. What an empty one opened passes to the next."""
         expects_spaces, lost = self.splits_at_spaces and not self.chunker.by_character, 0
         for chunked, opens in map_blocks(self._chunk, corpus, self.segmenter):
-            if expects_spaces and chunked.census.unsegmented and chunked.census.share > 0.1:
+            if expects_spaces and chunked.unsegmented > 0.1:
                 log.warning(f"The tokenizer expects segmented Chinese, but {corpus.name} has some that is not.")
                 expects_spaces = False
             codes, bounds = self._look_up(chunked)
@@ -88,8 +88,12 @@ class Encoder:
         if len(self.codes) > _CACHED_CHUNKS or not self.splits_at_spaces:  # whole lines seldom recur
             self.codes.clear()
         distinct = chunked.distinct.to_pylist()
-        self._learn([chunk for chunk in distinct if chunk not in self.codes])
-        spelt = pa.array(list(map(self.codes.__getitem__, distinct)), pa.binary()).take(chunked.sequence)
+        codes = list(map(self.codes.get, distinct))
+        new = [i for i, found in enumerate(codes) if found is None]
+        self._learn([distinct[i] for i in new])
+        for i in new:
+            codes[i] = self.codes[distinct[i]]
+        spelt = pa.array(codes, pa.binary()).take(chunked.sequence)
         _, offsets, data = spelt.buffers()
         bounds = np.frombuffer(offsets, np.int32)[chunked.bounds] // 4
         return np.frombuffer(data or b"", np.int32, bounds[-1]), bounds

@@ -42,7 +42,7 @@ class File:
             start = stream.read(10)
             stream.seek(0)
             opener = next((opener for magic, opener in _DECOMPRESSORS.items() if re.match(magic, start)), None)
-            yield opener(stream) if opener else stream
+            yield io.BufferedReader(opener(stream), BLOCK_BYTES // 8) if opener else stream
 
     def digest(self) -> bytes:
         """A hash of the bytes as they are stored."""

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
@@ -214,7 +215,9 @@ def count_words(corpus: Corpus, backend: Tokenizer, segmenter: str | None) -> Co
 
     def fold() -> None:
         totals = pa.concat_tables(pending).group_by("chunk").aggregate([("n", "sum")])
-        by_count = totals.group_by("n_sum").aggregate([("chunk", "list")]).to_pydict()
+        whole = chunker.are_words(totals["chunk"])
+        words.update(dict(zip(*totals.filter(whole).select(["chunk", "n_sum"]).to_pydict().values(), strict=True)))
+        by_count = totals.filter(pc.invert(whole)).group_by("n_sum").aggregate([("chunk", "list")]).to_pydict()
         for count, group in zip(by_count["n_sum"], by_count["chunk_list"], strict=True):
             for start in range(0, len(group), 1000):  # chunks with one count go to the tokenizer together
                 for word in split_words(backend, " ".join(group[start : start + 1000])):

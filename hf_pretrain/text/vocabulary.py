@@ -14,6 +14,7 @@ LONGEST_WORD = 200  # characters; WordPiece is quadratic in this, and gives [UNK
 
 _DEFAULT_SUBWORDS = 8192
 _FALLBACK_PIECES = 2048  # what rare words are spelt with in a word-first vocabulary
+_FALLBACK_SAMPLE = 50_000  # of those words
 _STRAY_SHARE = 5e-4
 _SAMPLE_WORDS_PER_TOKEN = 250
 
@@ -41,13 +42,13 @@ def word_first_vocabulary(counts: Counter[str], size: int | None, min_count: int
         words = words[: room - pieces]
     whole = set(words)
     rare = Counter({word: count for word, count in counts.items() if word not in whole})
-    return [*words, *_merge(rare, symbols, len(symbols) + pieces, max(min_count, 2))]
+    return [*words, *_merge(rare, symbols, len(symbols) + pieces, max(min_count, 2), _FALLBACK_SAMPLE)]
 
 
 def subword_vocabulary(counts: Counter[str], size: int | None, min_count: int) -> list[str]:
     symbols = _symbols(counts, size)
     size = size or max(_DEFAULT_SUBWORDS, len(symbols) + _DEFAULT_SUBWORDS // 2)
-    return _merge(counts, symbols, size - len(SPECIAL_TOKENS), min_count)
+    return _merge(counts, symbols, size - len(SPECIAL_TOKENS), min_count, _SAMPLE_WORDS_PER_TOKEN * max(size, 2000))
 
 
 def _required_words(counts: Counter[str], min_count: int) -> list[str]:
@@ -92,15 +93,15 @@ def _symbols(counts: Counter[str], size: int | None) -> list[str]:
     return sorted(symbols | keyboard if roomy else symbols)
 
 
-def _merge(counts: Counter[str], symbols: list[str], size: int, min_count: int) -> list[str]:
-    """`symbols` and their most frequent joins, `size` at most."""
+def _merge(counts: Counter[str], symbols: list[str], size: int, min_count: int, sample: int) -> list[str]:
+    """`symbols` and their most frequent joins in a `sample` of that many words, `size` at most."""
     learner = Tokenizer(models.WordPiece())
     learner.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     # The trainer breaks ties by id and numbers the `##` symbols in hash order. As special tokens their ids are fixed.
     trainer = trainers.WordPieceTrainer(
         vocab_size=size, min_frequency=min_count, special_tokens=symbols, show_progress=False
     )
-    learner.train_from_iterator(_sample(counts, set(symbols), _SAMPLE_WORDS_PER_TOKEN * max(size, 2000)), trainer)
+    learner.train_from_iterator(_sample(counts, set(symbols), sample), trainer)
     return sorted(learner.get_vocab())
 
 

@@ -110,8 +110,8 @@ def _pulls_and_losses(scores: Any) -> tuple[Any, Any]:
 
 
 @cache
-def updater(width: int) -> Callable[..., float]:
-    """The training loop for vectors `width` wide. It is compiled once for each width and then cached on disk.
+def updater(width: int, cbow: bool) -> Callable[..., float]:
+    """The training loop for vectors `width` wide. It is compiled once for each kind, and then cached on disk.
 
     A centre's work is three small matrix products, on copies of its rows: the scores of its vectors h against its
     decisions' vectors u, and the two gradients. Going pair by pair instead leaves the CPU waiting on each sigmoid.
@@ -126,7 +126,6 @@ def updater(width: int) -> Callable[..., float]:
         negatives: np.ndarray,
         leaf_links: np.ndarray,
         node_links: np.ndarray,
-        cbow: bool,
         mean: bool,
         input_rate: np.float32,
         output_rate: np.float32,
@@ -138,7 +137,7 @@ def updater(width: int) -> Callable[..., float]:
         hidden, signed = scratch(widest, width), scratch(most, width)
         products, pull_rows = scratch(widest * most + LANES, LANES), scratch(widest * most // LANES + 1, LANES)
         pulls, zero, no_loss = pull_rows.reshape(-1), load(hidden, 0, width), load(products, 0, LANES)
-        loss, step = 0.0, zero
+        loss = 0.0
         for centre in range(len(words)):
             coming = min(centre + _AHEAD, len(words) - 1)
             prefetch(inputs, words[min(coming + widest // 2, len(words) - 1)], width)
@@ -177,7 +176,8 @@ def updater(width: int) -> Callable[..., float]:
 
             for j in range(decisions):
                 output = np.float32(1 - 2 * np.int32(links[j] & 1)) * load(outputs, links[j] >> 1, width)
-                store(signed, j, output)
+                if not cbow:
+                    store(signed, j, output)
                 for i in range(vectors):
                     store(products, j * vectors + i, fold(load(hidden, i, width) * output))
             losses = no_loss
@@ -187,6 +187,16 @@ def updater(width: int) -> Callable[..., float]:
                 losses = losses + some_losses * load(_FIRST_LANES, min(decisions * vectors - first, LANES), LANES)
             loss += total(losses)
 
+            if cbow:  # one h stays in registers, and needs no copies
+                h, step = load(hidden, 0, width), zero
+                for j in range(decisions):
+                    pull, output = -pulls[j] if links[j] & 1 else pulls[j], load(outputs, links[j] >> 1, width)
+                    step = step + pull * output
+                    store(outputs, links[j] >> 1, output + (output_rate * pull) * h)
+                step = (input_rate * share) * step
+                for i in range(contexts):
+                    store(inputs, context_words[i], load(inputs, context_words[i], width) + step)
+                continue
             for j in range(decisions):
                 step = zero
                 for i in range(vectors):
@@ -194,11 +204,10 @@ def updater(width: int) -> Callable[..., float]:
                 rate = -output_rate if links[j] & 1 else output_rate
                 store(outputs, links[j] >> 1, load(outputs, links[j] >> 1, width) + rate * step)
             for i in range(contexts):
-                if i < vectors:
-                    step = zero
-                    for j in range(decisions):
-                        step = step + pulls[np.uint64(j * vectors + i)] * load(signed, j, width)
-                store(inputs, context_words[i], load(inputs, context_words[i], width) + (input_rate * share) * step)
+                step = zero
+                for j in range(decisions):
+                    step = step + pulls[np.uint64(j * vectors + i)] * load(signed, j, width)
+                store(inputs, context_words[i], load(inputs, context_words[i], width) + input_rate * step)
         return loss
 
     return update
