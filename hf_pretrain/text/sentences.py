@@ -23,7 +23,7 @@ def _sentence_end(cased: bool) -> re.Pattern[str]:
     """One pattern decides it all, since Python code for each full stop would take longer than tokenising."""
     # Each look behind has one width, so the abbreviations go by length.
     words = [_LETTER, *(f"(?i:{'|'.join(same)})" for _, same in groupby(sorted(_ABBREVIATIONS, key=len), len))]
-    whole_words = [f"(?<![^ ]){opener}{word}" for word in words for opener in ("", f"[{_OPENERS}]")]
+    whole_words = [rf"(?<!\S){opener}{word}" for word in words for opener in ("", f"[{_OPENERS}]")]
     not_shortened = "".join(rf"(?<!{before}\.)" for before in [rf"\.{_LETTER}", *whole_words])  # "U.S.", "J.", "Dr."
     not_lowercase = f"(?![{''.join(filter(str.islower, map(chr, range(0x10000))))}])" * cased
     english = rf"(?<=[.!?])(?=[{_CLOSERS}]*\s){not_shortened}[{_CLOSERS}]*+\s++(?=\W{{0,7}}{not_lowercase}\w)"

@@ -9,6 +9,7 @@ from hf_pretrain.text.sentences import split_sentences
 ENGLISH = [
     "It rained. ",
     "Did Dr. Watson mind? ",
+    "Then\xa0J.\xa0Doe came.\xa0",
     "J. R. Smith paid $3.50 for it!  ",
     'She said "Go home." ',
     "The U.S. Army left (see fig. 2). ",

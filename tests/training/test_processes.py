@@ -6,9 +6,11 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
+from accelerate.commands.config.config_args import load_config_from_file
 from support import assert_same_weights, corpus_text, labelled_rows, shrunk
 from transformers import AutoModel
 
@@ -123,3 +125,10 @@ def test_two_nodes_resume_after_one_is_killed(corpus_file, tmp_path):
     together = json.loads((tmp_path / "run/results.json").read_text())
     assert together["tokens"] == alone["tokens"]
     assert together["metrics"] == pytest.approx(alone["metrics"], rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["several-gpus", "several-machines"])
+def test_accelerate_reads_the_configs_that_we_ship(name):
+    config = load_config_from_file(str(Path(__file__).parents[2] / "accelerate_configs" / f"{name}.yaml"))
+    assert config.distributed_type == "MULTI_GPU"
+    assert config.num_processes == 8 * config.num_machines
