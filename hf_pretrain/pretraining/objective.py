@@ -38,6 +38,10 @@ class Objective(ABC):
         return {}
 
     @classmethod
+    def training_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
+        return {}
+
+    @classmethod
     def adapt_tokenizer(cls, tokenizer: PreTrainedTokenizerFast, config: PreTrainedConfig) -> PreTrainedTokenizerFast:
         adapted = with_template(tokenizer, closes_text=not cls.continues_text)
         adapted.model_max_length = getattr(config, "max_position_embeddings", adapted.model_max_length)

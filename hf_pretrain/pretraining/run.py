@@ -59,7 +59,8 @@ def pretrain(
     vocabulary = TokenizerSettings(
         **objective_class.tokenizer_defaults(config) | plan.read("tokenizer", TokenizerSettings)
     )
-    reading, training = CorpusSettings(**plan.read("data", CorpusSettings)), read_training(plan)
+    reading = CorpusSettings(**plan.read("data", CorpusSettings))
+    training = objective_class.training_defaults(config) | read_training(plan)
     _check_fit(config, vocabulary, reading, training, settings or {}, tokenizer, start_from)
     join_processes(training)
     arguments = build_arguments({"ddp_find_unused_parameters": False} | training, Path(output))

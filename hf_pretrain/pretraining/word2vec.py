@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from transformers import PreTrainedConfig
 
 from hf_pretrain.messages import log
 from hf_pretrain.models.base import IGNORED
@@ -130,6 +131,10 @@ class Word2VecKernel(Kernel):
 
 
 class Word2Vec(Objective):
+    @classmethod
+    def training_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
+        return {"learning_rate": 0.05 if config.architecture == "cbow" else 0.025}
+
     def examples(self, store: TokenStore) -> Examples:
         require_neighbours(store, "training")
         return Lines(store, min(self.max_length, 128))  # autograd holds every window of a padded batch at once

@@ -242,7 +242,7 @@ class RunTrainer(Trainer):
     def _diverged(self, symptom: str) -> UserError:
         return UserError(
             f"Training diverged by step {self.state.global_step}: {symptom}. "
-            "Lower training.learning_rate. Earlier checkpoints are kept."
+            "Earlier checkpoints are kept. Lower training.learning_rate, and give another --output or add --overwrite."
         )
 
 
