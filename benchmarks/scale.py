@@ -47,7 +47,7 @@ def counts(arguments: argparse.Namespace, folder: Path) -> None:
 
 def processes(arguments: argparse.Namespace, folder: Path) -> None:
     print_row("recipe", "processes", "seconds", "analogies", *(Path(pairs).stem for pairs in arguments.pairs))
-    for recipe in ("word2vec", "glove"):
+    for recipe in arguments.recipes:
         for count in (1, 2):
             place, threads = folder / f"{recipe}-{count}", f"training.threads={max(1, arguments.threads // count)}"
             run = pretrain_cold(recipe, arguments.data, place, threads, processes=count)
@@ -59,6 +59,7 @@ def main() -> None:
     parser.add_argument("row", choices=rows)
     parser.add_argument("--data", nargs="+", required=True)
     parser.add_argument("--megabytes", nargs="+", type=int, default=[1_000_000, 256, 16])
+    parser.add_argument("--recipes", nargs="+", default=["word2vec", "glove"])
     parser.add_argument("--analogies")
     parser.add_argument("--pairs", nargs="+")
     arguments = parser.parse_args()

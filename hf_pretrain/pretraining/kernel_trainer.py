@@ -18,6 +18,8 @@ from hf_pretrain.training import processes
 from hf_pretrain.training.batches import Batches
 from hf_pretrain.training.trainer import RunTrainer
 
+_OVERSHOOT = 1.8  # below 2, an error still shrinks from step to step
+
 
 class Kernel(Batches):
     def __getitem__(self, index: int) -> dict[str, Any]:
@@ -47,14 +49,15 @@ def in_threads(work: Callable[[Any], Any], items: Iterable[Any], threads: int) -
 def _keeping_in_step(tables: list[Tensor]) -> Iterator[None]:
     """Afterwards every process has the same tables, with the changes that all of them made inside.
 
-    A row's changes are added where they are unrelated, as for a rare word, and averaged where they agree, as for a
-    common one that each process has moved the whole way. Scaling their sum by sum |d|² / |sum d|² does both.
+    A row's changes are added. But each process moves a common word the whole way, and the sum of many such moves would
+    overshoot further at every step. So the sum is scaled by min(1, `_OVERSHOOT` sum |d|² / |sum d|²), which leaves
+    unrelated changes alone and makes any number of equal ones `_OVERSHOOT` times one.
     """
     starts = [table.clone() for table in tables]
     yield
     for table, start in zip(tables, starts, strict=True):
         changes = table.sub_(start).view(len(table), -1)
-        apart = processes.add_up(torch.linalg.vector_norm(changes, dim=1).square_())
+        apart = _OVERSHOOT * processes.add_up(torch.linalg.vector_norm(changes, dim=1).square_())
         together = torch.linalg.vector_norm(processes.add_up(changes), dim=1).square_()
         changes.mul_(torch.where(apart < together, apart / together, 1)[:, None])
         table.add_(start)

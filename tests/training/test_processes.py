@@ -10,12 +10,14 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 from accelerate.commands.config.config_args import load_config_from_file
 from support import assert_same_weights, corpus_text, labelled_rows, shrunk
 from transformers import AutoModel
 
 import hf_pretrain
-from hf_pretrain.training import resuming
+from hf_pretrain.pretraining import kernel_trainer
+from hf_pretrain.training import processes, resuming
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
@@ -39,10 +41,10 @@ def free_port():
         return f"--master-port={probe.getsockname()[1]}"
 
 
-def cases(folder, backbone, processes):
+def cases(folder, backbone, count):
     """The text makes 9 blocks and the file 9 rows, so at the end of a pass one process has nothing."""
-    text, out = str(folder / "text.txt"), folder / str(processes)
-    batch = {"training.per_device_train_batch_size": 4 // processes}
+    text, out = str(folder / "text.txt"), folder / str(count)
+    batch = {"training.per_device_train_batch_size": 4 // count}
     neural = SGD | batch | {"model.sampled_softmax": 16, "training.max_steps": 5}
     settings = dict.fromkeys(["nnlm", "elmo", "bert", "gpt"], neural)
     settings |= {"word2vec": batch | {"training.max_steps": 400}, "glove": {"training.max_steps": 128}}
@@ -74,12 +76,12 @@ def runs(tmp_path_factory, pretrained):
 
 
 def results(runs, name):
-    return [json.loads((runs / processes / name / "results.json").read_text()) for processes in "12"]
+    return [json.loads((runs / count / name / "results.json").read_text()) for count in "12"]
 
 
 @pytest.mark.parametrize("name", ["nnlm", "elmo", "bert", "gpt", "glove", "classification", "qa"])
 def test_two_processes_make_the_updates_of_one_with_twice_the_batch(name, runs):
-    assert_same_weights(*(AutoModel.from_pretrained(runs / processes / name) for processes in "12"), atol=2e-5)
+    assert_same_weights(*(AutoModel.from_pretrained(runs / count / name) for count in "12"), atol=2e-5)
     one, two = results(runs, name)
     assert two["metrics"] == pytest.approx(one["metrics"], rel=1e-3)
     assert (two["tokens"], two.get("rows")) == (one["tokens"], one.get("rows"))
@@ -92,6 +94,15 @@ def test_word2vec_learns_as_much_in_two_processes(runs):
     assert two["tokens"] == one["tokens"]
     assert one["metrics"]["loss"] < 0.9 * one["metrics"]["initial_loss"]
     assert two["metrics"]["loss"] == pytest.approx(one["metrics"]["loss"], rel=0.05)
+
+
+@pytest.mark.parametrize(("count", "times"), [(1, 1), (2, 1.8), (16, 1.8)])
+def test_a_change_that_every_process_makes_is_not_made_that_many_times(count, times, monkeypatch):
+    monkeypatch.setattr(processes, "add_up", lambda values: values.mul_(count))
+    table = torch.ones(2, 3)
+    with kernel_trainer._keeping_in_step([table]):
+        table[0] += torch.tensor([1.0, -2.0, 0.0])
+    torch.testing.assert_close(table, torch.tensor([[1 + times, 1 - 2 * times, 1], [1, 1, 1.0]]))
 
 
 def test_two_nodes_resume_after_one_is_killed(corpus_file, tmp_path):
