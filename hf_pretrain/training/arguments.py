@@ -132,7 +132,8 @@ def inference_device(recipe: Recipe) -> torch.device:
 def allow_tf32(allowed: bool) -> None:
     """TF32 keeps three digits of each factor: enough to train with, too few for a result that must repeat."""
     if torch.cuda.is_available():
-        torch.backends.fp32_precision = "none"  # transformers sets this, and cuDNN would inherit it
+        # transformers sets this, and cuDNN would inherit it.
+        torch.backends.fp32_precision = "none"  # type: ignore[attr-defined]
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
 
 

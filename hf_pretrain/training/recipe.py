@@ -28,11 +28,12 @@ class _Loader(yaml.SafeLoader):
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         """Aliases of lists that hold aliases can unfold to gigabytes, and deep nesting overflows the stack."""
-        event: Any = self.peek_event()
+        event = self.peek_event()
+        mark: Any = event.start_mark
         if isinstance(event, yaml.AliasEvent) and isinstance(self.anchors.get(event.anchor), yaml.CollectionNode):
-            raise yaml.MarkedYAMLError(problem="an alias may stand for one value only", problem_mark=event.start_mark)
+            raise yaml.MarkedYAMLError(problem="an alias may stand for one value only", problem_mark=mark)
         if self.depth > _DEEPEST:
-            raise yaml.MarkedYAMLError(problem=f"nested more than {_DEEPEST} deep", problem_mark=event.start_mark)
+            raise yaml.MarkedYAMLError(problem=f"nested more than {_DEEPEST} deep", problem_mark=mark)
         self.depth += 1
         node = super().compose_node(parent, index)
         self.depth -= 1
