@@ -31,6 +31,7 @@ from .heads import SequenceHead, SpanHead, TokenHead
 from .word_table import WordTable, WordTableConfig
 
 ROOT = -1
+_FEW = 20  # occurrences
 
 
 @strict
@@ -45,9 +46,17 @@ class HfpWord2VecConfig(WordTableConfig):
     negatives: int = 5
     negative_power: float | int = 0.75
     subsample: float | int = 1e-3  # words above this share of the text are thinned out; 0 keeps all
+    # How much is kept of marks, numbers and the pieces of rare words, which take the places of words in a window.
+    fragment_share: float | int | None = None  # None for 0.05 with the tree, which they harm, and otherwise 1
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.fragment_share is None:
+            self.fragment_share = 0.05 if self.objective == "hierarchical_softmax" else 1
+        super().__post_init__(**kwargs)
 
     def validate_word2vec(self) -> None:
-        self.require_positive("window", "negatives")
+        self.require_positive("window", "negatives", "fragment_share")
+        self.require_at_most(1, "fragment_share")
         self.require_at_most(1000, "window", "negatives")
         self.require_share("subsample")
 
@@ -182,13 +191,19 @@ class HfpWord2VecForPreTraining(HfpPreTrainedModel):
         if first and isinstance(self.objective, HuffmanTree):
             self.objective.rebuild()
 
-    def keep_probabilities(self) -> Tensor:
-        """[vocab] chances to survive subsampling, by the formula of the authors' program."""
+    def keep_probabilities(self, fragments: Tensor | None = None) -> Tensor:
+        """[vocab] chances to survive subsampling, by the formula of the authors' program.
+
+        The tokens marked as `fragments` are first thinned to `fragment_share`, but never to less than a few in a pass.
+        """
         counts = self.objective.counts.float()
+        shares = torch.ones_like(counts)
+        if fragments is not None:
+            shares = shares.where(~fragments.to(counts.device), (_FEW / counts).clamp(self.config.fragment_share, 1))
         if not self.config.subsample:
-            return torch.ones_like(counts)
-        ratio = self.config.subsample * counts.sum() / counts
-        return (ratio.sqrt() + ratio).clamp(max=1)
+            return shares
+        ratio = self.config.subsample * (shares * counts).sum() / (shares * counts)
+        return shares * (ratio.sqrt() + ratio).clamp(max=1)
 
     @can_return_tuple
     def forward(

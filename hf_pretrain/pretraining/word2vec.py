@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import PreTrainedConfig
+from transformers import PreTrainedConfig, PreTrainedTokenizerFast
 
 from hf_pretrain.messages import log
 from hf_pretrain.models.base import IGNORED
@@ -24,23 +24,47 @@ _LEAST_STEPS = 20  # in a pass, so that the rate decays smoothly on a small corp
 _SCORED_LINES = 1000
 
 
-class Word2VecCollator:
-    """For word2vec: subsamples `input_ids` by the model's token counts, and pads. The model draws the rest."""
+class Thinning(NamedTuple):
+    """Which tokens of the text are trained on."""
 
-    def __init__(self, model: HfpWord2VecForPreTraining) -> None:
+    keep: np.ndarray  # [vocab] chances
+    continues: np.ndarray  # [vocab] whether a token is a later piece of its word
+    fragment_share: float  # a further chance for the first piece of such a word, which may be a word itself
+
+    @classmethod
+    def of(cls, model: HfpWord2VecForPreTraining, tokenizer: PreTrainedTokenizerFast | None) -> "Thinning":
+        tokens = [] if tokenizer is None else tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
+        continues, fragments = np.zeros((2, model.config.vocab_size), bool)
+        continues[: len(tokens)] = [token.startswith("##") for token in tokens]
+        fragments[: len(tokens)] = [not any(map(str.isalpha, token)) for token in tokens]
+        keep = model.keep_probabilities(torch.from_numpy(fragments | continues)).cpu().numpy()
+        return cls(keep, continues, float(model.config.fragment_share))
+
+    def chances(self, ids: np.ndarray) -> np.ndarray:
+        opens_pieces = np.append(self.continues[ids[1:]], False) & ~self.continues[ids]
+        return self.keep[ids] * np.where(opens_pieces, self.fragment_share, 1)
+
+
+class Word2VecCollator:
+    """For word2vec: subsamples `input_ids` by the model's token counts, and pads. The model draws the rest.
+
+    `tokenizer` tells words from fragments, for the config's `fragment_share`.
+    """
+
+    def __init__(self, model: HfpWord2VecForPreTraining, tokenizer: PreTrainedTokenizerFast | None = None) -> None:
         if model.needs_token_counts:
             log.warning(
                 "This word2vec has no token counts, so all words count alike. Call model.set_token_counts first."
             )
         self.pad_token_id = model.config.pad_token_id or 0
-        self._keep = model.keep_probabilities().cpu()
+        self._thinning = Thinning.of(model, tokenizer)
 
     def __call__(self, examples: list[Example]) -> dict[str, Tensor]:
         thinned = []
         for example in examples:
             ids = torch.tensor(np.asarray(example["input_ids"]), dtype=torch.long)
             ids = ids[torch.tensor(np.asarray(example.get("attention_mask", np.ones(len(ids))))) == 1]
-            kept = ids[torch.rand(len(ids)) < self._keep[ids]]
+            kept = ids[torch.rand(len(ids)) < torch.from_numpy(self._thinning.chances(ids.numpy()))]
             thinned.append({"input_ids": kept if len(kept) else ids[:1]})
         batch = pad(thinned, self.pad_token_id)
         return batch | {"labels": batch["input_ids"].masked_fill(batch["attention_mask"] == 0, IGNORED)}
@@ -73,7 +97,12 @@ class Word2VecKernel(Kernel):
     """Each step gives the threads a share each of some shuffled blocks of the store. They update without locks."""
 
     def __init__(
-        self, model: HfpWord2VecForPreTraining, store: TokenStore, length: int, arguments: RunArguments
+        self,
+        model: HfpWord2VecForPreTraining,
+        store: TokenStore,
+        length: int,
+        arguments: RunArguments,
+        tokenizer: PreTrainedTokenizerFast | None = None,
     ) -> None:
         from hf_pretrain.pretraining.kernels import word2vec as loops
 
@@ -91,7 +120,7 @@ class Word2VecKernel(Kernel):
             self.links, noise = (no_links, no_links), loops.alias_table(objective.noise().double().numpy())
         negatives = 0 if isinstance(objective, HuffmanTree) else config.negatives
         self.sampling = loops.Sampling(
-            model.keep_probabilities().numpy(), *noise, config.window, config.shrink_windows, negatives
+            *Thinning.of(model, tokenizer), *noise, config.window, config.shrink_windows, negatives
         )
         self.update = loops.updater(config.hidden_size, config.architecture == "cbow")
         self._train(np.empty(0, np.int64), np.random.SeedSequence(0), 0.0)  # compiling is no part of training
@@ -140,11 +169,11 @@ class Word2Vec(Objective):
         return Lines(store, min(self.max_length, 128))  # autograd holds every window of a padded batch at once
 
     def collator(self) -> Word2VecCollator:
-        return Word2VecCollator(self.model)
+        return Word2VecCollator(self.model, self.tokenizer)
 
     def kernel(self, store: TokenStore, arguments: RunArguments) -> Kernel:
         require_neighbours(store, "training")
-        return Word2VecKernel(self.model, store, self.max_length, arguments)
+        return Word2VecKernel(self.model, store, self.max_length, arguments, self.tokenizer)
 
     def score(self, held_out: TokenStore) -> dict[str, float]:
         """The training loss per centre word, on lines spread evenly over the held-out text, with fixed draws."""

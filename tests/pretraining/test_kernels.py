@@ -14,7 +14,7 @@ from hf_pretrain.pretraining.glove import STRIPES, Cooccurrences, GloveKernel
 from hf_pretrain.pretraining.kernels.glove import CELL
 from hf_pretrain.pretraining.kernels.word2vec import Sampling, alias_table, draw
 from hf_pretrain.pretraining.standalone import train_tokenizer
-from hf_pretrain.pretraining.word2vec import Word2VecKernel
+from hf_pretrain.pretraining.word2vec import Thinning, Word2VecKernel
 from hf_pretrain.text.corpus import Boundary, Corpus
 from hf_pretrain.text.store import encode_corpus
 
@@ -82,12 +82,14 @@ def test_glove_steps_equal_adagrad_on_each_cell_in_turn(store, width):
     assert_same_weights(model, reference, atol=1e-5)
 
 
-def drawn(keep, noise=(1, 1, 1, 1), shrink_windows=True, line=50):
+def drawn(keep, noise=(1, 1, 1, 1), shrink_windows=True, line=50, continues=(0, 0, 0, 0)):
     """100,000 tokens, `position % 4`, in lines of `line` and blocks of 1,000."""
     tokens, opens = np.arange(100_000, dtype=np.int32) % 4, np.full(100_000, Boundary.SENTENCE, np.uint8)
     opens[::line] = Boundary.LINE
     tokens.flags.writeable = opens.flags.writeable = False  # as a store's are, which spares compiling again
-    sampling = Sampling(np.float32(keep), *alias_table(np.float64(noise)), 5, shrink_windows, 3)
+    sampling = Sampling(
+        np.float32(keep), np.array(continues, bool), 0.25, *alias_table(np.float64(noise)), 5, shrink_windows, 3
+    )
     return draw(tokens, opens, np.arange(0, 100_000, 1000), 1000, sampling, np.uint64(1))
 
 
@@ -96,6 +98,21 @@ def test_words_survive_and_negatives_are_drawn_as_often_as_asked():
     np.testing.assert_allclose(np.bincount(words, minlength=4) / 25_000, [1, 0.5, 0.1, 0], rtol=0.05)
     np.testing.assert_allclose(np.bincount(negatives.ravel()) / negatives.size, [0, 0.05, 0.15, 0.8], rtol=0.05)
     assert negatives.shape == (len(words), 3)
+
+
+def test_the_first_piece_of_a_word_is_thinned_too():
+    words, _, _ = drawn(keep=[1, 0.8, 0.5, 1], continues=[0, 0, 1, 1])
+    np.testing.assert_allclose(np.bincount(words) / 25_000, [1, 0.8 * 0.25, 0.5, 1], rtol=0.05)
+
+
+def test_marks_numbers_and_pieces_are_thinned_but_words_and_rare_marks_are_not():
+    text = ["cats , 1998 chase"] * 1000 + [f"cats{letter} ;" for letter in "abcdefghij"]
+    tokenizer = train_tokenizer(iter(text), settings={"tokenizer.kind": "word_first"})
+    model = tiny_model("word2vec", vocab_size=len(tokenizer), subsample=0, fragment_share=0.1)
+    model.set_token_counts(torch.from_numpy(encode_corpus(Corpus(iter(text)), tokenizer)[0].counts))
+    ids = tokenizer("cats , 1998 catsa ;", add_special_tokens=False)["input_ids"]
+    assert tokenizer.convert_ids_to_tokens(ids)[3:5] == ["cats", "##a"]
+    assert Thinning.of(model, tokenizer).chances(np.array(ids)) == pytest.approx([1, 0.1, 0.1, 0.1, 1, 1])
 
 
 def test_windows_stop_at_the_end_of_a_line():

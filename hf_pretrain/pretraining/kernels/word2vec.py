@@ -34,6 +34,8 @@ _FIRST_LANES = np.tril(np.ones((LANES + 1, LANES), np.float32), -1)  # row n has
 
 class Sampling(NamedTuple):
     keep: np.ndarray  # [vocab] chances to survive subsampling
+    continues: np.ndarray  # [vocab] whether a token is a later piece of its word
+    fragment_share: float  # a further chance to survive, for the first piece of such a word
     stay: np.ndarray  # [vocab], with `alias` Walker's table of the noise distribution
     alias: np.ndarray
     window: int
@@ -75,7 +77,7 @@ def draw(
     tokens: np.ndarray, opens: np.ndarray, starts: np.ndarray, length: int, sampling: Sampling, state: np.uint64
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The blocks at `starts` as the words that survive, their windows [words, 2] and their negatives [words, k]."""
-    keep, stay, alias, window, shrink_windows, count = sampling
+    keep, continues, fragment_share, stay, alias, window, shrink_windows, count = sampling
     words = np.empty(len(starts) * length + 1, np.int32)
     windows = np.empty((len(words), 2), np.int32)
     size = 0
@@ -84,7 +86,8 @@ def draw(
         for position in range(start, end):
             state, _, chance = _random(state)
             words[size] = tokens[position]
-            size += chance < keep[tokens[position]]
+            opens_pieces = continues[tokens[min(position + 1, len(tokens) - 1)]] > continues[tokens[position]]
+            size += chance < keep[tokens[position]] * (fragment_share if opens_pieces else 1.0)
             if position + 1 == end or opens[position + 1] >= _LINE:  # no window crosses the end of a line
                 for centre in range(line, size):
                     state, bits, _ = _random(state)
