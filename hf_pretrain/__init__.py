@@ -22,8 +22,15 @@ if TYPE_CHECKING:
     from hf_pretrain.pretraining.standalone import examples_for as examples_for
     from hf_pretrain.pretraining.standalone import train_tokenizer as train_tokenizer
     from hf_pretrain.pretraining.word2vec import Word2VecCollator as Word2VecCollator
+    from hf_pretrain.reports.compare.run import compare as compare
     from hf_pretrain.reports.demo import demo as demo
     from hf_pretrain.reports.evaluation import evaluate as evaluate
+    from hf_pretrain.reports.explore.context import attention as attention
+    from hf_pretrain.reports.explore.context import senses as senses
+    from hf_pretrain.reports.explore.words import analogy as analogy
+    from hf_pretrain.reports.explore.words import neighbors as neighbors
+    from hf_pretrain.reports.explore.writing import fill as fill
+    from hf_pretrain.reports.explore.writing import generate as generate
     from hf_pretrain.tasks.inference import answer_question as answer_question
     from hf_pretrain.tasks.inference import predict as predict
     from hf_pretrain.tasks.run import finetune as finetune
@@ -43,6 +50,13 @@ _HOMES = {
     "Word2VecCollator": "pretraining.word2vec",
     "demo": "reports.demo",
     "evaluate": "reports.evaluation",
+    "compare": "reports.compare.run",
+    "attention": "reports.explore.context",
+    "senses": "reports.explore.context",
+    "analogy": "reports.explore.words",
+    "neighbors": "reports.explore.words",
+    "fill": "reports.explore.writing",
+    "generate": "reports.explore.writing",
     "answer_question": "tasks.inference",
     "predict": "tasks.inference",
     "finetune": "tasks.run",

@@ -3,7 +3,8 @@
 import difflib
 import logging
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class UserError(ValueError):
@@ -30,3 +31,20 @@ log = logging.getLogger("hf_pretrain")
 log.addHandler(_StandardErrorHandler())
 log.setLevel(logging.INFO)
 log.propagate = False
+
+
+@contextmanager
+def each_message_once() -> Iterator[None]:
+    """For work that reads the same file several times, and would say the same about it each time."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in said
+        said.add(record.getMessage())
+        return new
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)

@@ -8,10 +8,11 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, NoReturn
 
 import hf_pretrain
-from hf_pretrain.cli import printing
+from hf_pretrain.cli import explore, printing
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.training.recipe import built_in_recipes, find_recipe
 
@@ -69,9 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--train", metavar="FILE", help="labelled training data")
     add("--valid", metavar="FILE", help="labelled data to score on (default: a part of the training data)")
 
-    add = command(
-        "evaluate", _evaluate, "Score a model on labelled data, or a pre-trained one on text.", "model", "set"
-    )
+    add = command("evaluate", _evaluate, "Score a model on labelled data, text or a word benchmark.", "model", "set")
     add("--data", **many, required=True, metavar="FILE", help=_TEXT)
     add("--json", action="store_true", help="print JSON, shaped like results.json")
 
@@ -88,6 +87,16 @@ def _parser() -> argparse.ArgumentParser:
     add = command("push", _push, "Upload a checkpoint to the Hub in one commit.", "model")
     add("repo_id", metavar="REPO_ID", help="owner/name")
     add("--private", action="store_true", help="create the repository as private")
+
+    add = command("compare", _compare, "Find the cheapest model that is good enough.", "recipe", "output", "set")
+    add("--train", required=True, metavar="FILE", help="labelled training data")
+    add("--valid", metavar="FILE", help="labelled data to score on (default: a part of the training data)")
+    add("--corpus", **many, metavar="TEXT", help="text to pre-train on (default: that of the training data)")
+    add("--models", **many, metavar="CHECKPOINT", help="checkpoints, or families to pre-train (default: the six)")
+    add("--minutes", type=float, help="of pre-training for each (default: training.max_minutes, or else 2)")
+
+    summary = "Look inside a model: its words, senses, attention and writing."
+    explore.add_views(commands.add_parser("explore", help=summary, description=summary))
     return parser
 
 
@@ -159,6 +168,16 @@ def _export(arguments: argparse.Namespace) -> None:
 
 def _push(arguments: argparse.Namespace) -> None:
     print(hf_pretrain.push(arguments.model, arguments.repo_id, private=arguments.private))
+
+
+def _compare(arguments: argparse.Namespace) -> None:
+    options = {name: getattr(arguments, name) for name in ("valid", "corpus", "models", "minutes", "overwrite")}
+    printing.print_comparison(
+        hf_pretrain.compare(
+            arguments.recipe, arguments.train, arguments.output, settings=_settings(arguments), **options
+        )
+    )
+    log.info(f"The report is {Path(arguments.output, 'report.html')}.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

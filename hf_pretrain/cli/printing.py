@@ -19,13 +19,13 @@ def _cell(value: Any) -> str:
     return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
 
 
-def _print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1) -> None:
     """The first `left` columns are aligned left; a column with nothing in it is left out."""
     cells = [[_cell(value) for value in row] for row in rows]
     used = [i for i in range(len(header)) if any(row[i] for row in cells)]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for i in used:
-        table.add_column(header[i], justify="left" if i < left else "right", overflow="fold")
+        table.add_column(Text(header[i]), justify="left" if i < left else "right", overflow="fold")
     for row in cells:
         table.add_row(*(Text(row[i]) for i in used))
     Console(width=None if sys.stdout.isatty() else 200).print(table)
@@ -42,20 +42,23 @@ def print_recipes(recipes: dict[str, Path]) -> None:
     for name, path in recipes.items():
         text = path.read_text("utf-8")
         rows.append((name, "pretrain" if "model_type" in text else "finetune", text.partition("\n")[0].lstrip("# ")))
-    _print_table(("recipe", "command", "what it is"), sorted(rows, key=lambda row: row[1], reverse=True), left=3)
+    print_table(("recipe", "command", "what it is"), sorted(rows, key=lambda row: row[1], reverse=True), left=3)
 
 
 def print_results(results: dict[str, Any]) -> None:
     if not results["metrics"]:
         print("There are no scores, because nothing was held out.")
         return
+    if "files" in results:
+        _print_word_benchmarks(results["files"])
+        return
     baseline = results.get("baseline", {})
     intervals = {name: f"{low:.3f} to {high:.3f}" for name, (low, high) in results.get("interval", {}).items()}
     rows = [(name, value, intervals.get(name), baseline.get(name)) for name, value in results["metrics"].items()]
-    _print_table(("metric", "value", "95% interval", "majority baseline"), rows)
+    print_table(("metric", "value", "95% interval", "majority baseline"), rows)
     if classes := sorted(results.get("per_class", {}).items(), key=lambda item: -item[1]["support"]):
         print()
-        _print_table(
+        print_table(
             ("class", *classes[0][1]), [(name, *figures.values()) for name, figures in classes[:_CLASSES_SHOWN]]
         )
         if len(classes) > _CLASSES_SHOWN:
@@ -65,6 +68,37 @@ def print_results(results: dict[str, Any]) -> None:
         notes.append(f"Layer weights, token layer first: {', '.join(f'{w:.3f}' for w in results['layer_weights'])}.")
     if any(notes):
         print("\n" + " ".join(filter(None, notes)))
+
+
+def _print_word_benchmarks(files: dict[str, Any]) -> None:
+    metrics = list(dict.fromkeys(name for file in files.values() for name in file["metrics"]))
+    print_table(("file", *metrics), [(name, *map(file["metrics"].get, metrics)) for name, file in files.items()])
+    sentences = (part.rstrip(".") for file in files.values() for part in file["note"].split(". "))
+    print("\n" + ". ".join(dict.fromkeys(sentences)) + ".")
+
+
+def print_comparison(results: dict[str, Any]) -> None:
+    metric = results["metric"]
+    rows = [
+        (
+            model["name"] + " *" * model["as_good_as_best"],
+            f"{model['metrics'][metric]:.3f}",
+            "{:.3f} to {:.3f}".format(*model["interval"][metric]),
+            f"{model['gain']['value']:+.3f}" if "gain" in model else None,
+            model["parameters"],
+            f"{model['megabytes']:,.1f}",
+            round(model["seconds"]),
+            round(model.get("predictions_per_second", 0)) or None,
+        )
+        for model in results["models"]
+        if "metrics" in model
+    ]
+    print_table(("model", metric, "95% interval", "gain", "parameters", "MB", "train s", "rows/s"), rows)
+    print("\n* The best, or as good on a paired test. The gain is over the same model from random weights.")
+    for model in results["models"]:
+        if "error" in model:
+            print(f"{model['name']} failed: {model['error']}")
+    print("\n" + results["verdict"])
 
 
 def print_glue(results: dict[str, Any]) -> None:
@@ -81,7 +115,7 @@ def print_glue(results: dict[str, Any]) -> None:
         for name, task in results["tasks"].items()
     ]
     average = ("average" + " *" * (not results["official_size"]), None, results["metrics"]["average"], None)
-    _print_table(("task", "metrics", "dev score", "majority baseline"), [*rows, average], left=2)
+    print_table(("task", "metrics", "dev score", "majority baseline"), [*rows, average], left=2)
     if not results["official_size"]:
         print("\n* A split is not the official size, so this cannot be compared with published figures.")
 
@@ -92,7 +126,7 @@ def print_demo(results: dict[str, Any]) -> None:
         (model["name"], model["parameters"], *map(model["metrics"].get, figures), results["baseline"]["accuracy"])
         for model in results["models"]
     ]
-    _print_table(("model", "parameters", "held-out loss", "unigram", "untrained", "accuracy", "majority"), rows)
+    print_table(("model", "parameters", "held-out loss", "unigram", "untrained", "accuracy", "majority"), rows)
     print(
         f"\nWhich library wrote this paragraph? {results['train_rows']:,} paragraphs to train on, "
         f"{results['valid_rows']:,} held out.\nEach loss is the model's own objective: compare it along its row."

@@ -78,7 +78,7 @@ def pretrain(
         "--tokenizer": tokenizer and checkpoints.checkpoint_fingerprint(tokenizer),
         "--from": start_from and checkpoints.checkpoint_fingerprint(start_from),
     }
-    with OutputFolder(output, identity, overwrite, reads=start_from or tokenizer) as folder:
+    with OutputFolder(output, identity, overwrite, reads=[start_from, tokenizer]) as folder:
         if finished := folder.finished():
             return finished
         set_seed(arguments.seed)

@@ -1,1 +1,1 @@
-"""What is built on whole runs: the demo, and scoring any checkpoint."""
+"""What is built on whole runs: the demo, scoring, comparing and exploring."""

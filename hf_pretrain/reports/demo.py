@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+from hf_pretrain import storage
 from hf_pretrain.messages import log
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.pretraining.run import pretrain
@@ -62,8 +63,7 @@ def demo(output: str | os.PathLike[str] = "runs/demo", *, overwrite: bool = Fals
         seconds = pretrained["seconds"] + tuned["seconds"]
         models.append({"name": family, "metrics": metrics, "parameters": pretrained["parameters"], "seconds": seconds})
     results = {"models": models, "baseline": tuned["baseline"], "train_rows": len(train), "valid_rows": len(valid)}
-    write_json(folder / "results.json", results)
-    return results
+    return write_json(folder / "results.json", results | {"format_version": storage.FORMAT_VERSION})
 
 
 def _write(path: Path, rows: list[Paragraph]) -> Path:

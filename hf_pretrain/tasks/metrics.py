@@ -55,17 +55,13 @@ class Scorer(evaluate.Metric):
     def is_constant(self, values: list[Any]) -> bool:
         return all(value == values[0] for value in values)
 
-    def interval(self, name: str, predictions: list[Any], references: list[Any]) -> list[float]:
-        """The 95% percentile-bootstrap interval of one figure, over the rows."""
-        statistic, random, rows = (
-            self.statistic(name, predictions, references),
-            np.random.default_rng(0),
-            len(references),
-        )
+    def resampled(self, name: str, predictions: list[Any], references: list[Any]) -> np.ndarray:
+        """One figure for each bootstrap resample of the rows. They are always the same, so two models' are paired."""
+        statistic, rows = self.statistic(name, predictions, references), len(references)
+        random = np.random.default_rng(0)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            values = [statistic(random.integers(rows, size=rows)) for _ in range(_RESAMPLES)]
-        return np.quantile(np.nan_to_num(values), [0.025, 0.975]).tolist()
+            return np.nan_to_num([statistic(random.integers(rows, size=rows)) for _ in range(_RESAMPLES)])
 
 
 def _f1(right: float, found: float, wanted: float) -> float:

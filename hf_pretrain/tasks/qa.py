@@ -11,7 +11,8 @@ from transformers import PreTrainedModel
 
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.readers import Question, read_questions
-from hf_pretrain.tasks.task import Features, Prediction, Task, report
+from hf_pretrain.tasks.scoring import Scoring
+from hf_pretrain.tasks.task import Features, Prediction, Task
 from hf_pretrain.text.corpus import Source
 
 _QUESTION_TOKENS = 64
@@ -158,13 +159,16 @@ class QuestionAnswering(Task[Question]):
             for (best, span), (refusal, chance) in zip(spans, refusals, strict=True)
         ]
 
-    def score(self, guesses: list[Any], labels: list[Any], in_full: bool) -> dict[str, Any]:
+    def scoring(self, guesses: list[Any], labels: list[Any]) -> Scoring:
         from hf_pretrain.tasks.metrics import AnswerScorer
 
-        if in_full and [] in labels and not self.settings.no_answer:
-            log.warning("Some questions have no answer, but the model always gives one. See data.no_answer.")
         note = "The baseline never answers. Chinese is scored by character."
-        return report(AnswerScorer(), guesses, labels, lambda: [""] * len(labels), in_full, ("f1", "exact_match"), note)
+        return Scoring(AnswerScorer(), guesses, labels, [""] * len(labels), ("f1", "exact_match"), note)
+
+    def report(self, scoring: Scoring) -> dict[str, Any]:
+        if [] in scoring.labels and not self.settings.no_answer:
+            log.warning("Some questions have no answer, but the model always gives one. See data.no_answer.")
+        return scoring.report()
 
 
 def _before_segmenting(offsets: np.ndarray, segmented: str, original: str) -> np.ndarray:

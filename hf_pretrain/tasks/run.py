@@ -1,6 +1,5 @@
 """Fine-tuning from end to end: recipe, data, a new head, training, the best pass, scores, checkpoint."""
 
-import hashlib
 import os
 from dataclasses import asdict
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from transformers import PreTrainedModel, set_seed
 
-from hf_pretrain.messages import UserError, log, suggest
+from hf_pretrain.messages import UserError, suggest
 from hf_pretrain.tasks import defaults
 from hf_pretrain.tasks.glue import HUB_ID
 from hf_pretrain.tasks.glue_suite import run_suite
@@ -16,19 +15,25 @@ from hf_pretrain.tasks.kinds import TASKS
 from hf_pretrain.tasks.readers import find_splits
 from hf_pretrain.tasks.readers.splits import split_of
 from hf_pretrain.tasks.settings import TaskSettings
-from hf_pretrain.tasks.splitting import sample, split
+from hf_pretrain.tasks.splitting import choose_rows, data_seed, rows_fingerprint, sample
 from hf_pretrain.tasks.task import Task
 from hf_pretrain.text.corpus import Source
+from hf_pretrain.text.sources import Part
 from hf_pretrain.text.tokenizer import TokenizerSettings
 from hf_pretrain.training import checkpoint as checkpoints
-from hf_pretrain.training.arguments import build_arguments, join_processes, read_training, resolved_training
+from hf_pretrain.training.arguments import (
+    RunArguments,
+    build_arguments,
+    join_processes,
+    read_training,
+    resolved_training,
+)
 from hf_pretrain.training.batches import ShuffledBatches
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.output import OutputFolder, flatten
 from hf_pretrain.training.recipe import Recipe, Settings
 from hf_pretrain.training.trainer import RunTrainer
 
-_SEED = 42  # TrainingArguments' default
 _ROWS_TO_CHOOSE_BY = 30  # with fewer validation rows the best pass is luck, and the last is kept
 
 
@@ -48,10 +53,7 @@ def finetune(
     `data` is a folder of splits, a Hub dataset id or a `datasets.DatasetDict`. Or give `train`, and perhaps `valid`,
     as files or `datasets.Dataset`s. `settings` is `{"section.key": value}`, laid over the recipe.
     """
-    plan = Recipe.load(recipe, settings)
-    if "model_type" in plan.sections["model"]:
-        raise UserError(f"{plan.name} is a pre-training recipe. Use `pretrain`, or a recipe such as `classification`.")
-    task_settings = TaskSettings(**plan.read("data", TaskSettings))
+    plan, task_settings = read_recipe(recipe, settings)
     if data is not None and train is not None:
         raise UserError("Give either --data, which has all the splits, or --train. Not both.")
     if data is None and train is None:
@@ -72,6 +74,13 @@ def finetune(
     return run_suite(data, Path(output), finetune_one, overwrite)
 
 
+def read_recipe(recipe: str | os.PathLike[str], settings: Settings | None) -> tuple[Recipe, TaskSettings]:
+    plan = Recipe.load(recipe, settings)
+    if "model_type" in plan.sections["model"]:
+        raise UserError(f"{plan.name} is a pre-training recipe. Use `pretrain`, or a recipe such as `classification`.")
+    return plan, TaskSettings(**plan.read("data", TaskSettings))
+
+
 def _sources(data: Any, train: Source | None, valid: Source | None, settings: TaskSettings) -> dict[str, Source]:
     """`train`, and those of `valid` and `mismatched` that there are. A test split is never used."""
     splits: dict[str, Any]
@@ -82,7 +91,9 @@ def _sources(data: Any, train: Source | None, valid: Source | None, settings: Ta
     else:
         splits = dict(data) if isinstance(data, dict) else {"train": data}
     if "train" not in splits:
-        raise UserError(f"{_name(data)} has no training split, only {', '.join(splits)}. Name a file with --train.")
+        raise UserError(
+            f"{source_name(data)} has no training split, only {', '.join(splits)}. Name a file with --train."
+        )
     own = next(
         (splits[name] for name in ("validation", "validation_matched", "valid", "val", "dev") if name in splits), None
     )
@@ -91,9 +102,11 @@ def _sources(data: Any, train: Source | None, valid: Source | None, settings: Ta
     return {name: source for name, source in chosen.items() if source is not None}
 
 
-def _name(source: Any) -> str:
+def source_name(source: Any) -> str:
+    if isinstance(source, Part):
+        return source_name(source.name)
     if isinstance(source, list | tuple):
-        return _name(source[0]) + f" and {len(source) - 1} more" * (len(source) > 1)
+        return source_name(source[0]) + f" and {len(source) - 1} more" * (len(source) > 1)
     if isinstance(source, str | os.PathLike):
         path = Path(source).resolve()
         named = f"{path.parent.name}/{path.name}" if split_of(path.name) else path.name  # `train` alone says little
@@ -131,14 +144,14 @@ def _finetune(
     rows = {name: list(task.read(source, labelled=True)) for name, source in sources.items()}
     sections = {"model": model_settings, "tokenizer": tokenizer_settings, "data": asdict(settings)}
     identity = flatten(sections | {"training": training}) | {"--model": checkpoints.checkpoint_fingerprint(checkpoint)}
-    identity |= {f"the {name} data": _fingerprint(task, part) for name, part in rows.items()}
-    with OutputFolder(output, identity, overwrite, reads=checkpoint) as folder:
+    identity |= {f"the {name} data": rows_fingerprint(task, part) for name, part in rows.items()}
+    with OutputFolder(output, identity, overwrite, reads=[checkpoint]) as folder:
         if finished := folder.finished():
             return finished
 
-        seed = training.get("seed", _SEED) if training.get("data_seed") is None else training["data_seed"]
-        train_rows, valid_rows = _choose_rows(task, rows, seed)
-        set_seed(training.get("seed", _SEED))
+        seed = data_seed(training)
+        train_rows, valid_rows = choose_rows(task, rows, seed)
+        set_seed(training.get("seed", RunArguments.seed))
         config.hfp_data = task.remembered()
         model = checkpoints.load_model(task.auto_class, checkpoint, config, new_head=True)
         task.prepare(model)
@@ -159,7 +172,7 @@ def _finetune(
             results["mismatched"] = task.evaluate(model, sample(rows["mismatched"], settings.max_valid_rows, seed))
             for part in ("metrics", "baseline"):
                 results[part] |= {f"{name}_mismatched": value for name, value in results["mismatched"][part].items()}
-        names = {name: _name(source) for name, source in sources.items()}
+        names = {name: source_name(source) for name, source in sources.items()}
         results |= {
             "recipe": plan.name,
             "base_model": checkpoints.public_name(checkpoint),
@@ -177,37 +190,6 @@ def _finetune(
             "training": resolved_training(arguments, training),
         }
         return folder.finish(model, tokenizer, arguments, sections, results)
-
-
-def _fingerprint(task: Task[Any], rows: list[Any]) -> str:
-    digest = hashlib.sha256()
-    for row in rows:
-        digest.update(ascii((task.text(row), task.label(row))).encode())
-    return digest.hexdigest()[:24]
-
-
-def _choose_rows(task: Task[Any], rows: dict[str, list[Any]], seed: int) -> tuple[list[Any], list[Any]]:
-    """The rows to train on and to score, with a word about each that is left out or that flatters the score."""
-    settings = task.settings
-    labelled = [row for row in rows["train"] if task.label(row) is not None]
-    if not labelled:
-        raise UserError("No training row has a label. Check the file, or name the column with data.label_column.")
-    train = task.learn(labelled)
-    if left_out := len(rows["train"]) - len(train):
-        log.warning(f"{left_out:,} of {len(rows['train']):,} training rows have no usable label, and are left out.")
-    if "valid" in rows:
-        valid = rows["valid"]
-    else:
-        train, valid = split(task, train, settings.valid_share, seed)
-        log.info(f"Holding out {len(valid):,} training rows to score on; --valid gives your own.")
-    train, valid = sample(train, settings.max_train_rows, seed), sample(valid, settings.max_valid_rows, seed)
-    seen = {task.text(row) for row in train}
-    if shared := [row for row in valid if task.text(row) in seen]:
-        log.warning(
-            f"{len(shared):,} of {len(valid):,} validation rows are in the training data too, which flatters the score "
-            f"(the first is {shared[0].where})."
-        )
-    return train, valid
 
 
 def _keeping_the_best(task: Task[Any], valid_rows: list[Any], training: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,8 @@ from hf_pretrain.models.heads import pool
 from hf_pretrain.tasks.glue import GLUE
 from hf_pretrain.tasks.labels import learn_classes
 from hf_pretrain.tasks.readers import TextExample, read_texts
-from hf_pretrain.tasks.task import Features, Prediction, Predictor, Task, report
+from hf_pretrain.tasks.scoring import Scoring
+from hf_pretrain.tasks.task import Features, Prediction, Predictor, Task
 from hf_pretrain.text.corpus import Source
 
 
@@ -86,7 +87,7 @@ class SequenceTask(TextPredictor, Task[TextExample]):
         return GLUE[self.settings.glue].metrics if self.settings.glue in GLUE else None
 
 
-def _as_tuple(label: Any) -> tuple[str, ...]:
+def as_tuple(label: Any) -> tuple[str, ...]:
     return label if isinstance(label, tuple) else (label,)
 
 
@@ -98,16 +99,16 @@ class Classification(SequenceTask):
         return self.config.problem_type == "multi_label_classification"
 
     def stratum(self, row: TextExample) -> Any:
-        return sorted(label.casefold() for label in _as_tuple(row.label))
+        return sorted(label.casefold() for label in as_tuple(row.label))
 
     def any_guess(self, label: Any) -> Any:
         return [] if self.several else self.classes[0]
 
     def learn(self, rows: list[TextExample]) -> list[TextExample]:
-        counts = Counter(label for row in rows for label in _as_tuple(row.label))
+        counts = Counter(label for row in rows for label in as_tuple(row.label))
         glue = GLUE.get(self.settings.glue or "")
         self.set_classes(glue.classes if glue else learn_classes(counts, self.settings.label_map))
-        several = any(len(_as_tuple(row.label)) != 1 for row in rows)
+        several = any(len(as_tuple(row.label)) != 1 for row in rows)
         self.config.problem_type = "multi_label_classification" if several else "single_label_classification"
         classes = self.matcher.match(counts)
         if len(found := set(classes.values()) - {None}) < 2:
@@ -123,11 +124,11 @@ class Classification(SequenceTask):
         shown = ", ".join(f"{i} = {name}" for i, name in enumerate(self.classes[:12]))
         more = ", ..." * (len(self.classes) > 12)
         log.info(f"{len(self.classes)} classes{', any number a row' * several}: {shown}{more}")
-        return [row for row in rows if all(classes[label] in self.config.label2id for label in _as_tuple(row.label))]
+        return [row for row in rows if all(classes[label] in self.config.label2id for label in as_tuple(row.label))]
 
     def encode(self, rows: list[TextExample]) -> list[Features]:
-        classes = self.matcher.match(Counter(label for row in rows for label in _as_tuple(row.label)))
-        ids = [[self.config.label2id[classes[label]] for label in _as_tuple(row.label)] for row in rows]
+        classes = self.matcher.match(Counter(label for row in rows for label in as_tuple(row.label)))
+        ids = [[self.config.label2id[classes[label]] for label in as_tuple(row.label)] for row in rows]
         if self.several:
             return self.labelled_features(
                 rows, [np.isin(range(len(self.classes)), row).astype(np.float32) for row in ids]
@@ -141,32 +142,33 @@ class Classification(SequenceTask):
         chosen = [(row, [i for i in np.argsort(-row) if row[i] > 0.5]) for row in expit(logits)]
         return [{"label": [names[i] for i in ids], "score": row[ids].tolist()} for row, ids in chosen]
 
-    def score(self, guesses: list[Any], labels: list[Any], in_full: bool) -> dict[str, Any]:
+    def scoring(self, guesses: list[Any], labels: list[Any]) -> Scoring:
         from hf_pretrain.tasks.metrics import ClassScorer, MultiLabelScorer
 
-        classes = self.matcher.match(Counter(name for label in labels for name in _as_tuple(label)), self.lenient)
-        matched = [[classes[name] for name in _as_tuple(label)] for label in labels]
-        guesses = [guess for guess, names in zip(guesses, matched, strict=True) if None not in names]
+        classes = self.matcher.match(Counter(name for label in labels for name in as_tuple(label)), self.lenient)
+        matched = [[classes[name] for name in as_tuple(label)] for label in labels]
+        withheld = frozenset(i for i, names in enumerate(matched) if None in names)
+        guesses = [guess for i, guess in enumerate(guesses) if i not in withheld]
         gold: list[Any] = [names for names in matched if None not in names]
         counts = Counter(name for names in gold for name in names)
         if self.several:
             usual = [name for name, count in counts.items() if count > len(gold) / 2]
             note = "f1 pools all labels; accuracy needs every label of a row."
-            return report(MultiLabelScorer(), guesses, gold, lambda: [usual] * len(gold), in_full, note=note)
+            return Scoring(MultiLabelScorer(), guesses, gold, [usual] * len(gold), note=note, withheld=withheld)
         if any(len(names) != 1 for names in gold):
             raise UserError("Some rows have several labels or none, but this model gives exactly one.")
         positive = self.classes[1] if len(self.classes) == 2 else None
         names = self.official_metrics
         note = f"f1 is that of the class {positive}." if positive else "f1 is the mean over the classes."
-        return report(
+        return Scoring(
             ClassScorer(),
             guesses,
             [names[0] for names in gold],
-            lambda: [counts.most_common(1)[0][0]] * len(gold),
-            in_full,
+            [name for name, _ in counts.most_common(1)] * len(gold),
             names,
             note if "f1" in (names or ["f1"]) else None,
-            positive=positive,
+            {"positive": positive},
+            withheld,
         )
 
 
@@ -212,8 +214,8 @@ class Regression(SequenceTask):
         values = self.logits(model, rows)[:, 0].astype(float) * self._scale + self._offset
         return [{"label": value, "score": value} for value in values.tolist()]
 
-    def score(self, guesses: list[Any], labels: list[Any], in_full: bool) -> dict[str, Any]:
+    def scoring(self, guesses: list[Any], labels: list[Any]) -> Scoring:
         from hf_pretrain.tasks.metrics import NumberScorer
 
         mean = [float(np.mean(labels or 0))] * len(labels)
-        return report(NumberScorer(), guesses, labels, lambda: mean, in_full, self.official_metrics)
+        return Scoring(NumberScorer(), guesses, labels, mean, self.official_metrics)

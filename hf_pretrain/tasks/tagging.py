@@ -16,7 +16,8 @@ from hf_pretrain.models.base import IGNORED
 from hf_pretrain.tasks.labels import learn_classes
 from hf_pretrain.tasks.readers import TaggedSentence, read_tagged
 from hf_pretrain.tasks.schemes import SCHEME_TAG, Grammar, parse_tag
-from hf_pretrain.tasks.task import Features, Prediction, Task, report
+from hf_pretrain.tasks.scoring import Scoring
+from hf_pretrain.tasks.task import Features, Prediction, Task
 from hf_pretrain.text.corpus import Source
 
 Place = tuple[int, int]  # a window, and a position in it
@@ -110,7 +111,7 @@ class Tagging(Task[TaggedSentence]):
             return word
         return self.tokenizer.unk_token or "?"
 
-    def score(self, guesses: list[Any], labels: list[Any], in_full: bool) -> dict[str, Any]:
+    def scoring(self, guesses: list[Any], labels: list[Any]) -> Scoring:
         from hf_pretrain.tasks.metrics import TagScorer
 
         counts = Counter(tag for tags in labels for tag in tags)
@@ -133,15 +134,8 @@ class Tagging(Task[TaggedSentence]):
         sides = self.classes, {tag for tags in gold for tag in tags}
         by_entity = any(all(map(SCHEME_TAG.fullmatch, tags)) for tags in sides)
         usual = Counter(tag for tags in gold for tag in tags).most_common(1)
-        return report(
-            TagScorer(),
-            guesses,
-            gold,
-            lambda: [[usual[0][0]] * len(tags) for tags in gold],
-            in_full,
-            ("f1", "precision", "recall") if by_entity else None,
-            "An entity is right if its kind and both ends are. It may start with I-, as in conlleval."
-            if by_entity
-            else None,
-            by_entity=by_entity,
-        )
+        constant = [[usual[0][0] for _ in tags] for tags in gold]
+        if not by_entity:
+            return Scoring(TagScorer(), guesses, gold, constant)
+        note = "An entity is right if its kind and both ends are. It may start with I-, as in conlleval."
+        return Scoring(TagScorer(), guesses, gold, constant, ("f1", "precision", "recall"), note, {"by_entity": True})

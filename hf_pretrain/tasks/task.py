@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -12,15 +12,13 @@ from transformers import BatchEncoding, PreTrainedConfig, PreTrainedModel, PreTr
 
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.labels import LabelMatcher
+from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.settings import REMEMBERED, TaskSettings
 from hf_pretrain.text import chinese
 from hf_pretrain.text.chunks import keeps_chinese_words
 from hf_pretrain.text.corpus import Source
 from hf_pretrain.text.tokenizer import our_fields
 from hf_pretrain.training.batches import pad
-
-if TYPE_CHECKING:
-    from hf_pretrain.tasks.metrics import Scorer
 
 Row = TypeVar("Row")  # one of the readers' examples
 Features = dict[str, Any]  # one input of the model
@@ -161,8 +159,7 @@ class Task(Predictor[Row]):
         """The part of a prediction that is scored."""
 
     @abstractmethod
-    def score(self, guesses: list[Any], labels: list[Any], in_full: bool) -> dict[str, Any]:
-        """`metrics`, the first being the main one; `in_full`, the rest of what `report` gives."""
+    def scoring(self, guesses: list[Any], labels: list[Any]) -> Scoring: ...
 
     def prepare(self, model: PreTrainedModel) -> None:
         """Before training: a head that was trained on other labels would only mislead, so it starts afresh."""
@@ -200,51 +197,25 @@ class Task(Predictor[Row]):
     def dry_run(self, rows: Iterable[Row]) -> list[str]:
         """The metrics' names, the main one first. Labels that do not fit are found now, rather than after training."""
         labels = [label for row in rows if (label := self.label(row)) is not None]
-        return list(self.score([self.any_guess(label) for label in labels], labels, in_full=False)["metrics"])
+        return list(self.scoring([self.any_guess(label) for label in labels], labels).metrics())
 
     def any_guess(self, label: Any) -> Any:
         return label
 
     def evaluate(self, model: PreTrainedModel, rows: Iterable[Row], in_full: bool = True) -> dict[str, Any]:
+        """The `metrics`; `in_full`, with all else that results hold, and with warnings."""
         guesses, labels, total = [], [], 0
         for row, prediction in self.predictions(model, rows):
             total += 1
             if (label := self.label(row)) is not None:
                 guesses.append(self.guess(prediction))
                 labels.append(label)
-        report = self.score(guesses, labels, in_full)
-        if in_full:
-            report |= {"unlabelled": total - report["rows"], "truncated": self.report_truncation("scored inputs")}
-            if report["unlabelled"]:
-                log.warning(f"{report['unlabelled']:,} of {total:,} rows have no label, and are not scored.")
-        return report
+        scoring = self.scoring(guesses, labels)
+        if not in_full:
+            return {"metrics": scoring.metrics()}
+        if unlabelled := total - len(scoring.labels):
+            log.warning(f"{unlabelled:,} of {total:,} rows have no label, and are not scored.")
+        return self.report(scoring) | {"unlabelled": unlabelled, "truncated": self.report_truncation("scored inputs")}
 
-
-def report(
-    scorer: "Scorer",
-    guesses: list[Any],
-    labels: list[Any],
-    constant: Callable[[], list[Any]],
-    in_full: bool,
-    names: Sequence[str] | None = None,
-    note: str | None = None,
-    **options: Any,
-) -> dict[str, Any]:
-    """The figures `names`; `in_full`, beside those of the `constant` guesses, with the first one's interval."""
-    if not labels:
-        raise UserError("No row has a label, so there is nothing to score. `predict` takes unlabelled data.")
-    figures = scorer.compute(predictions=guesses, references=labels, **options)
-    per_class = figures.pop("per_class", {})
-    names = names or list(figures)
-    result: dict[str, Any] = {"metrics": {name: figures[name] for name in names}, "rows": len(labels)}
-    if not in_full:
-        return result
-    if scorer.is_constant(guesses) and not scorer.is_constant(labels):
-        log.warning("The model gives every row the same answer: it has not learned the task. Compare the baseline.")
-    baseline = scorer.compute(predictions=constant(), references=labels, **options)
-    return result | {
-        "baseline": {name: baseline[name] for name in names},
-        "interval": {names[0]: scorer.interval(names[0], guesses, labels)},
-        "per_class": per_class,
-        "note": note,
-    }
+    def report(self, scoring: Scoring) -> dict[str, Any]:
+        return scoring.report()

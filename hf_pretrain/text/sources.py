@@ -9,13 +9,10 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from hf_pretrain.messages import UserError
 from hf_pretrain.text.files import File, files_at, spool, standard_input
-
-if TYPE_CHECKING:
-    pass
 
 Source: TypeAlias = str | os.PathLike[str] | Iterable[Any]  # a `datasets.Dataset` is an iterable too
 
@@ -43,7 +40,12 @@ Part: TypeAlias = File | NamedDataset | Lines
 
 
 def find_parts(source: Source) -> list[Part]:
-    """A string, or a list or tuple of them, names data; any other iterable of strings is the text itself."""
+    """A string, or a list or tuple of them, names data; any other iterable of strings is the text itself.
+
+    The result is a source too, and one that can be read many times.
+    """
+    if isinstance(source, Part):
+        return [source]
     if isinstance(source, str | os.PathLike):
         return _parts_named(os.fspath(source), may_be_hub_id=isinstance(source, str))
     if _is_dataset(source):

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import platform
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -39,12 +40,21 @@ _RESOLVED = ("model.", "tokenizer.", "data.")
 
 
 class OutputFolder:
-    """A context that keeps other runs out. `identity` holds this run's settings, and hashes of its inputs."""
+    """A context that keeps other runs out. `identity` holds this run's settings, and hashes of its inputs.
+
+    `reads` are the checkpoints that the run needs, and `also_writes` names what it leaves beyond a model's files.
+    """
 
     def __init__(
-        self, path: str | os.PathLike[str], identity: dict[str, Any], overwrite: bool, reads: Checkpoint | None = None
+        self,
+        path: str | os.PathLike[str],
+        identity: dict[str, Any],
+        overwrite: bool,
+        reads: Iterable[Checkpoint | None] = (),
+        also_writes: Collection[str] = (),
     ) -> None:
-        self.path, self.overwrite, self.reads = Path(path), overwrite, reads
+        self.path, self.overwrite, self.also_writes = Path(path), overwrite, also_writes
+        self.reads = [Path(checkpoint).resolve() for checkpoint in reads if checkpoint and Path(checkpoint).is_dir()]
         self.identity = json.loads(json.dumps({k: v for k, v in identity.items() if not k.startswith(_INCIDENTAL)}))
         self.identity["the number of processes"] = processes.count()  # which multiplies the batch
         self.resume_from: Path | None = None
@@ -71,7 +81,7 @@ class OutputFolder:
     def _open(self) -> Path | None:
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file. Give --output a folder.")
-        if self.reads is not None and Path(self.reads).is_dir() and self._would_remove(Path(self.reads).resolve()):
+        if any(map(self._would_remove, self.reads)):
             raise UserError(
                 f"{self.path} holds the checkpoint that this run starts from. Give --output another folder."
             )
@@ -89,7 +99,7 @@ class OutputFolder:
 
     def _require_ours(self) -> None:
         names = {path.name for path in self._our_files()}
-        writing = sorted(name for name in names if name.endswith((".md", ".py")))
+        writing = sorted(name for name in names if name.endswith((".md", ".py")) or name in self.also_writes)
         if writing and not names & {"run.json", "model.safetensors", "model.safetensors.index.json"}:
             raise UserError(
                 f"{self.path} holds no model, but a {writing[0]} that would be lost. Choose another --output."
@@ -98,10 +108,10 @@ class OutputFolder:
             raise UserError(f"{self.path} {difference}. Choose another --output, or add --overwrite to replace it.")
 
     def _would_remove(self, folder: Path) -> bool:
-        return folder == self.path.resolve() or folder in [path.resolve() for path in self._our_files()]
+        return folder == self.path.resolve() or any(folder.is_relative_to(path.resolve()) for path in self._our_files())
 
     def _our_files(self) -> list[Path]:
-        files = [path for pattern in OUR_FILES for path in self.path.glob(pattern)]
+        files = [path for pattern in (*OUR_FILES, *self.also_writes) for path in self.path.glob(pattern)]
         return [*files, *resuming.checkpoints(self.path).values()]
 
     def _difference(self) -> str | None:
@@ -117,11 +127,12 @@ class OutputFolder:
         return f"holds a different run (it differs in {', '.join(changed[:4])})" if changed else None
 
     @by_the_first
-    def finished(self) -> dict[str, Any] | None:
+    def finished(self, is_whole: Callable[[dict[str, Any]], bool] = bool) -> dict[str, Any] | None:
         """The results, if this very run has been completed."""
         results = None if self.overwrite else _read_json(self.path / "results.json")
-        if results is not None:
-            log.info(f"{self.path} holds this run already, finished. Add --overwrite to train it again.")
+        if results is None or not is_whole(results):
+            return None
+        log.info(f"{self.path} holds this run already, finished. Add --overwrite to train it again.")
         return results
 
     def require_the_tokenizer(self, tokenizer: PreTrainedTokenizerFast) -> None:
@@ -177,11 +188,11 @@ class OutputFolder:
             text = yaml.safe_dump(stamp | recipe, sort_keys=False, allow_unicode=True)
             (scratch / "recipe.yaml").write_text(text, "utf-8")
             write_card(scratch, model, tokenizer, results)
-            write_json(scratch / "results.json", results)
+            results = write_json(scratch / "results.json", results)
         spent = [] if arguments.save_steps else resuming.checkpoints(self.path).values()  # those asked for are kept
         for path in (self.path / best.FILE, *spent):
             storage.discard(path)
-        return json.loads(to_json(results))
+        return results
 
 
 def flatten(sections: dict[str, dict[str, Any]]) -> dict[str, Any]:
@@ -201,9 +212,11 @@ def to_json(content: Any, indent: int | None = None) -> str:
     return json.dumps(finite(content), indent=indent, ensure_ascii=False)
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: Any) -> Any:
+    """Returns the content as it will be read back."""
     with storage.whole(path) as scratch:
-        scratch.write_text(to_json(content, indent=2) + "\n", "utf-8")
+        scratch.write_text(text := to_json(content, indent=2) + "\n", "utf-8")
+    return json.loads(text)
 
 
 def _read_json(path: Path) -> dict[str, Any] | None:

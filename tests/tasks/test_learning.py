@@ -2,18 +2,16 @@
 
 import itertools
 import json
-import random
 
 import pytest
 import torch
 import transformers
 from datasets import Dataset
+from toy_tasks import ANIMALS, FILLERS, TRADES, classification, nli, qa, regression, rows, tagging
 
 import hf_pretrain
 from hf_pretrain.models import FAMILIES
 
-ANIMALS, TRADES = ["cats", "dogs", "bees", "owls"], ["cooks", "judges", "pilots", "poets"]
-FILLERS = ["the", "make", "chase", "soup", "grass", "iron"]
 QUICK = {
     "training.learning_rate": 1e-2,
     "training.max_steps": 120,
@@ -23,46 +21,6 @@ QUICK = {
     "model.task_encoder_size": 16,
     "model.classifier_dropout": 0,
 }
-
-
-def among_fillers(rng, *words):
-    mixed = [*words, *rng.choices(FILLERS, k=2)]
-    rng.shuffle(mixed)
-    return mixed
-
-
-def classification(rng):
-    word = rng.choice(ANIMALS + TRADES)
-    return {"text": " ".join(among_fillers(rng, word)), "label": "animal" if word in ANIMALS else "trade"}
-
-
-def regression(rng):
-    rank = rng.randrange(4)
-    return {"text": " ".join(among_fillers(rng, ANIMALS[rank])), "score": 1000.0 + 500 * rank}
-
-
-def nli(rng):
-    """The label needs both texts, and which is which."""
-    first, second = rng.choice(["cats", "cooks"]), rng.choice(["dogs", "poets"])
-    label = "neutral" if first == "cooks" else "entailment" if second == "dogs" else "contradiction"
-    return {"premise": f"the {first}", "hypothesis": f"{second} {rng.choice(FILLERS)}", "label": label}
-
-
-def tagging(rng):
-    words = among_fillers(rng, rng.choice(ANIMALS), rng.choice(TRADES))
-    tags = ["B-ANIMAL" if word in ANIMALS else "B-TRADE" if word in TRADES else "O" for word in words]
-    return {"tokens": words, "tags": tags}
-
-
-def qa(rng):
-    animal, trade = rng.choice(ANIMALS), rng.choice(TRADES)
-    question, answer = rng.choice([("honey", animal), ("verse", trade)])
-    return {"question": question, "context": " ".join(among_fillers(rng, animal, trade)), "answer": answer}
-
-
-def rows(make, count, seed):
-    rng = random.Random(seed)
-    return Dataset.from_list([make(rng) for _ in range(count)])
 
 
 def tune(make, checkpoint, output, **changes):

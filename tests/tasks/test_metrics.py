@@ -14,6 +14,7 @@ from hf_pretrain.tasks.metrics import (
     answer_scores,
     entities,
 )
+from hf_pretrain.tasks.scoring import interval
 
 
 def test_two_classes_by_hand():
@@ -37,7 +38,7 @@ def test_fractions_are_not_rounded_when_the_labels_are_whole():
 
 
 def test_the_interval_of_an_accuracy_is_the_binomial_one():
-    low, high = ClassScorer().interval("accuracy", ["a"] * 800 + ["b"] * 200, ["a"] * 1000)
+    low, high = interval(ClassScorer().resampled("accuracy", ["a"] * 800 + ["b"] * 200, ["a"] * 1000))
     margin = 1.96 * (0.8 * 0.2 / 1000) ** 0.5
     assert (low, high) == pytest.approx((0.8 - margin, 0.8 + margin), abs=0.004)
 

@@ -1,0 +1,1 @@
+"""Ranking models on one task, beside baselines that need no pre-training."""

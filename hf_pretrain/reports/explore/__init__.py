@@ -1,0 +1,1 @@
+"""Looking inside a model. Each function returns what it found, and draws it if asked."""

@@ -1,0 +1,44 @@
+"""A checkpoint that reads one text at a time, and knows where in the text each token is."""
+
+from typing import Any
+
+import torch
+from transformers import BatchEncoding
+
+from hf_pretrain.messages import UserError
+from hf_pretrain.text import chinese
+from hf_pretrain.text.tokenizer import our_fields
+from hf_pretrain.training.checkpoint import Checkpoint, load_model, load_tokenizer, public_name
+
+_LONGEST = 512  # tokens
+
+
+class Reader:
+    def __init__(self, checkpoint: Checkpoint, auto_class: str = "AutoModel") -> None:
+        self.name = public_name(checkpoint)
+        self.model, self.tokenizer = load_model(auto_class, checkpoint), load_tokenizer(checkpoint)
+        self.segment = chinese.segmenter(our_fields(self.tokenizer).get("segmenter"))
+        self.limit = min(self.tokenizer.model_max_length, _LONGEST)
+
+    def encode(self, segmented: str) -> BatchEncoding:
+        encoded = self.tokenizer(segmented, return_tensors="pt", verbose=False)
+        if not 0 < (length := encoded["input_ids"].shape[1]) <= self.limit:
+            raise UserError(f"The text has {length:,} tokens, and {self.name} reads from 1 to {self.limit} here.")
+        return encoded
+
+    @torch.no_grad()
+    def run(self, encoded: BatchEncoding, **options: Any) -> Any:
+        return self.model(**encoded, **options)
+
+
+def require_positive(**values: int) -> None:
+    for name, value in values.items():
+        if value < 1:
+            raise UserError(f"--{name} must be at least 1, not {value}.")
+
+
+def numbered(items: Any, number: int, first: int, what: str, owner: str) -> Any:
+    """The layer or head that a user asks for, counting from `first`."""
+    if not first <= number < first + len(items):
+        raise UserError(f"{owner} has no {what} {number}. Give --{what} from {first} to {first + len(items) - 1}.")
+    return items[number - first]

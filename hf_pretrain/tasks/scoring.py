@@ -1,0 +1,59 @@
+"""A model's guesses beside the right answers, with the scorer that suits them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hf_pretrain.messages import UserError, log
+
+if TYPE_CHECKING:
+    from hf_pretrain.tasks.metrics import Scorer
+
+
+@dataclass(frozen=True)
+class Scoring:
+    scorer: "Scorer"
+    guesses: list[Any]
+    labels: list[Any]  # in the model's own names
+    constant: list[Any]  # the best guesses that ignore the text
+    names: Sequence[str] | None = None  # of the metrics, the main one first; None for all that the scorer has
+    note: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    withheld: frozenset[int] = frozenset()  # the places of the given rows that are left out here
+
+    def __post_init__(self) -> None:
+        if not self.labels:
+            raise UserError("No row has a label, so there is nothing to score. `predict` takes unlabelled data.")
+
+    def metrics(self) -> dict[str, float]:
+        return self._figures(self.guesses)[0]
+
+    def report(self) -> dict[str, Any]:
+        """The metrics beside those of the constant guesses, with the main one's interval."""
+        if self.scorer.is_constant(self.guesses) and not self.scorer.is_constant(self.labels):
+            log.warning("The model gives every row the same answer: it has not learned the task. Compare the baseline.")
+        metrics, per_class = self._figures(self.guesses)
+        main = next(iter(metrics))
+        return {
+            "metrics": metrics,
+            "rows": len(self.labels),
+            "baseline": self._figures(self.constant)[0],
+            "interval": {main: interval(self.resampled(main))},
+            "per_class": per_class,
+            "note": self.note,
+        }
+
+    def resampled(self, metric: str) -> np.ndarray:
+        return self.scorer.resampled(metric, self.guesses, self.labels)
+
+    def _figures(self, guesses: list[Any]) -> tuple[dict[str, float], dict[str, Any]]:
+        figures = self.scorer.compute(predictions=guesses, references=self.labels, **self.options)
+        per_class = figures.pop("per_class", {})
+        return {name: figures[name] for name in self.names or figures}, per_class
+
+
+def interval(resampled: np.ndarray) -> list[float]:
+    """The 95% percentile-bootstrap interval."""
+    return np.quantile(resampled, [0.025, 0.975]).tolist()

@@ -1,0 +1,34 @@
+"""Any model's context-free word vectors: what is exported, scored on word benchmarks and searched for neighbours."""
+
+import numpy as np
+import torch
+from transformers import PreTrainedModel, PreTrainedTokenizerFast
+
+from hf_pretrain.messages import UserError
+from hf_pretrain.models.base import Backbone
+from hf_pretrain.text.tokenizer import whole_words
+
+_BLOCK_WORDS = 1024
+
+
+def word_table(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, most: int | None = None
+) -> tuple[list[str], np.ndarray]:
+    """The tokenizer's whole words, most frequent first, and their vectors [words, width]."""
+    ids = whole_words(tokenizer)
+    if not ids:
+        raise UserError("This tokenizer has no whole words, only pieces. Train one with a lower tokenizer.min_count.")
+    words = list(ids)[:most]
+    blocks = []
+    for start in range(0, len(words), _BLOCK_WORDS):
+        block = words[start : start + _BLOCK_WORDS]
+        spellings = [tokenizer.spell(word) for word in block] if hasattr(tokenizer, "spell") else None
+        blocks.append(token_vectors(model, [ids[word] for word in block], spellings))
+    return words, np.concatenate(blocks)
+
+
+@torch.no_grad()
+def token_vectors(model: PreTrainedModel, ids: list[int], char_ids: list[list[int]] | None) -> np.ndarray:
+    if isinstance(model, Backbone):
+        return model.word_vectors(torch.tensor(ids), None if char_ids is None else torch.tensor(char_ids)).numpy()
+    return model.get_input_embeddings()(torch.tensor(ids)).numpy()
