@@ -20,7 +20,7 @@ from pathlib import Path
 from measuring import measure, parser_for, print_row, results_in
 
 REFERENCE_STEPS, REFERENCE_MINUTES = 1960, 4
-RATIOS = {"bert": [200, 100, 70, 55, 35, 22, 10, 5, 2], "gpt": [20, 15, 11, 8, 6, 4.5, 3, 2, 1]}
+RATIOS = {"bert": [100, 70, 55, 35, 22, 10, 5, 2], "gpt": [15, 11, 8, 6, 4.5, 3, 2, 1]}
 
 
 def train_stock(arguments: argparse.Namespace) -> dict[str, float]:

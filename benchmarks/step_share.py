@@ -31,7 +31,10 @@ def flops_a_token(folder: Path) -> float:
     predictions = {"hfp_elmo": 2, "hfp_bert": getattr(config, "mask_rate", 0)}.get(config.model_type, 1)
     keys = {"hfp_bert": length, "hfp_gpt": length / 2}.get(config.model_type, 0)
     attention = keys and 2 * keys * config.hidden_size * config.num_hidden_layers
-    return 6 * (weights(model.backbone) + attention + predictions * head)
+    skipped = 0
+    if config.model_type == "hfp_bert" and not config.next_sentence:  # the last feed-forward layer sees only the masks
+        skipped = (1 - predictions) * 2 * config.hidden_size * config.intermediate_size
+    return 6 * (weights(model.backbone) - skipped + attention + predictions * head)
 
 
 def main() -> None:

@@ -34,8 +34,8 @@ log.propagate = False
 
 
 @contextmanager
-def each_message_once() -> Iterator[None]:
-    """For work that reads the same file several times, and would say the same about it each time."""
+def each_message_once() -> Iterator[set[str]]:
+    """For work that reads a file several times, and would say the same of it each time. Yields what has been said."""
     said: set[str] = set()
 
     def is_new(record: logging.LogRecord) -> bool:
@@ -45,6 +45,6 @@ def each_message_once() -> Iterator[None]:
 
     log.addFilter(is_new)
     try:
-        yield
+        yield said
     finally:
         log.removeFilter(is_new)

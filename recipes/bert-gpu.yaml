@@ -15,6 +15,9 @@ model:
   attention_dropout: 0.0
   mask_rate: 0.3
   next_sentence: false
+  lm_transform: false
+  pair_matching: true
+  mean_pooling: true
   unigram_bias: true
 tokenizer:
   vocab_size: 32768

@@ -13,15 +13,19 @@ model:
   tie_word_embeddings: false
   dropout: 0.0
   attention_dropout: 0.0
-  mask_rate: 0.3
+  mask_rate: 0.4
   next_sentence: false
+  lm_transform: false
+  pair_matching: true
+  mean_pooling: true
   unigram_bias: true
   sampled_softmax: 1024
 data:
   max_length: 128
 training:
-  learning_rate: 4.0e-3
+  learning_rate: 0.01
   embedding_learning_rate: 0.05
   muon_learning_rate: 0.02
+  adam_beta1: 0.8
   adam_beta2: 0.99
   warmup_steps: 0.03

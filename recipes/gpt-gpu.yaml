@@ -14,6 +14,7 @@ model:
   tie_word_embeddings: false
   dropout: 0.0
   attention_dropout: 0.0
+  pair_matching: true
   output_bias: true
   unigram_bias: true
 tokenizer:

@@ -71,6 +71,8 @@ _LAPTOP = {
     "neighbour_mixing": 2,
     "linear_bias": False,
     "tie_word_embeddings": False,
+    "pair_matching": True,
+    "mean_pooling": True,
 }
 _CHARACTERS = {"token_input": "characters", "max_characters": 10, "character_size": 4, "filters": [[1, 4], [3, 8]]}
 # Each family's defaults, which are its paper's, are always a variant; these are the others.
@@ -82,7 +84,7 @@ _SWITCHES = {
         "cbow-tree": {"architecture": "cbow", "objective": "hierarchical_softmax", "context_pooling": "sum"},
     },
     "elmo": {"characters": _CHARACTERS | {"cell_size": 12, "cell_clip": 0.5, "projection_clip": 0.5}},
-    "bert": {"laptop": _LAPTOP | {"next_sentence": False}},
+    "bert": {"laptop": _LAPTOP | {"next_sentence": False, "lm_transform": False}},
     "gpt": {"pre-norm": {"norm_position": "pre"}, "laptop": _LAPTOP | {"output_bias": True}},
 }
 VARIANTS = {family: (family, {}) for family in FAMILIES} | {

@@ -79,7 +79,8 @@ def _print_senses(found: dict[str, Any]) -> None:
     print("\nThe numbers are groups. Their separation is near 0 where there is only one sense, and at most 1.")
     for model in models:
         lowest = min(map(min, model["cosines"]))
-        spread = f"separation {model['separation']:.2f}; the farthest two have a cosine of {lowest:.2f}"
+        spread = f"the farthest two have a cosine of {lowest:.2f}"
+        spread += "" if model["separation"] is None else f"; separation {model['separation']:.2f}"
         print(f"{model['name']}: {'the same vector in every sentence' if lowest > 0.99999 else spread}.")
 
 

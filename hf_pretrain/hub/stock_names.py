@@ -45,6 +45,7 @@ _SHARED_FIELDS = {
 }
 _ACTIVATIONS = {"gelu": "gelu", "gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh", "relu2": "relu_squared"}
 _PLAIN = {"positions": "learned", "normalize_queries_and_keys": False, "neighbour_mixing": 0, "task_encoder": False}
+_PLAIN |= {"pair_matching": False, "mean_pooling": False}
 
 BERT = Architecture(
     title="BERT",
@@ -62,7 +63,7 @@ BERT = Architecture(
     activation_field="hidden_act",
     activations=_ACTIVATIONS,
     their_switches={"is_decoder": False, "add_cross_attention": False, "position_embedding_type": "absolute"},
-    our_switches=_PLAIN | {"norm_position": "post"},
+    our_switches=_PLAIN | {"norm_position": "post", "lm_transform": True},
     modules={
         "backbone.embeddings": "bert.embeddings.word_embeddings",
         "backbone.position_embeddings": "bert.embeddings.position_embeddings",

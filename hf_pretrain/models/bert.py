@@ -5,7 +5,8 @@ A Transformer encoder reads token + segment + position embeddings of `[CLS] A [S
 
     loss = -mean_{i chosen} log p(t_i | the corrupted text)  -  log p(whether B follows A | the vector of [CLS])
 
-The defaults are BERT-base. Departures, each a switch: those of transformer.py, and no next-sentence task.
+The defaults are BERT-base. Departures, each a switch: those of transformer.py, no next-sentence task, and no
+layer before the softmax.
 """
 
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from transformers.utils import ModelOutput, can_return_tuple
 from .base import IGNORED, Embedding, Linear, average, real_tokens
 from .heads import SequenceHead, SpanHead, TokenHead, pool
 from .softmax import LanguageModel
-from .transformer import ACTIVATIONS, Transformer, TransformerConfig, norm
+from .transformer import ACTIVATIONS, Transformer, TransformerConfig, norm, pick
 
 
 @strict
@@ -33,6 +34,7 @@ class HfpBertConfig(TransformerConfig):
     mask_rate: float = 0.15  # the share of tokens chosen while training
     mask_whole_words: bool = False
     next_sentence: bool = True
+    lm_transform: bool = True  # a dense layer between the encoder and the softmax
 
     def validate_bert(self) -> None:
         self.require_positive("mask_rate", "type_vocab_size")
@@ -97,7 +99,7 @@ class HfpBertForMaskedLM(LanguageModel):
     def __init__(self, config: HfpBertConfig) -> None:
         super().__init__(config)
         self.backbone = HfpBertModel(config)
-        self.lm_transform = LmTransform(config)
+        self.lm_transform = LmTransform(config) if config.lm_transform else nn.Identity()
         self.lm_head = Linear(config.hidden_size, config.vocab_size, config.initializer_range)
         self.post_init()
 
@@ -113,29 +115,34 @@ class HfpBertForMaskedLM(LanguageModel):
         scored: Tensor | None = None,
         **kwargs: Any,
     ) -> BertOutput:
-        encoded = self.backbone(input_ids, attention_mask, token_type_ids, **kwargs, return_dict=True)
-        return self.fill(encoded, labels, num_items_in_batch, skip_logits, scored)
+        inputs = {"input_ids": input_ids, "attention_mask": attention_mask, "token_type_ids": token_type_ids, **kwargs}
+        return self.fill(inputs, labels, num_items_in_batch, skip_logits, scored, keep_all=False)[0]
 
     def fill(
         self,
-        encoded: BaseModelOutput,
+        inputs: dict[str, Any],
         labels: Tensor | None,
         num_items_in_batch: Tensor | None,
         skip_logits: bool,
         scored: Tensor | None,
-    ) -> BertOutput:
-        """The output layer runs at `scored` only: positions in the flattened batch that include all with a label.
+        keep_all: bool,
+    ) -> tuple[BertOutput, Tensor]:
+        """The output and, if `keep_all` asks for them, the vectors of all tokens.
 
+        The last layers run at `scored` only: positions in the flattened batch that include all with a label.
         They are found here unless they are given, but the host must then wait for the device to count them.
         """
-        hidden, loss, logits = encoded.last_hidden_state, None, None
+        if labels is not None and scored is None:
+            scored = (labels.flatten() != IGNORED).nonzero()[:, 0]
+        returns_logits = self.returns_logits(labels, skip_logits)
+        keep_all |= returns_logits or self.backbone.wants("hidden_states", inputs.get("output_hidden_states"))
+        encoded = self.backbone(**inputs, only=None if keep_all else scored, return_dict=True)
+        hidden, loss = encoded.last_hidden_state, None
         if labels is not None:
-            scored = (labels.flatten() != IGNORED).nonzero()[:, 0] if scored is None else scored
-            vectors = self.lm_transform(hidden.flatten(0, 1).index_select(0, scored))
+            vectors = self.lm_transform(pick(hidden, scored) if keep_all else hidden)
             loss = self.token_loss(vectors, labels.flatten()[scored], num_items_in_batch)
-        if self.returns_logits(labels, skip_logits):
-            logits = self.lm_head(self.lm_transform(hidden))
-        return BertOutput(loss, logits, None, encoded.hidden_states, encoded.attentions)
+        logits = self.lm_head(self.lm_transform(hidden)) if returns_logits else None
+        return BertOutput(loss, logits, None, encoded.hidden_states, encoded.attentions), hidden
 
 
 class HfpBertForPreTraining(HfpBertForMaskedLM):
@@ -168,11 +175,11 @@ class HfpBertForPreTraining(HfpBertForMaskedLM):
         Trainer would demand an argument with "label" in its name of every batch, and drop `eval_loss` without it.
         """
         is_random_next = kwargs.pop("next_sentence_label", is_random_next)
-        encoded = self.backbone(input_ids, attention_mask, token_type_ids, **kwargs, return_dict=True)
-        output = self.fill(encoded, labels, num_items_in_batch, skip_logits, scored)
+        inputs = {"input_ids": input_ids, "attention_mask": attention_mask, "token_type_ids": token_type_ids, **kwargs}
+        output, hidden = self.fill(inputs, labels, num_items_in_batch, skip_logits, scored, self.config.next_sentence)
         if not self.config.next_sentence:
             return output
-        opening = pool(encoded.last_hidden_state, real_tokens(input_ids, attention_mask), "first")
+        opening = pool(hidden, real_tokens(input_ids, attention_mask), "first")
         logits, loss = self.next_sentence(self.pooler(opening).tanh()), output.loss  # [batch, 2]
         if labels is not None and loss is not None and is_random_next is not None:
             # Trainer counts chosen tokens, not pairs. Weighting each pair by its own keeps accumulation exact.

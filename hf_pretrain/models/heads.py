@@ -41,13 +41,42 @@ def pool(vectors: Tensor, real: Tensor, pooling: str) -> Tensor:
     return (vectors * real[..., None]).sum(1) / real.sum(1, keepdim=True).clamp(min=1)
 
 
+class PairMatcher(nn.Module):
+    """Adds to each token's embedding whether the other text has the same token, and how near it has one.
+
+    A small Transformer needs hours of pre-training to find repeated words by attention, and cannot compare without.
+    """
+
+    _GAIN: ClassVar[int] = 20  # so that at a fine-tuning rate the weights grow to the embeddings' size in tens of steps
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(2, width))
+
+    def reset_parameters(self) -> None:
+        init.zeros_(self.weight)
+
+    def forward(self, vectors: Tensor, input_ids: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        across = (first[:, :, None] & second[:, None]) | (
+            second[:, :, None] & first[:, None]
+        )  # [batch, tokens, tokens]
+        same = ((input_ids[:, :, None] == input_ids[:, None]) & across).any(-1)
+        directions = F.normalize(vectors.detach(), dim=-1)
+        nearest = ((directions @ directions.mT) * across).amax(-1)  # [batch, tokens]
+        size = vectors.detach().square().mean(-1, keepdim=True).sqrt()
+        return vectors + self._GAIN * size * (torch.stack([same.to(nearest.dtype), nearest], dim=-1) @ self.weight)
+
+
 class TaskHead(HfpPreTrainedModel):
     backbone_class: ClassVar[type[Backbone]]
+    reads_pairs: ClassVar[bool] = True
 
     def __init__(self, config: HfpConfig) -> None:
         super().__init__(config)
         self.backbone = self.backbone_class(config)
         self.layer_mix = ScalarMix(config.num_hidden_layers + 1) if self.backbone.mixes_layers else None
+        matches = self.reads_pairs and getattr(config, "pair_matching", False)
+        self.pair_matcher = PairMatcher(config.hidden_size) if matches else None
         self.dropout = nn.Dropout(config.classifier_dropout)
 
     def add_task_encoder(self, width: int) -> int:
@@ -63,6 +92,14 @@ class TaskHead(HfpPreTrainedModel):
         output = self.backbone(**{**inputs, "output_hidden_states": True}, return_dict=True)
         vectors = self.layer_mix(output.hidden_states)
         return vectors, output if inputs.get("output_hidden_states") else BaseModelOutput(output.last_hidden_state)
+
+    def read_together(self, input_ids: Tensor, **inputs: Any) -> tuple[Tensor, BaseModelOutput]:
+        """Like `read`, for a backbone that attends across a pair."""
+        if self.pair_matcher is None:
+            return self.read(input_ids=input_ids, **inputs)
+        texts = _segments(real_tokens(input_ids, inputs["attention_mask"]), inputs["token_type_ids"])
+        embedded = self.pair_matcher(self.backbone.word_vectors(input_ids), input_ids, *texts)
+        return self.read(**inputs | {"inputs_embeds": embedded})
 
     def read_apart(self, first: Tensor, second: Tensor, **inputs: Any) -> tuple[Tensor, BaseModelOutput]:
         """Like `read`, but each text of a pair, marked by `first` and `second`, is encoded as if it stood alone."""
@@ -88,10 +125,11 @@ class SequenceHead(TaskHead):
     def __init__(self, config: HfpConfig) -> None:
         super().__init__(config)
         width = config.hidden_size
+        self.pooling = "mean" if getattr(config, "mean_pooling", False) else self.backbone.pooling
         if not self.backbone.attends_across_pair:
             self.combiner = nn.Sequential(nn.Linear(4 * width, 2 * width), nn.GELU())
             width = 2 * width
-        elif self.backbone.pooling == "first":
+        elif self.pooling == "first":
             self.pooler = Linear(width, width, std=0.02)  # BERT's, which next-sentence prediction has trained
         self.classifier = Linear(width, config.num_labels, std=0.02)
         self.post_init()
@@ -110,9 +148,9 @@ class SequenceHead(TaskHead):
         real = real_tokens(input_ids, attention_mask)
         inputs = {"input_ids": input_ids, "token_type_ids": token_type_ids, "char_ids": char_ids, **kwargs}
         if self.backbone.attends_across_pair:
-            vectors, output = self.read(**inputs, attention_mask=attention_mask)
-            pooled = pool(vectors, real, self.backbone.pooling)  # [batch, hidden]
-            if self.backbone.pooling == "first":
+            vectors, output = self.read_together(**inputs, attention_mask=attention_mask)
+            pooled = pool(vectors, real, self.pooling)  # [batch, hidden]
+            if self.pooling == "first":
                 pooled = self.pooler(pooled).tanh()
         else:
             first, second = _segments(real, token_type_ids)
@@ -139,6 +177,7 @@ class TokenHead(TaskHead):
     """A label for each token."""
 
     auto_classes = ("AutoModelForTokenClassification",)
+    reads_pairs: ClassVar[bool] = False
 
     def __init__(self, config: HfpConfig) -> None:
         super().__init__(config)
@@ -225,7 +264,7 @@ class SpanHead(TaskHead):
         real = real_tokens(input_ids, attention_mask)
         inputs = {"input_ids": input_ids, "token_type_ids": token_type_ids, "char_ids": char_ids, **kwargs}
         if self.question_reader is None:
-            vectors, output = self.read(**inputs, attention_mask=attention_mask)
+            vectors, output = self.read_together(**inputs, attention_mask=attention_mask)
         else:
             question, passage = _segments(real, token_type_ids)
             vectors, output = self.read_apart(question, passage, **inputs)

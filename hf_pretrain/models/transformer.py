@@ -43,6 +43,8 @@ class TransformerConfig(LanguageModelConfig):
     initializer_range: float = 0.02
     zero_init_outputs: bool = False  # each block starts as the identity
     tie_word_embeddings: bool = True
+    pair_matching: bool = False  # the sequence and span heads show each token its likeness to the other text
+    mean_pooling: bool = False  # the sequence head takes the mean of the tokens, not the family's own one
 
     def __post_init__(self, **kwargs: Any) -> None:
         if self.num_attention_heads is None:
@@ -71,6 +73,11 @@ def _linear(config: TransformerConfig, in_features: int, out_features: int, ends
 
 def norm(config: TransformerConfig) -> nn.LayerNorm:
     return nn.LayerNorm(config.hidden_size, config.norm_eps)
+
+
+def pick(hidden: Tensor, positions: Tensor | None) -> Tensor:
+    """[batch, tokens, width] -> [positions, width], counted through the flattened batch. None changes nothing."""
+    return hidden if positions is None else hidden.flatten(0, 1).index_select(0, positions)
 
 
 def rotation(position_ids: Tensor, width: int) -> tuple[Tensor, Tensor]:
@@ -137,13 +144,12 @@ class Block(GradientCheckpointingLayer):
         self.feed_forward_norm = norm(config)
         self.dropout = nn.Dropout(config.dropout)
 
-    def forward(self, hidden: Tensor, *attention_inputs: Any) -> tuple[Tensor, Tensor | None]:
+    def forward(self, hidden: Tensor, only: Tensor | None, *attention_inputs: Any) -> tuple[Tensor, Tensor | None]:
+        attended, weights = self.attention(self.attention_norm(hidden) if self.pre_norm else hidden, *attention_inputs)
+        hidden = pick(hidden + self.dropout(attended), only)
         if self.pre_norm:
-            attended, weights = self.attention(self.attention_norm(hidden), *attention_inputs)
-            hidden = hidden + self.dropout(attended)
             return hidden + self._feed_forward(self.feed_forward_norm(hidden)), weights
-        attended, weights = self.attention(hidden, *attention_inputs)
-        hidden = self.attention_norm(hidden + self.dropout(attended))
+        hidden = self.attention_norm(hidden)
         return self.feed_forward_norm(hidden + self._feed_forward(hidden)), weights
 
     def _feed_forward(self, hidden: Tensor) -> Tensor:
@@ -198,9 +204,13 @@ class Transformer(Backbone):
         cache: Cache | None = None,
         output_hidden_states: bool | None = None,
         output_attentions: bool | None = None,
+        only: Tensor | None = None,
         **kwargs: Any,
     ) -> BaseModelOutputWithPast:
-        """Token vectors [batch, tokens, hidden] to contextual ones. With a cache, the mask covers the past too."""
+        """Token vectors [batch, tokens, hidden] to contextual ones. With a cache, the mask covers the past too.
+
+        Given `only`, the last feed-forward layer runs at those positions alone, and the result is as `pick` gives it.
+        """
         length, seen = hidden.shape[1], 0 if cache is None else cache.get_seq_length()
         if position_ids is None and attention_mask is None:
             position_ids = torch.arange(seen, seen + length, device=hidden.device)[None]
@@ -222,7 +232,7 @@ class Transformer(Backbone):
         states, attentions = [], []
         for block in self.blocks:
             states.append(hidden)
-            hidden, weights = block(hidden, visible, turn, cache, explain)
+            hidden, weights = block(hidden, only if block is self.blocks[-1] else None, visible, turn, cache, explain)
             attentions.append(weights)
         hidden = self.final_norm(hidden)
         hidden_states = (*states, hidden) if self.wants("hidden_states", output_hidden_states) else None

@@ -54,17 +54,15 @@ def _evaluate(model: Checkpoint, data: Source, settings: dict[str, Any]) -> dict
 
 
 def _benchmarks(parts: list[Part], options: BenchmarkSettings) -> dict[str, Analogies | Similarities]:
-    """By name; none if the first part is ordinary text."""
-    found: dict[str, Analogies | Similarities] = {}
-    for part in parts:
-        benchmark = None if options.kind == "text" else read_benchmark(part, options.kind, options.encoding)
-        if benchmark is None and found:
-            raise UserError(f"{part.name} is not a word benchmark, as {parts[0].name} is. Score it on its own.")
-        if benchmark is None:
-            break
-        if options.kind is None:
-            log.info(f"{part.name}: read as word {type(benchmark).__name__.lower()}. Set data.kind if that is wrong.")
-        found[part.name] = benchmark
+    """By name; none if the parts are ordinary text."""
+    if options.kind == "text":
+        return {}
+    read = {part.name: read_benchmark(part, options.kind, options.encoding) for part in parts}
+    found = {name: benchmark for name, benchmark in read.items() if benchmark is not None}
+    if found and (others := [name for name in read if name not in found]):
+        raise UserError(f"{next(iter(found))} is a word benchmark and {others[0]} is not. Score them apart.")
+    for name, benchmark in found.items() if options.kind is None else ():
+        log.info(f"{name}: read as word {type(benchmark).__name__.lower()}. Set data.kind if that is wrong.")
     return found
 
 

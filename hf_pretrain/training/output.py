@@ -37,12 +37,13 @@ _INCIDENTAL = (
 )
 # These sections are recorded whole, so a key that only one side has was added by a later release, at its old behaviour.
 _RESOLVED = ("model.", "tokenizer.", "data.")
+IF_BOTH_HAVE = "the pre-training's "  # starts the keys of a stage that one sitting may have and another lack
 
 
 class OutputFolder:
     """A context that keeps other runs out. `identity` holds this run's settings, and hashes of its inputs.
 
-    `reads` are the checkpoints that the run needs, and `also_writes` names what it leaves beyond a model's files.
+    `reads` are the checkpoints that the run needs, and `writes` are the patterns of all that it leaves.
     """
 
     def __init__(
@@ -51,9 +52,9 @@ class OutputFolder:
         identity: dict[str, Any],
         overwrite: bool,
         reads: Iterable[Checkpoint | None] = (),
-        also_writes: Collection[str] = (),
+        writes: Collection[str] = OUR_FILES,
     ) -> None:
-        self.path, self.overwrite, self.also_writes = Path(path), overwrite, also_writes
+        self.path, self.overwrite, self.writes = Path(path), overwrite, writes
         self.reads = [Path(checkpoint).resolve() for checkpoint in reads if checkpoint and Path(checkpoint).is_dir()]
         self.identity = json.loads(json.dumps({k: v for k, v in identity.items() if not k.startswith(_INCIDENTAL)}))
         self.identity["the number of processes"] = processes.count()  # which multiplies the batch
@@ -99,7 +100,7 @@ class OutputFolder:
 
     def _require_ours(self) -> None:
         names = {path.name for path in self._our_files()}
-        writing = sorted(name for name in names if name.endswith((".md", ".py")) or name in self.also_writes)
+        writing = sorted(name for name in names if name.endswith((".md", ".py", ".html")) or name.isalpha())
         if writing and not names & {"run.json", "model.safetensors", "model.safetensors.index.json"}:
             raise UserError(
                 f"{self.path} holds no model, but a {writing[0]} that would be lost. Choose another --output."
@@ -111,7 +112,7 @@ class OutputFolder:
         return folder == self.path.resolve() or any(folder.is_relative_to(path.resolve()) for path in self._our_files())
 
     def _our_files(self) -> list[Path]:
-        files = [path for pattern in (*OUR_FILES, *self.also_writes) for path in self.path.glob(pattern)]
+        files = [path for pattern in self.writes for path in self.path.glob(pattern)]
         return [*files, *resuming.checkpoints(self.path).values()]
 
     def _difference(self) -> str | None:
@@ -123,6 +124,7 @@ class OutputFolder:
             return f"already holds files that this run would replace ({', '.join(sorted(present))})"
         before = earlier.get("identity", {})
         compared = [key for key in before | self.identity if key in before or not key.startswith(_RESOLVED)]
+        compared = [key for key in compared if not key.startswith(IF_BOTH_HAVE) or key in before.keys() & self.identity]
         changed = [key for key in compared if before.get(key) != self.identity.get(key)]
         return f"holds a different run (it differs in {', '.join(changed[:4])})" if changed else None
 

@@ -131,6 +131,30 @@ def test_the_laptop_switches_follow_their_equations():
     np.testing.assert_allclose(model(IDS[:1]).last_hidden_state[0].detach(), norm("final_norm", x), atol=2e-5)
 
 
+@pytest.mark.parametrize("variant", ["bert", "bert-laptop"])
+def test_working_at_the_masks_alone_gives_the_loss_and_gradients_of_all_the_logits(variant):
+    quick, whole = (scrambled(tiny_model(variant, "AutoModelForMaskedLM")).train() for _ in range(2))
+    labels = IDS.masked_fill(IDS < 12, -100)
+    loss = quick(IDS, MASK, SEGMENTS, labels=labels).loss
+    expected = torch.nn.functional.cross_entropy(whole(IDS, MASK, SEGMENTS).logits.flatten(0, 1), labels.flatten())
+    (loss + expected).backward()
+    assert_close(loss, expected)
+    assert_close(*([weight.grad for weight in model.parameters()] for model in (quick, whole)), **CLOSE)
+
+
+def test_pair_matching_adds_whether_and_how_nearly_the_other_text_has_each_token():
+    model = scrambled(tiny_model("bert-laptop", "AutoModelForSequenceClassification"))
+    table, (if_same, if_near) = model.backbone.embeddings.weight, model.pair_matcher.weight
+    embedded = []
+    for token, segment in zip(IDS[0], SEGMENTS[0], strict=True):
+        others = IDS[0][SEGMENTS[0] != segment]
+        nearest = max(0, *(torch.cosine_similarity(table[token], table[other], dim=0) for other in others))
+        size = table[token].norm() / WIDTH**0.5
+        embedded.append(table[token] + 20 * size * ((token in others) * if_same + nearest * if_near))
+    hidden = model.backbone(inputs_embeds=torch.stack(embedded)[None], token_type_ids=SEGMENTS[:1]).last_hidden_state
+    assert_close(model(IDS, MASK, SEGMENTS).logits[:1], model.classifier(hidden.mean(1)), **CLOSE)
+
+
 def test_blocks_that_start_at_zero_pass_their_input_on():
     states = tiny_model("bert-laptop", "AutoModel", zero_init_outputs=True)(
         IDS, output_hidden_states=True

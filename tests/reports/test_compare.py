@@ -11,7 +11,7 @@ from datasets import Dataset
 from scipy import stats
 from support import WIDTH
 from toy_tasks import classification, nli, qa, regression, rows, tagging
-from transformers import AutoModel
+from transformers import AutoModel, AutoTokenizer
 
 import hf_pretrain
 from hf_pretrain import UserError
@@ -41,7 +41,7 @@ def test_each_kind_of_task_is_scored_on_the_rows_that_finetune_holds_out(pretrai
     results = hf_pretrain.compare(recipe, output=tmp_path, **data, models=[pretrained("gpt")], settings=BRIEF)
     models, metric = by_name(results), results["metric"]
     tuned, untrained = (
-        json.loads((tmp_path / "candidates/gpt" / name / "results.json").read_text())
+        json.loads((tmp_path / models["gpt"]["checkpoint"]).with_name(name).joinpath("results.json").read_text())
         for name in ("finetuned", "random-finetuned")
     )
     assert (models["gpt"]["metrics"], results["rows"]) == (pytest.approx(tuned["metrics"], rel=1e-4), tuned["rows"])
@@ -131,15 +131,13 @@ def test_a_failure_or_an_interruption_costs_only_its_own_model(pretrained, tmp_p
             raise trouble
         return hf_pretrain.finetune(recipe, model, *arguments, **options)
 
-    given, weights = (
-        [pretrained("nnlm"), pretrained("bert"), tmp_path / "later"],
-        tmp_path / "run/candidates/nnlm/finetuned/model.safetensors",
-    )
+    given = [pretrained("nnlm"), pretrained("bert"), tmp_path / "later"]
     with monkeypatch.context() as patch:
         patch.setattr(candidates, "finetune", finetune)
         trouble = KeyboardInterrupt()
         with pytest.raises(KeyboardInterrupt):
             compare(*given)
+        [weights] = tmp_path.glob("run/candidates/nnlm-*/finetuned/model.safetensors")
         written, trouble = weights.stat().st_mtime_ns, MemoryError("too large")
         models = compare(*given)
     assert (models["bert"], "metrics" in models["nnlm"]) == ({"name": "bert", "error": "MemoryError: too large"}, True)
@@ -150,7 +148,11 @@ def test_a_failure_or_an_interruption_costs_only_its_own_model(pretrained, tmp_p
     mended = compare(*given)
     assert all("metrics" in model for model in mended.values())
     assert compare(*given) == mended  # the timings too, so nothing was run
+    shutil.copytree(pretrained("word2vec"), tmp_path / "later", dirs_exist_ok=True)  # retrained under the same name
+    assert compare(*given, "gpt", minutes=0.001)["later"]["parameters"] != mended["later"]["parameters"]
+    assert compare(*given).keys() == mended.keys()
     assert weights.stat().st_mtime_ns == written
+    (tmp_path / "run/README.md").write_text("mine")
     with pytest.raises(UserError, match=r"differs in training\.max_steps"):
         compare(*given, settings={"training.max_steps": 5})
     with pytest.raises(UserError, match="holds the checkpoint"):
@@ -158,6 +160,15 @@ def test_a_failure_or_an_interruption_costs_only_its_own_model(pretrained, tmp_p
     with pytest.raises(UserError, match="Every model failed"):
         compare(tmp_path / "absent", overwrite=True)
     assert not weights.exists()
+    assert (tmp_path / "run/README.md").read_text() == "mine"
+
+
+def test_characters_that_are_tagged_one_by_one_are_learned_so_from_a_segmented_corpus(tmp_path):
+    train = Dataset.from_list([{"tokens": [*"我喜欢足球", str(n)], "tags": [*"OOOBIO"]} for n in range(30)])
+    corpus, settings = iter(["我 喜欢 足球"] * 50), BRIEF | {"model.hidden_size": WIDTH}
+    hf_pretrain.compare("tagging", train, tmp_path, corpus=corpus, models=["word2vec"], settings=settings)
+    vocabulary = AutoTokenizer.from_pretrained(tmp_path / "candidates/word2vec/pretrained").get_vocab()
+    assert ("足" in vocabulary, "足球" in vocabulary) == (True, False)
 
 
 class Page(HTMLParser):
@@ -184,6 +195,7 @@ def test_users_text_stays_text_and_the_page_needs_nothing_else(pretrained, tmp_p
     assert "[red]$x^$" in capsys.readouterr().out
     page = Page((tmp_path / "run/report.html").read_text("utf-8"))
     assert "script" not in page.tags
+    assert str(tmp_path) not in page.text
     assert [address[:5] for address in page.addresses] == ["data:"] * 2
     assert all(written in page.text for written in [*labels, text, "[bold]a&b.jsonl"])
 

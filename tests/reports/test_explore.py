@@ -51,6 +51,11 @@ def test_groups_are_as_many_as_there_are():
         assert (found["groups"], found["separation"] > 0.8) == (truth, True)
 
 
+def test_two_sentences_have_a_cosine_but_no_separation(pretrained):
+    [found] = hf_pretrain.senses(pretrained("bert"), "cats", SENTENCES[2:])["models"]
+    assert (found["groups"], found["separation"]) == ([1, 2], None)
+
+
 def test_sentences_are_found_in_a_corpus_by_the_whole_word(pretrained):
     lines = ["The bobcats hunt. The cats chase mice. The dogs bury bones.", "Catsup.", "The owls hunt cats."]
     found = hf_pretrain.senses(pretrained("bert"), "cats", data=iter(lines))
@@ -136,6 +141,7 @@ def test_the_commands_print_and_draw(pretrained, corpus_file, tmp_path, capsys, 
         ("word2vec", "neighbors cats --top 0", "--top must be at least 1"),
         ("word2vec", "neighbors cats --plot cats.csv", "ends in .png"),
         ("bert", "senses cats cats dogs", "'cats' is not in 'dogs'"),
+        ("bert", "senses 足 足球 足", "no vector for '足'"),
         ("bert", "senses cats", "two or more sentences"),
         ("bert", "attention cats --layer 3", "--layer from 1 to 2"),
         ("elmo", "attention cats", "has no attention"),

@@ -109,6 +109,7 @@ def lines(form, head=""):
         (lines('"{}","{}",{}', "Word 1,Word 2,Human (mean)\n"), "utf-16"),
         (lines("{};{};{};;").replace(".", ","), "utf-8"),
         (lines("{n},{},{},{}", ",first,second,score\n"), "utf-8"),
+        (lines("{n}{n}1 {} {} {}").replace(" ", "|"), "utf-8"),
         (lines("{}\t{}\tN\t{}\t1.5", "word1\tword2\tPOS\tSimLex999\tconc\n"), "utf-8"),
         (lines('{{"word1": "{}", "word2": "{}", "score": {}}}'), "utf-8"),
     ],
@@ -151,6 +152,7 @@ def test_short_sentences_and_tables_of_text_are_no_benchmark(pretrained, text, t
     [
         (QUESTIONS + "man woman king\n", {}, "line 13: an analogy has four words, and this has 3"),
         (lines("{}\t{}\t{}") * 2 + "man\tboy\n", {}, "line 11: this is not two words and a number"),
+        ("one\ttwo\tscore\nman\tboy\tn/a\n" + lines("{}\t{}\t{}") * 2, {}, "line 2: this is not two words"),
         (": x\nduke duchess lord lady\n", {}, "only 0 of the 1 rows"),
         (QUESTIONS, {"data.kind": "similarities"}, "does not hold similarities"),
         (QUESTIONS, {"data.max_word": 5}, "Did you mean data.max_words"),

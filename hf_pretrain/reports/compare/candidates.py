@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from hf_pretrain.models import FAMILIES
 from hf_pretrain.pretraining.run import pretrain
 from hf_pretrain.reports.compare.referee import Entry, Referee
 from hf_pretrain.tasks.inference import open_checkpoint
+from hf_pretrain.tasks.kinds import task_of
 from hf_pretrain.tasks.run import finetune
 from hf_pretrain.text.corpus import Source
 from hf_pretrain.text.tokenizer import TokenizerSettings
@@ -27,13 +29,14 @@ FOLDER = "candidates"
 MAJORITY, TFIDF = "majority", "tf-idf"
 
 _HARDWARE = ("training.threads", "training.use_cpu")
-_FOR_BOTH_STAGES = (
+FOR_BOTH_STAGES = (
     *_HARDWARE,
     "training.bf16",
     "training.fp16",
     "training.seed",
     "training.disable_tqdm",
     "data.encoding",
+    "tokenizer.segmenter",
 )
 _MOST_PASSES = 20  # in pre-training. A small corpus would otherwise be learned by heart.
 
@@ -45,9 +48,11 @@ class Candidate:
 
     @property
     def folder(self) -> Path:
-        return Path(FOLDER, re.sub(r"[^\w.-]+", "--", self.name).strip("."))
+        """That of a local checkpoint changes with its weights, so that a retrained one is a new candidate."""
+        version = "" if self.fingerprint == self.name else f"-{self.fingerprint[:8]}"
+        return Path(FOLDER, re.sub(r"[^\w.-]+", "--", self.name + version).strip("."))
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         return self.name if self.checkpoint is None else checkpoints.checkpoint_fingerprint(self.checkpoint)
 
@@ -63,7 +68,7 @@ def list_candidates(models: Checkpoint | Sequence[Checkpoint] | None) -> list[Ca
         if Path(model).is_dir() and (names.count(name) > 1 or name in (MAJORITY, TFIDF)):
             name = f"{Path(model).resolve().parent.name}/{name}"
         candidates.append(Candidate(name, model))
-    if len({str(candidate.folder).casefold() for candidate in candidates}) < len(candidates):
+    if len({candidate.name.casefold() for candidate in candidates}) < len(candidates):
         raise UserError("Two of --models would have the same name in the report. Rename or leave out one.")
     return candidates
 
@@ -78,7 +83,6 @@ class Course:
     corpus: Source
     minutes: float
     settings: dict[str, Any]
-    output: Path
 
     def check_settings(self, candidates: list[Candidate]) -> None:
         """A mistake in them is the user's to mend now, rather than the failure of each model in turn."""
@@ -95,7 +99,7 @@ class Course:
             checkpoints.read_model_settings(plan, FAMILIES[family].config_class)
 
     def _for_pretraining(self, family: str) -> dict[str, Any]:
-        wanted = {*_FOR_BOTH_STAGES, *_model_keys(family)}
+        wanted = {*FOR_BOTH_STAGES, *_model_keys(family)}
         given = {key: value for key, value in self.settings.items() if key in wanted or key.startswith("tokenizer.")}
         return given | {"training.max_minutes": self.minutes, "training.num_train_epochs": _MOST_PASSES}
 
@@ -107,11 +111,15 @@ class Course:
             if key == "tokenizer.segmenter" or not key.startswith(("model.", "tokenizer."))
         }
 
-    def run(self, candidate: Candidate) -> Entry:
-        folder, backbone, before = self.output / candidate.folder, candidate.checkpoint, {}
+    def run(self, candidate: Candidate, output: Path) -> Entry:
+        folder, backbone, before = output / candidate.folder, candidate.checkpoint, {}
         if backbone is None:
             backbone, settings = folder / "pretrained", self._for_pretraining(candidate.name)
             before = pretrain(candidate.name, self.corpus, backbone, settings=settings)
+        elif task_of(checkpoints.load_config(backbone)):
+            log.warning(
+                f"{candidate.name} is fine-tuned already. If it has seen the scored rows, its score flatters it."
+            )
         entry = self._finetune(backbone, folder / "finetuned")
         entry.record |= {
             "checkpoint": (candidate.folder / "finetuned").as_posix(),

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -88,7 +89,8 @@ def _described(row: Any, truth: Any, guess: Any) -> dict[str, str]:
     else:
         text, actual, predicted = "\n".join(filter(None, (row.text, row.pair))), _written(truth), _written(guess)
     shown = {"text": text, "actual": actual, "predicted": predicted}
-    return {"where": row.where} | {
+    # The page may be passed around, so it names no folder.
+    return {"where": PurePath(row.where).name} | {
         name: value if len(value) <= _MOST_CHARACTERS else value[:_MOST_CHARACTERS] + "…"
         for name, value in shown.items()
     }

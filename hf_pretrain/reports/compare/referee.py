@@ -1,8 +1,10 @@
 """The one split on which all candidates are trained and scored, and what is measured of each."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from hf_pretrain.tasks.scoring import Scoring, interval
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.splitting import choose_rows, rows_fingerprint
 from hf_pretrain.tasks.task import Prediction
+from hf_pretrain.text import chinese
 from hf_pretrain.text.corpus import Source
 
 _TIMED_SECONDS = 0.3  # a quick model predicts the rows again and again for this long
@@ -55,6 +58,12 @@ class Referee:
         """The training file as a corpus, each distinct text a document. The rows that are scored are no part of it."""
         for text in dict.fromkeys(text for row in self._unscored for text in _texts(row)):
             yield f"{text}\n\n"
+
+    def reads_chinese_by_character(self) -> bool:
+        """Whether it has no spaces or, as in many tagged files, a space after every character."""
+        text = "".join(islice(self.own_text(), 1000))
+        found = chinese.census(text)
+        return found.unsegmented or (found.characters > 0 and not re.search(f"[{chinese.HAN}]{{2}}", text))
 
     def majority(self) -> Entry:
         entry = self._entry(self._constant)

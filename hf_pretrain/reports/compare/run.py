@@ -5,26 +5,34 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from hf_pretrain import storage
 from hf_pretrain.messages import UserError, each_message_once, log, suggest
-from hf_pretrain.reports.compare.candidates import FOLDER, MAJORITY, TFIDF, Candidate, Course, list_candidates, reason
+from hf_pretrain.reports.compare.candidates import (
+    FOLDER,
+    FOR_BOTH_STAGES,
+    MAJORITY,
+    TFIDF,
+    Candidate,
+    Course,
+    list_candidates,
+    reason,
+)
 from hf_pretrain.reports.compare.page import PAGE, write_page
 from hf_pretrain.reports.compare.referee import Entry, Referee
 from hf_pretrain.reports.compare.tfidf import BASELINES
 from hf_pretrain.reports.compare.verdict import rank
 from hf_pretrain.tasks.kinds import TASKS
 from hf_pretrain.tasks.run import read_recipe, source_name
+from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.splitting import data_seed
-from hf_pretrain.text import chinese
 from hf_pretrain.text.corpus import Corpus, Source
 from hf_pretrain.text.sources import find_parts
 from hf_pretrain.training.arguments import read_training
 from hf_pretrain.training.checkpoint import Checkpoint
-from hf_pretrain.training.output import OutputFolder, flatten, write_json
+from hf_pretrain.training.output import IF_BOTH_HAVE, OutputFolder, flatten, write_json
 from hf_pretrain.training.recipe import Settings
 
 _MINUTES = 2.0
@@ -47,45 +55,45 @@ def compare(
     A model is a checkpoint, or the name of a family, which is then pre-trained for `minutes` on `corpus`, or on the
     training rows' own text. The default is all six families.
     """
-    with each_message_once():
-        plan, task_settings = read_recipe(recipe, settings)
-        training, candidates = read_training(plan), list_candidates(models)
-        if task_settings.task is None or task_settings.glue == "all":
-            raise UserError(f"A comparison needs the recipe of one task. {suggest('', TASKS)}")
-        _check(candidates, corpus, minutes)
-        minutes = minutes or training.get("max_minutes") or _MINUTES
-        sources = {
-            name: _rereadable(source) for name, source in (("train", train), ("valid", valid)) if source is not None
-        }
+    plan, task_settings = read_recipe(recipe, settings)
+    training, candidates = read_training(plan), list_candidates(models)
+    pretrains = any(candidate.checkpoint is None for candidate in candidates)
+    _check(task_settings, Path(output), pretrains, corpus, minutes)
+    sources = {name: _rereadable(given) for name, given in (("train", train), ("valid", valid)) if given is not None}
+    with each_message_once() as said:
         referee = Referee(task_settings, sources, data_seed(training))
         parts = find_parts(referee.own_text() if corpus is None else corpus)
         text = Corpus(parts, encoding=task_settings.encoding)
         if corpus is not None:
-            next(iter(text))  # a fault in it is named now
-        chosen = _by_character(referee, candidates, settings or {}) | dict(settings or {})
-        course = Course(referee, recipe, sources, parts, minutes, chosen, Path(output))
+            _require_readable(text)
+        chosen = {key: value for key, value in flatten(plan.sections).items() if key in FOR_BOTH_STAGES}
+        chosen |= settings or {}
+        if pretrains and "tokenizer.segmenter" not in chosen and referee.reads_chinese_by_character():
+            chosen.setdefault("tokenizer.chinese", "characters")  # a segmented corpus's words would never turn up
+        course = Course(referee, recipe, sources, parts, minutes or training.get("max_minutes") or _MINUTES, chosen)
         course.check_settings(candidates)
 
         # The models are no part of it, so that one can be added, or its name mended, without training the rest again.
         identity = flatten({"data": asdict(task_settings), "training": training}) | referee.identity
-        shapes = flatten({name: plan.sections[name] for name in ("model", "tokenizer")})
-        identity |= {"--corpus": text.fingerprint, "--minutes": float(minutes)}
-        identity["the model settings"] = {key: str(value).lower() for key, value in shapes.items()}
+        if pretrains:
+            shapes = flatten({name: plan.sections[name] for name in ("model", "tokenizer")})
+            stage: dict[str, Any] = {"text": text.fingerprint, "minutes": float(course.minutes)}
+            stage["settings"] = {key: str(value).lower() for key, value in shapes.items()}
+            identity |= {IF_BOTH_HAVE + key: value for key, value in stage.items()}
         reads = [candidate.checkpoint for candidate in candidates]
-        with OutputFolder(output, identity, overwrite, reads, also_writes=(PAGE, FOLDER)) as folder:
+        with OutputFolder(output, identity, overwrite, reads, ("results.json", "run.json", PAGE, FOLDER)) as folder:
             fingerprints = {candidate.name: candidate.fingerprint for candidate in candidates}
             if finished := folder.finished(lambda results: results.get("finished") == fingerprints):
                 return finished
             folder.begin()
-            results = _rank_all(course, candidates)
-            failed = [model["name"] for model in results["models"] if "error" in model]
-            pretrains = any(candidate.checkpoint is None for candidate in candidates)
+            results = _rank_all(course, candidates, folder.path, said)
+            succeeded = [model["name"] for model in results["models"] if "metrics" in model]
             results |= {
                 "recipe": plan.name,
                 "data": {name: source_name(source) for name, source in sources.items()}
                 | {"train_rows": len(referee.train), "corpus": None if corpus is None else text.name},
-                "minutes": minutes if pretrains else None,
-                "finished": {name: fingerprint for name, fingerprint in fingerprints.items() if name not in failed},
+                "minutes": course.minutes if pretrains else None,
+                "finished": {name: fingerprint for name, fingerprint in fingerprints.items() if name in succeeded},
                 "format_version": storage.FORMAT_VERSION,
             }
             write_page(folder.path / PAGE, results)
@@ -95,44 +103,47 @@ def compare(
     return results
 
 
-def _check(candidates: list[Candidate], corpus: Source | None, minutes: float | None) -> None:
+def _check(task: TaskSettings, output: Path, pretrains: bool, corpus: Source | None, minutes: float | None) -> None:
+    if task.task is None or task.glue == "all":
+        raise UserError(f"A comparison needs the recipe of one task. {suggest('', TASKS)}")
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise UserError("A comparison runs in one process. Start it without a launcher.")
     if minutes is not None and not 0 < minutes < float("inf"):
         raise UserError(f"--minutes must be above 0, not {minutes}.")
-    if (corpus is not None or minutes) and all(candidate.checkpoint for candidate in candidates):
+    if (corpus is not None or minutes) and not pretrains:
         raise UserError("--corpus and --minutes are for pre-training, and --models names no family, such as bert.")
+    if (output / "config.json").exists():
+        raise UserError(f"{output} holds a model. Give the comparison a folder of its own with --output.")
 
 
 def _rereadable(source: Source) -> Source:
-    return source if isinstance(source, str | os.PathLike) else find_parts(source)
+    """A pipe or an iterator can be read only once. A folder keeps its name, by which its splits are checked."""
+    return source if isinstance(source, str | os.PathLike) and os.path.isdir(source) else find_parts(source)  # noqa: PTH112
 
 
-def _by_character(referee: Referee, candidates: list[Candidate], settings: Settings) -> dict[str, str]:
-    """Words learned from a segmented corpus would never turn up in a task whose Chinese has no spaces."""
-    found = chinese.census("".join(islice(referee.own_text(), 1000)))
-    applies = any(candidate.checkpoint is None for candidate in candidates) and "tokenizer.segmenter" not in settings
-    return {"tokenizer.chinese": "characters"} if applies and found.unsegmented else {}
-
-
-def _rank_all(course: Course, candidates: list[Candidate]) -> dict[str, Any]:
-    referee = course.referee
-    contests: dict[str, Callable[[], Entry]] = {MAJORITY: referee.majority, TFIDF: partial(_tfidf, referee)}
-    contests |= {candidate.name: partial(course.run, candidate) for candidate in candidates}
-    entries = [_surviving(name, run, referee.metric) for name, run in contests.items()]
-    return {"metric": referee.metric, "rows": len(referee.valid), **rank(entries, referee)}
-
-
-def _surviving(name: str, run: Callable[[], Entry], metric: str) -> Entry:
-    log.info(f"\n{name}")
+def _require_readable(corpus: Corpus) -> None:
     try:
-        entry = run()
-        log.info(f"{name}: {metric} {entry.record['metrics'][metric]:.4f}")
-    except Exception as error:
-        entry = Entry({"error": reason(error)})
-        log.warning(f"{name} failed, and the others go on: {reason(error)}")
-    entry.record = {"name": name} | entry.record
-    return entry
+        next(iter(corpus))
+    except UserError as error:
+        aside = " Here that setting is the labelled file's, so give a corpus with one column of text."
+        raise UserError(f"{error}{aside * ('data.text_column' in str(error))}") from None
+
+
+def _rank_all(course: Course, candidates: list[Candidate], output: Path, said: set[str]) -> dict[str, Any]:
+    referee, about_the_data, entries = course.referee, set(said), []
+    contests: dict[str, Callable[[], Entry]] = {MAJORITY: referee.majority, TFIDF: partial(_tfidf, referee)}
+    contests |= {candidate.name: partial(course.run, candidate, output) for candidate in candidates}
+    for name, run in contests.items():
+        said &= about_the_data  # what was said of one model may be true of the next as well
+        log.info(f"\n{name}")
+        try:
+            entry = run()
+            log.info(f"{name}: {referee.metric} {entry.record['metrics'][referee.metric]:.4f}")
+        except Exception as error:
+            entry = Entry({"error": reason(error)})
+            log.warning(f"{name} failed, and the others go on: {reason(error)}")
+        entries.append(Entry({"name": name} | entry.record, entry.resampled))
+    return {"metric": referee.metric, "rows": len(referee.valid), **rank(entries, referee)}
 
 
 def _tfidf(referee: Referee) -> Entry:

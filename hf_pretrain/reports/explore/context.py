@@ -102,8 +102,9 @@ def _vector_in(text: str, word: str, reader: Reader, layer: int | None) -> np.nd
     encoded = reader.encode(segmented)
     offsets = encoded.encodings[0].offsets
     inside = [i for i, (start, end) in enumerate(offsets) if match and start < match.end() and end > match.start()]
-    if not inside:
-        raise UserError(f"The tokenizer of {reader.name} gives {word!r} no token. Try another word.")
+    unknown = reader.tokenizer.unk_token_id in encoded["input_ids"][0, inside].tolist() and "char_ids" not in encoded
+    if unknown or not inside:
+        raise UserError(f"{reader.name} has no vector for {word!r}, whole or in pieces. Try a word from its own text.")
     states = reader.run(encoded, output_hidden_states=True).hidden_states
     chosen = states[-1] if layer is None else numbered(states, layer, 0, "layer", reader.name)
     return chosen[0, inside].mean(0).numpy()
@@ -117,6 +118,8 @@ def _groups(distances: np.ndarray) -> dict[str, Any]:
     count = len(distances)
     distances = np.where(distances < _SAME, 0, distances)
     np.fill_diagonal(distances, 0)
+    if count == 2 and distances.any():  # a silhouette needs a third
+        return {"groups": [1, 2], "separation": None}
     tree = linkage(distances[np.triu_indices(count, 1)], "average")
     cuts = [fcluster(tree, groups, "maxclust") for groups in range(2, min(_MOST_GROUPS, count - 1) + 1)]
     scored = [(silhouette_score(distances, cut, metric="precomputed"), cut.tolist()) for cut in cuts if cut.max() > 1]

@@ -55,7 +55,7 @@ def draw_senses(
                 axes.scatter(*points[groups == group].T, color=COLOURS[group], marker=_MARKERS[group], s=40)
             spots, shared = np.unique(points, axis=0, return_inverse=True)
             numbers = [" ".join(map(str, np.flatnonzero(shared == spot) + 1)) for spot in range(len(spots))]
-            found = f"{groups.max() + 1} groups, separation {model['separation']:.2f}" if groups.any() else "one group"
+            found = f"{groups.max() + 1} groups, separation {model['separation']:.2f}" if model["separation"] else ""
             axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect=1)
             axes.set_title(f"{label(model['name'], 36)}\n{'a single point' if len(spots) == 1 else found}")
             _bare(axes)

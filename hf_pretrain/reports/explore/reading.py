@@ -17,6 +17,8 @@ class Reader:
     def __init__(self, checkpoint: Checkpoint, auto_class: str = "AutoModel") -> None:
         self.name = public_name(checkpoint)
         self.model, self.tokenizer = load_model(auto_class, checkpoint), load_tokenizer(checkpoint)
+        if auto_class == "AutoModel" and getattr(self.model.config, "is_encoder_decoder", False):
+            self.model = self.model.get_encoder()
         self.segment = chinese.segmenter(our_fields(self.tokenizer).get("segmenter"))
         self.limit = min(self.tokenizer.model_max_length, _LONGEST)
 

@@ -49,7 +49,7 @@ def generate(model: Checkpoint, prompt: str = "", *, tokens: int = 50, temperatu
     reader = _reader(model, "AutoModelForCausalLM", "continue a text. Give a GPT or an NNLM")
     tokenizer = reader.tokenizer
     ids = (
-        reader.encode(reader.segment(prompt))["input_ids"]
+        reader.encode(reader.segment(prompt.rstrip()))["input_ids"]
         if prompt.strip()
         else torch.tensor([[start_token(tokenizer)]])
     )

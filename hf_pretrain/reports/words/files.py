@@ -12,6 +12,7 @@ from statistics import median
 from typing import Literal, NamedTuple
 
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.text.chinese import census
 from hf_pretrain.text.formats import open_records
 from hf_pretrain.text.sources import Part
 from hf_pretrain.text.tables import SAMPLE_ROWS, Table, cell_text
@@ -19,11 +20,11 @@ from hf_pretrain.text.tables import SAMPLE_ROWS, Table, cell_text
 Kind = Literal["analogies", "similarities"]
 
 _DELIMITERS = ("\t", ";", ",", "|", None)  # None for any white space
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?(\d+[.,．]?\d*|\.\d+)([eE][-+]?\d+)?")
 _SECTION_MARKS = (":", "：")
 _PROSE = re.compile(r"[.,!?。，！？]$")
 _MOST = 0.75  # the share of the first rows that must have a layout for it to be the file's
-_WORD_BYTES = 16  # the usual cell of a benchmark is shorter; a sentence is longer, even in Chinese
+_WORD_LETTERS = 16  # the usual word is shorter and a sentence is longer, if a Chinese character counts for three
 _LONGEST_LINE = 2000
 
 
@@ -97,7 +98,7 @@ def _are_analogies(sample: list[list[str]], sure: bool) -> bool:
 def _analogies(lines: Iterator[Line]) -> Analogies:
     sections: dict[str, list[list[str]]] = {}
     name = ""
-    for where, cells in _below_any_title(lines, lambda cells: _is_heading(cells) or len(cells) == 4):
+    for where, cells in _below_any_title(lines, lambda cells: _is_heading(cells) or len(cells) == 4, 4):
         if _is_heading(cells):
             name = " ".join(cells)[1:].strip()
         elif len(cells) == 4 and all(cells):
@@ -116,27 +117,28 @@ def _pair_columns(sample: list[list[str]], sure: bool, at_spaces: bool) -> list[
         if len(cells) < _MOST * len(sample):
             continue
         if len(numbers) >= _MOST * (len(cells) - 1) and numbers:
-            counts_rows = column == 0 and all(after - before == 1 for before, after in pairwise(numbers))
+            counts_rows = not words and all(after > before and after % 1 == 0 for before, after in pairwise(numbers))
             scores += [column] * (not counts_rows)
-        elif sure or median(len(cell.encode()) for cell in cells) < _WORD_BYTES:
+        elif sure or median(len(cell) + 2 * census(cell).characters for cell in cells) < _WORD_LETTERS:
             words += [column] * (sure or sum(" " not in cell for cell in cells) >= _MOST * (len(cells) - 1))
         else:
             return None
     if len(words) < 2 or not scores:
         return None
+    scores.sort(key=lambda column: column < words[1])  # numbers before the words are more likely ids
     # Split at its spaces, a sentence with a number in it would pass for a pair with further columns.
     is_prose = at_spaces and (words != [0, 1] or sum(len(row) == 3 for row in sample) < _MOST * (len(sample) - 1))
     return None if is_prose and not sure else [*words[:2], *scores]
 
 
 def _number(cell: str) -> float:
-    return float(cell.replace(",", "."))
+    return float(re.sub("[,．]", ".", cell))
 
 
 def _similarities(lines: Iterator[Line], columns: list[int], name: str) -> Similarities:
     first, second, score, *others = columns
     if others:
-        log.warning(f"{name} has several columns of numbers. The score is taken from the first, column {score + 1}.")
+        log.warning(f"{name} has several columns of numbers. The score is taken from column {score + 1}.")
 
     def is_pair(cells: list[str]) -> bool:
         return len(cells) > max(second, score) and bool(
@@ -144,16 +146,19 @@ def _similarities(lines: Iterator[Line], columns: list[int], name: str) -> Simil
         )
 
     pairs = []
-    for where, cells in _below_any_title(lines, is_pair):
+    for where, cells in _below_any_title(lines, is_pair, max(columns) + 1):
         if not is_pair(cells):
             raise UserError(f"{where}: this is not two words and a number. Mend the line, or start it with #.")
         pairs.append((cells[first], cells[second], _number(cells[score])))
     return Similarities(pairs)
 
 
-def _below_any_title(lines: Iterator[Line], fits: Callable[[list[str]], bool]) -> Iterator[Line]:
+def _below_any_title(lines: Iterator[Line], fits: Callable[[list[str]], bool], width: int) -> Iterator[Line]:
+    """Of the lines that are as wide as the data, only one can be a header. The next is data, even with a fault."""
+    headers = 0
     for line in lines:
-        if fits(line.cells):
+        headers += width - 1 <= len(line.cells) <= width and not fits(line.cells)
+        if fits(line.cells) or headers > 1:
             yield line
             break
         log.info(f"{line.where}: skipped, as a title or a header.")
