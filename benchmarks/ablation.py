@@ -31,8 +31,11 @@ WITHOUT = {
     "mean_pooling": {"model.mean_pooling": False},
     "mask_rate": {"model.mask_rate": 0.15},
     "next_sentence": {"model.next_sentence": True},
+    "adam_beta1": {"training.adam_beta1": 0.9},
     "muon_learning_rate": {"training.muon_learning_rate": None},
 }
+
+OF_THE_HEADS = ("pair_matching", "mean_pooling")  # these leave pre-training as it is, and share its first run
 
 
 def main() -> None:
@@ -53,13 +56,16 @@ def main() -> None:
     threads = {"training.threads": arguments.threads}
     print_row("recipe", "changed", "steps", "held-out loss", *tasks)
     for name, changes in runs.items():
-        folder = arguments.output / arguments.recipe / name
-        settings = threads | {"training.max_minutes": arguments.minutes} | changes
+        in_head = changes if name in OF_THE_HEADS else {}
+        folder = arguments.output / arguments.recipe / ("nothing" if in_head else name)
+        settings = threads | {"training.max_minutes": arguments.minutes} | ({} if in_head else changes)
         results = hf_pretrain.pretrain(
             arguments.recipe, arguments.data, folder, valid=arguments.valid, settings=settings
         )
-        tuning = {"data": arguments.glue, "settings": threads | {"data.max_train_rows": arguments.rows}}
-        tuned = [hf_pretrain.finetune(f"glue/{task}", folder, f"{folder}-{task}", **tuning) for task in tasks]
+        tuning = {"data": arguments.glue, "settings": threads | {"data.max_train_rows": arguments.rows} | in_head}
+        tuned = [
+            hf_pretrain.finetune(f"glue/{task}", folder, folder.with_name(f"{name}-{task}"), **tuning) for task in tasks
+        ]
         scores = [next(iter(each["metrics"].values())) for each in tuned]
         changed = ", ".join(f"`{key.partition('.')[2]}={value}`" for key, value in changes.items())
         print_row(arguments.recipe, changed, results["steps"], results["metrics"]["loss"], *scores)

@@ -31,7 +31,7 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--data", required=True)
     parser.add_argument("--model", default="google-bert/bert-base-uncased")
-    parser.add_argument("--batch-sizes", nargs="+", type=int, default=[1, 4, 8, 32])
+    parser.add_argument("--batch-sizes", nargs="+", type=int, default=[1, 4, 8, 16, 32, 64])
     arguments = parser.parse_args()
     threads = {"OMP_NUM_THREADS": str(arguments.threads)}
     with tempfile.TemporaryDirectory() as scratch:

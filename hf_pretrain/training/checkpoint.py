@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -161,6 +161,17 @@ def checkpoint_fingerprint(checkpoint: Checkpoint) -> str:
 def public_name(checkpoint: Checkpoint) -> str:
     """A Hub id, or a folder's name without its path."""
     return Path(checkpoint).resolve().name if Path(checkpoint).is_dir() else str(checkpoint)
+
+
+def distinct_names(checkpoints: Sequence[Checkpoint], taken: Collection[str] = ()) -> list[str]:
+    """Their public names. Where two folders have the same, or one that is `taken`, the parent's is put before it."""
+    names = [*map(public_name, checkpoints)]
+    return [
+        f"{Path(path).resolve().parent.name}/{name}"
+        if Path(path).is_dir() and [*names, *taken].count(name) > 1
+        else name
+        for path, name in zip(checkpoints, names, strict=True)
+    ]
 
 
 @contextmanager

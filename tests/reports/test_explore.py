@@ -1,6 +1,7 @@
 """Each view against the same thing computed another way, and the pictures' labels."""
 
 import json
+import shutil
 from xml.etree import ElementTree
 
 import numpy as np
@@ -77,6 +78,11 @@ def test_berts_attention_is_a_square_and_gpts_a_triangle_and_stock_models_agree(
     expected = stock(**tokenizer(SENTENCES[0], return_tensors="pt"), output_attentions=True).attentions[1][0, 0]
     [found] = hf_pretrain.attention(tmp_path, SENTENCES[0], layer=2, head=1)["models"]
     torch.testing.assert_close(torch.tensor(found["weights"]), expected)
+
+
+def test_folders_of_one_name_are_told_apart(pretrained, tmp_path):
+    folders = [shutil.copytree(pretrained(family), tmp_path / family / "model") for family in ("bert", "gpt")]
+    assert [model["name"] for model in hf_pretrain.attention(folders, "cats")["models"]] == ["bert/model", "gpt/model"]
 
 
 def test_fill_equals_the_pipeline(pretrained):

@@ -59,15 +59,12 @@ class Candidate:
 
 def list_candidates(models: Checkpoint | Sequence[Checkpoint] | None) -> list[Candidate]:
     given = [models] if isinstance(models, str | os.PathLike) else list(dict.fromkeys(models or FAMILIES))
-    names = [checkpoints.public_name(model) for model in given]
-    candidates: list[Candidate] = []
-    for model, name in zip(given, names, strict=True):
-        if model in FAMILIES and not Path(model, "config.json").exists():
-            candidates.append(Candidate(str(model), None))
-            continue
-        if Path(model).is_dir() and (names.count(name) > 1 or name in (MAJORITY, TFIDF)):
-            name = f"{Path(model).resolve().parent.name}/{name}"
-        candidates.append(Candidate(name, model))
+    candidates = [
+        Candidate(str(model), None)
+        if model in FAMILIES and not Path(model, "config.json").exists()
+        else Candidate(name, model)
+        for model, name in zip(given, checkpoints.distinct_names(given, (MAJORITY, TFIDF)), strict=True)
+    ]
     if len({candidate.name.casefold() for candidate in candidates}) < len(candidates):
         raise UserError("Two of --models would have the same name in the report. Rename or leave out one.")
     return candidates

@@ -1,9 +1,9 @@
 """Where a model goes wrong: its confusion matrix and its worst mistakes, for each kind of task."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -90,7 +90,7 @@ def _described(row: Any, truth: Any, guess: Any) -> dict[str, str]:
         text, actual, predicted = "\n".join(filter(None, (row.text, row.pair))), _written(truth), _written(guess)
     shown = {"text": text, "actual": actual, "predicted": predicted}
     # The page may be passed around, so it names no folder.
-    return {"where": PurePath(row.where).name} | {
+    return {"where": re.sub(r"^[^,]*[/\\]", "", row.where)} | {
         name: value if len(value) <= _MOST_CHARACTERS else value[:_MOST_CHARACTERS] + "…"
         for name, value in shown.items()
     }

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -18,7 +18,7 @@ from hf_pretrain.reports.words.space import unit
 from hf_pretrain.text import chinese
 from hf_pretrain.text.corpus import Corpus, Source
 from hf_pretrain.text.sentences import split_sentences
-from hf_pretrain.training.checkpoint import Checkpoint, quiet_transformers
+from hf_pretrain.training.checkpoint import Checkpoint, distinct_names, quiet_transformers
 
 # The telling words come before "bank", where GPT too can see them.
 _BANKS = [
@@ -52,7 +52,7 @@ def senses(
     """
     require_picture_path(plot)
     texts, models, points = _sentences(word, sentences, data), [], []
-    for reader in map(Reader, _listed(model)):
+    for reader in _readers(model):
         vectors = unit(np.stack([_vector_in(text, word, reader, layer) for text in texts]))
         cosines = (vectors @ vectors.T).clip(-1, 1)
         models.append({"name": reader.name, **_groups(1 - cosines.astype(float)), "cosines": cosines.tolist()})
@@ -62,8 +62,12 @@ def senses(
     return {"sentences": texts, "models": models}
 
 
-def _listed(model: Checkpoint | Sequence[Checkpoint]) -> list[Checkpoint]:
-    return [model] if isinstance(model, str | os.PathLike) else list(model)
+def _readers(model: Checkpoint | Sequence[Checkpoint]) -> Iterator[Reader]:
+    given = [model] if isinstance(model, str | os.PathLike) else list(model)
+    for checkpoint, name in zip(given, distinct_names(given), strict=True):
+        reader = Reader(checkpoint)
+        reader.name = name
+        yield reader
 
 
 def _find(word: str, text: str) -> re.Match[str] | None:
@@ -142,7 +146,7 @@ def attention(
     """
     require_picture_path(plot)
     models = []
-    for reader in map(Reader, _listed(model)):
+    for reader in _readers(model):
         if not isinstance(reader.model, Backbone):
             with quiet_transformers():
                 reader.model.set_attn_implementation("eager")  # the fused kernels keep no weights
