@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", default=list(WITHOUT), choices=WITHOUT)
     parser.add_argument("--glue")
     parser.add_argument("--tasks", nargs="+", default=["sst2", "stsb"])
-    parser.add_argument("--rows", type=int, default=5000, help="of each task, to train on")
+    parser.add_argument("--rows", type=int, default=2000, help="of each task, to train on; the last pass is kept")
     arguments = parser.parse_args()
     written, tasks = Recipe.load(arguments.recipe).sections, arguments.tasks if arguments.glue else []
     runs = {"nothing": {}, "seed": {"training.seed": 1}}
@@ -62,7 +62,8 @@ def main() -> None:
         results = hf_pretrain.pretrain(
             arguments.recipe, arguments.data, folder, valid=arguments.valid, settings=settings
         )
-        tuning = {"data": arguments.glue, "settings": threads | {"data.max_train_rows": arguments.rows} | in_head}
+        brief = {"data.max_train_rows": arguments.rows, "training.eval_strategy": "no"}
+        tuning = {"data": arguments.glue, "settings": threads | brief | in_head}
         tuned = [
             hf_pretrain.finetune(f"glue/{task}", folder, folder.with_name(f"{name}-{task}"), **tuning) for task in tasks
         ]
