@@ -110,7 +110,8 @@ def _analogies(lines: Iterator[Line]) -> Analogies:
 
 def _pair_columns(sample: list[list[str]], sure: bool, at_spaces: bool) -> list[int] | None:
     """Those of the two words, and then all that could be the score."""
-    words, scores = [], []
+    words: list[int] = []
+    scores: list[int] = []
     for column in range(max(map(len, sample), default=0)):
         cells = [row[column] for row in sample if row[column:] and row[column]]
         numbers = [_number(cell) for cell in cells if _NUMBER.fullmatch(cell)]
