@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from hf_pretrain.pretraining.run import pretrain as pretrain
     from hf_pretrain.pretraining.standalone import collator_for as collator_for
     from hf_pretrain.pretraining.standalone import examples_for as examples_for
+    from hf_pretrain.pretraining.standalone import tokenizer_for as tokenizer_for
     from hf_pretrain.pretraining.standalone import train_tokenizer as train_tokenizer
     from hf_pretrain.pretraining.word2vec import Word2VecCollator as Word2VecCollator
     from hf_pretrain.reports.compare.run import compare as compare
@@ -46,6 +47,7 @@ _HOMES = {
     "pretrain": "pretraining.run",
     "collator_for": "pretraining.standalone",
     "examples_for": "pretraining.standalone",
+    "tokenizer_for": "pretraining.standalone",
     "train_tokenizer": "pretraining.standalone",
     "Word2VecCollator": "pretraining.word2vec",
     "demo": "reports.demo",

@@ -1,12 +1,15 @@
 """Writing so that a file or a folder appears whole or not at all, whatever stops the process or the machine."""
 
 import errno
+import json
+import math
 import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from hf_pretrain.messages import UserError
 
@@ -26,6 +29,11 @@ def require_readable(version: object, what: object) -> None:
         raise UserError(
             f"{what} is in format {version}, and this hf-pretrain reads up to {FORMAT_VERSION}. Upgrade it."
         )
+
+
+def output_path(given: str | os.PathLike[str]) -> Path:
+    """With `~` expanded, as Trainer expands it. Python and Windows have no shell to do that."""
+    return Path(os.path.expanduser(given))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
 
 
 @contextmanager
@@ -55,6 +63,26 @@ def filling(folder: Path, replacing: Iterable[Path] = ()) -> Iterator[Path]:
             discard(path)
         for path in sorted(scratch.iterdir(), key=lambda path: _MOVED_LAST.get(path.name, 0)):
             path.replace(folder / path.name)
+
+
+def to_json(content: Any, indent: int | None = None) -> str:
+    """Strict JSON, which has no NaN or infinity: they become null."""
+
+    def finite(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: finite(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [finite(item) for item in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    return json.dumps(finite(content), indent=indent, ensure_ascii=False)
+
+
+def write_json(path: Path, content: Any) -> Any:
+    """Returns the content as it will be read back."""
+    with whole(path) as scratch:
+        scratch.write_text(text := to_json(content, indent=2) + "\n", "utf-8")
+    return json.loads(text)
 
 
 def discard(path: Path) -> None:

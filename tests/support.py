@@ -75,7 +75,7 @@ _LAPTOP = {
     "mean_pooling": True,
 }
 _CHARACTERS = {"token_input": "characters", "max_characters": 10, "character_size": 4, "filters": [[1, 4], [3, 8]]}
-# Each family's defaults, which are its paper's, are always a variant; these are the others.
+# Each family's defaults are always a variant; these are the others.
 _SWITCHES = {
     "nnlm": {"direct": {"direct_connections": True, "order": 3}},
     "word2vec": {

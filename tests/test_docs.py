@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from transformers import AutoModel
+from transformers import AutoModel, AutoTokenizer
 
 from hf_pretrain.models import FAMILIES
 
@@ -22,6 +22,8 @@ def test_the_trainer_and_accelerate_examples(family, corpus_file, tmp_path, monk
     exec(with_trainer.replace("hfp_bert", f"hfp_{family}"), names)
     saved = AutoModel.from_pretrained("runs/mine").get_input_embeddings().weight
     assert names["model"].get_input_embeddings().weight.equal(saved)
+    closed = AutoTokenizer.from_pretrained("runs/mine")("cats").tokens()[-1] == "[SEP]"
+    assert closed != names["model"].can_generate()
     exec(with_accelerate, names)
     assert names["loss"].isfinite()
     assert not names["model"].get_input_embeddings().weight.equal(saved)

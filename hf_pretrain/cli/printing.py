@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from hf_pretrain.storage import to_json
+
 _CLASSES_SHOWN = 30
 
 
@@ -32,8 +34,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int 
 
 
 def print_json(content: Any) -> None:
-    from hf_pretrain.training.output import to_json
-
     print(to_json(content))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from hf_pretrain import storage
 from hf_pretrain.messages import UserError
 from hf_pretrain.training.checkpoint import Checkpoint
-from hf_pretrain.training.output import OUR_FILES
+from hf_pretrain.training.output import OUR_FILES, spare_writing
 
 
 @contextmanager
@@ -31,6 +31,7 @@ def new_folder(output: Path, overwrite: bool, source: Checkpoint) -> Iterator[Pa
     earlier = [path for pattern in (*OUR_FILES, "model.onnx*") for path in output.glob(pattern)]
     if any(Path(source).resolve() == path.resolve() for path in [output, *earlier]):
         raise UserError(f"{output} holds the model that is being read. Give --output another folder.")
+    spare_writing(output, earlier)
     if earlier and not overwrite:
         raise UserError(
             f"{output} already holds a {earlier[0].name}. Choose another --output, or add --overwrite to replace it."

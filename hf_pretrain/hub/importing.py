@@ -14,6 +14,7 @@ from hf_pretrain.hub.read_vectors import read_vectors
 from hf_pretrain.hub.stock import import_stock
 from hf_pretrain.hub.word_list import word_list_tokenizer
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.storage import output_path
 from hf_pretrain.text.files import File, files_at
 from hf_pretrain.training.card import code, write_unscored_card
 from hf_pretrain.training.checkpoint import Checkpoint, save_checkpoint
@@ -50,7 +51,8 @@ def import_model(
     `source` is a stock BERT or GPT-2 (a folder or a Hub id), ELMo's HDF5 weights, or a file of word vectors.
     """
     plan, file = Recipe.of("import", settings or {}), _file_in(Path(source))
-    with new_folder(Path(output), overwrite, source) as folder:
+    output = output_path(output)
+    with new_folder(output, overwrite, source) as folder:
         if file is None:
             plan.refuse(*SECTIONS, because="a checkpoint is imported as it is")
             import_stock(source, folder)
@@ -58,7 +60,7 @@ def import_model(
             _import_elmo(file, plan, folder)
         else:
             _import_vectors(file, plan, folder)
-    return Path(output)
+    return output
 
 
 def _file_in(source: Path) -> File | None:

@@ -55,6 +55,10 @@ class Lstm(nn.LSTM):
     def read(self, inputs: Tensor) -> Tensor:
         """[batch, tokens, width] -> [batch, tokens, projection or cells]."""
         if self.cell_clip is None and self.output_clip is None:
+            if inputs.is_cuda and torch.is_autocast_enabled("cuda"):
+                # Autocast gives cuDNN's LSTM float16 even when asked for bfloat16, where nothing scales the loss.
+                with torch.autocast("cuda", enabled=False):
+                    return self(inputs.to(self.weight_ih_l0.dtype))[0]
             return self(inputs)[0]
         state = inputs.new_zeros(len(inputs), self.proj_size or self.hidden_size)
         cell = inputs.new_zeros(len(inputs), self.hidden_size)

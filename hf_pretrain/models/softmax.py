@@ -103,10 +103,14 @@ class LanguageModel(HfpPreTrainedModel):
     lm_head: nn.Linear
     sampling_noise: Tensor | None = None  # [vocab] uniform numbers, by which the parts of a step share one sample
 
+    @property
+    def needs_token_counts(self) -> bool:
+        return bool(self.config.unigram_bias) and self.lm_head.bias is not None and not self.lm_head.bias.any()
+
     @torch.no_grad()
     def set_token_counts(self, counts: Tensor) -> None:
         """With `unigram_bias`, start at the corpus's unigram distribution. A trained bias is left alone."""
-        if self.config.unigram_bias and self.lm_head.bias is not None and not self.lm_head.bias.any():
+        if self.needs_token_counts:
             log_counts = (resized(counts, len(self.lm_head.bias)) + 1.0).log()
             self.lm_head.bias.copy_(log_counts - log_counts.mean())
 

@@ -109,8 +109,9 @@ class Attention(nn.Module):
         if cache is not None:
             key, value = cache.update(key, value, self.index)
         dropout, weights = self.config.attention_dropout * self.training, None
-        # The fused CPU kernel is three times slower than plain products in bfloat16.
-        if explain or (query.is_cpu and query.dtype == torch.bfloat16 and key.shape[2] <= 512):
+        # The fused CPU kernel is three times slower than plain products in bfloat16, and that of MPS has no dropout.
+        slow = query.is_cpu and query.dtype == torch.bfloat16 and key.shape[2] <= 512
+        if explain or slow or (query.is_mps and dropout):
             scores = (query * query.shape[-1] ** -0.5) @ key.mT  # [batch, heads, queries, keys]
             if visible is None and self.causal:
                 visible = torch.ones_like(scores[0, 0], dtype=torch.bool).tril()

@@ -94,10 +94,15 @@ class NegativeSampling(Decisions):
         """[vocab] weights to draw negatives by; a token that never occurs is never drawn."""
         return torch.where(self.counts > 0, self.counts.float() ** self.power, 0)
 
+    def draw(self, words: Tensor) -> Tensor:
+        """[...] -> [..., negatives], on the device of `words`."""
+        drawn = torch.multinomial(self.noise().to(words.device), words.numel() * self.negatives, replacement=True)
+        return drawn.view(*words.shape, -1)
+
     def forward(self, words: Tensor, negatives: Tensor | None) -> tuple[Tensor, Tensor]:
         """[...] -> the rows of `vectors` and their signs, [..., 1 + negatives]. Sign 0 marks no decision."""
         if negatives is None:
-            negatives = torch.multinomial(self.noise(), words.numel() * self.negatives, replacement=True)
+            negatives = self.draw(words)
         words, negatives = words[..., None], negatives.view(*words.shape, -1)
         signs = [torch.ones_like(words), -(negatives != words).long()]  # a word is not its own negative
         return torch.cat([words, negatives], dim=-1), torch.cat(signs, dim=-1)
@@ -205,6 +210,10 @@ class HfpWord2VecForPreTraining(HfpPreTrainedModel):
         ratio = self.config.subsample * (shares * counts).sum() / (shares * counts)
         return shares * (ratio.sqrt() + ratio).clamp(max=1)
 
+    def draw_reach(self, input_ids: Tensor) -> Tensor:
+        window = self.config.window
+        return torch.randint_like(input_ids, 1 if self.config.shrink_windows else window, window + 1)
+
     @can_return_tuple
     def forward(
         self,
@@ -224,7 +233,7 @@ class HfpWord2VecForPreTraining(HfpPreTrainedModel):
         window, real = self.config.window, real_tokens(input_ids, attention_mask)
         labels = (input_ids if labels is None else labels).masked_fill(~real, IGNORED)
         if reach is None:
-            reach = torch.randint_like(input_ids, 1 if self.config.shrink_windows else window, window + 1)
+            reach = self.draw_reach(input_ids)
 
         def around(values: Tensor) -> Tensor:  # [batch, tokens] -> [batch, tokens, 2 window + 1]
             return F.pad(values, (window, window)).unfold(1, 2 * window + 1, 1)

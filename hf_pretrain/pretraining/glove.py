@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor
+from transformers import PreTrainedConfig
 
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.glove import HfpGloveForPreTraining
@@ -135,6 +136,14 @@ class GloveKernel(Kernel):
 
 class Glove(Objective):
     unit: ClassVar[str] = "cells"
+
+    @classmethod
+    def tokenizer_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
+        return {"kind": "word_first"}
+
+    @classmethod
+    def training_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
+        return {"kernels": True, "learning_rate": 0.05}
 
     def examples(self, store: TokenStore) -> Cooccurrences:
         require_neighbours(store, "training")

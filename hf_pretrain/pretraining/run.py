@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +14,7 @@ from hf_pretrain.pretraining.kernel_trainer import KernelTrainer
 from hf_pretrain.pretraining.objective import Objective, objective_for
 from hf_pretrain.pretraining.settings import CorpusSettings
 from hf_pretrain.pretraining.start import continued_model, new_model, read_config, require_memory
+from hf_pretrain.storage import output_path
 from hf_pretrain.text.corpus import Corpus, Source
 from hf_pretrain.text.store import TokenStore, encode_corpus
 from hf_pretrain.text.tokenizer import TokenizerSettings, learn_tokenizer
@@ -51,7 +51,7 @@ def pretrain(
     `data` and `valid` are paths, globs, a Hub dataset id, a `datasets.Dataset` or an iterable of lines. `tokenizer`
     reuses one; `start_from` continues a checkpoint. `settings` is `{"section.key": value}`, laid over the recipe.
     """
-    plan = Recipe.load(recipe, settings)
+    plan, output = Recipe.load(recipe, settings), output_path(output)
     choose_size = start_from is None and not plan.sections["model"].keys() & sizing.SIZES[0].fields
     config, fields = read_config(plan, start_from, settings or {})
     choose_size &= isinstance(config, TransformerConfig)
@@ -61,9 +61,11 @@ def pretrain(
     )
     reading = CorpusSettings(**plan.read("data", CorpusSettings))
     training = objective_class.training_defaults(config) | read_training(plan)
+    if training.get("kernels"):
+        training.setdefault("use_cpu", True)
     _check_fit(config, vocabulary, reading, training, settings or {}, tokenizer, start_from)
     join_processes(training)
-    arguments = build_arguments({"ddp_find_unused_parameters": False} | training, Path(output))
+    arguments = build_arguments({"ddp_find_unused_parameters": False} | training, output)
     require_memory(config, arguments, vocab_size=2)  # before the long wait for the vocabulary
     corpus, valid_corpus = reading.open(data), None if valid is None else reading.open(valid)
 
@@ -84,11 +86,11 @@ def pretrain(
         set_seed(arguments.seed)
         if start_from is None:
             learned = checkpoints.load_tokenizer(tokenizer) if tokenizer else learn_tokenizer(corpus, vocabulary)
-            encoder = objective_class.adapt_tokenizer(learned, config)
+            own_tokenizer = objective_class.adapt_tokenizer(learned, config)
         else:
-            model, encoder = continued_model(start_from, config, corpus, vocabulary)
-        folder.require_the_tokenizer(encoder)
-        store, held_out = _encode(corpus, valid_corpus, encoder)
+            model, own_tokenizer = continued_model(start_from, config, corpus, vocabulary)
+        folder.require_the_tokenizer(own_tokenizer)
+        store, held_out = _encode(corpus, valid_corpus, own_tokenizer)
         size = sizing.choose_size(arguments, len(store), folder.resume_from) if choose_size else sizing.SIZES[0]
         if choose_size:
             config = checkpoints.build_config(type(config), fields | size.fields)
@@ -96,8 +98,8 @@ def pretrain(
         if isinstance(config, TransformerConfig) and "per_device_train_batch_size" not in training:
             arguments.per_device_train_batch_size = max(1, size.batch_tokens // reading.max_length)
         if start_from is None:
-            model = new_model(config, encoder, arguments)
-        metrics, facts = _train(objective_class(model, encoder, reading), store, held_out, arguments, folder)
+            model = new_model(config, own_tokenizer, arguments)
+        metrics, facts = _train(objective_class(model, own_tokenizer, reading), store, held_out, arguments, folder)
         results = {
             "metrics": metrics,
             "recipe": plan.name,
@@ -111,7 +113,9 @@ def pretrain(
             **facts,
         }
         resolved = sections() | {"training": resolved_training(arguments, training)}
-        return folder.finish(model, encoder, arguments, resolved, results)
+        if tokenizer or start_from:  # the recipe's other settings did not shape this tokenizer
+            resolved["tokenizer"] = {name: resolved["tokenizer"][name] for name in _usable_on_trained(vocabulary)}
+        return folder.finish(model, own_tokenizer, arguments, resolved, results)
 
 
 def _encode(
@@ -144,6 +148,10 @@ def _train(
     return metrics, facts
 
 
+def _usable_on_trained(settings: TokenizerSettings) -> list[str]:
+    return ["add_words", "min_count"] if settings.add_words else ["add_words"]
+
+
 def _check_fit(
     config: PreTrainedConfig,
     vocabulary: TokenizerSettings,
@@ -158,7 +166,7 @@ def _check_fit(
         raise UserError("A checkpoint keeps its own tokenizer. Leave out --tokenizer; tokenizer.add_words extends it.")
     if vocabulary.add_words and start_from is None:
         raise UserError("tokenizer.add_words extends the vocabulary of a checkpoint, so it needs --from.")
-    usable = {"tokenizer.add_words", "tokenizer.min_count"} if vocabulary.add_words else {"tokenizer.add_words"}
+    usable = [f"tokenizer.{name}" for name in _usable_on_trained(vocabulary)]
     unusable = [key for key in settings if key.startswith("tokenizer.") and key not in usable]
     if unusable and (tokenizer is not None or start_from is not None):
         raise UserError(f"{unusable[0]} cannot change a tokenizer that is trained already. Leave the setting out.")
@@ -169,7 +177,7 @@ def _check_fit(
     if training.get("freeze_backbone"):
         raise UserError("training.freeze_backbone is for fine-tuning. Leave it out.")
     if training.get("kernels"):
-        if not training.setdefault("use_cpu", True):
+        if not training["use_cpu"]:
             raise UserError("The kernels run on the CPU. To train on a device, set training.kernels=false as well.")
         if config.hidden_size > _WIDEST_KERNEL:
             raise UserError(f"The kernels take a model.hidden_size up to {_WIDEST_KERNEL}. Set training.kernels=false.")

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -32,16 +31,17 @@ def train_tokenizer(
     plan = Recipe.of("tokenizer", settings or {})
     plan.refuse("model", "training", because="a tokenizer takes tokenizer.* and data.* settings")
     vocabulary = TokenizerSettings(**plan.read("tokenizer", TokenizerSettings, without=["add_words"]))
-    if output is not None and Path(output).is_file():
+    output = None if output is None else storage.output_path(output)
+    if output is not None and output.is_file():
         raise UserError(f"{output} is a file. Give --output a folder.")
     tokenizer = learn_tokenizer(CorpusSettings(**plan.read("data", CorpusSettings)).open(data), vocabulary)
     if output is not None:
-        if (Path(output) / "config.json").exists():
+        if (output / "config.json").exists():
             raise UserError(f"{output} holds a model, which needs the tokenizer that it has. Choose another --output.")
-        taken = (Path(output) / "tokenizer.json").exists()
+        taken = (output / "tokenizer.json").exists()
         if taken and not overwrite and fingerprint(load_tokenizer(output)) != fingerprint(tokenizer):
             raise UserError(f"{output} holds a different tokenizer. Choose another --output, or add --overwrite.")
-        with storage.filling(Path(output)) as scratch:
+        with storage.filling(output) as scratch:
             tokenizer.save_pretrained(scratch)
     return tokenizer
 
@@ -61,12 +61,17 @@ def evaluate_text(model: Checkpoint, data: Source, settings: Settings | None) ->
     return {"metrics": objective_class(network, tokenizer, reading).validate(store), "tokens": len(store)}
 
 
+def tokenizer_for(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -> PreTrainedTokenizerFast:
+    """The same tokens, as `model` needs them: a text is left open for GPT and NNLM, and spelt for a character ELMo."""
+    return objective_for(model.config).adapt_tokenizer(tokenizer, model.config)
+
+
 def examples_for(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, data: Source, *, max_length: int = 128
 ) -> Examples:
     """`data` as the examples that `model` pre-trains on: a dataset for `Trainer` or a `DataLoader`.
 
-    A word2vec model that has no token counts yet takes them from `data`, since it draws its negatives by them.
+    A new model takes its token counts from `data`: word2vec for its negatives, the others for `unigram_bias`.
     """
     reading = CorpusSettings(max_length)
     store, _ = encode_corpus(reading.open(data), tokenizer)

@@ -161,8 +161,12 @@ class Word2VecKernel(Kernel):
 
 class Word2Vec(Objective):
     @classmethod
+    def tokenizer_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
+        return {"kind": "word_first"}
+
+    @classmethod
     def training_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
-        return {"learning_rate": 0.05 if config.architecture == "cbow" else 0.025}
+        return {"kernels": True, "learning_rate": 0.05 if config.architecture == "cbow" else 0.025}
 
     def examples(self, store: TokenStore) -> Examples:
         require_neighbours(store, "training")
@@ -182,10 +186,12 @@ class Word2Vec(Objective):
         chosen.sort(key=lambda line: len(line["input_ids"]))
         total, centres = 0.0, 0
         for start in range(0, len(chosen), 16):
-            batch = {
-                name: values.to(self.model.device) for name, values in collator(chosen[start : start + 16]).items()
-            }
-            total += self.model(**batch).token_losses.sum().item()
+            batch = collator(chosen[start : start + 16])
+            batch["reach"] = self.model.draw_reach(batch["input_ids"])  # on the CPU, so every device gets the same
+            if not isinstance(self.model.objective, HuffmanTree):
+                batch["negatives"] = self.model.objective.draw(batch["input_ids"])
+            placed = {name: values.to(self.model.device) for name, values in batch.items()}
+            total += self.model(**placed).token_losses.sum().item()
             centres += int(batch["attention_mask"].sum())
         return {"loss": total / max(centres, 1)}
 

@@ -14,9 +14,9 @@ from hf_pretrain.models import FAMILIES
 from hf_pretrain.pretraining.run import pretrain
 from hf_pretrain.pretraining.standalone import train_tokenizer
 from hf_pretrain.reports.docstrings import LIBRARIES, Paragraph, paragraphs
+from hf_pretrain.storage import output_path, write_json
 from hf_pretrain.tasks.run import finetune
 from hf_pretrain.training.checkpoint import quiet_transformers
-from hf_pretrain.training.output import write_json
 from hf_pretrain.training.recipe import Recipe
 
 _VOCABULARY = 3000
@@ -27,7 +27,7 @@ _PRETRAINING_MINUTES, _FINETUNING_MINUTES = 0.25, 0.15
 
 def demo(output: str | os.PathLike[str] = "runs/demo", *, overwrite: bool = False) -> dict[str, Any]:
     """Pre-train each family on docstrings, fine-tune it to tell which library wrote a paragraph, and reload it."""
-    folder = Path(output)
+    folder = output_path(output)
     log.info(f"Reading the docstrings of {', '.join(LIBRARIES.values())}.")
     found = paragraphs()
     train, valid = ([paragraph for paragraph in found if paragraph.held_out == held] for held in (False, True))

@@ -7,21 +7,29 @@ from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from hf_pretrain.models import FAMILIES
+from hf_pretrain.models.base import Backbone
 from hf_pretrain.tasks.settings import TaskSettings
+from hf_pretrain.training import processes
 
 _BATCH = 32
 _LARGE_TABLE = 0.15  # a deviation well above a stock BERT's, which a higher rate only harms
 _WIDE = 512  # from this width up, a Transformer gets BERT's own settings
 
 
+def _our_backbone(config: PreTrainedConfig) -> type[Backbone] | None:
+    return FAMILIES.get(config.model_type.removeprefix("hfp_")) if config.model_type.startswith("hfp_") else None
+
+
 def _reads_pairs_apart(config: PreTrainedConfig) -> bool:
-    backbone = FAMILIES.get(config.model_type.removeprefix("hfp_")) if config.model_type.startswith("hfp_") else None
+    backbone = _our_backbone(config)
     return backbone is not None and not backbone.attends_across_pair
 
 
 def model_defaults(config: PreTrainedConfig, data: TaskSettings, frozen: bool) -> dict[str, Any]:
     """ELMo's span head needs a task encoder to bring question and passage together, and so does frozen ELMo."""
-    return {"task_encoder": True} if _reads_pairs_apart(config) and (data.task == "qa" or frozen) else {}
+    backbone = _our_backbone(config)
+    like_elmo = backbone is not None and backbone.contextual and not backbone.attends_across_pair
+    return {"task_encoder": True} if like_elmo and (data.task == "qa" or frozen) else {}
 
 
 def training_defaults(
@@ -40,7 +48,8 @@ def training_defaults(
         rate, most_passes = 2e-3, 12
     if learns_slowly and width < _WIDE:
         steps, most_passes = 1500, 12
-    per_pass = math.ceil(inputs / given.get("per_device_train_batch_size", _BATCH))
+    batches = given.get("gradient_accumulation_steps", 1) * processes.count()  # in a step
+    per_pass = math.ceil(inputs / batches / given.get("per_device_train_batch_size", _BATCH))
     # A few dozen rows make a pass of one or two steps, and would learn nothing in the usual number of passes.
     passes = max(2, min(round(steps / per_pass), most_passes), math.ceil(100 / per_pass))
     defaults = {

@@ -7,18 +7,19 @@ from typing import Any
 
 from hf_pretrain import storage
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.storage import write_json
 from hf_pretrain.tasks.glue import GLUE, HUB_ID
 from hf_pretrain.tasks.inference import open_checkpoint
 from hf_pretrain.tasks.readers import find_splits
 from hf_pretrain.text.corpus import Source
-from hf_pretrain.training.output import write_json
 from hf_pretrain.training.processes import by_the_first
+from hf_pretrain.training.recipe import Settings
 
 _SUFFIXES = {"test": "", "test_matched": "-m", "test_mismatched": "-mm"}
 
 
 def run_suite(
-    data: Any, output: Path, finetune_one: Callable[[str], dict[str, Any]], overwrite: bool
+    data: Any, output: Path, finetune_one: Callable[[str], dict[str, Any]], hardware: Settings, overwrite: bool
 ) -> dict[str, Any]:
     """`finetune_one(name)` trains a task into `output / name`, or finds it finished there, so a rerun resumes."""
     if (output / "config.json").exists():
@@ -40,7 +41,7 @@ def run_suite(
         }
         tests = {task.title + _SUFFIXES[split]: source for split, source in splits[name].items() if split in _SUFFIXES}
         for title, source in (tests | (_diagnostic(data) if name == "mnli" else {})).items():
-            _write_submission(name, output / name, source, output / "submission" / f"{title}.tsv", overwrite)
+            _write_submission(name, output / name, source, output / "submission" / f"{title}.tsv", hardware, overwrite)
     summary = {
         "metrics": {"average": fmean(task["score"] for task in tasks.values())}
         | {name: task["score"] for name, task in tasks.items()},
@@ -61,10 +62,12 @@ def _diagnostic(data: Any) -> dict[str, Source]:
 
 
 @by_the_first
-def _write_submission(name: str, checkpoint: Path, source: Source, path: Path, overwrite: bool) -> None:
+def _write_submission(
+    name: str, checkpoint: Path, source: Source, path: Path, hardware: Settings, overwrite: bool
+) -> None:
     if not overwrite and path.exists() and path.stat().st_mtime >= (checkpoint / "results.json").stat().st_mtime:
         return
-    task, (predictor, model) = GLUE[name], open_checkpoint(checkpoint, None)
+    task, (predictor, model) = GLUE[name], open_checkpoint(checkpoint, hardware)
     lines = ["index\tprediction"]
     for number, (row, prediction) in enumerate(predictor.predictions(model, predictor.read(source, labelled=False))):
         label = prediction["label"]

@@ -8,6 +8,7 @@ from typing import Any
 from transformers import PreTrainedModel, set_seed
 
 from hf_pretrain.messages import UserError, suggest
+from hf_pretrain.storage import output_path
 from hf_pretrain.tasks import defaults
 from hf_pretrain.tasks.glue import HUB_ID
 from hf_pretrain.tasks.glue_suite import run_suite
@@ -24,6 +25,7 @@ from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import (
     RunArguments,
     build_arguments,
+    hardware_settings,
     join_processes,
     read_training,
     resolved_training,
@@ -54,6 +56,7 @@ def finetune(
     as files or `datasets.Dataset`s. `settings` is `{"section.key": value}`, laid over the recipe.
     """
     plan, task_settings = read_recipe(recipe, settings)
+    folder = output_path(output)
     if data is not None and train is not None:
         raise UserError("Give either --data, which has all the splits, or --train. Not both.")
     if data is None and train is None:
@@ -61,17 +64,15 @@ def finetune(
             raise UserError("There is nothing to train on. Give --train FILE, or --data FOLDER.")
         data = HUB_ID
     if task_settings.glue != "all":
-        return _finetune(
-            plan, task_settings, model, Path(output), _sources(data, train, valid, task_settings), overwrite
-        )
+        return _finetune(plan, task_settings, model, folder, _sources(data, train, valid, task_settings), overwrite)
     if valid is not None or not isinstance(data, str | os.PathLike):
         raise UserError("The nine tasks need --data, the folder that has a folder for each.")
     shared = {key: value for key, value in flatten(plan.sections).items() if key != "data.glue"}
 
     def finetune_one(name: str) -> dict[str, Any]:
-        return finetune(f"glue/{name}", model, Path(output) / name, data=data, settings=shared, overwrite=overwrite)
+        return finetune(f"glue/{name}", model, folder / name, data=data, settings=shared, overwrite=overwrite)
 
-    return run_suite(data, Path(output), finetune_one, overwrite)
+    return run_suite(data, folder, finetune_one, hardware_settings(shared), overwrite)
 
 
 def read_recipe(recipe: str | os.PathLike[str], settings: Settings | None) -> tuple[Recipe, TaskSettings]:
@@ -142,8 +143,11 @@ def _finetune(
     task.lenient = True
 
     rows = {name: list(task.read(source, labelled=True)) for name, source in sources.items()}
-    sections = {"model": model_settings, "tokenizer": tokenizer_settings, "data": asdict(settings)}
-    identity = flatten(sections | {"training": training}) | {"--model": checkpoints.checkpoint_fingerprint(checkpoint)}
+    sections = {"model": model_settings, "tokenizer": tokenizer_settings}
+    # These two hold only the changes to the checkpoint, so a key that an earlier run lacks is a difference.
+    identity = {f"the given {key}": value for key, value in flatten(sections).items()}
+    identity |= flatten({"data": asdict(settings), "training": training})
+    identity["--model"] = checkpoints.checkpoint_fingerprint(checkpoint)
     identity |= {f"the {name} data": rows_fingerprint(task, part) for name, part in rows.items()}
     with OutputFolder(output, identity, overwrite, reads=[checkpoint]) as folder:
         if finished := folder.finished():

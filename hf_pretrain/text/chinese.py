@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -65,4 +65,10 @@ def segmenter(name: str | None) -> Callable[[str], str]:
     except ImportError:
         raise UserError("The jieba segmenter is not installed. Run: pip install jieba") from None
     jieba.setLogLevel(logging.WARNING)
-    return lambda text: _HAN_RUN.sub(lambda run: f" {' '.join(jieba.cut(run[0]))} ", text)
+    return partial(_HAN_RUN.sub, _cut_by_jieba)  # no lambda: a loader's workers may have to unpickle it
+
+
+def _cut_by_jieba(run: re.Match[str]) -> str:
+    import jieba
+
+    return f" {' '.join(jieba.cut(run[0]))} "

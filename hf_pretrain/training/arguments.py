@@ -25,7 +25,7 @@ _NOT_OFFERED = frozenset(
     "do_eval do_predict batch_eval_metrics include_for_metrics include_num_input_tokens_seen logging_nan_inf_filter "
     "save_only_model hub_token push_to_hub use_cache ignore_data_skip average_tokens_across_devices save_on_each_node "
     "dataloader_persistent_workers dataloader_in_order accelerator_config fsdp fsdp_config deepspeed "
-    "parallelism_config enable_jit_checkpoint".split()
+    "parallelism_config enable_jit_checkpoint per_device_eval_batch_size label_smoothing_factor".split()
 )
 # Always written to recipe.yaml, beside whatever else was set.
 _RECORDED = (
@@ -33,8 +33,10 @@ _RECORDED = (
     "embedding_learning_rate muon_learning_rate lr_scheduler_type warmup_steps optim weight_decay adam_beta1 "
     "adam_beta2 adam_epsilon max_grad_norm freeze_backbone kernels bf16 seed threads"
 ).split()
-_POSITIVE = "per_device_train_batch_size per_device_eval_batch_size gradient_accumulation_steps num_train_epochs"
+_POSITIVE = "per_device_train_batch_size gradient_accumulation_steps num_train_epochs"
 _POSITIVE += " max_minutes save_minutes threads muon_learning_rate"
+HARDWARE = ("training.use_cpu", "training.threads")  # these apply to a trained model too
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")  # a container's: "200000 100000" is two cores, and "max 100000" is all
 
 
 @dataclass
@@ -118,10 +120,14 @@ def resolved_training(arguments: RunArguments, values: Mapping[str, Any]) -> dic
     return plain | {name: value for name, value in values.items() if name not in plain and name not in _NOT_OFFERED}
 
 
+def hardware_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: settings[key] for key in HARDWARE if key in settings}
+
+
 def inference_device(recipe: Recipe) -> torch.device:
     """Where to run a trained model, which takes `data` settings and, of the others, only those of the hardware."""
     because = "a trained model takes data.*, training.use_cpu and training.threads only"
-    recipe.refuse("model", "tokenizer", "training", because=because, but=("training.use_cpu", "training.threads"))
+    recipe.refuse("model", "tokenizer", "training", because=because, but=HARDWARE)
     hardware = read_training(recipe)
     use_cpu_well(hardware.get("threads") or default_threads())
     device = None if hardware.get("use_cpu") else torch.accelerator.current_accelerator(check_available=True)
@@ -145,7 +151,12 @@ def default_threads() -> int:
 
 
 def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        quota, period = map(int, _CPU_QUOTA.read_text().split())
+    except (OSError, ValueError):
+        return cores
+    return max(1, min(cores, quota // period))
 
 
 def use_cpu_well(threads: int) -> None:

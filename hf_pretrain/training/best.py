@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from safetensors import safe_open
-from safetensors.torch import load_model, save_model
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 from hf_pretrain import storage
@@ -23,14 +23,16 @@ class BestWeights:
         """A later pass wins a tie: on a small validation set, an early one reaches the same score by luck."""
         merit = self.sign * metrics[self.metric]
         if merit >= self._recorded().get("merit", -math.inf):
+            # Copies, since safetensors refuses views: tied weights, and on CUDA those of an LSTM.
+            weights = {name: weight.to("cpu", copy=True).contiguous() for name, weight in model.state_dict().items()}
             with storage.whole(self.path) as scratch:
-                save_model(model, str(scratch), {"merit": repr(merit), "epoch": repr(epoch)})
+                save_file(weights, scratch, {"merit": repr(merit), "epoch": repr(epoch)})
 
     @by_the_first
     def restore(self, model: nn.Module) -> float | None:
         """Put the best weights back, and return the pass that they are from."""
         if self.path.exists():
-            load_model(model, self.path)
+            model.load_state_dict(load_file(self.path))
         return self._recorded().get("epoch")
 
     def _recorded(self) -> dict[str, float]:

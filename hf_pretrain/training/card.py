@@ -1,5 +1,6 @@
 """Model cards, written from what happened: a run's results, or where converted weights came from."""
 
+import math
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,7 +50,8 @@ def write_card(
         rows = [f"| {metric} | {value:.4g} |" for metric, value in scores.items()]
         closing = ["## Scores\n", f"On {code(data['valid'])}.\n", "| metric | value |", "|---|---|", *rows, ""]
         closing += ["## Limits\n", f"{_LIMITS} The scores come from one run and one held-out set."]
-    evaluations = [EvalResult(task, "custom", data["valid"], name, round(value, 4)) for name, value in scores.items()]
+    finite = {name: round(value, 4) for name, value in scores.items() if math.isfinite(value)}  # JSON has no others
+    evaluations = [EvalResult(task, "custom", data["valid"], name, value) for name, value in finite.items()]
     _write(folder, model, tokenizer, origin, closing, base, evaluations or None)
 
 

@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import math
 import os
+import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,9 @@ from typing import Any
 import psutil
 import torch
 import transformers
+from accelerate.utils import patch_environment
 from huggingface_hub.errors import StrictDataclassError
+from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 
@@ -98,8 +101,7 @@ def load_with_gaps(
     if type(config) not in auto._model_mapping:
         raise UserError(f"{checkpoint} is a {config.model_type} model, for which transformers has no {auto_class}.")
     require_memory(auto, config)
-    _refuse_pickles(Path(checkpoint))
-    with _opening(checkpoint, "config.json"):
+    with _opening(checkpoint, "config.json"), _refusing_pickles(checkpoint):
         model, report = auto.from_pretrained(
             checkpoint,
             config=config,
@@ -112,12 +114,22 @@ def load_with_gaps(
     return model, sorted({*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
 
 
-def _refuse_pickles(folder: Path) -> None:
-    if any(folder.glob("pytorch_model*.bin")) and not any(folder.glob("*.safetensors")):
-        raise UserError(
-            f"{folder} has its weights only as a pickle, which could run code. If you trust it, convert it: "
-            "load it with from_pretrained and save it with save_pretrained."
-        )
+@contextmanager
+def _refusing_pickles(checkpoint: Checkpoint) -> Iterator[None]:
+    """Left alone, transformers would have a bot open a pull request on the model's repository, and load from that."""
+    refusal = OSError(
+        "it has its weights only as a pickle, which could run code, or not at all. If you trust it, convert it: "
+        "load it with from_pretrained and save it with save_pretrained."
+    )
+    if any(Path(checkpoint).glob("pytorch_model*.bin")) and not any(Path(checkpoint).glob("*.safetensors")):
+        raise refusal
+    try:
+        with patch_environment(DISABLE_SAFETENSORS_CONVERSION="1"):
+            yield
+    except OSError as error:
+        if "cannot be loaded with `safetensors`" in str(error):
+            raise refusal from None
+        raise
 
 
 def load_model(
@@ -199,8 +211,11 @@ def _opening(checkpoint: Checkpoint, *needs_one_of: str) -> Iterator[None]:
         raise UserError(f"{checkpoint} is a file. Give the checkpoint's folder.")
     elif path.is_absolute() or len(path.parts) > 2 or str(checkpoint).startswith(".") or Path(path.parts[0]).is_dir():
         raise UserError(f"There is no folder {checkpoint}.")
+    shows_downloads = not path.is_dir() and sys.stderr.isatty() and not are_progress_bars_disabled()
     try:
         with quiet_transformers():
+            if shows_downloads:
+                enable_progress_bars()
             yield
     except (OSError, ValueError, RecursionError, SafetensorError, StrictDataclassError) as error:
         reason = (

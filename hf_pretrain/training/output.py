@@ -1,7 +1,6 @@
 """A run's output folder: whether it holds this run or another, where to resume, and what is left in it at the end."""
 
 import json
-import math
 import os
 import platform
 from collections.abc import Callable, Collection, Iterable
@@ -18,6 +17,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerFast
 import hf_pretrain.models
 from hf_pretrain import storage
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.storage import write_json
 from hf_pretrain.text.tokenizer import fingerprint
 from hf_pretrain.training import best, processes, resuming
 from hf_pretrain.training.arguments import RunArguments
@@ -99,12 +99,7 @@ class OutputFolder:
             raise UserError(f"Another run is using {self.path}. Let it end, or choose another --output.") from None
 
     def _require_ours(self) -> None:
-        names = {path.name for path in self._our_files()}
-        writing = sorted(name for name in names if name.endswith((".md", ".py", ".html")) or name.isalpha())
-        if writing and not names & {"run.json", "model.safetensors", "model.safetensors.index.json"}:
-            raise UserError(
-                f"{self.path} holds no model, but a {writing[0]} that would be lost. Choose another --output."
-            )
+        spare_writing(self.path, self._our_files())
         if not self.overwrite and (difference := self._difference()):
             raise UserError(f"{self.path} {difference}. Choose another --output, or add --overwrite to replace it.")
 
@@ -197,28 +192,16 @@ class OutputFolder:
         return results
 
 
+def spare_writing(folder: Path, replaced: Iterable[Path]) -> None:
+    """A README.md or a bert.py with no model beside it is the user's own, and not even --overwrite may remove it."""
+    names = {path.name for path in replaced}
+    writing = sorted(name for name in names if name.endswith((".md", ".py", ".html")) or name.isalpha())
+    if writing and not names & {"run.json", "model.safetensors", "model.safetensors.index.json", "model.onnx"}:
+        raise UserError(f"{folder} holds no model, but a {writing[0]} that would be lost. Choose another --output.")
+
+
 def flatten(sections: dict[str, dict[str, Any]]) -> dict[str, Any]:
     return {f"{section}.{key}": value for section, values in sections.items() for key, value in values.items()}
-
-
-def to_json(content: Any, indent: int | None = None) -> str:
-    """Strict JSON, which has no NaN or infinity: they become null."""
-
-    def finite(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: finite(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [finite(item) for item in value]
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
-    return json.dumps(finite(content), indent=indent, ensure_ascii=False)
-
-
-def write_json(path: Path, content: Any) -> Any:
-    """Returns the content as it will be read back."""
-    with storage.whole(path) as scratch:
-        scratch.write_text(text := to_json(content, indent=2) + "\n", "utf-8")
-    return json.loads(text)
 
 
 def _read_json(path: Path) -> dict[str, Any] | None:

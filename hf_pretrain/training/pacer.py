@@ -63,6 +63,8 @@ class Pacer(TrainerCallback):
     def on_step_end(
         self, args: RunArguments, state: TrainerState, control: TrainerControl, lr_scheduler: Schedule, **kwargs: Any
     ) -> None:
+        if lr_scheduler.last_epoch < state.global_step:  # Trainer holds the schedule back when float16 overflows
+            lr_scheduler.step()
         tokens, signals = processes.totals(self.tokens, self.signal is not None)
         state.num_input_tokens_seen, self.tokens = state.num_input_tokens_seen + int(tokens), 0
         unsaved, finished = lr_scheduler.seconds - self.saved_at, lr_scheduler.progress >= 1

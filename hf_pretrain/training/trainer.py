@@ -3,7 +3,7 @@
 import math
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from operator import itemgetter
 from pathlib import Path
@@ -46,6 +46,7 @@ class RunTrainer(Trainer):
     optimizer: torch.optim.Optimizer
     lr_scheduler: Schedule
     control: TrainerControl
+    _pass: Iterator[Any] | None = None  # over the batches
 
     def __init__(
         self,
@@ -91,13 +92,17 @@ class RunTrainer(Trainer):
             try:
                 with quiet_transformers():
                     self.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not isinstance(error, torch.OutOfMemoryError) and "MPS backend out of memory" not in str(error):
+                    raise
                 raise UserError(
                     "The device ran out of memory. Halve training.per_device_train_batch_size and double "
                     "training.gradient_accumulation_steps, which gives the same training."
                 ) from None
             finally:
                 self.display.close()
+                if isinstance(self._pass, Generator):  # a traceback would keep its workers, and hold up Python's exit
+                    self._pass.close()
                 allow_tf32(False)  # from here on, scores are in full precision
                 self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)
         self._require_finite_weights()
@@ -114,12 +119,14 @@ class RunTrainer(Trainer):
         }
 
     def get_train_dataloader(self) -> DataLoader:
+        start = self.args.dataloader_multiprocessing_context or ("fork" if sys.platform == "linux" else None)
         loader = DataLoader(
             self.train_dataset,
             collate_fn=itemgetter(0),
             num_workers=self.args.dataloader_num_workers,
             pin_memory=self.args.dataloader_pin_memory,
             prefetch_factor=self.args.dataloader_prefetch_factor,
+            multiprocessing_context=start if self.args.dataloader_num_workers else None,
             worker_init_fn=_outlast_the_signal,
         )
         placing = {"put_on_device": True, "non_blocking": self.args.dataloader_pin_memory}
@@ -158,6 +165,7 @@ class RunTrainer(Trainer):
 
     def get_batch_samples(self, *args: Any) -> tuple[list[dict[str, Any]], Tensor | None]:
         """A step's draws follow from its number, so there is no random state to save."""
+        self._pass = args[0]
         device, step = self.args.device, (self.args.seed, self.state.global_step)
         if getattr(self.model.config, "sampled_softmax", 0):
             generator = torch.Generator(device).manual_seed(seed_of(*step))

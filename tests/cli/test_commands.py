@@ -174,6 +174,6 @@ def test_the_demo_takes_every_family_through_and_holds_rows_out(run, tmp_path, m
     for model in json.loads((tmp_path / "results.json").read_text())["models"]:
         own = json.loads((tmp_path / f"{model['name']}-classifier" / "results.json").read_text())
         assert model["metrics"]["accuracy"] == pytest.approx(own["metrics"]["accuracy"])
-    assert [line.split()[0] for line in table.splitlines()[2:8]] == list(FAMILIES)
+    assert [line.split()[0] for line in table.splitlines()[2 : 2 + len(FAMILIES)]] == list(FAMILIES)
     trained = (tmp_path / "data" / "train.jsonl").read_text()
     assert not any(json.dumps(paragraph.text) in trained for paragraph in found[::60] if paragraph.held_out)

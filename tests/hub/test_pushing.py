@@ -11,6 +11,7 @@ from hf_pretrain.hub.exporting import export_model
 from hf_pretrain.hub.pushing import push
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import FAMILIES
+from hf_pretrain.training.checkpoint import load_model
 
 LOAD_BACK = """
 import json, sys
@@ -125,3 +126,11 @@ def test_a_failed_push_says_why(repo_id, token, drops, message, hub, pretrained,
     with pytest.raises(UserError, match=message):
         push(pretrained("glove"), repo_id)
     assert not any(repository.commits for repository in hub.repositories.values())
+
+
+def test_a_model_with_only_a_pickle_is_refused_without_asking_the_hub_to_convert_it(hub, pretrained):
+    push(pretrained("bert"), "ada/old")
+    files = hub.repositories["ada/old"].files
+    files["pytorch_model.bin"] = files.pop("model.safetensors")
+    with pytest.raises(UserError, match="only as a pickle"):
+        load_model("AutoModel", "ada/old")

@@ -200,3 +200,11 @@ def test_overwriting_spares_the_source_and_the_users_files(tmp_path):
     assert (output / "notes.txt").read_text() == "mine"
     assert not (output / "results.json").exists()
     assert not list(output.glob(".*"))
+
+
+def test_overwriting_spares_the_readme_of_a_folder_with_no_model(tmp_path):
+    stock(tmp_path / "stock", "BertModel")
+    (tmp_path / "README.md").write_text("mine")
+    with pytest.raises(UserError, match=r"README\.md that would be lost"):
+        import_model(tmp_path / "stock", tmp_path, overwrite=True)
+    assert (tmp_path / "README.md").read_text() == "mine"

@@ -45,6 +45,7 @@ def refused(corpus_file, tmp_path):
         ("gpt", "training.max_minutes", 0, "above 0"),
         ("gpt", "training.optim", "adamw", "Did you mean"),
         ("gpt", "training.output_dir", "x", "cannot be set"),
+        ("gpt", "training.label_smoothing_factor", 0.1, "cannot be set"),  # Trainer would not shift the labels
         ("gpt", "training.freeze_backbone", True, "for fine-tuning"),
         ("gpt-paper", "data.max_length", 513, "max_position_embeddings"),
         ("gpt-paper", "training.kernels", True, "kernels"),

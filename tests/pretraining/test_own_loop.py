@@ -83,3 +83,10 @@ def test_examples_spell_words_as_the_tokenizer_does(corpus_file, tmp_path):
 def test_a_model_smaller_than_its_tokenizer_is_refused(corpus_file):
     with pytest.raises(UserError, match=r"len\(tokenizer\)"):
         examples_for(tiny_model("gpt"), train_tokenizer(corpus_file), corpus_file)
+
+
+def test_a_unigram_bias_starts_from_the_examples(corpus_file):
+    model, tokenizer = model_and_tokenizer("nnlm", corpus_file, unigram_bias=True)
+    examples_for(model, tokenizer, iter(["cats cats cats mice"]))
+    cats, mice = model.lm_head.bias[tokenizer.convert_tokens_to_ids(["cats", "mice"])]
+    assert (cats - mice).exp().item() == pytest.approx((3 + 1) / (1 + 1))

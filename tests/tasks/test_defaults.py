@@ -1,8 +1,9 @@
 import pytest
 import torch
-from support import tiny_model
+from support import tiny_config, tiny_model
 
-from hf_pretrain.tasks.defaults import training_defaults
+from hf_pretrain.tasks.defaults import model_defaults, training_defaults
+from hf_pretrain.tasks.settings import TaskSettings
 
 
 @pytest.mark.parametrize(
@@ -18,3 +19,13 @@ def test_only_a_large_table_gets_a_rate_of_its_own_and_never_against_the_users(d
 def test_fewer_rows_get_more_passes(rows, passes):
     model = tiny_model("bert", "AutoModelForSequenceClassification")
     assert training_defaults(model, {}, rows, learns_slowly=False)["num_train_epochs"] == passes
+
+
+def test_accumulated_batches_count_as_one_step():
+    model = tiny_model("bert", "AutoModelForSequenceClassification")
+    assert training_defaults(model, {"gradient_accumulation_steps": 4}, 256, False)["num_train_epochs"] == 50
+
+
+@pytest.mark.parametrize(("family", "changes"), [("elmo", {"task_encoder": True}), ("word2vec", {}), ("bert", {})])
+def test_only_elmo_has_its_task_encoder_switched_on_for_questions(family, changes):
+    assert model_defaults(tiny_config(family, task_encoder=False), TaskSettings(task="qa"), frozen=False) == changes

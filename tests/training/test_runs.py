@@ -1,16 +1,22 @@
 """A run and its output folder: resuming, repeating, replacing, and the clock."""
 
 import itertools
+import multiprocessing
+import os
 from types import SimpleNamespace
 
 import pytest
-from support import assert_same_weights, corpus_text, shrunk
+import torch
+from accelerate import Accelerator
+from support import assert_same_weights, corpus_text, labelled_rows, shrunk
 from transformers import AutoModelForPreTraining
 
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.pretraining.run import pretrain
-from hf_pretrain.training import schedule
+from hf_pretrain.tasks.run import finetune
+from hf_pretrain.training import arguments, schedule
+from hf_pretrain.training.best import BestWeights
 from hf_pretrain.training.recipe import Recipe
 
 load = AutoModelForPreTraining.from_pretrained
@@ -100,6 +106,23 @@ def test_a_different_run_is_refused_by_what_differs(run, tmp_path):
     assert files(tmp_path / "run") == written
 
 
+def test_fine_tuning_with_one_more_model_setting_is_a_different_run(pretrained, tmp_path):
+    (rows := tmp_path / "rows.jsonl").write_text(labelled_rows(20))
+    places, brief = (pretrained("word2vec"), tmp_path / "tuned"), {"training.max_steps": 1}
+    finetune("classification", *places, train=rows, settings=brief)
+    with pytest.raises(UserError, match=r"differs in the given model\.classifier_dropout"):
+        finetune("classification", *places, train=rows, settings=brief | {"model.classifier_dropout": 0.5})
+
+
+def test_an_output_under_a_tilde_is_all_in_the_home_folder(corpus_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    pretrain("nnlm", corpus_file, "~/run", settings=shrunk("nnlm", {"training.save_steps": 2}))
+    assert {"checkpoint-2", "results.json"} <= {path.name for path in (tmp_path / "home/run").iterdir()}
+    assert not (tmp_path / "~").exists()
+
+
 def test_someone_elses_model_is_not_replaced(run, tmp_path):
     (tmp_path / "run").mkdir()
     (tmp_path / "run/config.json").write_text("{}")
@@ -154,6 +177,19 @@ def test_the_saved_recipe_repeats_the_run(family, run, tmp_path):
         assert files(tmp_path / "again")[name] == files(tmp_path / "run")[name]
 
 
+def test_the_saved_recipe_does_not_describe_a_tokenizer_that_was_not_trained(run, pretrained, tmp_path):
+    run("word2vec", tokenizer=pretrained("bert"))
+    assert Recipe.load(tmp_path / "run/recipe.yaml").sections["tokenizer"] == {"add_words": 0}
+
+
+@pytest.mark.parametrize("family", ["word2vec", "glove"])
+def test_a_bare_recipe_for_word_vectors_has_the_kernels_and_whole_words(family, corpus_file, tmp_path):
+    (bare := tmp_path / "bare.yaml").write_text(f"model: {{model_type: hfp_{family}, hidden_size: 16}}")
+    pretrain(bare, corpus_file, tmp_path / "run")
+    saved = Recipe.load(tmp_path / "run/recipe.yaml").sections
+    assert (saved["training"]["kernels"], saved["tokenizer"]["kind"]) == (True, "word_first")
+
+
 @pytest.mark.parametrize("changes", [{"training.seed": 1}, {"training.data_seed": 0}])
 def test_another_seed_gives_another_run(run, changes):
     assert run(name="other", changes=changes)["metrics"]["loss"] != run()["metrics"]["loss"]
@@ -184,3 +220,36 @@ def test_a_section_that_stands_twice_is_refused(corpus_file, tmp_path):
     (tmp_path / "twice.yaml").write_text("model:\n  model_type: hfp_nnlm\nmodel:\n  order: 3\n")
     with pytest.raises(UserError, match=r"line 3.*model stands twice"):
         pretrain(tmp_path / "twice.yaml", corpus_file, tmp_path / "run")
+
+
+def test_a_run_that_fails_leaves_no_loader_workers(run):
+    changes = {"training.learning_rate": 1e30, "training.max_steps": 20, "training.dataloader_num_workers": 1}
+    changes |= {"training.logging_steps": 1, "training.per_device_train_batch_size": 1}  # it fails within a pass
+    with pytest.raises(UserError, match="diverged") as failure:
+        run("nnlm-paper", changes=changes)
+    assert failure.traceback and not multiprocessing.active_children()
+
+
+def test_steps_that_float16_skips_still_advance_the_schedule(run, steps, monkeypatch):
+    monkeypatch.setattr(Accelerator, "optimizer_step_was_skipped", True)
+    run()
+    assert steps.taken == [1, 2, 3, 4]
+
+
+def test_the_best_weights_may_be_views_of_one_buffer_as_an_lstms_are_on_cuda(tmp_path):
+    model, buffer = torch.nn.Linear(2, 2), torch.arange(6.0)
+    model.weight.data, model.bias.data = buffer[:4].view(2, 2), buffer[4:]
+    best = BestWeights(tmp_path, "accuracy")
+    best.offer(model, {"accuracy": 0.5}, epoch=1)
+    buffer.zero_()
+    assert best.restore(model) == 1
+    assert buffer.tolist() == [0, 1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(("quota", "threads"), [("max 100000", 64), ("250000 100000", 2), ("50000 100000", 1)])
+def test_the_threads_keep_within_a_containers_quota(quota, threads, tmp_path, monkeypatch):
+    (tmp_path / "cpu.max").write_text(quota)
+    monkeypatch.setattr(arguments, "_CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    assert arguments.default_threads() == threads

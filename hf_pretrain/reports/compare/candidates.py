@@ -22,15 +22,15 @@ from hf_pretrain.tasks.run import finetune
 from hf_pretrain.text.corpus import Source
 from hf_pretrain.text.tokenizer import TokenizerSettings
 from hf_pretrain.training import checkpoint as checkpoints
+from hf_pretrain.training.arguments import HARDWARE, hardware_settings
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.recipe import Recipe
 
 FOLDER = "candidates"
 MAJORITY, TFIDF = "majority", "tf-idf"
 
-_HARDWARE = ("training.threads", "training.use_cpu")
 FOR_BOTH_STAGES = (
-    *_HARDWARE,
+    *HARDWARE,
     "training.bf16",
     "training.fp16",
     "training.seed",
@@ -105,7 +105,7 @@ class Course:
         return {"training.eval_strategy": "no"} | {
             key: value
             for key, value in self.settings.items()
-            if key == "tokenizer.segmenter" or not key.startswith(("model.", "tokenizer."))
+            if key in ("tokenizer.segmenter", "model.task_encoder") or not key.startswith(("model.", "tokenizer."))
         }
 
     def run(self, candidate: Candidate, output: Path) -> Entry:
@@ -136,8 +136,7 @@ class Course:
 
     def _finetune(self, backbone: Checkpoint, folder: Path) -> Entry:
         results = finetune(self.recipe, backbone, folder, **self.sources, settings=self._for_finetuning())
-        hardware = {key: value for key, value in self.settings.items() if key in _HARDWARE}
-        task, model = open_checkpoint(folder, hardware)
+        task, model = open_checkpoint(folder, hardware_settings(self.settings))
         entry = self.referee.judge(lambda rows: [prediction for _, prediction in task.predictions(model, rows)])
         entry.record |= {name: results[name] for name in ("parameters", "seconds", "training_loss", "hardware")}
         entry.record["megabytes"] = sum(path.stat().st_size for path in folder.glob("*.safetensors")) / 2**20

@@ -32,7 +32,7 @@ from hf_pretrain.text.corpus import Corpus, Source
 from hf_pretrain.text.sources import find_parts
 from hf_pretrain.training.arguments import read_training
 from hf_pretrain.training.checkpoint import Checkpoint
-from hf_pretrain.training.output import IF_BOTH_HAVE, OutputFolder, flatten, write_json
+from hf_pretrain.training.output import IF_BOTH_HAVE, OutputFolder, flatten
 from hf_pretrain.training.recipe import Settings
 
 _MINUTES = 2.0
@@ -58,7 +58,8 @@ def compare(
     plan, task_settings = read_recipe(recipe, settings)
     training, candidates = read_training(plan), list_candidates(models)
     pretrains = any(candidate.checkpoint is None for candidate in candidates)
-    _check(task_settings, Path(output), pretrains, corpus, minutes)
+    output = storage.output_path(output)
+    _check(task_settings, output, pretrains, corpus, minutes)
     sources = {name: _rereadable(given) for name, given in (("train", train), ("valid", valid)) if given is not None}
     with each_message_once() as said:
         referee = Referee(task_settings, sources, data_seed(training))
@@ -97,7 +98,7 @@ def compare(
                 "format_version": storage.FORMAT_VERSION,
             }
             write_page(folder.path / PAGE, results)
-            results = write_json(folder.path / "results.json", results)
+            results = storage.write_json(folder.path / "results.json", results)
     if not results["finished"]:
         raise UserError(f"Every model failed, for the reasons above. {folder.path / PAGE} has only the baselines.")
     return results

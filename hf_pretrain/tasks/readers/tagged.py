@@ -10,6 +10,7 @@ from hf_pretrain.tasks.readers.conll import could_be_tags, looks_like_conll, rea
 from hf_pretrain.tasks.readers.examples import ReadOptions, TaggedSentence
 from hf_pretrain.tasks.readers.labels import class_name, unpack
 from hf_pretrain.tasks.readers.reading import ID, Report, is_slot_file, parallel_lines, read_parts
+from hf_pretrain.text.chinese import HAN
 from hf_pretrain.text.columns import TEXT, Role, header_names, prose_columns
 from hf_pretrain.text.decoding import TextFile
 from hf_pretrain.text.delimited import read_delimited
@@ -26,7 +27,7 @@ _TAGS = Role(
     ("tags tag ner_tags ner_tag ner slots slot_labels bio", "labels label 标签 標籤", "upos", "pos_tags pos 词性"),
 )
 _SENTENCE = Role("sentence", None, ("sentence_id sent_id sentence_idx sentence_number", "sentence"))
-_CHINESE = "[\u3001-\u303f\u3400-\u9fff\uff01-\uff5e\U00020000-\U0003ffff]"
+_CHINESE = f"[{HAN}\u3001-\u303f\uff01-\uff5e]"  # with its punctuation
 
 
 def read_tagged(source: Source, options: ReadOptions, *, labelled: bool) -> Iterator[TaggedSentence]:
