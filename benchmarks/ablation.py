@@ -2,15 +2,22 @@
 
     python benchmarks/ablation.py bert --data train-0[0-4]* --valid valid.txt.gz --glue glue_data --output runs
 
-The first two rows differ only in their seed, and show how much of a difference is noise. A rerun goes on where it
-stopped. Without --glue nothing is fine-tuned.
+The time of --steps steps of the recipe is the budget, and each variant takes as many steps as fit in it. A shared
+machine's speed drifts, so they are timed first, taking turns a step at a time, and the median counts. The first
+two rows differ only in their seed, and show how much of a difference is noise. A rerun goes on where it stopped.
+Without --glue nothing is fine-tuned.
 """
 
+import argparse
+import json
 from pathlib import Path
+from typing import Any
 
 from measuring import parser_for, print_row
+from step_costs import median_step_seconds
 
 import hf_pretrain
+from hf_pretrain.storage import write_json
 from hf_pretrain.training.recipe import Recipe
 
 _FULL_SOFTMAX = {"model.sampled_softmax": 0}
@@ -38,27 +45,44 @@ WITHOUT = {
 OF_THE_HEADS = ("pair_matching", "mean_pooling")  # these leave pre-training as it is, and share its first run
 
 
+def variants(arguments: argparse.Namespace) -> dict[str, dict[str, Any]]:
+    written = Recipe.load(arguments.recipe).sections
+    used = [name for name in arguments.methods if name in written["model"] | written["training"]]
+    return {"nothing": {}, "seed": {"training.seed": 1}} | {name: WITHOUT[name] for name in used}
+
+
+def step_seconds(arguments: argparse.Namespace) -> dict[str, float]:
+    """Of each variant whose step may cost more or less than the recipe's, and of the recipe."""
+    record = arguments.output / f"{arguments.recipe}-step-seconds.json"
+    seconds = json.loads(record.read_text()) if record.exists() else {}
+    same_cost = ("seed", "adam_beta1", "zero_init_outputs", *OF_THE_HEADS)
+    timed = {name: changes for name, changes in variants(arguments).items() if name not in same_cost}
+    if timed.keys() - seconds.keys():
+        seconds = median_step_seconds(arguments.recipe, timed, arguments.data, arguments.threads)
+        write_json(record, seconds)
+    return seconds
+
+
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("recipe", choices=["nnlm", "elmo", "bert", "gpt"])
     parser.add_argument("--data", nargs="+", required=True)
     parser.add_argument("--valid", required=True)
     parser.add_argument("--output", type=Path, required=True)
-    parser.add_argument("--minutes", type=float, default=1)
+    parser.add_argument("--steps", type=int, default=250)
     parser.add_argument("--methods", nargs="+", default=list(WITHOUT), choices=WITHOUT)
     parser.add_argument("--glue")
     parser.add_argument("--tasks", nargs="+", default=["sst2", "stsb"])
-    parser.add_argument("--rows", type=int, default=2000, help="of each task, to train on; the last pass is kept")
+    parser.add_argument("--rows", type=int, default=1000, help="of each task, to train on; the last pass is kept")
     arguments = parser.parse_args()
-    written, tasks = Recipe.load(arguments.recipe).sections, arguments.tasks if arguments.glue else []
-    runs = {"nothing": {}, "seed": {"training.seed": 1}}
-    runs |= {name: WITHOUT[name] for name in arguments.methods if name in written["model"] | written["training"]}
+    seconds, tasks = step_seconds(arguments), arguments.tasks if arguments.glue else []
     threads = {"training.threads": arguments.threads}
     print_row("recipe", "changed", "steps", "held-out loss", *tasks)
-    for name, changes in runs.items():
+    for name, changes in variants(arguments).items():
         in_head = changes if name in OF_THE_HEADS else {}
         folder = arguments.output / arguments.recipe / ("nothing" if in_head else name)
-        settings = threads | {"training.max_minutes": arguments.minutes} | ({} if in_head else changes)
+        steps = round(arguments.steps * seconds["nothing"] / seconds.get(name, seconds["nothing"]))
+        settings = threads | {"training.max_steps": steps} | ({} if in_head else changes)
         results = hf_pretrain.pretrain(
             arguments.recipe, arguments.data, folder, valid=arguments.valid, settings=settings
         )
