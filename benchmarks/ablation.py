@@ -1,11 +1,11 @@
-"""What each method of a laptop recipe is worth: equal-time runs with one switched off, each then fine-tuned.
+"""What each method is worth to a laptop recipe: equal-time runs with one switched off, each then fine-tuned.
 
     python benchmarks/ablation.py bert --data train-0[0-4]* --valid valid.txt.gz --glue glue_data --output runs
 
-The time of --steps steps of the recipe is the budget, and each variant takes as many steps as fit in it. A shared
-machine's speed drifts, so they are timed first, taking turns a step at a time, and the median counts. The first
-two rows differ only in their seed, and show how much of a difference is noise. A rerun goes on where it stopped.
-Without --glue nothing is fine-tuned.
+The first row has every method on. The time of its --steps is the budget, and each other row takes as many steps as fit
+in it. A shared machine's speed drifts, so they are timed first, taking turns a step at a time, and the median counts.
+The `seed` row shows how much of a difference is noise. A rerun goes on where it stopped. Without --glue nothing is
+fine-tuned.
 """
 
 import argparse
@@ -17,11 +17,20 @@ from measuring import parser_for, print_row
 from step_costs import median_step_seconds
 
 import hf_pretrain
+from hf_pretrain.pretraining.start import read_config
 from hf_pretrain.storage import write_json
 from hf_pretrain.training.recipe import Recipe
 
+# BERT and GPT are tried with these too, whether or not their recipes keep them.
+ON_TRIAL = {
+    "model.activation": "relu_squared",
+    "model.normalize_queries_and_keys": True,
+    "model.linear_bias": False,
+    "model.tie_word_embeddings": False,
+}
 _FULL_SOFTMAX = {"model.sampled_softmax": 0}
 WITHOUT = {
+    "seed": {"training.seed": 1},
     "sampled_softmax": _FULL_SOFTMAX,
     "unigram_bias": _FULL_SOFTMAX | {"model.unigram_bias": False},  # so it compares with the row above
     "neighbour_mixing": {"model.neighbour_mixing": 0},
@@ -45,18 +54,28 @@ WITHOUT = {
 OF_THE_HEADS = ("pair_matching", "mean_pooling")  # these leave pre-training as it is, and share its first run
 
 
+def every_method(recipe: str) -> dict[str, Any]:
+    return ON_TRIAL if recipe in ("bert", "gpt") else {}
+
+
 def variants(arguments: argparse.Namespace) -> dict[str, dict[str, Any]]:
-    written = Recipe.load(arguments.recipe).sections
-    used = [name for name in arguments.methods if name in written["model"] | written["training"]]
-    return {"nothing": {}, "seed": {"training.seed": 1}} | {name: WITHOUT[name] for name in used}
+    """What each row changes in the first. The last, if any methods are on trial, is the recipe as it is shipped."""
+    on_trial = every_method(arguments.recipe)
+    written = Recipe.load(arguments.recipe, on_trial).sections
+    used = [name for name in arguments.methods if name in {"seed", *written["model"], *written["training"]}]
+    shipped = read_config(Recipe.load(arguments.recipe), None, {})[0]
+    kept = {key: getattr(shipped, key.removeprefix("model.")) for key in on_trial}
+    dropped = {key: value for key, value in kept.items() if value != on_trial[key]}
+    return {"nothing": {}} | {name: WITHOUT[name] for name in used} | ({"shipped": dropped} if dropped else {})
 
 
 def step_seconds(arguments: argparse.Namespace) -> dict[str, float]:
     """Of each variant whose step may cost more or less than the recipe's, and of the recipe."""
     record = arguments.output / f"{arguments.recipe}-step-seconds.json"
     seconds = json.loads(record.read_text()) if record.exists() else {}
-    same_cost = ("seed", "adam_beta1", "zero_init_outputs", *OF_THE_HEADS)
-    timed = {name: changes for name, changes in variants(arguments).items() if name not in same_cost}
+    same_cost = ("seed", "shipped", "adam_beta1", "zero_init_outputs", *OF_THE_HEADS)
+    first = every_method(arguments.recipe)
+    timed = {name: first | changes for name, changes in variants(arguments).items() if name not in same_cost}
     if timed.keys() - seconds.keys():
         seconds = median_step_seconds(arguments.recipe, timed, arguments.data, arguments.threads)
         write_json(record, seconds)
@@ -82,7 +101,9 @@ def main() -> None:
         in_head = changes if name in OF_THE_HEADS else {}
         folder = arguments.output / arguments.recipe / ("nothing" if in_head else name)
         steps = round(arguments.steps * seconds["nothing"] / seconds.get(name, seconds["nothing"]))
-        settings = threads | {"training.max_steps": steps} | ({} if in_head else changes)
+        settings = (
+            threads | {"training.max_steps": steps} | every_method(arguments.recipe) | ({} if in_head else changes)
+        )
         results = hf_pretrain.pretrain(
             arguments.recipe, arguments.data, folder, valid=arguments.valid, settings=settings
         )

@@ -4,13 +4,9 @@ model:
   model_type: hfp_bert
   positions: rotary
   norm_position: pre
-  activation: relu_squared
-  normalize_queries_and_keys: true
   neighbour_mixing: 2
-  linear_bias: false
   zero_init_outputs: true
   initializer_range: 0.05
-  tie_word_embeddings: false
   dropout: 0.0
   attention_dropout: 0.0
   mask_rate: 0.4

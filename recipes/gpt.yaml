@@ -4,10 +4,8 @@ model:
   model_type: hfp_gpt
   positions: rotary
   norm_position: pre
-  activation: relu_squared
-  normalize_queries_and_keys: true
+  activation: gelu
   neighbour_mixing: 2
-  linear_bias: false
   zero_init_outputs: true
   initializer_range: 0.05
   tie_word_embeddings: false
