@@ -33,7 +33,7 @@ def train_stock(arguments: argparse.Namespace) -> dict[str, float]:
     from hf_pretrain.pretraining.settings import CorpusSettings
     from hf_pretrain.text.corpus import Corpus
     from hf_pretrain.text.store import encode_corpus
-    from hf_pretrain.training.arguments import use_cpu_well
+    from hf_pretrain.training.hardware import use_cpu_well
 
     use_cpu_well(arguments.threads)
     transformers.set_seed(42)

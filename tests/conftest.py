@@ -22,7 +22,7 @@ def pytest_collection_finish():
 @pytest.fixture(scope="session", autouse=True)
 def _same_on_every_machine(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("hf_pretrain.training.arguments._cpu_has_bf16", lambda: False)
+        patch.setattr("hf_pretrain.training.hardware.cpu_has_bf16", lambda: False)
         patch.setenv("HF_PRETRAIN_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
 

@@ -9,7 +9,7 @@ from support import TOPICS, VARIANTS, scrambled, shrunk, tiny_model
 from transformers import AutoModelForPreTraining
 
 import hf_pretrain
-from hf_pretrain.training.arguments import allow_tf32
+from hf_pretrain.training.hardware import allow_tf32
 from hf_pretrain.training.trainer import RunTrainer
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")

@@ -11,6 +11,7 @@ from transformers import CONFIG_MAPPING, PreTrainedConfig, PreTrainedModel, PreT
 from hf_pretrain.hub.contents import SEQUENCE_HEAD, SPAN_HEAD, probe, read_transformer, require_same, task_head
 from hf_pretrain.hub.stock_names import ARCHITECTURES, BERT, OPENAI_GPT, Architecture
 from hf_pretrain.messages import UserError
+from hf_pretrain.models import family_of
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.card import code, write_unscored_card
 from hf_pretrain.training.checkpoint import Checkpoint
@@ -78,7 +79,7 @@ def export_stock(source: Checkpoint, folder: Path) -> None:
 
 
 def _architecture_to_import(source: Checkpoint, config: PreTrainedConfig) -> Architecture:
-    if config.model_type.startswith("hfp_"):
+    if family_of(config):
         raise UserError(f"{source} is an hf-pretrain checkpoint already. Use it as it is.")
     advice = "`finetune` takes it as it is."
     architecture = next((each for each in ARCHITECTURES if each.model_type == config.model_type), None)
@@ -92,11 +93,11 @@ def _architecture_to_import(source: Checkpoint, config: PreTrainedConfig) -> Arc
 
 
 def _architecture_to_export(source: Checkpoint, config: PreTrainedConfig) -> Architecture:
-    if not config.model_type.startswith("hfp_"):
+    if (family := family_of(config)) is None:
         raise UserError(f"{source} is a stock checkpoint already. Use it as it is.")
     candidates = [each for each in ARCHITECTURES if each.our_model_type == config.model_type]
     if not candidates:
-        raise _no_stock_form(source, f"transformers has no {config.model_type.removeprefix('hfp_')} architecture")
+        raise _no_stock_form(source, f"transformers has no {family} architecture")
     architecture = min(candidates, key=lambda each: each.our_switches["norm_position"] != config.norm_position)
     needed = dict(architecture.our_switches)
     if architecture is OPENAI_GPT:
@@ -155,7 +156,7 @@ def _save(
     if shell.can_generate():
         shell.generation_config.update(**original.generation_config.to_diff_dict())
     weights = {name: values.contiguous() for name, values in weights.items()}
-    checkpoints.save_checkpoint(shell, tokenizer, folder, resumable=True, state_dict=weights)
+    checkpoints.save_checkpoint(shell, tokenizer, folder, keep_names=True, state_dict=weights)
 
     copy, copied_tokenizer = checkpoints.load_model(head, folder), checkpoints.load_tokenizer(folder)
     length = min(12, config.max_position_embeddings)

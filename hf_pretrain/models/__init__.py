@@ -20,6 +20,12 @@ FAMILIES: dict[str, type[Backbone]] = {
     "gpt": HfpGptModel,
 }
 
+
+def family_of(config: transformers.PreTrainedConfig) -> str | None:
+    """The key in `FAMILIES`; None for a stock model."""
+    return next((name for name, each in FAMILIES.items() if each.config_class.model_type == config.model_type), None)
+
+
 CLASSES: dict[str, type] = {HfpElmoTokenizer.__name__: HfpElmoTokenizer}  # what `hf_pretrain` exports, by name
 
 for backbone in FAMILIES.values():

@@ -79,7 +79,7 @@ class Cooccurrences(Sequence[Example]):
             log.info(f"Counting co-occurrences in {len(store):,} tokens.")
             np.save(folder / "bounds.npy", in_threads(partial(count, folder=folder), range(STRIPES), threads))
 
-        folder = cached("cooccurrences", (store.name, window, STRIPES), build)
+        folder = cached("cooccurrences", (store.cache_key, window, STRIPES), build)
         self.stripes = [mapped(folder / f"{stripe}.cells", CELL) for stripe in range(STRIPES)]
         self._bounds = np.load(folder / "bounds.npy")  # [stripes, stripes + 1]
         self._ends = np.cumsum(self._bounds[:, -1])

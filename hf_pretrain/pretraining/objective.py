@@ -12,7 +12,7 @@ from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 
 from hf_pretrain.messages import UserError
-from hf_pretrain.models import FAMILIES
+from hf_pretrain.models import family_of
 from hf_pretrain.pretraining.settings import CorpusSettings
 from hf_pretrain.text.corpus import Boundary
 from hf_pretrain.text.store import TokenStore
@@ -83,8 +83,7 @@ class Objective(ABC):
 
 
 def objective_for(config: PreTrainedConfig) -> type[Objective]:
-    family = config.model_type.removeprefix("hfp_")
-    if family not in FAMILIES or family == config.model_type:
+    if (family := family_of(config)) is None:
         raise UserError(f"This is a stock {config.model_type} checkpoint. Convert it with `hf-pretrain import` first.")
     return importlib.import_module(f"hf_pretrain.pretraining.{family}").OBJECTIVE
 

@@ -56,22 +56,22 @@ def pretrain(
     config, fields = read_config(plan, start_from, settings or {})
     choose_size &= isinstance(config, TransformerConfig)
     objective_class = objective_for(config)
-    vocabulary = TokenizerSettings(
+    tokenizer_settings = TokenizerSettings(
         **objective_class.tokenizer_defaults(config) | plan.read("tokenizer", TokenizerSettings)
     )
-    reading = CorpusSettings(**plan.read("data", CorpusSettings))
+    corpus_settings = CorpusSettings(**plan.read("data", CorpusSettings))
     training = objective_class.training_defaults(config) | read_training(plan)
     if training.get("kernels"):
         training.setdefault("use_cpu", True)
-    _check_fit(config, vocabulary, reading, training, settings or {}, tokenizer, start_from)
+    _check_fit(config, tokenizer_settings, corpus_settings, training, settings or {}, tokenizer, start_from)
     join_processes(training)
     arguments = build_arguments({"ddp_find_unused_parameters": False} | training, output)
     require_memory(config, arguments, vocab_size=2)  # before the long wait for the vocabulary
-    corpus, valid_corpus = reading.open(data), None if valid is None else reading.open(valid)
+    corpus, valid_corpus = corpus_settings.open(data), None if valid is None else corpus_settings.open(valid)
 
     def sections() -> dict[str, dict[str, Any]]:
         model_section = {"model_type": config.model_type, **checkpoints.resolved_model_settings(config)}
-        return {"model": model_section, "tokenizer": asdict(vocabulary), "data": asdict(reading)}
+        return {"model": model_section, "tokenizer": asdict(tokenizer_settings), "data": asdict(corpus_settings)}
 
     identity = flatten(sections() | {"training": training}) | {
         "whether the size is given": not choose_size,
@@ -85,10 +85,12 @@ def pretrain(
             return finished
         set_seed(arguments.seed)
         if start_from is None:
-            learned = checkpoints.load_tokenizer(tokenizer) if tokenizer else learn_tokenizer(corpus, vocabulary)
+            learned = (
+                checkpoints.load_tokenizer(tokenizer) if tokenizer else learn_tokenizer(corpus, tokenizer_settings)
+            )
             own_tokenizer = objective_class.adapt_tokenizer(learned, config)
         else:
-            model, own_tokenizer = continued_model(start_from, config, corpus, vocabulary)
+            model, own_tokenizer = continued_model(start_from, config, corpus, tokenizer_settings)
         folder.require_the_tokenizer(own_tokenizer)
         store, held_out = _encode(corpus, valid_corpus, own_tokenizer)
         size = sizing.choose_size(arguments, len(store), folder.resume_from) if choose_size else sizing.SIZES[0]
@@ -96,10 +98,12 @@ def pretrain(
             config = checkpoints.build_config(type(config), fields | size.fields)
             log.info(f"For this budget and corpus: {size.layers} layers, {size.width} wide.")
         if isinstance(config, TransformerConfig) and "per_device_train_batch_size" not in training:
-            arguments.per_device_train_batch_size = max(1, size.batch_tokens // reading.max_length)
+            arguments.per_device_train_batch_size = max(1, size.batch_tokens // corpus_settings.max_length)
         if start_from is None:
             model = new_model(config, own_tokenizer, arguments)
-        metrics, facts = _train(objective_class(model, own_tokenizer, reading), store, held_out, arguments, folder)
+        metrics, facts = _train(
+            objective_class(model, own_tokenizer, corpus_settings), store, held_out, arguments, folder
+        )
         results = {
             "metrics": metrics,
             "recipe": plan.name,
@@ -114,7 +118,8 @@ def pretrain(
         }
         resolved = sections() | {"training": resolved_training(arguments, training)}
         if tokenizer or start_from:  # the recipe's other settings did not shape this tokenizer
-            resolved["tokenizer"] = {name: resolved["tokenizer"][name] for name in _usable_on_trained(vocabulary)}
+            usable = _usable_on_trained(tokenizer_settings)
+            resolved["tokenizer"] = {name: resolved["tokenizer"][name] for name in usable}
         return folder.finish(model, own_tokenizer, arguments, resolved, results)
 
 
@@ -154,8 +159,8 @@ def _usable_on_trained(settings: TokenizerSettings) -> list[str]:
 
 def _check_fit(
     config: PreTrainedConfig,
-    vocabulary: TokenizerSettings,
-    reading: CorpusSettings,
+    tokenizer_settings: TokenizerSettings,
+    corpus_settings: CorpusSettings,
     training: dict[str, Any],
     settings: Settings,
     tokenizer: Checkpoint | None,
@@ -164,13 +169,13 @@ def _check_fit(
     """Refuse what would otherwise be ignored, or fail after the corpus has been prepared."""
     if tokenizer is not None and start_from is not None:
         raise UserError("A checkpoint keeps its own tokenizer. Leave out --tokenizer; tokenizer.add_words extends it.")
-    if vocabulary.add_words and start_from is None:
+    if tokenizer_settings.add_words and start_from is None:
         raise UserError("tokenizer.add_words extends the vocabulary of a checkpoint, so it needs --from.")
-    usable = [f"tokenizer.{name}" for name in _usable_on_trained(vocabulary)]
+    usable = [f"tokenizer.{name}" for name in _usable_on_trained(tokenizer_settings)]
     unusable = [key for key in settings if key.startswith("tokenizer.") and key not in usable]
     if unusable and (tokenizer is not None or start_from is not None):
         raise UserError(f"{unusable[0]} cannot change a tokenizer that is trained already. Leave the setting out.")
-    reading.check_fits(config)
+    corpus_settings.check_fits(config)
     checkpointing = training.get("activation_checkpointing") or training.get("gradient_checkpointing")
     if checkpointing and not isinstance(config, TransformerConfig):
         raise UserError("training.activation_checkpointing is for BERT and GPT. Leave it out.")

@@ -1,8 +1,6 @@
-"""The parts of pre-training that are offered on their own: the tokenizer, scoring, and data for a user's own loop."""
+"""The parts of pre-training that are offered on their own: the tokenizer, and data for a user's own loop."""
 
 import os
-from dataclasses import replace
-from typing import Any
 
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
@@ -14,9 +12,8 @@ from hf_pretrain.pretraining.settings import CorpusSettings
 from hf_pretrain.text.corpus import Source
 from hf_pretrain.text.store import encode_corpus
 from hf_pretrain.text.tokenizer import TokenizerSettings, fingerprint, learn_tokenizer
-from hf_pretrain.training.arguments import inference_device
 from hf_pretrain.training.batches import Collator, Examples
-from hf_pretrain.training.checkpoint import Checkpoint, load_config, load_model, load_tokenizer
+from hf_pretrain.training.checkpoint import load_tokenizer
 from hf_pretrain.training.recipe import Recipe, Settings
 
 
@@ -30,11 +27,11 @@ def train_tokenizer(
     """Train a WordPiece tokenizer on `data` and, given `output`, save it there for `AutoTokenizer`."""
     plan = Recipe.of("tokenizer", settings or {})
     plan.refuse("model", "training", because="a tokenizer takes tokenizer.* and data.* settings")
-    vocabulary = TokenizerSettings(**plan.read("tokenizer", TokenizerSettings, without=["add_words"]))
+    tokenizer_settings = TokenizerSettings(**plan.read("tokenizer", TokenizerSettings, without=["add_words"]))
     output = None if output is None else storage.output_path(output)
     if output is not None and output.is_file():
         raise UserError(f"{output} is a file. Give --output a folder.")
-    tokenizer = learn_tokenizer(CorpusSettings(**plan.read("data", CorpusSettings)).open(data), vocabulary)
+    tokenizer = learn_tokenizer(CorpusSettings(**plan.read("data", CorpusSettings)).open(data), tokenizer_settings)
     if output is not None:
         if (output / "config.json").exists():
             raise UserError(f"{output} holds a model, which needs the tokenizer that it has. Choose another --output.")
@@ -44,21 +41,6 @@ def train_tokenizer(
         with storage.filling(output) as scratch:
             tokenizer.save_pretrained(scratch)
     return tokenizer
-
-
-def evaluate_text(model: Checkpoint, data: Source, settings: Settings | None) -> dict[str, Any]:
-    """A pre-trained checkpoint's own objective on `data`, in blocks of the length that it was trained on."""
-    plan = Recipe.of("evaluate", settings or {})
-    device = inference_device(plan)
-    config, tokenizer = load_config(model), load_tokenizer(model)
-    objective_class = objective_for(config)
-    usual = getattr(config, "hfp_data", {}).get("max_length") or getattr(config, "max_position_embeddings", 512)
-    reading = replace(CorpusSettings(usual), **plan.read("data", CorpusSettings))
-    reading.check_fits(config)
-    corpus = reading.open(data)
-    network = load_model("AutoModelForPreTraining", model, config).to(device)
-    store, _ = encode_corpus(corpus, tokenizer)
-    return {"metrics": objective_class(network, tokenizer, reading).validate(store), "tokens": len(store)}
 
 
 def tokenizer_for(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -> PreTrainedTokenizerFast:
@@ -73,13 +55,13 @@ def examples_for(
 
     A new model takes its token counts from `data`: word2vec for its negatives, the others for `unigram_bias`.
     """
-    reading = CorpusSettings(max_length)
-    store, _ = encode_corpus(reading.open(data), tokenizer)
+    corpus_settings = CorpusSettings(max_length)
+    store, _ = encode_corpus(corpus_settings.open(data), tokenizer)
     if model.config.vocab_size < len(tokenizer):
         raise UserError(f"The model has {model.config.vocab_size} tokens. Set its vocab_size to len(tokenizer).")
     if getattr(model, "needs_token_counts", False):
         model.set_token_counts(torch.from_numpy(store.counts))
-    return objective_for(model.config)(model, tokenizer, reading).examples(store)
+    return objective_for(model.config)(model, tokenizer, corpus_settings).examples(store)
 
 
 def collator_for(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -> Collator:

@@ -72,16 +72,16 @@ def new_model(config: PreTrainedConfig, tokenizer: PreTrainedTokenizerFast, argu
 
 
 def continued_model(
-    checkpoint: Checkpoint, config: PreTrainedConfig, corpus: Corpus, vocabulary: TokenizerSettings
+    checkpoint: Checkpoint, config: PreTrainedConfig, corpus: Corpus, tokenizer_settings: TokenizerSettings
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerFast]:
     tokenizer = checkpoints.load_tokenizer(checkpoint)
     model = checkpoints.load_model("AutoModelForPreTraining", checkpoint, config, new_head=True)
     if not (checkpoints.load_config(checkpoint).architectures or [""])[0].endswith(("ForPreTraining", "LM")):
         log.warning(f"{checkpoint} has no pre-training head, so that starts from random weights.")
-    if len(tokenizer) == len(tokenizer.all_special_tokens) and not vocabulary.add_words:
+    if len(tokenizer) == len(tokenizer.all_special_tokens) and not tokenizer_settings.add_words:
         # An imported ELMo reads characters, and may come with no words to predict.
-        vocabulary = dataclasses.replace(vocabulary, add_words=vocabulary.vocab_size or 50_000)
-    if vocabulary.add_words and (spellings := add_frequent_words(tokenizer, corpus, vocabulary)):
+        tokenizer_settings = dataclasses.replace(tokenizer_settings, add_words=tokenizer_settings.vocab_size or 50_000)
+    if tokenizer_settings.add_words and (spellings := add_frequent_words(tokenizer, corpus, tokenizer_settings)):
         first = len(tokenizer) - len(spellings)
         with checkpoints.quiet_transformers(), torch.no_grad():
             model.resize_token_embeddings(len(tokenizer), mean_resizing=False)

@@ -48,7 +48,7 @@ def _evaluate(model: Checkpoint, data: Source, settings: dict[str, Any]) -> dict
         plan.read("data", BenchmarkSettings)
         inference_device(plan)
         return _score_words(model, benchmarks, options)
-    from hf_pretrain.pretraining.standalone import evaluate_text
+    from hf_pretrain.pretraining.scoring import evaluate_text
 
     return evaluate_text(model, parts, {key: value for key, value in settings.items() if key != "data.kind"})
 

@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from hf_pretrain.models import FAMILIES
+from hf_pretrain.models import FAMILIES, family_of
 from hf_pretrain.models.base import Backbone
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.training import processes
@@ -17,7 +17,7 @@ _WIDE = 512  # from this width up, a Transformer gets BERT's own settings
 
 
 def _our_backbone(config: PreTrainedConfig) -> type[Backbone] | None:
-    return FAMILIES.get(config.model_type.removeprefix("hfp_")) if config.model_type.startswith("hfp_") else None
+    return FAMILIES[family] if (family := family_of(config)) else None
 
 
 def _reads_pairs_apart(config: PreTrainedConfig) -> bool:

@@ -41,7 +41,7 @@ class TokenStore:
     """
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.name = folder, folder.parts[-2:]
+        self.folder, self.cache_key = folder, folder.parts[-2:]
         self.tokens, self.opens = mapped(folder / "tokens.int32", np.int32), mapped(folder / "opens.uint8", np.uint8)
         self.counts = np.load(folder / "counts.npy")  # [vocab]
         facts = json.loads((folder / "facts.json").read_text())
@@ -61,7 +61,7 @@ class TokenStore:
             with (folder / "index.int64").open("wb") as file:
                 file.writelines(np.asarray(part, np.int64).tobytes() for part in numbers())
 
-        return mapped(cached("index", (self.name, key), build) / "index.int64", np.int64)
+        return mapped(cached("index", (self.cache_key, key), build) / "index.int64", np.int64)
 
     def positions(self, boundary: Boundary) -> np.ndarray:
         """Of the tokens that open at least `boundary`, and then of the store's end."""

@@ -1,8 +1,6 @@
 """The `training` section of a recipe: `TrainingArguments`, a few fields of ours, and defaults that suit the machine."""
 
-import ctypes
 import os
-import platform
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,12 +8,11 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
-import pyarrow
 import torch
 from transformers import TrainingArguments
 
 from hf_pretrain.messages import UserError, log
-from hf_pretrain.training import processes
+from hf_pretrain.training import hardware, processes
 from hf_pretrain.training.recipe import Recipe
 
 # Fields of TrainingArguments that our runs decide or do without. Accepting them would be ignoring them silently.
@@ -36,7 +33,6 @@ _RECORDED = (
 _POSITIVE = "per_device_train_batch_size gradient_accumulation_steps num_train_epochs"
 _POSITIVE += " max_minutes save_minutes threads muon_learning_rate"
 HARDWARE = ("training.use_cpu", "training.threads")  # these apply to a trained model too
-_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")  # a container's: "200000 100000" is two cores, and "max 100000" is all
 
 
 @dataclass
@@ -66,28 +62,22 @@ def read_training(recipe: Recipe) -> dict[str, Any]:
     return values
 
 
-def _placement(values: Mapping[str, Any]) -> tuple[bool, bool]:
-    """Whether the run is on a CUDA device, and whether on the CPU. It may be on neither."""
-    on_gpu = torch.cuda.is_available() and not values.get("use_cpu")
-    on_mps = torch.backends.mps.is_available() and "WORLD_SIZE" not in os.environ
-    return on_gpu, bool(values.get("use_cpu")) or not (on_gpu or on_mps)
-
-
 def join_processes(values: Mapping[str, Any]) -> None:
-    processes.join(
-        _placement(values)[1], values.get("ddp_backend"), values.get("ddp_timeout", RunArguments.ddp_timeout)
-    )
+    _, on_cpu = hardware.placement(values.get("use_cpu"))
+    processes.join(on_cpu, values.get("ddp_backend"), values.get("ddp_timeout", RunArguments.ddp_timeout))
 
 
 def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
-    on_gpu, on_cpu = _placement(values)
-    native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False) if on_gpu else on_cpu and _cpu_has_bf16()
+    on_gpu, on_cpu = hardware.placement(values.get("use_cpu"))
+    native_bf16 = on_cpu and hardware.cpu_has_bf16()
+    if on_gpu:
+        native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
     if values.get("bf16") and on_cpu and not native_bf16:
         log.warning("This CPU only emulates bfloat16, which is slow. Set training.bf16=false.")
     neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     # A launcher sets OMP_NUM_THREADS to 1, which would leave a GPU with no cores to make its batches.
     threads = values.get("threads") or (
-        max(1, _cores() // neighbours) if on_gpu and neighbours > 1 else default_threads()
+        max(1, hardware.usable_cores() // neighbours) if on_gpu and neighbours > 1 else hardware.default_threads()
     )
     defaults: dict[str, Any] = {
         "bf16": bool(native_bf16) and not values.get("fp16") and not values.get("kernels"),
@@ -110,7 +100,7 @@ def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
     if arguments.num_train_epochs is None and (arguments.max_minutes is None or arguments.max_steps > 0):
         arguments.num_train_epochs = 3.0  # max_steps overrides it, but Trainer then needs a number
     arguments._n_gpu = min(arguments.n_gpu, 1)  # more than one would mean DataParallel
-    use_cpu_well(threads)
+    hardware.use_cpu_well(threads)
     return arguments
 
 
@@ -128,51 +118,8 @@ def inference_device(recipe: Recipe) -> torch.device:
     """Where to run a trained model, which takes `data` settings and, of the others, only those of the hardware."""
     because = "a trained model takes data.*, training.use_cpu and training.threads only"
     recipe.refuse("model", "tokenizer", "training", because=because, but=HARDWARE)
-    hardware = read_training(recipe)
-    use_cpu_well(hardware.get("threads") or default_threads())
-    device = None if hardware.get("use_cpu") else torch.accelerator.current_accelerator(check_available=True)
-    allow_tf32(False)
+    values = read_training(recipe)
+    hardware.use_cpu_well(values.get("threads") or hardware.default_threads())
+    device = None if values.get("use_cpu") else torch.accelerator.current_accelerator(check_available=True)
+    hardware.allow_tf32(False)
     return device or torch.device("cpu")
-
-
-def allow_tf32(allowed: bool) -> None:
-    """TF32 keeps three digits of each factor: enough to train with, too few for a result that must repeat."""
-    if torch.cuda.is_available():
-        # transformers sets this, and cuDNN would inherit it.
-        torch.backends.fp32_precision = "none"  # type: ignore[attr-defined]
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
-
-
-def default_threads() -> int:
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    if asked.isdigit() and int(asked) > 0:
-        return int(asked)
-    return _cores()
-
-
-def _cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        quota, period = map(int, _CPU_QUOTA.read_text().split())
-    except (OSError, ValueError):
-        return cores
-    return max(1, min(cores, quota // period))
-
-
-def use_cpu_well(threads: int) -> None:
-    torch.set_num_threads(threads)
-    pyarrow.set_cpu_count(threads)
-    os.environ.setdefault("RAYON_NUM_THREADS", str(threads))  # the tokenizers library
-    if platform.libc_ver()[0] == "glibc":
-        # glibc gives each large tensor fresh pages and returns them at once. Faulting them in again on every step
-        # costs a small model a third of its time, so let the heap keep them.
-        mmap_threshold, trim_threshold = -3, -1
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 256 << 20)
-        libc.mallopt(trim_threshold, 1 << 30)
-
-
-def _cpu_has_bf16() -> bool:
-    """Where the CPU only emulates bfloat16, it is several times slower than float32."""
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from huggingface_hub import EvalResult, ModelCardData
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
+from hf_pretrain.models import family_of
 from hf_pretrain.models.base import HfpPreTrainedModel
 
 
@@ -93,7 +94,7 @@ def _write(
     metadata = ModelCardData(
         library_name="transformers",
         pipeline_tag=use_of(type(model).__name__).task,
-        tags=["hf-pretrain", model.config.model_type.removeprefix("hfp_")],
+        tags=["hf-pretrain", family_of(model.config) or model.config.model_type],
         base_model=base if base and "/" in base else None,  # a folder's name means nothing on the Hub
         model_name=name,
         eval_results=evaluations,

@@ -148,13 +148,13 @@ def load_model(
 
 
 def save_checkpoint(
-    model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, folder: Path, resumable: bool = False, **options: Any
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, folder: Path, keep_names: bool = False, **options: Any
 ) -> None:
-    """Trainer resumes by loading weights under the names they have in memory, so `resumable` keeps those."""
+    """With `keep_names` the weights are named as in memory, which Trainer resumes by, not as first published."""
     tokenizer.backend_tokenizer.no_truncation()  # or the last call's settings would become the saved defaults
     tokenizer.backend_tokenizer.no_padding()
     with quiet_transformers():
-        model.save_pretrained(folder, save_original_format=not resumable, **options)
+        model.save_pretrained(folder, save_original_format=not keep_names, **options)
         tokenizer.save_pretrained(folder)
 
 

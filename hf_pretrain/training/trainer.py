@@ -25,10 +25,11 @@ from transformers import (
 from hf_pretrain.messages import UserError, log, suggest
 from hf_pretrain.models.base import HfpPreTrainedModel
 from hf_pretrain.training import processes, resuming
-from hf_pretrain.training.arguments import RunArguments, allow_tf32
+from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.batches import Batches, seed_of
 from hf_pretrain.training.best import BestWeights
 from hf_pretrain.training.checkpoint import quiet_transformers, save_checkpoint
+from hf_pretrain.training.hardware import allow_tf32
 from hf_pretrain.training.optimizers import MuonWithAdamW, parameter_groups
 from hf_pretrain.training.pacer import Pacer
 from hf_pretrain.training.progress import ProgressDisplay
@@ -228,7 +229,7 @@ class RunTrainer(Trainer):
     @processes.by_the_first
     def _save_checkpoint(self, model: nn.Module, trial: None) -> None:
         def write(folder: Path) -> None:
-            save_checkpoint(self.model, self.processing_class, folder, resumable=True)
+            save_checkpoint(self.model, self.processing_class, folder, keep_names=True)
             self._save_optimizer_and_scheduler(str(folder))
             self._save_scaler(str(folder))
             self.state.save_to_json(str(folder / "trainer_state.json"))
