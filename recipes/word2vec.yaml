@@ -16,4 +16,4 @@ training:
   kernels: true
   per_device_train_batch_size: 256
   num_train_epochs: 5
-  # learning_rate is 0.025 for skipgram and 0.05 for cbow, as in the authors' program
+  # learning_rate is 0.025, but 0.05 for cbow with negative sampling

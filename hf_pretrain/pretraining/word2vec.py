@@ -147,16 +147,11 @@ class Word2VecKernel(Kernel):
 
     def train_on(self, words: np.ndarray, windows: np.ndarray, negatives: np.ndarray, rate: float) -> float:
         """One SGD step on each centre's loss in turn. `windows` [words, 2] holds where each context starts and ends."""
-        config = self.model.config
-        cbow, mean = config.architecture == "cbow", config.context_pooling == "mean"
-        # A mean divides the gradient among the context's words. gensim and the C program leave it undivided, and
-        # users' rates assume that, so the input table's rate is raised by the usual size of a context.
-        usual_context = config.window + 1 if config.shrink_windows else 2 * config.window
-        rates = np.float32(rate * (usual_context if cbow and mean else 1)), np.float32(rate)
+        mean = self.model.config.context_pooling == "mean"
         tables = (
             weight.detach().numpy() for weight in (self.model.backbone.embeddings.weight, self.model.objective.vectors)
         )
-        return self.update(*tables, words, windows, negatives, *self.links, mean, *rates)
+        return self.update(*tables, words, windows, negatives, *self.links, mean, np.float32(rate))
 
 
 class Word2Vec(Objective):
@@ -166,7 +161,8 @@ class Word2Vec(Objective):
 
     @classmethod
     def training_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
-        return {"kernels": True, "learning_rate": 0.05 if config.architecture == "cbow" else 0.025}
+        fast = (config.architecture, config.objective) == ("cbow", "negative_sampling")
+        return {"kernels": True, "learning_rate": 0.05 if fast else 0.025}
 
     def examples(self, store: TokenStore) -> Examples:
         require_neighbours(store, "training")

@@ -40,21 +40,18 @@ def test_word2vec_steps_equal_sgd_on_each_centre_in_turn(store, architecture, po
     start, reference, rate = copy.deepcopy(model), copy.deepcopy(model), 0.05
     words, reach = torch.tensor([7, 12, 9, 30, 7, 21, 15, 8]), torch.tensor([3, 1, 2, 3, 1, 2, 3, 1])
     negatives = torch.tensor([[16 + i, 9] for i in range(8)])  # the word 9 draws itself once
+    windows = np.int32([(max(i - far, 0), min(i + far + 1, 8)) for i, far in enumerate(reach.tolist())])
 
-    input_rate = rate * (3 + 1 if (architecture, pooling) == ("cbow", "mean") else 1)  # by the usual context's size
-    groups = [
-        {"params": reference.backbone.parameters(), "lr": input_rate},
-        {"params": reference.objective.parameters()},
-    ]
-    optimizer, expected_loss = torch.optim.SGD(groups, lr=rate), 0
-    for centre in range(len(words)):
+    optimizer, expected_loss = torch.optim.SGD(reference.parameters(), lr=rate), 0
+    for centre, (first, end) in enumerate(windows):
         loss = reference(words[None], reach=reach[None], negatives=negatives[None]).token_losses[0, centre]
         optimizer.zero_grad()
         loss.backward()
+        if (architecture, pooling) == ("cbow", "mean"):  # each word of the context gets the mean's whole gradient
+            reference.backbone.embeddings.weight.grad *= end - first - 1
         optimizer.step()
         expected_loss += loss.item()
 
-    windows = np.int32([(max(i - far, 0), min(i + far + 1, 8)) for i, far in enumerate(reach.tolist())])
     kernel = Word2VecKernel(model, store, 32, arguments())
     loss = kernel.train_on(words.int().numpy(), windows, negatives.int().numpy(), rate)
     assert loss == pytest.approx(expected_loss, rel=2e-3)  # the kernel reads its sigmoid from a table

@@ -130,8 +130,7 @@ def updater(width: int, cbow: bool) -> Callable[..., float]:
         leaf_links: np.ndarray,
         node_links: np.ndarray,
         mean: bool,
-        input_rate: np.float32,
-        output_rate: np.float32,
+        rate: np.float32,
     ) -> float:
         widest, most = 1, _DEEPEST if len(leaf_links) else 1 + negatives.shape[1]
         for centre in range(len(words)):
@@ -195,8 +194,10 @@ def updater(width: int, cbow: bool) -> Callable[..., float]:
                 for j in range(decisions):
                     pull, output = -pulls[j] if links[j] & 1 else pulls[j], load(outputs, links[j] >> 1, width)
                     step = step + pull * output
-                    store(outputs, links[j] >> 1, output + (output_rate * pull) * h)
-                step = (input_rate * share) * step
+                    store(outputs, links[j] >> 1, output + (rate * pull) * h)
+                # A mean's gradient would be divided among the context's words. As in gensim and the C program it is
+                # not: users' rates assume that, and dividing favours the narrow windows, which costs analogies.
+                step = rate * step
                 for i in range(contexts):
                     store(inputs, context_words[i], load(inputs, context_words[i], width) + step)
                 continue
@@ -204,13 +205,13 @@ def updater(width: int, cbow: bool) -> Callable[..., float]:
                 step = zero
                 for i in range(vectors):
                     step = step + pulls[np.uint64(j * vectors + i)] * load(hidden, i, width)
-                rate = -output_rate if links[j] & 1 else output_rate
-                store(outputs, links[j] >> 1, load(outputs, links[j] >> 1, width) + rate * step)
+                signed_rate = -rate if links[j] & 1 else rate
+                store(outputs, links[j] >> 1, load(outputs, links[j] >> 1, width) + signed_rate * step)
             for i in range(contexts):
                 step = zero
                 for j in range(decisions):
                     step = step + pulls[np.uint64(j * vectors + i)] * load(signed, j, width)
-                store(inputs, context_words[i], load(inputs, context_words[i], width) + input_rate * step)
+                store(inputs, context_words[i], load(inputs, context_words[i], width) + rate * step)
         return loss
 
     return update
