@@ -37,7 +37,7 @@ _INCIDENTAL = (
 )
 # These sections are recorded whole, so a key that only one side has was added by a later release, at its old behaviour.
 _RESOLVED = ("model.", "tokenizer.", "data.")
-IF_BOTH_HAVE = "the pre-training's "  # starts the keys of a stage that one sitting may have and another lack
+OPTIONAL_STAGE = "the pre-training's "  # starts the keys that are compared only if both sittings have them
 
 
 class OutputFolder:
@@ -119,7 +119,8 @@ class OutputFolder:
             return f"already holds files that this run would replace ({', '.join(sorted(present))})"
         before = earlier.get("identity", {})
         compared = [key for key in before | self.identity if key in before or not key.startswith(_RESOLVED)]
-        compared = [key for key in compared if not key.startswith(IF_BOTH_HAVE) or key in before.keys() & self.identity]
+        in_both = before.keys() & self.identity
+        compared = [key for key in compared if key in in_both or not key.startswith(OPTIONAL_STAGE)]
         changed = [key for key in compared if before.get(key) != self.identity.get(key)]
         return f"holds a different run (it differs in {', '.join(changed[:4])})" if changed else None
 

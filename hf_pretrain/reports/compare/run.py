@@ -32,7 +32,7 @@ from hf_pretrain.text.corpus import Corpus, Source
 from hf_pretrain.text.sources import find_parts
 from hf_pretrain.training.arguments import read_training
 from hf_pretrain.training.checkpoint import Checkpoint
-from hf_pretrain.training.output import IF_BOTH_HAVE, OutputFolder, flatten
+from hf_pretrain.training.output import OPTIONAL_STAGE, OutputFolder, flatten
 from hf_pretrain.training.recipe import Settings
 
 _MINUTES = 2.0
@@ -80,7 +80,7 @@ def compare(
             shapes = flatten({name: plan.sections[name] for name in ("model", "tokenizer")})
             stage: dict[str, Any] = {"text": text.fingerprint, "minutes": float(course.minutes)}
             stage["settings"] = {key: str(value).lower() for key, value in shapes.items()}
-            identity |= {IF_BOTH_HAVE + key: value for key, value in stage.items()}
+            identity |= {OPTIONAL_STAGE + key: value for key, value in stage.items()}
         reads = [candidate.checkpoint for candidate in candidates]
         with OutputFolder(output, identity, overwrite, reads, ("results.json", "run.json", PAGE, FOLDER)) as folder:
             fingerprints = {candidate.name: candidate.fingerprint for candidate in candidates}

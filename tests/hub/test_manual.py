@@ -1,0 +1,89 @@
+"""Every command in the README and the manual runs, briefly, on toy files of the names that it uses."""
+
+import glob
+import gzip
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+import transformers
+from hub.stand_in import USER
+from support import WIDTH, corpus_text, shrunk
+from toy_glue import write_glue
+from toy_tasks import classification, nli, rows, tagging
+
+import hf_pretrain
+from hf_pretrain.cli.main import main
+
+CHECKOUT = Path(__file__).parents[2]
+WORDS = "A man, a king, a woman and a queen sat by the river bank. 足球 比赛\n"
+BRIEFLY = {
+    "pretrain": f"--overwrite --set training.max_steps=2 model.hidden_size={WIDTH}",
+    "finetune": "--set training.max_steps=2",
+    "compare": f"--minutes 0.002 --models gpt --set training.max_steps=2 model.hidden_size={WIDTH}",
+    "import": "--overwrite",
+}
+
+
+def examples(page):
+    """In order: each command, and in the README its Python too."""
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8").replace("\\\n", ""), re.S):
+        if language == "python" and page.name == "README.md":
+            yield block
+        yield from re.findall(r"^hf-pretrain .*", block, re.M)
+
+
+PAGES = [page for page in [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))] if any(examples(page))]
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder, text = tmp_path_factory.mktemp("manual"), corpus_text(20) + WORDS * 9
+    sentences = [zip(row["tokens"], row["tags"], strict=True) for row in rows(tagging, 40, seed=0)]
+    contents = {
+        "corpus/all.txt wikipedia.txt": text,
+        "new.txt new-reviews.txt": "the cats\nthe poets\n",
+        "train.conll dev.conll": "\n".join("".join(f"{word} {tag}\n" for word, tag in each) for each in sentences),
+        "questions-words.txt": ": people\nman king woman queen\n",
+        "wordsim353.tsv": "cats\tdogs\t8\nking\tqueen\t9\ncats\tsoup\t1\n",
+    }
+    (folder / "corpus").mkdir()
+    for names, content in contents.items():
+        for name in names.split():
+            (folder / name).write_text(content, "utf-8")
+    for name in ("train-00.txt.gz", "valid.txt.gz"):
+        (folder / name).write_bytes(gzip.compress(text.encode()))
+    for seed, name in enumerate(["reviews.csv", "more-reviews.csv"]):
+        rows(classification, 60, seed).to_csv(folder / name)
+    for seed, name in enumerate(["SICK_train.txt", "SICK_trial.txt"]):
+        rows(nli, 60, seed).to_csv(folder / name, sep="\t")
+    write_glue(folder / "glue_data")
+    for family in ("word2vec", "glove", "bert", "gpt"):
+        settings = shrunk(family, {"tokenizer.chinese": "words", "data.max_length": 64})
+        hf_pretrain.pretrain(family, folder / "wikipedia.txt", folder / "runs" / family, settings=settings)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "runs/bert")
+    size = {"hidden_size": WIDTH, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    stock = transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=len(tokenizer), **size))
+    for name in ("google-bert/bert-base-uncased", "distilbert/distilbert-base-uncased", "runs/bert-base"):
+        stock.save_pretrained(folder / name)  # a folder stands in for the Hub id of its name
+        tokenizer.save_pretrained(folder / name)
+    return folder
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(page, files, hub, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(shutil.copytree(files, tmp_path / "work"))
+    for example in examples(page):
+        if not example.startswith("hf-pretrain"):
+            exec(example, {})
+            continue
+        _, command, *words = shlex.split(example.replace("your-name", USER).replace("MODEL", "bert"), comments=True)
+        words = [path for word in words for path in glob.glob(word) or [word]]  # noqa: PTH207
+        if words[0].startswith("glue") and "--data" not in words:
+            words += ["--data", "glue_data"]
+        assert main([command, *words, *BRIEFLY.get(command, "").split()]) == 0, example
+        printed = capsys.readouterr()
+        assert printed.out, example
+        assert "failed" not in printed.out + printed.err, example  # `compare` goes on without such a model
