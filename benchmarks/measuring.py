@@ -1,6 +1,7 @@
 """What the benchmarks share: a command's time and peak memory, a table, and scores for word vectors."""
 
 import argparse
+import gzip
 import json
 import os
 import subprocess
@@ -45,6 +46,10 @@ def pretrain_cold(recipe: str, data: Sequence[Any], folder: Path, *settings: str
     return measure(
         [*command, "--output", folder / "model", "--set", *settings], {"HF_PRETRAIN_CACHE": str(folder / "cache")}
     )
+
+
+def read_text(path: Path) -> str:
+    return (gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()).decode()
 
 
 def results_in(folder: Path) -> dict[str, Any]:
