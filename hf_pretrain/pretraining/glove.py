@@ -16,7 +16,6 @@ from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.glove import HfpGloveForPreTraining
 from hf_pretrain.pretraining.kernel_trainer import Kernel, in_threads
 from hf_pretrain.pretraining.objective import Objective, require_neighbours
-from hf_pretrain.pretraining.settings import CorpusSettings
 from hf_pretrain.text.cache import cached
 from hf_pretrain.text.store import TokenStore, mapped, parts
 from hf_pretrain.training import processes
@@ -56,7 +55,7 @@ def _room(folder: Path, most_bytes: float, length: int, dtype: np.dtype) -> np.n
 class Cooccurrences(Sequence[Example]):
     """The non-zero cells, counted a stripe at a time into memory-mapped files, and shuffled within each tile."""
 
-    def __init__(self, store: TokenStore, window: int, megabytes: float = CorpusSettings.counts_megabytes) -> None:
+    def __init__(self, store: TokenStore, window: int, megabytes: float) -> None:
         from hf_pretrain.pretraining.kernels.glove import CELL, count_cells, deal_to_tiles
 
         run = min(_LONGEST_RUN, 1 + len(store.counts) // STRIPES // _LONGEST_RUN)

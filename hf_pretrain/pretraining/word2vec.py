@@ -102,7 +102,7 @@ class Word2VecKernel(Kernel):
         store: TokenStore,
         length: int,
         arguments: RunArguments,
-        tokenizer: PreTrainedTokenizerFast | None = None,
+        tokenizer: PreTrainedTokenizerFast | None,
     ) -> None:
         from hf_pretrain.pretraining.kernels import word2vec as loops
 

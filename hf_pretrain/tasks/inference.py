@@ -75,6 +75,6 @@ def answer_question(
         task, network = open_checkpoint(model, settings)
     if not isinstance(task, QuestionAnswering):
         raise UserError("This checkpoint has no head for questions. Fine-tune it with the recipe `qa` first.")
-    [answer] = task.predict(network, [Question(question, passage, None, "the question", None)])
+    [answer] = task.predict(network, [Question(question, passage, None, "the question")])
     task.report_truncation("inputs")
     return answer

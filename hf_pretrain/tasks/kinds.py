@@ -8,6 +8,7 @@ from hf_pretrain.tasks.qa import QuestionAnswering
 from hf_pretrain.tasks.sequence import Classification, Regression
 from hf_pretrain.tasks.tagging import Tagging
 from hf_pretrain.tasks.task import Task
+from hf_pretrain.training.card import use_of
 
 TASKS: dict[str, type[Task[Any]]] = {
     "classification": Classification,
@@ -16,13 +17,10 @@ TASKS: dict[str, type[Task[Any]]] = {
     "tagging": Tagging,
     "qa": QuestionAnswering,
 }
+_BY_HUB_NAME = {"text-classification": "classification", "token-classification": "tagging", "question-answering": "qa"}
 
 
 def task_of(config: PreTrainedConfig) -> str | None:
     """The task that a checkpoint's head is for; None if it has no task head."""
-    head = (config.architectures or [""])[0]
-    if head.endswith("ForSequenceClassification"):
-        return "regression" if config.num_labels == 1 else "classification"
-    return next(
-        (task for end, task in (("TokenClassification", "tagging"), ("Answering", "qa")) if head.endswith(end)), None
-    )
+    task = _BY_HUB_NAME.get(use_of((config.architectures or [""])[0]).task)
+    return "regression" if task == "classification" and config.num_labels == 1 else task

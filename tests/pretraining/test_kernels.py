@@ -52,9 +52,9 @@ def test_word2vec_steps_equal_sgd_on_each_centre_in_turn(store, architecture, po
         optimizer.step()
         expected_loss += loss.item()
 
-    kernel = Word2VecKernel(model, store, 32, arguments())
+    kernel = Word2VecKernel(model, store, 32, arguments(), None)
     loss = kernel.train_on(words.int().numpy(), windows, negatives.int().numpy(), rate)
-    assert loss == pytest.approx(expected_loss, rel=2e-3)  # the kernel reads its sigmoid from a table
+    assert loss == pytest.approx(expected_loss, rel=2e-3)  # the kernel's logarithm is a polynomial
     for found, expected, first in zip(model.parameters(), reference.parameters(), start.parameters(), strict=True):
         assert (found - expected).abs().max() < 0.005 * (expected - first).abs().max()
 
@@ -73,7 +73,7 @@ def test_glove_steps_equal_adagrad_on_each_cell_in_turn(store, width):
         optimizer.step()
         expected_loss += loss.item()
 
-    kernel, memory = GloveKernel(model, Cooccurrences(store, 2), arguments()), {}
+    kernel, memory = GloveKernel(model, Cooccurrences(store, 2, 100), arguments()), {}
     tile = np.array([(i, j, np.log(count)) for i, j, count in cells], CELL)
     assert sum(kernel.train_on([tile], rate, memory) for _ in range(2)) == pytest.approx(expected_loss, rel=1e-5)
     assert_same_weights(model, reference, atol=1e-5)
@@ -140,14 +140,14 @@ def test_cooccurrences_equal_a_naive_count(varied_lines, window):
         for i, j in itertools.permutations(range(len(line)), 2):
             if abs(i - j) <= window:
                 expected[line[i], line[j]] += 1 / abs(i - j)
-    cells = Cooccurrences(encode_corpus(Corpus(iter(varied_lines)), tokenizer)[0], window)
+    cells = Cooccurrences(encode_corpus(Corpus(iter(varied_lines)), tokenizer)[0], window, 100)
     assert len(cells) == len(expected)
     assert {(cell["input_ids"], cell["context_ids"]): cell["labels"] for cell in cells} == pytest.approx(expected)
 
 
 def test_a_pass_of_glove_meets_each_cell_once_and_threads_change_nothing(varied_lines):
     model, tokenizer = model_and_tokenizer("glove", iter(varied_lines))
-    cells = Cooccurrences(encode_corpus(Corpus(iter(varied_lines)), tokenizer)[0], 4)
+    cells = Cooccurrences(encode_corpus(Corpus(iter(varied_lines)), tokenizer)[0], 4, 100)
     models = [model, copy.deepcopy(model)]
     for threads, each in enumerate(models, 1):
         kernel, memory, met = GloveKernel(each, cells, arguments(threads)), {}, []
@@ -160,7 +160,7 @@ def test_a_pass_of_glove_meets_each_cell_once_and_threads_change_nothing(varied_
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_pass_of_word2vec_meets_each_token_once_in_a_new_order(store, threads):
-    kernel = Word2VecKernel(tiny_model("word2vec", subsample=0), store, 32, arguments(threads))
+    kernel = Word2VecKernel(tiny_model("word2vec", subsample=0), store, 32, arguments(threads), None)
     passes = []
     kernel.train_on = lambda words, *_: passes[-1].extend(words.tolist()) or 0.0
     for epoch in range(2):

@@ -8,7 +8,7 @@ import pytest
 import torch
 import yaml
 from support import TOPICS, assert_same_weights, corpus_text, shrunk
-from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer, pipeline
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModel, AutoModelForCausalLM, AutoTokenizer, pipeline
 
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.pretraining.run import pretrain
@@ -37,7 +37,8 @@ def test_every_recipe_takes_a_few_steps(recipe, corpus_file, tmp_path):
     model, tokenizer = AutoModel.from_pretrained(tmp_path), AutoTokenizer.from_pretrained(tmp_path)
     assert model.config.vocab_size == len(tokenizer)
     inputs = tokenizer("cats chase mice", return_tensors="pt")
-    assert inputs.tokens() == ["[CLS]", "cats", "chase", "mice"] + ["[SEP]"] * (not recipe.startswith(("nnlm", "gpt")))
+    continues_text = type(model.config) in MODEL_FOR_CAUSAL_LM_MAPPING
+    assert inputs.tokens() == ["[CLS]", "cats", "chase", "mice"] + ["[SEP]"] * (not continues_text)
     assert model(**inputs).last_hidden_state.shape == (*inputs["input_ids"].shape, 16)
 
 

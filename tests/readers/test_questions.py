@@ -32,7 +32,7 @@ def test_squad(read):
     impossible = {"question": "Why?", "is_impossible": True, "answers": [], "plausible_answers": [{"text": "Bob"}]}
     document = squad(asked("Bob", 13), impossible, {"question": "When?"})
     first, *others = read(document)
-    assert (first.question, first.context, first.answers, first.id) == ("Who?", CONTEXT, [Answer("Bob", 13)], "q")
+    assert (first.question, first.context, first.answers) == ("Who?", CONTEXT, [Answer("Bob", 13)])
     assert [question.answers for question in others] == [[], None]
     assert [question.answers for question in read(document, labelled=False)] == [None] * 3
 
@@ -48,7 +48,8 @@ def test_offsets_are_repaired_to_the_nearest_place_and_counted(read, capsys):
 def test_cmrc(read):
     item = {"query_id": "q1", "query_text": "哪一年？", "answers": ["1898年", 1898.0]}
     (question,) = read([{"context_id": "c1", "context_text": "学校建于1898年。", "qas": [item]}])
-    assert (question.id, question.answers) == ("q1", [Answer("1898年", 4), Answer("1898", 4)])
+    assert question.answers == [Answer("1898年", 4), Answer("1898", 4)]
+    assert question.where.endswith("question q1")
 
 
 def test_the_flat_layout_in_every_format_that_datasets_writes(read, tmp_path):

@@ -85,7 +85,7 @@ def test_intents(real_data, folder, rows, intents):
 @pytest.mark.parametrize(("path", "count", "impossible", "absent"), QUESTIONS, ids=[case[0] for case in QUESTIONS])
 def test_questions(real_data, path, count, impossible, absent):
     questions = list(read_questions(real_data / "qa" / path, ReadOptions(), labelled=True))
-    assert len({question.id for question in questions}) == len(questions) == count
+    assert len({question.where for question in questions}) == len(questions) == count
     assert sum(question.answers == [] for question in questions) == impossible
     answers = [(question.context, answer) for question in questions for answer in question.answers]
     assert sum(answer.start is None for _, answer in answers) == absent

@@ -94,7 +94,7 @@ def test_gold_logits_recover_the_answer_wherever_it_is(tokenizer, seed):
         before = "".join(word + rng.choice([" ", "  ", "\n"]) for word in words[:place])
         context = " " + before + " ".join(["owls hunt", *words[place:]])
         question = " ".join(rng.choices(WORDS, k=rng.choice([3, 500])))
-        rows.append(Question(question, context, [Answer("owls hunt", len(before) + 1)], "", None))
+        rows.append(Question(question, context, [Answer("owls hunt", len(before) + 1)], ""))
     task = task_of(QuestionAnswering, tokenizer, max_length=64)
     for row, answer in zip(rows, gold_answers(task, rows), strict=True):
         assert (answer["answer"], answer["start"]) == ("owls hunt", row.answers[0].start)
@@ -103,7 +103,7 @@ def test_gold_logits_recover_the_answer_wherever_it_is(tokenizer, seed):
 
 def test_no_answer_is_given_only_when_every_window_says_so(pretrained):
     context = "the cats chase mice " * 40 + "owls"
-    rows = [Question("who", context, answers, "", None) for answers in ([], [Answer("owls", len(context) - 4)])]
+    rows = [Question("who", context, answers, "") for answers in ([], [Answer("owls", len(context) - 4)])]
     task = task_of(QuestionAnswering, AutoTokenizer.from_pretrained(pretrained("bert")), max_length=32)
     task.learn(rows)
     assert [answer["answer"] for answer in gold_answers(task, rows)] == ["", "owls"]
@@ -113,7 +113,7 @@ def test_answers_refer_to_the_passage_as_given_when_a_segmenter_adds_spaces():
     context = "他 毕业于北京大学，后来喜欢足球。"
     tokenizer = hf_pretrain.train_tokenizer(iter([context] * 5), settings={"tokenizer.segmenter": "jieba"})
     assert "足球" in tokenizer.get_vocab()
-    rows = [Question("哪里？", context, [Answer(text, context.index(text))], "", None) for text in ("北京大学", "足球")]
+    rows = [Question("哪里？", context, [Answer(text, context.index(text))], "") for text in ("北京大学", "足球")]
     answers = gold_answers(task_of(QuestionAnswering, tokenizer), rows)
     assert [(answer["answer"], answer["start"]) for answer in answers] == [("北京大学", 5), ("足球", 14)]
 

@@ -64,4 +64,3 @@ class Question:
     context: str
     answers: list[Answer] | None  # empty if the passage has no answer, None if unlabelled
     where: str
-    id: str | None

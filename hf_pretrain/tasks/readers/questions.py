@@ -7,7 +7,7 @@ from typing import Any
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.readers.examples import Answer, Question, ReadOptions
 from hf_pretrain.tasks.readers.labels import unpack
-from hf_pretrain.tasks.readers.reading import ID, Report, read_parts, row_id
+from hf_pretrain.tasks.readers.reading import ID, Report, read_parts
 from hf_pretrain.text.columns import Role, header_names, text_at
 from hf_pretrain.text.formats import open_part
 from hf_pretrain.text.sources import Part, Source
@@ -53,14 +53,13 @@ def _from_table(table: Table, options: ReadOptions, labelled: bool, report: Repo
     answers = _ANSWERS.require(table, options.label_column) if labelled else None
     start = _START.find(table) if labelled else None
     report.columns(table, {"question": question, "passage": context, "answer": answers, "its offset": start})
-    id_column = ID.find(table)
     for row in table.rows():
         passage, where = text_at(table, row, context), table.where(row)
         cell = None if answers is None else row.cells[answers]
         if isinstance(cell, str) and cell not in passage:  # an answer may be "[1]" and mean just that
             cell = unpack(cell)
         found = _answers(cell, None if start is None else unpack(row.cells[start]), where)
-        yield Question(text_at(table, row, question).strip(), passage, found, where, row_id(row, id_column))
+        yield Question(text_at(table, row, question).strip(), passage, found, where)
 
 
 def _from_squad(table: Table, labelled: bool) -> Iterator[Question]:
@@ -71,11 +70,11 @@ def _from_squad(table: Table, labelled: bool) -> Iterator[Question]:
             context = cell_text(_field(paragraph, place, str, "context", "context_text"))
             for item in _field(paragraph, place, list, "qas"):
                 text = cell_text(_field(item, place, str, "question", "query_text")).strip()
-                question_id = cell_text(item.get("id", item.get("query_id"))) or None
+                question_id = cell_text(item.get("id", item.get("query_id")))
                 where = f"{place}, question {question_id}" if question_id else place
                 impossible = cell_text(item.get("is_impossible")).lower() in ("true", "1")
                 answers = [] if impossible else _answers(item.get("answers"), None, where)
-                yield Question(text, context, answers if labelled else None, where, question_id)
+                yield Question(text, context, answers if labelled else None, where)
 
 
 def _field(record: Any, where: str, kind: type, *names: str) -> Any:
