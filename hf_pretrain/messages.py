@@ -11,12 +11,14 @@ class UserError(ValueError):
     """A mistake that the user can mend. Its message, a line or two, names the cause and the remedy."""
 
 
-def suggest(wrong: str, valid: Iterable[str]) -> str:
+def suggest(wrong: str, valid: Iterable[str], prefix: str = "") -> str:
     """The sentence that follows an unknown name: the nearest valid one, or all of them if none is near."""
     names = sorted(valid)
-    if nearest := difflib.get_close_matches(wrong, names, n=1, cutoff=0.6 if len(names) <= 20 else 0):
-        return f"Did you mean {nearest[0]}?"
-    return f"Choose from {', '.join(names)}."
+    longer = [name for name in names if f"_{wrong}_" in f"_{name}_"]  # num_train_epochs, for epochs
+    cutoff = 0 if longer or len(names) > 20 else 0.6
+    if nearest := difflib.get_close_matches(wrong, longer or names, n=1, cutoff=cutoff):
+        return f"Did you mean {prefix}{nearest[0]}?"
+    return f"Choose from {', '.join(prefix + name for name in names)}."
 
 
 class _StandardErrorHandler(logging.Handler):

@@ -50,7 +50,7 @@ def find_parts(source: Source) -> list[Part]:
         return _parts_named(os.fspath(source), may_be_hub_id=isinstance(source, str))
     if _is_dataset(source):
         return [NamedDataset(source, getattr(source.info, "dataset_name", None) or "the dataset")]  # type: ignore[union-attr]
-    if isinstance(source, list | tuple):
+    if isinstance(source, list | tuple) and not any(isinstance(item, list) for item in source):
         return [part for item in source for part in find_parts(item)]
     # Iterating over a DatasetDict or a DataFrame gives its keys, which would pass for a very short text.
     if isinstance(source, Mapping) or hasattr(source, "columns") or not isinstance(source, Iterable):
@@ -133,5 +133,6 @@ def _is_dataset(source: object) -> bool:
 def _encode_lines(lines: Iterable[object]) -> Iterator[bytes]:
     for number, line in enumerate(lines, 1):
         if not isinstance(line, str):
-            raise UserError(f"Item {number} of the given text is a {type(line).__name__}. Each must be a string.")
+            hint = ' For lists of words, pass map(" ".join, sentences).' * isinstance(line, list)
+            raise UserError(f"Item {number} of the given text is a {type(line).__name__}. Each must be a string.{hint}")
         yield line.removesuffix("\n").encode(errors="replace") + b"\n"

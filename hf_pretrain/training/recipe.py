@@ -17,6 +17,20 @@ from hf_pretrain.messages import UserError, suggest
 
 SECTIONS = ("model", "tokenizer", "data", "training")
 _MOST_BYTES, _DEEPEST = 1 << 18, 20
+# What people type for a setting, gensim's users above all, where the nearest spelling would lead them astray.
+_OTHER_NAMES = {
+    "model.hidden_size": ("vector_size", "size", "dim"),
+    "model.architecture": ("sg",),
+    "model.objective": ("hs",),
+    "model.context_pooling": ("cbow_mean",),
+    "model.negative_power": ("ns_exponent",),
+    "tokenizer.min_count": ("min_count",),
+    "tokenizer.vocab_size": ("max_final_vocab", "max_vocab_size"),
+    "data.max_length": ("max_length", "max_seq_length", "block_size"),
+    "training.learning_rate": ("learning_rate", "alpha", "lr"),
+    "training.num_train_epochs": ("epochs", "iter"),
+    "training.threads": ("workers",),
+}
 
 Settings = Mapping[str, Any]  # {"section.key": value}, as `--set` gives them
 
@@ -130,8 +144,7 @@ class Recipe:
             if key in without:
                 raise UserError(f"{section}.{key} is decided by the run itself and cannot be set.")
             if key not in kinds:
-                offered = [f"{section}.{name}" for name in kinds if name not in without]
-                raise UserError(f"Unknown setting {section}.{key}. {suggest(f'{section}.{key}', offered)}")
+                raise unknown_setting(f"{section}.{key}", [name for name in kinds if name not in without])
             values[key] = _typed(f"{section}.{key}", value, kinds[key])
         return values
 
@@ -140,6 +153,14 @@ class Recipe:
             for key in self.sections[section]:
                 if f"{section}.{key}" not in but:
                     raise UserError(f"{section}.{key} does not apply here: {because}.")
+
+
+def unknown_setting(setting: str, offered: Collection[str]) -> UserError:
+    """`offered` are the keys of its section."""
+    section, _, key = setting.partition(".")
+    meant = [name for name, others in _OTHER_NAMES.items() if key in others and name != setting]
+    remedy = f"Did you mean {meant[0]}?" if meant else suggest(key, offered, f"{section}.")
+    return UserError(f"Unknown setting {setting}. {remedy}")
 
 
 def _typed(setting: str, value: Any, kind: Any) -> Any:

@@ -127,9 +127,12 @@ def test_a_mistyped_path_is_neither_text_nor_a_hub_id(write, monkeypatch, source
     assert str(error.value).endswith(hint)
 
 
-@pytest.mark.parametrize("source", [{"train": ["text"]}, iter([["split", "words"]]), 7])
-def test_other_objects_are_not_taken_for_text(source):
-    with pytest.raises(UserError):
+@pytest.mark.parametrize(
+    ("source", "remedy"),
+    [({"train": ["text"]}, "Give paths"), (7, "Give paths"), (iter([["a", "b"]]), "join"), ([["a", "b"]], "join")],
+)
+def test_other_objects_are_not_taken_for_text(source, remedy):
+    with pytest.raises(UserError, match=remedy):
         Corpus(source)
 
 

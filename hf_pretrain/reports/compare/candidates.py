@@ -12,7 +12,7 @@ from typing import Any
 from transformers import AutoModel, set_seed
 
 from hf_pretrain import storage
-from hf_pretrain.messages import UserError, log, suggest
+from hf_pretrain.messages import UserError, log
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.pretraining.run import pretrain
 from hf_pretrain.reports.compare.referee import Entry, Referee
@@ -24,7 +24,7 @@ from hf_pretrain.text.tokenizer import TokenizerSettings
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import HARDWARE, hardware_settings
 from hf_pretrain.training.checkpoint import Checkpoint
-from hf_pretrain.training.recipe import Recipe
+from hf_pretrain.training.recipe import Recipe, unknown_setting
 
 FOLDER = "candidates"
 MAJORITY, TFIDF = "majority", "tf-idf"
@@ -89,7 +89,7 @@ class Course:
             if not families:
                 raise UserError(f"{key} shapes the models that are pre-trained here, and --models has none.")
             if key.startswith("model.") and key not in offered:
-                raise UserError(f"Unknown setting {key}. {suggest(key, offered)}")
+                raise unknown_setting(key, [name.removeprefix("model.") for name in offered])
         for family in families:
             plan = Recipe.of(family, self._for_pretraining(family))
             TokenizerSettings(**plan.read("tokenizer", TokenizerSettings))
