@@ -5,6 +5,7 @@ import json
 import math
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -45,7 +46,7 @@ def whole(target: Path) -> Iterator[Path]:
         _flush(scratch)
         if target.is_dir():
             discard(target)
-        scratch.replace(target)
+        _move(scratch, target)
 
 
 @contextmanager
@@ -57,12 +58,12 @@ def filling(folder: Path, replacing: Iterable[Path] = ()) -> Iterator[Path]:
         yield scratch
         _flush(scratch)
         if not folder.exists():
-            scratch.rename(folder)
+            _move(scratch, folder)
             return
         for path in replacing:
             discard(path)
         for path in sorted(scratch.iterdir(), key=lambda path: _MOVED_LAST.get(path.name, 0)):
-            path.replace(folder / path.name)
+            _move(path, folder / path.name)
 
 
 def to_json(content: Any, indent: int | None = None) -> str:
@@ -89,7 +90,7 @@ def discard(path: Path) -> None:
     """A folder loses its name first, so that nobody finds it half emptied."""
     if path.is_dir() and not path.is_symlink():
         with _temporary(path.parent, path.name) as folder:
-            path.rename(folder / path.name)
+            _move(path, folder / path.name)
     else:
         path.unlink(missing_ok=True)
 
@@ -98,6 +99,18 @@ def sweep(folder: Path, name: str = "") -> None:
     """Remove what killed processes left of the things in `folder` called `name`. The caller holds their lock."""
     for path in folder.glob(f"{_UNFINISHED}{name}*"):
         shutil.rmtree(path, ignore_errors=True)
+
+
+def _move(source: Path, target: Path) -> None:
+    """Windows refuses while a virus scanner or an indexer has a new file open, which is seldom for long."""
+    for wait in (0.1, 0.3, 1, 3, None):
+        try:
+            source.replace(target)
+            return
+        except PermissionError:
+            if wait is None:
+                raise
+            time.sleep(wait)
 
 
 @contextmanager

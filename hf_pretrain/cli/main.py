@@ -193,9 +193,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
-    except BrokenPipeError:  # `predict | head`; Python would complain again as it closes the stream
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
+        closed_on_windows = sys.platform == "win32" and error.errno == errno.EINVAL and error.filename is None
+        if error.errno == errno.EPIPE or (closed_on_windows and arguments.run is _predict):  # `predict | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or closing it would fail again
+            return 0
         if error.errno not in (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.ENOTDIR, errno.ENOENT, errno.EEXIST):
             raise
         print(f"error: {error.filename or 'writing'}: {error.strerror}. Check the path and the disk.", file=sys.stderr)

@@ -64,6 +64,8 @@ class RunTrainer(Trainer):
             )
         if arguments.freeze_backbone:
             model.base_model.requires_grad_(False)
+            if arguments.device.type == "mps" and not isinstance(model, HfpPreTrainedModel):
+                model.set_attn_implementation("eager")  # without gradients, MPS's fused attention refuses dropout
         use_cache = getattr(model.config, "use_cache", None)
         super().__init__(model, arguments, train_dataset=batches, eval_dataset=batches, processing_class=tokenizer)
         if use_cache is None:  # Trainer has switched it off, and the saved model would generate without its cache

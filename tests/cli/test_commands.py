@@ -1,6 +1,7 @@
 import io
 import json
 import math
+import os
 import subprocess
 import sys
 
@@ -83,6 +84,16 @@ def test_predict_gives_a_line_for_each_line_of_standard_input(run, classifier, m
     lines = [json.loads(line) for line in out.splitlines()]
     assert (len(lines), lines[0]["label"], lines[2]["label"]) == (4, "[bold]Pets", "=1+1")
     assert "1 inputs were cut" in err
+
+
+def test_predict_ends_quietly_when_its_reader_has_gone(run, classifier, monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr("sys.stdout", pipe)
+        status, _, err = run("predict", "--model", classifier, "--data", classifier.parent / "reviews.csv")
+    assert status == 0
+    assert "error" not in err
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -1,5 +1,6 @@
 """Whatever stops a run, the same command ends with the same model: kills, signals, damage, a full disk, a rival."""
 
+import errno
 import itertools
 import json
 import multiprocessing
@@ -7,6 +8,7 @@ import os
 import random
 import signal
 import threading
+from contextlib import nullcontext
 
 import pytest
 from support import assert_same_weights, corpus_text, labelled_rows, shrunk
@@ -14,6 +16,7 @@ from transformers import AutoModel
 
 from hf_pretrain import UserError, finetune, pretrain
 from hf_pretrain.models import FAMILIES
+from hf_pretrain.storage import write_json
 from hf_pretrain.text import vocabulary
 from hf_pretrain.training import resuming
 from hf_pretrain.training.pacer import Pacer
@@ -187,6 +190,23 @@ def test_a_full_disk_is_named_and_the_last_checkpoint_is_kept(most_bytes, stoppe
     assert in_a_child(with_no_room) == 0
     assert sorted(path.name for path in stopped.iterdir()) == ["checkpoint-6", "checkpoint-8", "run.json"]
     assert resuming.newest_sound(stopped).name == "checkpoint-8"
+
+
+@pytest.mark.parametrize("refusals", [2, 99])
+def test_a_file_that_another_program_holds_is_waited_for(refusals, tmp_path, monkeypatch):
+    (target := tmp_path / "results.json").write_text("1")
+    replace, calls = os.replace, itertools.count()
+
+    def held(*paths):
+        if next(calls) < refusals:
+            raise PermissionError(errno.EACCES, "")
+        replace(*paths)
+
+    monkeypatch.setattr(os, "replace", held)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    with nullcontext() if refusals == 2 else pytest.raises(UserError, match="Permission denied"):
+        write_json(target, 2)
+    assert json.loads(target.read_text()) == (2 if refusals == 2 else 1)
 
 
 def test_a_loss_that_explodes_but_stays_a_number_ends_the_run_before_it_is_saved(run, tmp_path, monkeypatch):
