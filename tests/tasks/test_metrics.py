@@ -83,6 +83,7 @@ def test_tags_with_no_scheme_are_scored_by_word():
     ("guess", "answers", "scores"),
     [
         ("The Eiffel tower!", ["eiffel Tower"], (1, 1)),
+        ("an ant, a thesis", ["ant thesis"], (1, 1)),
         ("in Paris", ["Paris France", "near Paris in spring"], (0, 2 / 3)),
         ("北京", ["北京大学"], (0, 2 / 3)),
         ("《北京大学》。", ["北京大学"], (1, 1)),

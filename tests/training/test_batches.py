@@ -11,7 +11,7 @@ import yaml
 from hf_pretrain import pretrain
 from hf_pretrain.pretraining import sizing
 from hf_pretrain.training import schedule
-from hf_pretrain.training.batches import shuffled
+from hf_pretrain.training.batches import ShuffledBatches, pad, shuffled
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 15, 16, 17, 1000, 4097])
@@ -26,6 +26,20 @@ def test_a_shuffle_puts_anything_anywhere_and_parts_neighbours():
     order = shuffled(10**12, slice(5000), 0)
     assert abs(np.corrcoef(order[:-1], order[1:])[0, 1]) < 0.05
     assert order.mean() == pytest.approx(5e11, rel=0.05)
+
+
+@pytest.mark.parametrize("lengths", [None, [1] * 50], ids=["any", "of like length"])
+def test_each_pass_has_every_example_once_and_in_new_company(lengths):
+    batches = ShuffledBatches([{"input_ids": [n]} for n in range(50)], lambda rows: pad(rows, 0), 8, 0, lengths)
+
+    def company(epoch):
+        batches.epoch = epoch
+        return {frozenset(batches[i]["input_ids"].flatten().tolist()) for i in range(len(batches))}
+
+    first, second = company(0), company(1)
+    assert sorted(itertools.chain(*first)) == sorted(itertools.chain(*second)) == list(range(50))
+    assert not first & second
+    assert company(0) == first
 
 
 def test_the_size_grows_with_the_budget_and_is_held_back_by_little_text_or_few_steps():
