@@ -56,7 +56,7 @@ def finetune(
     as files or `datasets.Dataset`s. `settings` is `{"section.key": value}`, laid over the recipe.
     """
     plan, task_settings = read_recipe(recipe, settings)
-    folder = output_path(output)
+    model, folder = checkpoints.as_checkpoint(model), output_path(output)
     if data is not None and train is not None:
         raise UserError("Give either --data, which has all the splits, or --train. Not both.")
     if data is None and train is None:

@@ -17,6 +17,7 @@ REMEMBERED = (
     "max_answer_length",
     "no_answer",
     "well_formed",
+    "chinese",
     "pair",
     "label_separator",
     "label_map",
@@ -33,6 +34,7 @@ class TaskSettings:
     max_answer_length: int | None = None  # tokens; None for 31, or more if the training answers need it
     no_answer: bool | None = None  # whether "no answer" is an answer; None for as the training data has it
     well_formed: bool | None = None  # whether tags must obey their scheme; None for as the training data does
+    chinese: Literal["characters", "words"] | None = None  # what gets a tag; None for as in the training data
     pair: bool | None = None  # whether there are two texts; None to tell from the columns
     max_train_rows: int | None = None
     max_valid_rows: int | None = None

@@ -1,6 +1,7 @@
 """A tag for each word, read from the word's first token. A long sentence is covered by overlapping windows."""
 
 import dataclasses
+import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -14,13 +15,16 @@ from transformers import PreTrainedModel
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.tasks.labels import learn_classes
-from hf_pretrain.tasks.readers import TaggedSentence, read_tagged
+from hf_pretrain.tasks.readers import TaggedSentence, Tagger, read_tagged
 from hf_pretrain.tasks.schemes import SCHEME_TAG, Grammar, parse_tag
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.task import Features, Prediction, Task
+from hf_pretrain.text.chinese import is_han
 from hf_pretrain.text.corpus import Source
 
 Place = tuple[int, int]  # a window, and a position in it
+# In raw text a quote or a bracket clings to the next word, and would be the token that its tag is read from.
+_OPENING = re.compile(r"""^(["(\[{“‘«]+(?=\w)|'(?=[A-Z][a-z]))""")
 
 
 class Tagging(Task[TaggedSentence]):
@@ -28,7 +32,8 @@ class Tagging(Task[TaggedSentence]):
     learns_slowly: ClassVar[bool] = True
 
     def read(self, source: Source, labelled: bool) -> Iterator[TaggedSentence]:
-        return read_tagged(source, self.settings.reading, labelled=labelled)
+        tagger = None if labelled else Tagger(self.classes, self.settings.chinese, self.segment)
+        return read_tagged(source, self.settings.reading, labelled=labelled, tagger=tagger)
 
     def label(self, row: TaggedSentence) -> Any:
         return row.tags
@@ -57,6 +62,11 @@ class Tagging(Task[TaggedSentence]):
             grammar = Grammar(self.classes)
             slips = sum(not grammar.accepts([ids[tag] for tag in row.tags or ()]) for row in rows)
             self.settings = dataclasses.replace(self.settings, well_formed=not odd and slips <= len(rows) / 100)
+        lengths = [len(word) for row in rows for word in row.words if is_han(word)]
+        if self.settings.chinese is None and lengths:
+            self.settings = dataclasses.replace(
+                self.settings, chinese="words" if np.mean(lengths) > 1.1 else "characters"
+            )
         return rows
 
     def encode(self, rows: list[TaggedSentence]) -> list[Features]:
@@ -81,7 +91,7 @@ class Tagging(Task[TaggedSentence]):
 
     def _windows(self, rows: list[TaggedSentence]) -> tuple[list[Features], list[list[Place]]]:
         """The windows of all rows, and for each word its first token in the window where it has most context."""
-        spelt = [[self._visible(word) for word in row.words] for row in rows]
+        spelt = [[self._visible(_OPENING.sub("", word)) for word in row.words] for row in rows]
         lead = " " * isinstance(self.tokenizer.backend_tokenizer.model, BPE)  # a byte-pair word begins with its space
         stride = min(self.settings.stride, (self.max_length - 2) // 2)
         encoded = self.tokenize(

@@ -70,7 +70,8 @@ class Predictor(ABC, Generic[Row]):
         if self._expects_spaces and (found := chinese.census("\n".join(texts[:200]))).unsegmented and found.share > 0.1:
             self._expects_spaces = False
             log.warning(
-                "The tokenizer learned segmented Chinese, but this is not. Segment it, or set tokenizer.segmenter."
+                "The tokenizer learned segmented Chinese, but this is not. "
+                "Segment it, or fine-tune with tokenizer.segmenter."
             )
         if pairs is not None and options.get("truncation") is True:  # or each overflow is paired with each other
             texts, pairs = self.shortened(texts, self.max_length), self.shortened(pairs, self.max_length)

@@ -88,7 +88,12 @@ class Corpus:
             self._announced.add(opened.title(column))
             log.info(f"{opened.name}: text from column {opened.title(column)}.")
         rows_are_lines = _rows_are_lines(opened)
-        return lambda: _table_passages(opened, column, rows_are_lines)
+        return lambda: _table_passages(opened, column, rows_are_lines, self._warn_once)
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._announced:
+            self._announced.add(message)
+            log.warning(message)
 
 
 def _file_passages(file: TextFile) -> Iterator[Passage]:
@@ -104,12 +109,16 @@ def _rows_are_lines(table: Table) -> bool:
     return "" in texts and not any("\n" in text for text in texts)
 
 
-def _table_passages(table: Table, column: int, rows_are_lines: bool) -> Iterator[Passage]:
-    opens = Boundary.DOCUMENT
+def _table_passages(table: Table, column: int, rows_are_lines: bool, warn: Callable[[str], None]) -> Iterator[Passage]:
+    opens, lacking, first = Boundary.DOCUMENT, 0, ""
     for row in table.rows():
+        if row.cells[column] is None:  # as when some records keep their text under another key
+            lacking, first = lacking + 1, first or table.where(row)
         text = text_at(table, row, column, "\n")
         yield from _passages(io.StringIO(text, newline=None), opens, after_blank=Boundary.LINE)
         opens = Boundary.LINE if rows_are_lines and text.strip() else Boundary.DOCUMENT
+    if lacking:
+        warn(f"Rows skipped because they have no {table.title(column)}: {lacking:,} (the first is {first}).")
 
 
 def _passages(stream: IO[str], opens: Boundary, after_blank: Boundary) -> Iterator[Passage]:

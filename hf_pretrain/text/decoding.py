@@ -90,7 +90,7 @@ def choose_encoding(file: File, requested: str | None = None) -> str:
         )
     raise UserError(
         f"{file.name}, line {line}: not valid UTF-8, and no other encoding is certain. "
-        f"Mend that line, or name the encoding, as in --set data.encoding={_best_guess(head)}."
+        f"Mend that line, save the file as UTF-8, or name the encoding, as in --set data.encoding={_best_guess(head)}."
     )
 
 

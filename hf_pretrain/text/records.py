@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
@@ -96,11 +97,18 @@ def read_workbook(file: File, names: Collection[str]) -> Table:
 
 def _sheet_rows(sheet: Any) -> list[Row]:
     sheet.reset_dimensions()  # some programs write a wrong size, and rows beyond it would be lost
-    grid = [["" if cell is None else cell for cell in cells] for cells in sheet.iter_rows(values_only=True)]
+    grid = [list(map(_sheet_cell, cells)) for cells in sheet.iter_rows(values_only=True)]
     while grid and is_blank(grid[-1]):  # formatted, but never filled
         grid.pop()
     width = max(map(len, grid), default=0)
     return [Row(number, [*cells, *[""] * (width - len(cells))]) for number, cells in enumerate(grid, 1)]
+
+
+def _sheet_cell(value: Any) -> Any:
+    """A workbook spells a control character by its code, as `_x000D_`, and openpyxl leaves it so."""
+    if isinstance(value, str):
+        return re.sub(r"_x(00[01][0-9A-F])_", lambda code: chr(int(code[1], 16)), value)
+    return "" if value is None else value
 
 
 def _damaged(file: File, kind: str, error: Exception) -> UserError:

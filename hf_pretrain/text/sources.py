@@ -39,9 +39,10 @@ class Lines:
 Part: TypeAlias = File | NamedDataset | Lines
 
 
-def find_parts(source: Source) -> list[Part]:
+def find_parts(source: Source, one_line_each: bool = False) -> list[Part]:
     """A string, or a list or tuple of them, names data; any other iterable of strings is the text itself.
 
+    With `one_line_each`, line breaks inside such a string become spaces.
     The result is a source too, and one that can be read many times.
     """
     if isinstance(source, Part):
@@ -51,7 +52,7 @@ def find_parts(source: Source) -> list[Part]:
     if _is_dataset(source):
         return [NamedDataset(source, getattr(source.info, "dataset_name", None) or "the dataset")]  # type: ignore[union-attr]
     if isinstance(source, list | tuple) and not any(isinstance(item, list) for item in source):
-        return [part for item in source for part in find_parts(item)]
+        return [part for item in source for part in find_parts(item, one_line_each)]
     # Iterating over a DatasetDict or a DataFrame gives its keys, which would pass for a very short text.
     if isinstance(source, Mapping) or hasattr(source, "columns") or not isinstance(source, Iterable):
         raise UserError(f"Cannot read a {type(source).__name__}. Give paths, one datasets.Dataset or lines of text.")
@@ -59,7 +60,7 @@ def find_parts(source: Source) -> list[Part]:
     first = list(itertools.islice(items, 1))
     if first and isinstance(first[0], os.PathLike):
         return find_parts(sorted([*first, *items]))
-    return [Lines(spool(_encode_lines(itertools.chain(first, items)), "the given text"))]
+    return [Lines(spool(_encode_lines(itertools.chain(first, items), one_line_each), "the given text"))]
 
 
 def exists(name: str) -> bool:
@@ -130,9 +131,10 @@ def _is_dataset(source: object) -> bool:
     return library is not None and isinstance(source, library.Dataset | library.IterableDataset)
 
 
-def _encode_lines(lines: Iterable[object]) -> Iterator[bytes]:
+def _encode_lines(lines: Iterable[object], one_line_each: bool) -> Iterator[bytes]:
     for number, line in enumerate(lines, 1):
         if not isinstance(line, str):
             hint = ' For lists of words, pass map(" ".join, sentences).' * isinstance(line, list)
             raise UserError(f"Item {number} of the given text is a {type(line).__name__}. Each must be a string.{hint}")
-        yield line.removesuffix("\n").encode(errors="replace") + b"\n"
+        text = re.sub(r"[\r\n]+", " ", line) if one_line_each else line.removesuffix("\n")
+        yield text.encode(errors="replace") + b"\n"

@@ -76,7 +76,15 @@ def test_hub_ids(create, monkeypatch):
     monkeypatch.setattr(datasets, "load_dataset", lambda path, config, split: hub[path, config])
     assert find_splits("owner/tasks", "sst2") == {"train": rows, "validation": rows, "test_r1": rows}
     assert find_splits("owner/tasks:sst2").keys() == {"train", "validation", "test_r1"}
+    with pytest.raises(UserError, match=r"is one split.*--train"):
+        find_splits("owner/tasks:sst2:test_r1")
     with pytest.raises(UserError, match="could not be loaded as a Hub dataset"):
         find_splits("owner/other")
     with pytest.raises(UserError, match="no such file or folder"):
         find_splits("missing")
+
+
+def test_a_file_that_is_passed_over_is_named(create, capsys):
+    create("train.csv", "train_extra.csv")
+    assert find_splits("data") == {"train": Path("data/train.csv")}
+    assert "without train_extra.csv" in capsys.readouterr().err

@@ -4,7 +4,7 @@ import datasets
 import pytest
 
 from hf_pretrain.messages import UserError
-from hf_pretrain.tasks.readers import ReadOptions, read_tagged
+from hf_pretrain.tasks.readers import ReadOptions, Tagger, read_tagged
 
 SENTENCES = [(["Anna", "sings"], ["B-PER", "O"]), (["in", "Oslo"], ["O", "B-LOC"])]
 CONLLU = """\
@@ -20,11 +20,11 @@ CONLLU = """\
 
 @pytest.fixture
 def read(tmp_path):
-    def read(source, name="rows.txt", *, labelled=True, **options):
+    def read(source, name="rows.txt", *, labelled=True, tagger=None, **options):
         if isinstance(source, str):
             (tmp_path / name).write_text(source, encoding="utf-8")
             source = tmp_path / name
-        sentences = read_tagged(source, ReadOptions(**options), labelled=labelled)
+        sentences = read_tagged(source, ReadOptions(**options), labelled=labelled, tagger=tagger)
         return [(sentence.words, sentence.tags) for sentence in sentences]
 
     return read
@@ -39,6 +39,9 @@ def read(tmp_path):
         ("a.txt", "# id = 1\n1\tAnna\tB-PER\n2\tsings\tO\n\n# the second\n1\tin\tO\n2\tOslo\tB-LOC\n"),
         ("a.txt", "word tag\nAnna B-PER\nsings O\n\nin O\nOslo B-LOC\n"),
         ("a.tsv", "word\ttag\nAnna\tB-PER\nsings\tO\n\nin\tO\nOslo\tB-LOC\n"),
+        ("a.bio", "B-PER\tAnna\nO\tsings\n\nO\tin\nB-LOC\tOslo\n"),
+        ("a.txt", "B-PER Anna\nO sings\n\nO in\nB-LOC Oslo\n"),
+        ("a.csv", "B-PER,Anna\nO,sings\n,\nO,in\nB-LOC,Oslo\n"),
         ("a.csv", "Anna,B-PER\nsings,O\n,\nin,O\nOslo,B-LOC\n"),
         ("a.csv", "Sentence #,Word,POS,Tag\nS1,Anna,N,B-PER\n,sings,V,O\nS2,in,P,O\n,Oslo,N,B-LOC\n"),
         ("a.csv", "tokens,tags\nAnna sings,B-PER O\nin Oslo,O B-LOC\n"),
@@ -120,3 +123,37 @@ def test_plain_text_is_a_sentence_a_line(read):
     assert read("\n".join(lines), labelled=False) == [(words, None) for words in expected]
     assert len(read("Anna sings .\nBob hums .\n", labelled=False)) == 2
     assert len(read("fly to NYC\nfly to LA\n", labelled=False)) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "Anna noun\nsings verb\n\nin prep\nOslo noun\n"),
+        ("a.csv", "Anna,noun\nsings,verb\n,\nin,prep\nOslo,noun\n"),
+        ("a.csv", "text,label\nAnna,noun\nsings,verb\n,\nin,prep\nOslo,noun\n"),
+        ("a.csv", "sentence_id,words\n1,Anna\n1,sings\n2,in\n2,Oslo\n"),
+    ],
+)
+def test_a_word_a_row_is_predicted_as_the_sentences_that_it_would_be_trained_as(read, name, content):
+    found = read(content, name, labelled=False, tagger=Tagger(["noun", "verb", "prep"]))
+    assert found == [(words, None) for words, _ in SENTENCES]
+
+
+@pytest.mark.parametrize(
+    ("tagger", "line", "words", "warns"),
+    [
+        (Tagger(chinese="characters"), "张三 北京 人", [*"张三北京人"], False),
+        (Tagger(chinese="words"), "张三 北京 人", ["张三", "北京", "人"], False),
+        (Tagger(chinese="words"), "北京", ["北京"], False),
+        (Tagger(chinese="words"), "张三是北京人", [*"张三是北京人"], True),
+        (
+            Tagger(chinese="words", segment=lambda text: text.replace("是", " 是 ")),
+            "张三是北京人",
+            ["张三", "是", "北京人"],
+            False,
+        ),
+    ],
+)
+def test_raw_chinese_is_split_as_the_model_learned_it(read, capsys, tagger, line, words, warns):
+    assert read(iter([line]), labelled=False, tagger=tagger) == [(words, None)]
+    assert ("the model learned words" in capsys.readouterr().err) == warns

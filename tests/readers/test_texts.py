@@ -173,3 +173,25 @@ def test_intents_beside_slots(read, tmp_path):
     (tmp_path / "label").write_text("music\n")
     with pytest.raises(UserError, match=r"has 2 lines and .* has 1"):
         read(tmp_path)
+
+
+def test_each_string_to_predict_is_one_text_whatever_line_breaks_it_holds(read):
+    texts = ["fine\r\n\r\nfilm\n", "", "dull\rfilm"]
+    assert [example.text for example in read(iter(texts), labelled=False)] == ["fine film", "", "dull film"]
+
+
+def test_a_list_of_flags_gives_the_positions_of_its_ones(read):
+    rows = 'text,labels\na,"[1, 0, 0]"\nb,"[0.0, 1.0, 1.0]"\nc,"[0, 0, 0]"\nd,\n'
+    assert labels(read(rows)) == [("0",), ("1", "2"), (), None]
+    assert labels(read('text,labels\na,"[0, 1]"\nb,[1]\n')) == [("0", "1"), ("1",)]
+    with pytest.raises(UserError, match="line 1002: the other rows have a list of 2"):
+        read("text,labels\n" + 'a,"[1, 0]"\n' * 1000 + "b,[2]\n")
+
+
+def test_pairs_of_single_words_and_blank_lines_each_get_a_result(read):
+    assert contents(read("cat,dog\nowl,bee\n", pair=True, labelled=False)) == [
+        ("cat", "dog", None),
+        ("owl", "bee", None),
+    ]
+    found = read("a cat\ta dog\n\nan owl\t\n", "pairs.txt", pair=True, labelled=False)
+    assert contents(found) == [("a cat", "a dog", None), ("", "", None), ("an owl", "", None)]

@@ -131,3 +131,20 @@ def test_one_odd_tag_in_the_scored_file_leaves_the_score_by_entity(tokenizer):
     task.set_classes(["B-BIRD", "O"])
     row = TaggedSentence(["the"] * 20 + ["owls", "cats"], ["0"] + ["O"] * 19 + ["B-BIRD"] * 2, "")
     assert task.evaluate(TagsOwls(tokenizer), [row])["metrics"]["f1"] == pytest.approx(2 / 3)
+
+
+def test_a_tag_is_read_from_the_word_and_not_from_the_quote_before_it(tokenizer):
+    task = task_of(Tagging, tokenizer)
+    task.set_classes(["B-BIRD", "O"])
+    row = TaggedSentence(['"owls', "(", "(“owls”)", "mice"], None, "")
+    assert task.predict(TagsOwls(tokenizer), [row]) == [{"words": row.words, "tags": ["B-BIRD", "O", "B-BIRD", "O"]}]
+
+
+@pytest.mark.parametrize(("words", "unit"), [("北京 人", "words"), ("北 京", "characters"), ("the owls", None)])
+def test_a_tagger_remembers_how_its_chinese_was_split(tokenizer, words, unit):
+    task = task_of(Tagging, tokenizer)
+    task.learn([TaggedSentence(words.split(), ["B-LOC", "O"], "")])
+    assert task.remembered()["chinese"] == unit
+    assert next(task.read(iter(["北京 人"]), labelled=False)).words == (
+        [*"北京人"] if unit == "characters" else ["北京", "人"]
+    )

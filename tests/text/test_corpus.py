@@ -177,3 +177,9 @@ def test_the_fingerprint_follows_content_and_settings_but_not_place(write):
     assert first.fingerprint == Corpus(write("there/b.txt", TEXT)).fingerprint
     assert first.fingerprint != Corpus(write("there/b.txt", TEXT.lower())).fingerprint
     assert first.fingerprint != Corpus("here/a.txt", text_column="2").fingerprint
+
+
+def test_records_without_the_text_are_counted_once(write, capsys):
+    corpus = Corpus(write("a.jsonl", '{"text": "One."}\n{"body": "Two."}\n{"text": ""}\n'))
+    assert [passage.text for passage in (*corpus, *corpus)] == ["One.", "One."]
+    assert capsys.readouterr().err.count("have no text: 1 (the first is") == 1

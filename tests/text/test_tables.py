@@ -177,11 +177,11 @@ def test_a_workbook_is_read_from_the_sheet_with_the_header(open_table, capsys):
     workbook, stream = openpyxl.Workbook(), io.BytesIO()
     workbook.active.append(["Notes on this export"])
     sheet = workbook.create_sheet("Films")
-    for row in [["Films of the year"], [], ["Text", "Label"], ["007", 1.0], [], [1984, 2.5]]:
+    for row in [["Films of the year"], [], ["Text", "Label"], ["007", 1.0], [], [1984, 2.5], ["a_x000D_\nb", 3]]:
         sheet.append(row)
     workbook.save(stream)
     table = open_table(stream.getvalue(), "rows.xlsx")
-    assert cells(table) == [["007", "1"], ["1984", "2.5"]]
+    assert cells(table) == [["007", "1"], ["1984", "2.5"], ["a\r\nb", "3"]]
     assert table.where(table.sample[1]) == "rows.xlsx, row 6"
     assert "read sheet Films, and not Sheet" in capsys.readouterr().err
 

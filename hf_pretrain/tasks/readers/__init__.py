@@ -3,7 +3,7 @@
 from hf_pretrain.tasks.readers.examples import Answer, ClassName, Question, ReadOptions, TaggedSentence, TextExample
 from hf_pretrain.tasks.readers.questions import read_questions
 from hf_pretrain.tasks.readers.splits import find_splits
-from hf_pretrain.tasks.readers.tagged import read_tagged
+from hf_pretrain.tasks.readers.tagged import Tagger, read_tagged
 from hf_pretrain.tasks.readers.texts import read_texts
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Question",
     "ReadOptions",
     "TaggedSentence",
+    "Tagger",
     "TextExample",
     "find_splits",
     "read_questions",

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Collection, Iterator
+from typing import Any
 
 from hf_pretrain.messages import UserError
 from hf_pretrain.text.decoding import TextFile
@@ -18,7 +19,7 @@ _SCHEME_TAG = re.compile(r"O|[BIMESLU][-_]\S+")
 _PART_OF_SPEECH = re.compile(r"[A-Z$]+|[^\w\s]{1,2}")
 
 
-def looks_like_conll(file: TextFile) -> bool:
+def looks_like_conll(file: TextFile, known_tags: Collection[str]) -> bool:
     if file.file.suffix in _SUFFIXES:
         return True
     sample = _sample(file)
@@ -29,13 +30,21 @@ def looks_like_conll(file: TextFile) -> bool:
     tags = [cells[-1] for cells in fitting]
     if width < 2 or len(tags) < max(0.9 * len(sample), 2):
         return False
-    if all(map(_SCHEME_TAG.fullmatch, tags)):
+    if all(_SCHEME_TAG.fullmatch(tag) or tag in known_tags for tag in tags) or has_tags_first(fitting):
         return True
     # Short sentences of one length may all end in a full stop or an acronym, but they do not come in groups.
     grouped = sample[-1].number - sample[0].number >= len(sample)
     return (
         grouped and sum(bool(_PART_OF_SPEECH.fullmatch(tag)) for tag in tags) >= 0.9 * len(tags) and len(set(tags)) > 1
     )
+
+
+def has_tags_first(rows: list[Any]) -> bool:
+    """Whether each row is a tag and then its word, as in the MIT corpora."""
+    in_scheme = [
+        all(_SCHEME_TAG.fullmatch(str(cell).strip()) for cell in column) for column in zip(*rows, strict=False)
+    ]
+    return in_scheme == [True, False]
 
 
 def could_be_tags(values: list[str]) -> bool:

@@ -84,6 +84,28 @@ def read_flags(table: Table, row: Row, columns: list[int]) -> tuple[str, ...] | 
     return tuple(name for name, value in values.items() if _FLAGS.get(value))
 
 
+def flag_list_length(table: Table, column: int) -> int | None:
+    """How many classes there are, if each cell has a 0 or a 1 for each, as `[0, 1, 1]` has."""
+    cells = [unpack(row.cells[column]) for row in table.sample if cell_text(row.cells[column]).strip() not in _NO_LABEL]
+    if not cells or column in table.class_names or not all(map(_are_flags, cells)) or len(set(map(len, cells))) > 1:
+        return None
+    could_be_ids = len(cells[0]) < 2 or all(cell == [0, 1] for cell in cells)
+    return None if could_be_ids else len(cells[0])
+
+
+def read_flag_list(table: Table, row: Row, column: int, length: int) -> tuple[str, ...] | None:
+    """The positions of the 1s, from 0."""
+    if cell_text(row.cells[column]).strip() in _NO_LABEL:
+        return None
+    if not _are_flags(flags := unpack(row.cells[column])) or len(flags) != length:
+        raise UserError(f"{table.where(row)}: the other rows have a list of {length} 0s and 1s, and this one does not.")
+    return tuple(str(position) for position, flag in enumerate(flags) if flag)
+
+
+def _are_flags(cell: Any) -> bool:
+    return isinstance(cell, list) and all(value in (0, 1) for value in cell)
+
+
 def is_number(cell: Any) -> bool:
     return bool(_readings(cell))
 

@@ -47,7 +47,7 @@ class Report:
 
 
 def read_parts(source: Source, read: Callable[[Part, Report], Iterator[Example]], labelled: bool) -> Iterator[Example]:
-    parts = _parts_of_one_split(source)
+    parts = _parts_of_one_split(source, labelled)
     report = Report()
     found = False
     for part in parts:
@@ -84,8 +84,8 @@ def parallel_lines(words: Part, sibling: str | None, encoding: str | None) -> It
         yield f"{words.name}, line {number}", line, other
 
 
-def _parts_of_one_split(source: Source) -> list[Part]:
-    parts = find_parts(source)
+def _parts_of_one_split(source: Source, labelled: bool) -> list[Part]:
+    parts = find_parts(source, one_line_each=not labelled)  # each string is owed exactly one prediction
     if slot_files := [part for part in parts if is_slot_file(part)]:
         parts = slot_files
     if isinstance(source, str | os.PathLike) and exists(os.fspath(source)):

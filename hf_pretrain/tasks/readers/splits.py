@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from hf_pretrain.messages import UserError, suggest
+from hf_pretrain.messages import UserError, log, suggest
 from hf_pretrain.text.sources import Source, exists, load_from_hub, no_such_file, parse_hub_id
 from hf_pretrain.text.tables import name_key
 
@@ -27,7 +27,9 @@ def find_splits(folder_or_hub_id: str | os.PathLike[str], config: str | None = N
         return _local_splits(Path(name), config)
     if not isinstance(folder_or_hub_id, str) or not (parsed := parse_hub_id(name)):
         raise no_such_file(name)
-    hub_id, own_config, _ = parsed
+    hub_id, own_config, own_split = parsed
+    if own_split:
+        raise UserError(f"{name} is one split, and --data takes them all. Give it with --train.")
     splits = load_from_hub(hub_id, own_config or config, None)
     renamed = {split: split_of(split) if split in _SPLITS else None for split in splits}
     return {usual if usual and usual not in splits else split: splits[split] for split, usual in renamed.items()}
@@ -80,6 +82,8 @@ def _choose(split: str, paths: list[Path]) -> Source:
             f"{best[0].parent}: the {split} split could be {' or '.join(path.name for path in best)}. "
             "Give the files with --train and --valid."
         )
+    if split != "test" and (others := [path.name for path in paths if path not in best]):
+        log.info(f"{best[0].parent}: the {split} split is {best[0].name}, without {', '.join(others)}.")
     return best if len(best) > 1 else best[0]
 
 

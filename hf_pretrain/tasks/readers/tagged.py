@@ -3,10 +3,10 @@
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from hf_pretrain.messages import UserError
-from hf_pretrain.tasks.readers.conll import could_be_tags, looks_like_conll, read_conll
+from hf_pretrain.tasks.readers.conll import could_be_tags, has_tags_first, looks_like_conll, read_conll
 from hf_pretrain.tasks.readers.examples import ReadOptions, TaggedSentence
 from hf_pretrain.tasks.readers.labels import class_name, unpack
 from hf_pretrain.tasks.readers.reading import ID, Report, is_slot_file, parallel_lines, read_parts
@@ -28,13 +28,24 @@ _TAGS = Role(
 )
 _SENTENCE = Role("sentence", None, ("sentence_id sent_id sentence_idx sentence_number", "sentence"))
 _CHINESE = f"[{HAN}\u3001-\u303f\uff01-\uff5e]"  # with its punctuation
+_LONG_WORD = 4  # Chinese characters
 
 
-def read_tagged(source: Source, options: ReadOptions, *, labelled: bool) -> Iterator[TaggedSentence]:
+class Tagger(NamedTuple):
+    """What the model has learned. It settles the layout of data that comes without tags to do so."""
+
+    tags: Collection[str] = ()
+    chinese: Literal["characters", "words"] | None = None
+    segment: Callable[[str], str] = str
+
+
+def read_tagged(
+    source: Source, options: ReadOptions, *, labelled: bool, tagger: Tagger | None = None
+) -> Iterator[TaggedSentence]:
     """Unless `labelled`, plain text is a sentence a line, and a blank line gives a sentence with no words."""
 
     def read(part: Part, report: Report) -> Iterator[TaggedSentence]:
-        for sentence in _sentences_in(part, options, labelled, report):
+        for sentence in _sentences_in(part, options, labelled, tagger or Tagger(), report):
             if sentence.tags is not None and len(sentence.tags) != len(sentence.words):
                 raise UserError(
                     f"{sentence.where}: {len(sentence.words)} words but {len(sentence.tags)} tags. Each word needs one."
@@ -47,39 +58,44 @@ def read_tagged(source: Source, options: ReadOptions, *, labelled: bool) -> Iter
     return read_parts(source, read, labelled)
 
 
-def split_words(text: str, tags: Collection[str] | None = None) -> list[str]:
-    """By white space, and by character where Chinese is not spaced. Tags, if there are any, settle which."""
+def _split_words(text: str, tags: Collection[str] | None, tagger: Tagger, report: Report, where: str) -> list[str]:
+    """By white space, and by character where Chinese is not spaced. The tags settle which, or else the model."""
     words = text.split()
     if tags:
         return list("".join(words)) if re.search(_CHINESE, text) and len(tags) > len(words) else words
     chinese = [word for word in words if re.search(_CHINESE, word)]
     # Unsegmented text has the odd space too, but between clauses, which are longer than words.
     segmented = re.search(rf"{_CHINESE}\s+{_CHINESE}", text) and sum(map(len, chinese)) <= 3 * len(chinese)
-    return words if segmented else [piece for word in words for piece in (word if word in chinese else [word])]
+    if not chinese or (segmented and tagger.chinese != "characters"):
+        return words
+    if tagger.chinese == "words":
+        if tagger.segment is not str or max(map(len, chinese)) <= _LONG_WORD:
+            return tagger.segment(text).split()
+        report.count("Sentences split by character, though the model learned words (put spaces between them)", where)
+    return [piece for word in words for piece in (word if word in chinese else [word])]
 
 
-def _sentences_in(part: Part, options: ReadOptions, labelled: bool, report: Report) -> Iterable[TaggedSentence]:
+def _sentences_in(
+    part: Part, options: ReadOptions, labelled: bool, tagger: Tagger, report: Report
+) -> Iterable[TaggedSentence]:
+    def sentence(text: str, tags: list[str] | None, where: str) -> TaggedSentence:
+        return TaggedSentence(_split_words(text, tags, tagger, report, where), tags, where)
+
     if is_slot_file(part):
         lines = parallel_lines(part, "seq.out" if labelled else None, options.encoding)
-        return (
-            TaggedSentence(split_words(text, tags.split()), tags.split() if labelled else None, where)
-            for where, text, tags in lines
-        )
+        return (sentence(text, tags.split() if labelled else None, where) for where, text, tags in lines)
     names = header_names([_WORDS, _TAGS, ID], options.columns)
     opened = open_records(part, names, options.encoding)
     if isinstance(opened, Table):
-        return _from_table(opened, options, labelled, report)
+        return _from_table(opened, options, labelled, tagger, report)
     may_have_layout = labelled or not isinstance(part, Lines)
-    if may_have_layout and (_has_table_header(opened, names) or not looks_like_conll(opened)):
+    if may_have_layout and (_has_table_header(opened, names) or not looks_like_conll(opened, tagger.tags)):
         if table := read_delimited(opened, names):
-            return _from_table(table, options, labelled, report)
+            return _from_table(table, options, labelled, tagger, report)
         may_have_layout = labelled
     if may_have_layout:
         return _from_conll(read_conll(opened, names), options, labelled, report)
-    return (
-        TaggedSentence(split_words(line), None, f"{opened.name}, line {number}")
-        for number, line in enumerate(opened.lines(), 1)
-    )
+    return (sentence(line, None, f"{opened.name}, line {number}") for number, line in enumerate(opened.lines(), 1))
 
 
 def _has_table_header(file: TextFile, names: Collection[str]) -> bool:
@@ -93,7 +109,8 @@ def _from_conll(table: Table, options: ReadOptions, labelled: bool, report: Repo
     width = len(table.columns)
     words = _WORDS.find(table, options.text_column)
     if words is None:
-        words = 1 if width > 2 and all(row.cells[0].isdecimal() for row in table.sample) else 0
+        numbered = width > 2 and all(row.cells[0].isdecimal() for row in table.sample)
+        words = 1 if numbered or has_tags_first([row.cells[:width] for row in table.sample]) else 0
     tags = _TAGS.find(table, options.label_column) if labelled else None
     if labelled and tags is None:
         tags = _TAGS.only(table, [column for column in range(width) if column != words][-1:])
@@ -103,25 +120,42 @@ def _from_conll(table: Table, options: ReadOptions, labelled: bool, report: Repo
     yield from _join_words(table, words, tags, sentence_of=lambda row: row.cells[width])
 
 
-def _from_table(table: Table, options: ReadOptions, labelled: bool, report: Report) -> Iterator[TaggedSentence]:
+def _from_table(
+    table: Table, options: ReadOptions, labelled: bool, tagger: Tagger, report: Report
+) -> Iterator[TaggedSentence]:
     if not table.sample:
         return
     unnamed_pair = table.columns == ["", ""]
     tags = _TAGS.find(table, options.label_column) if labelled else None
     words = _WORDS.find(table, options.text_column, taken=[tags])
     if words is None:
-        words = 0 if unnamed_pair and tags != 0 else _WORDS.only(table, prose_columns(table, [tags]))
+        tags_first = tags == 0 or has_tags_first([row.cells for row in table.sample])
+        words = int(tags_first) if unnamed_pair else _WORDS.only(table, prose_columns(table, [tags]))
     if labelled and tags is None:
         tags = _TAGS.only(table, [1 - words] if unnamed_pair else [])
     report.columns(table, {"words": words, "tags": tags})
-    if _has_a_word_a_row(table, words, tags):
+    if _has_a_word_a_row(table, words, tags if labelled else _column_of(table, tagger.tags, words)):
         yield from _join_words(table, words, tags, _sentence_numbering(table, words))
         return
     for row in table.rows():
         row_tags = None if tags is None else _tags_in(table, row, tags, _items(row.cells[tags]))
         cell = unpack(row.cells[words])
-        row_words = list(map(cell_text, cell)) if isinstance(cell, list) else split_words(cell_text(cell), row_tags)
+        if isinstance(cell, list):
+            row_words = list(map(cell_text, cell))
+        else:
+            row_words = _split_words(cell_text(cell), row_tags, tagger, report, table.where(row))
         yield TaggedSentence(row_words, row_tags, table.where(row))
+
+
+def _column_of(table: Table, tags: Collection[str], words: int) -> int | None:
+    """The column that holds, for the most part, one of these tags on each row."""
+    for column in range(len(table.columns)):
+        if (
+            column != words
+            and sum(cell_text(row.cells[column]).strip() in tags for row in table.sample) > len(table.sample) / 2
+        ):
+            return column
+    return None
 
 
 def _items(cell: Any) -> list[Any]:
@@ -143,8 +177,14 @@ def _has_a_word_a_row(table: Table, words: int, tags: int | None) -> bool:
         return False
     if name_key(table.columns[words]) in _ONE_WORD.split():
         return all(len(_items(row.cells[words])) <= 1 for row in table.sample[:10])
-    columns = [] if tags is None or len(table.sample) == 1 else [words, tags]
-    return bool(columns) and all(len(_items(row.cells[column])) <= 1 for row in table.sample for column in columns)
+    if tags is None:  # then a sentence id that repeats is the only sign
+        ids = _SENTENCE.find(table, taken=[words])
+        if ids is None or len({cell_text(row.cells[ids]) for row in table.sample}) == len(table.sample):
+            return False
+    columns = [words] if tags is None else [words, tags]
+    return len(table.sample) > 1 and all(
+        len(_items(row.cells[column])) <= 1 for row in table.sample for column in columns
+    )
 
 
 def _sentence_numbering(table: Table, words: int) -> Callable[[Row], object]:

@@ -53,6 +53,9 @@ def find_text_columns(table: Table, options: ReadOptions, pair: bool | None) -> 
     if first is not None and (second is not None or not pair):
         return first, second
 
+    if pair and table.columns == ["", ""] and first in (None, 0) and second in (None, 1):
+        return 0, 1
+
     keys = list(map(name_key, table.columns))
     for names in _PAIRS:
         if all(name_key(name) in keys for name in names):

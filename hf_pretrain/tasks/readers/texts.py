@@ -7,11 +7,20 @@ from typing import Literal
 
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.readers.examples import Label, ReadOptions, TextExample
-from hf_pretrain.tasks.readers.labels import NumberColumn, clean, read_classes, read_flags, split_classes
+from hf_pretrain.tasks.readers.labels import (
+    NumberColumn,
+    clean,
+    flag_list_length,
+    read_classes,
+    read_flag_list,
+    read_flags,
+    split_classes,
+)
 from hf_pretrain.tasks.readers.reading import ID, Report, is_slot_file, parallel_lines, read_parts, row_id
 from hf_pretrain.tasks.readers.text_columns import ROLES, find_label_columns, find_text_columns
 from hf_pretrain.text.columns import header_names, text_at
 from hf_pretrain.text.decoding import TextFile
+from hf_pretrain.text.files import File
 from hf_pretrain.text.formats import open_part
 from hf_pretrain.text.sources import Part, Source
 from hf_pretrain.text.tables import Row, Table
@@ -26,6 +35,8 @@ def read_texts(
         if is_slot_file(part) and label == "class" and not pair:
             return _from_slot_file(part, options, labelled)
         opened = open_part(part, header_names(ROLES, options.columns), options.encoding, surely_table=labelled)
+        if isinstance(opened, Table) and pair and not labelled:
+            opened = _as_tabbed_text(part, opened, options) or opened
         if isinstance(opened, Table):
             return _from_table(opened, options, label if labelled else None, pair, report)
         if labelled:
@@ -40,6 +51,14 @@ def read_texts(
                 yield example
 
     return _warn_of_twins(read_parts(source, read, labelled))
+
+
+def _as_tabbed_text(part: Part, table: Table, options: ReadOptions) -> TextFile | None:
+    """Pairs in a plain file. Read as a table it would lose its blank lines, and the result that each is owed."""
+    if not isinstance(part, File) or part.suffix != ".txt" or table.columns != ["", ""] or any(options.columns):
+        return None
+    file = TextFile(part, options.encoding)
+    return file if "\t" in file.head(1 << 16) and not all(map(str.strip, file.lines())) else None
 
 
 def _warn_of_twins(examples: Iterator[TextExample]) -> Iterator[TextExample]:
@@ -63,9 +82,9 @@ def _from_lines(file: TextFile, pair: bool | None) -> Iterator[TextExample]:
         if not pair:
             yield TextExample(line.strip(), None, None, where, None)
             continue
-        if line.strip() and line.strip().count("\t") != 1:
+        if line.strip() and ("\t" not in line or line.rstrip().count("\t") > 1):
             raise UserError(f"{where}: this task takes two texts. Put one tab between them, or give a table.")
-        first, _, second = line.strip().partition("\t")
+        first, _, second = line.partition("\t")
         yield TextExample(first.strip(), second.strip(), None, where, None)
 
 
@@ -101,4 +120,7 @@ def _label_reader(
         return NumberColumn(table, columns[0]).read
     if len(columns) > 1:
         return lambda row: read_flags(table, row, columns)
+    if length := flag_list_length(table, columns[0]):
+        log.info(f"{table.name}: each label is a 0 or a 1 for each of {length} classes, which are numbered from 0.")
+        return lambda row: read_flag_list(table, row, columns[0], length)
     return lambda row: read_classes(table, row, columns[0], separator)
