@@ -33,7 +33,7 @@ WITHOUT = {
     "seed": {"training.seed": 1},
     "sampled_softmax": _FULL_SOFTMAX,
     "unigram_bias": _FULL_SOFTMAX | {"model.unigram_bias": False},  # so it compares with the row above
-    "neighbour_mixing": {"model.neighbour_mixing": 0},
+    "neighbor_mixing": {"model.neighbor_mixing": 0},
     "positions": {"model.positions": "learned"},
     "norm_position": {"model.norm_position": "post"},
     "activation": {"model.activation": "gelu"},

@@ -4,7 +4,7 @@ model:
   model_type: hfp_bert
   positions: rotary
   norm_position: pre
-  neighbour_mixing: 2
+  neighbor_mixing: 2
   zero_init_outputs: true
   initializer_range: 0.05
   dropout: 0.0

@@ -8,7 +8,7 @@ model:
   norm_position: pre
   activation: relu_squared
   normalize_queries_and_keys: true
-  neighbour_mixing: 2
+  neighbor_mixing: 2
   linear_bias: false
   zero_init_outputs: true
   tie_word_embeddings: false

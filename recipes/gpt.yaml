@@ -5,7 +5,7 @@ model:
   positions: rotary
   norm_position: pre
   activation: gelu
-  neighbour_mixing: 2
+  neighbor_mixing: 2
   zero_init_outputs: true
   initializer_range: 0.05
   tie_word_embeddings: false

@@ -7,7 +7,7 @@ import torch
 import transformers
 import yaml
 
-from hf_pretrain.models import FAMILIES
+from hf_pretrain.models import CLASSES, FAMILIES
 from hf_pretrain.pretraining.objective import objective_for
 from hf_pretrain.pretraining.standalone import train_tokenizer
 from hf_pretrain.training.recipe import find_recipe
@@ -68,7 +68,7 @@ _LAPTOP = {
     "norm_position": "pre",
     "activation": "relu_squared",
     "normalize_queries_and_keys": True,
-    "neighbour_mixing": 2,
+    "neighbor_mixing": 2,
     "linear_bias": False,
     "tie_word_embeddings": False,
     "pair_matching": True,
@@ -135,6 +135,18 @@ def tokenizer_for(config, text):
 def model_and_tokenizer(variant, text, auto_class="AutoModelForPreTraining", **changes):
     tokenizer = tokenizer_for(tiny_config(variant), text)
     return tiny_model(variant, auto_class, **{"vocab_size": len(tokenizer)} | changes), tokenizer
+
+
+@torch.no_grad()
+def head_outputs(folder):
+    """Every logit that a fine-tuned checkpoint gives for two pairs of texts, in one list."""
+    model_class = CLASSES[transformers.AutoConfig.from_pretrained(folder).architectures[0]]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    inputs = tokenizer(
+        ["the cats", "the owls"], ["dogs chase cats", "poets make honey"], padding=True, return_tensors="pt"
+    )
+    output = model_class.from_pretrained(folder)(**inputs)
+    return torch.cat([values.flatten() for name, values in output.items() if name.endswith("logits")]).tolist()
 
 
 def assert_same_weights(first, second, **tolerance):

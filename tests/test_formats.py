@@ -9,15 +9,27 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import assert_same_weights
+from support import assert_same_weights, head_outputs
 from transformers import AutoModel
 
 import hf_pretrain
 from hf_pretrain import UserError
+from hf_pretrain.models import base
 from hf_pretrain.storage import FORMAT_VERSION
 
 FROZEN = Path(__file__).parent / "frozen"
-SIX = ["nnlm", "word2vec", "glove", "elmo", "bert", "gpt"]
+PRETRAINED = [
+    "nnlm",
+    "word2vec",
+    "glove",
+    "elmo",
+    "bert",
+    "gpt",
+    "word2vec-tree",
+    "elmo-paper",
+    "bert-paper",
+    "gpt-paper",
+]
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -30,7 +42,7 @@ def run_again(stored, family, folder):
     return hf_pretrain.pretrain(stored / family / "recipe.yaml", text, stored / folder, valid=text)
 
 
-@pytest.mark.parametrize("name", [*SIX, "classifier"])
+@pytest.mark.parametrize("name", [*PRETRAINED, "classifier"])
 def test_a_checkpoint_gives_the_outputs_that_it_gave(name, stored):
     frozen = json.loads((stored / "outputs.json").read_text())
     for found, expected in zip(
@@ -39,7 +51,14 @@ def test_a_checkpoint_gives_the_outputs_that_it_gave(name, stored):
         assert found == {key: pytest.approx(value, abs=1e-5) for key, value in expected.items()}
 
 
-@pytest.mark.parametrize("family", SIX)
+def test_a_task_head_gives_the_logits_that_it_gave(stored):
+    frozen = json.loads((stored / "outputs.json").read_text())["heads"]
+    assert {name.partition("-")[0] for name in frozen} == {"nli", "tagging", "qa"}
+    for name, logits in frozen.items():
+        assert head_outputs(stored / name) == pytest.approx(logits, rel=1e-4, abs=1e-4), name
+
+
+@pytest.mark.parametrize("family", PRETRAINED)
 def test_a_pre_training_head_scores_as_it_did_and_its_recipe_still_runs(family, stored):
     results = json.loads((stored / family / "results.json").read_text())
     scored = hf_pretrain.evaluate(stored / family, stored / "text.txt")
@@ -55,6 +74,17 @@ def test_an_interrupted_run_goes_on_to_the_model_that_it_would_have_been(family,
         *(AutoModel.from_pretrained(stored / name) for name in (family, f"interrupted-{family}")), atol=1e-3
     )
     assert run_again(stored, family, f"interrupted-{family}") == results
+
+
+def test_a_run_of_a_built_in_recipe_goes_on_though_the_recipe_may_have_been_tuned_since(stored, capsys):
+    text, settings = stored / "text.txt", json.loads((stored / "bert-settings.json").read_text())
+    hf_pretrain.pretrain("bert", text, stored / "interrupted-bert", valid=text, settings=settings)
+    assert "Resuming from" in capsys.readouterr().err
+    assert_same_weights(*(AutoModel.from_pretrained(stored / name) for name in ("bert", "interrupted-bert")), atol=1e-3)
+
+
+def test_the_models_files_name_the_same_format_as_the_rest():
+    assert base.FORMAT_VERSION == FORMAT_VERSION
 
 
 @pytest.mark.parametrize("file", ["gpt/config.json", "gpt/recipe.yaml", "gpt/results.json", "gpt/run.json"])

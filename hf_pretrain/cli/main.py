@@ -67,8 +67,8 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("finetune", _finetune, "Fine-tune a model on a task.", "recipe", "model", "output", "set")
     add("--data", metavar="FOLDER_OR_HUB_ID", help="a dataset with its splits (default for GLUE: the Hub's)")
-    add("--train", metavar="FILE", help="labelled training data")
-    add("--valid", metavar="FILE", help="labelled data to score on (default: a part of the training data)")
+    add("--train", **many, metavar="FILE", help="labelled training data")
+    add("--valid", **many, metavar="FILE", help="labelled data to score on (default: a part of the training data)")
 
     add = command("evaluate", _evaluate, "Score a model on labelled data, text or a word benchmark.", "model", "set")
     add("--data", **many, required=True, metavar="FILE", help=_TEXT)
@@ -89,8 +89,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--private", action="store_true", help="create the repository as private")
 
     add = command("compare", _compare, "Find the cheapest model that is good enough.", "recipe", "output", "set")
-    add("--train", required=True, metavar="FILE", help="labelled training data")
-    add("--valid", metavar="FILE", help="labelled data to score on (default: a part of the training data)")
+    add("--train", **many, required=True, metavar="FILE", help="labelled training data")
+    add("--valid", **many, metavar="FILE", help="labelled data to score on (default: a part of the training data)")
     add("--corpus", **many, metavar="TEXT", help="text to pre-train on (default: that of the training data)")
     add("--models", **many, metavar="CHECKPOINT", help="checkpoints, or families to pre-train (default: the six)")
     add("--minutes", type=float, help="of pre-training for each (default: training.max_minutes, or else 2)")
@@ -135,7 +135,8 @@ def _pretrain(arguments: argparse.Namespace) -> None:
 
 
 def _finetune(arguments: argparse.Namespace) -> None:
-    options = {name: getattr(arguments, name) for name in ("data", "train", "valid", "overwrite")}
+    options = {name: getattr(arguments, name) for name in ("data", "overwrite")}
+    options |= {name: _one_or_all(getattr(arguments, name)) for name in ("train", "valid")}
     results = hf_pretrain.finetune(
         arguments.recipe, arguments.model, arguments.output, settings=_settings(arguments), **options
     )
@@ -143,8 +144,8 @@ def _finetune(arguments: argparse.Namespace) -> None:
     log.info(f"The {'models are' if 'tasks' in results else 'model is'} in {arguments.output}.")
 
 
-def _one_or_all(sources: list[str]) -> str | list[str]:
-    return sources[0] if len(sources) == 1 else sources
+def _one_or_all(sources: list[str] | None) -> Any:
+    return sources[0] if sources and len(sources) == 1 else sources
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
@@ -171,12 +172,9 @@ def _push(arguments: argparse.Namespace) -> None:
 
 
 def _compare(arguments: argparse.Namespace) -> None:
-    options = {name: getattr(arguments, name) for name in ("valid", "corpus", "models", "minutes", "overwrite")}
-    printing.print_comparison(
-        hf_pretrain.compare(
-            arguments.recipe, arguments.train, arguments.output, settings=_settings(arguments), **options
-        )
-    )
+    options = {name: getattr(arguments, name) for name in ("output", "corpus", "models", "minutes", "overwrite")}
+    options |= {name: _one_or_all(getattr(arguments, name)) for name in ("train", "valid")}
+    printing.print_comparison(hf_pretrain.compare(arguments.recipe, settings=_settings(arguments), **options))
     log.info(f"The report is {Path(arguments.output, 'report.html')}.")
 
 

@@ -11,7 +11,7 @@ from hf_pretrain.hub.write_onnx import write_onnx
 from hf_pretrain.hub.write_vectors import write_vectors
 from hf_pretrain.messages import UserError, suggest
 from hf_pretrain.storage import output_path
-from hf_pretrain.training.checkpoint import Checkpoint, load_config, load_model, load_tokenizer
+from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_config, load_model, load_tokenizer
 
 FORMATS = ("word2vec", "word2vec-binary", "glove", "transformers", "onnx")
 
@@ -24,7 +24,7 @@ def export_model(model: Checkpoint, format: str, output: str | os.PathLike[str],
     """
     if format not in FORMATS:
         raise UserError(f"There is no format {format}. {suggest(format, FORMATS)}")
-    output = output_path(output)
+    model, output = as_checkpoint(model), output_path(output)
     if format == "transformers":
         with new_folder(output, overwrite, model) as folder:
             export_stock(model, folder)

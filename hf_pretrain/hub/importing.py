@@ -17,7 +17,7 @@ from hf_pretrain.messages import UserError, log
 from hf_pretrain.storage import output_path
 from hf_pretrain.text.files import File, files_at
 from hf_pretrain.training.card import code, write_unscored_card
-from hf_pretrain.training.checkpoint import Checkpoint, save_checkpoint
+from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, save_checkpoint
 from hf_pretrain.training.recipe import SECTIONS, Recipe, Settings
 
 _FILE_SUFFIXES = {".txt", ".vec", ".bin", ".hdf5", ".h5", ".gz", ".bz2", ".xz"}  # a name with one is no Hub id
@@ -50,8 +50,8 @@ def import_model(
 
     `source` is a stock BERT or GPT-2 (a folder or a Hub id), ELMo's HDF5 weights, or a file of word vectors.
     """
+    source, output = as_checkpoint(source), output_path(output)
     plan, file = Recipe.of("import", settings or {}), _file_in(Path(source))
-    output = output_path(output)
     with new_folder(output, overwrite, source) as folder:
         if file is None:
             plan.refuse(*SECTIONS, because="a checkpoint is imported as it is")

@@ -14,7 +14,7 @@ from hf_pretrain import models
 from hf_pretrain.hub.contents import saved_as
 from hf_pretrain.messages import UserError
 from hf_pretrain.training.card import with_checkpoint, write_unscored_card
-from hf_pretrain.training.checkpoint import Checkpoint, load_config, load_model, load_tokenizer
+from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_config, load_model, load_tokenizer
 
 # All that is sent. Pickles, optimiser state, logs and a user's own files are not on the list.
 _PUBLIC = [
@@ -36,7 +36,7 @@ def push(model: Checkpoint, repo_id: str, *, private: bool = False) -> str:
         raise UserError("Pushing needs a token that may write. Run `hf auth login`, or set HF_TOKEN.")
     api = HfApi()
     with _short_errors(repo_id):
-        files, card = _files_and_card(model, repo_id.rpartition("/")[2], api)
+        files, card = _files_and_card(as_checkpoint(model), repo_id.rpartition("/")[2], api)
         repository = api.create_repo(repo_id, private=private or None, exist_ok=True)
         if private and not api.model_info(repository.repo_id).private:
             raise UserError(

@@ -148,6 +148,8 @@ def _save(
 ) -> PreTrainedModel:
     """Save exactly `weights`, then load the folder as a user would and hold it to the source."""
     original = checkpoints.load_model(head, source)
+    if hasattr(original.config, "hfp_data"):
+        config.hfp_data = original.config.hfp_data
     with torch.device("meta"):  # only its class, config and code are saved
         shell = getattr(transformers, head).from_config(config)
     if head == "AutoModel":

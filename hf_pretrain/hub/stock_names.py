@@ -44,7 +44,7 @@ _SHARED_FIELDS = {
     ).split()
 }
 _ACTIVATIONS = {"gelu": "gelu", "gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh", "relu2": "relu_squared"}
-_PLAIN = {"positions": "learned", "normalize_queries_and_keys": False, "neighbour_mixing": 0, "task_encoder": False}
+_PLAIN = {"positions": "learned", "normalize_queries_and_keys": False, "neighbor_mixing": 0, "task_encoder": False}
 _PLAIN |= {"pair_matching": False, "mean_pooling": False}
 
 BERT = Architecture(

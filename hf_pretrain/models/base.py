@@ -14,7 +14,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 from transformers import initialization as init
 
 IGNORED = -100  # the label of a position that is not scored
-FORMAT_VERSION = 1  # of a checkpoint. Raise it only with a way to read each earlier one.
+FORMAT_VERSION = 1  # storage.py's, which these files cannot import
 
 
 @strict

@@ -90,6 +90,7 @@ class HfpGloveForPreTraining(HfpPreTrainedModel):
         self,
         input_ids: Tensor,
         context_ids: Tensor,
+        *,
         labels: Tensor | None = None,
         num_items_in_batch: Tensor | None = None,
         **kwargs: Any,

@@ -52,6 +52,7 @@ class HfpGptModel(Transformer):
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         token_type_ids: Tensor | None = None,  # unused: a [SEP] is all that parts two texts
+        *,
         position_ids: Tensor | None = None,
         inputs_embeds: Tensor | None = None,
         cache: Cache | None = None,
@@ -83,6 +84,7 @@ class HfpGptForCausalLM(LanguageModel, GenerationMixin):
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         token_type_ids: Tensor | None = None,
+        *,
         position_ids: Tensor | None = None,
         cache: Cache | None = None,
         labels: Tensor | None = None,
@@ -90,7 +92,9 @@ class HfpGptForCausalLM(LanguageModel, GenerationMixin):
         skip_logits: bool = False,
         **kwargs: Any,
     ) -> CausalLMOutputWithPast:
-        output = self.backbone(input_ids, attention_mask, None, position_ids, cache=cache, **kwargs, return_dict=True)
+        output = self.backbone(
+            input_ids, attention_mask, position_ids=position_ids, cache=cache, **kwargs, return_dict=True
+        )
         hidden, loss = output.last_hidden_state, None  # [batch, tokens, hidden]
         if labels is not None:
             loss = self.token_loss(hidden, neighbour_labels(labels, attention_mask), num_items_in_batch)

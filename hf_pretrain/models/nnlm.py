@@ -72,6 +72,7 @@ class HfpNnlmForCausalLM(LanguageModel, GenerationMixin):
         input_ids: Tensor,
         attention_mask: Tensor | None = None,
         token_type_ids: Tensor | None = None,
+        *,
         labels: Tensor | None = None,
         num_items_in_batch: Tensor | None = None,
         skip_logits: bool = False,

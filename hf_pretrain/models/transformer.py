@@ -39,7 +39,7 @@ class TransformerConfig(LanguageModelConfig):
     attention_dropout: float | int = 0.1
     linear_bias: bool = True
     normalize_queries_and_keys: bool = False
-    neighbour_mixing: int = 0  # how far to each side a depthwise convolution over the embeddings reaches
+    neighbor_mixing: int = 0  # how far to each side a depthwise convolution over the embeddings reaches
     initializer_range: float = 0.02
     zero_init_outputs: bool = False  # each block starts as the identity
     tie_word_embeddings: bool = True
@@ -62,8 +62,8 @@ class TransformerConfig(LanguageModelConfig):
         multiple = (self.num_attention_heads or 1) * (2 if self.positions == "rotary" else 1)
         if self.hidden_size % multiple:
             raise ValueError(f"with {self.num_attention_heads} heads, hidden_size must be a multiple of {multiple}")
-        if self.neighbour_mixing < 0:
-            raise ValueError("neighbour_mixing cannot be negative")
+        if self.neighbor_mixing < 0:
+            raise ValueError("neighbor_mixing cannot be negative")
 
 
 def _linear(config: TransformerConfig, in_features: int, out_features: int, ends_branch: bool = False) -> Linear:
@@ -157,7 +157,7 @@ class Block(GradientCheckpointingLayer):
         return self.dropout(self.contract(ACTIVATIONS[self.activation](self.expand(hidden))))
 
 
-class NeighbourMixing(nn.Module):
+class NeighborMixing(nn.Module):
     """Adds to each embedding a weighted sum of its neighbours', feature by feature.
 
     Attention takes thousands of steps to find the adjacent tokens, and until then a masked model learns almost nothing.
@@ -165,7 +165,7 @@ class NeighbourMixing(nn.Module):
 
     def __init__(self, config: TransformerConfig, causal: bool) -> None:
         super().__init__()
-        reach = config.neighbour_mixing
+        reach = config.neighbor_mixing
         self.padding = (reach, 0 if causal else reach)
         self.weight = nn.Parameter(torch.empty(sum(self.padding) + 1, config.hidden_size))
 
@@ -191,7 +191,7 @@ class Transformer(Backbone):
         self.embeddings = Embedding(config.vocab_size, width, std)
         learned = config.positions == "learned"
         self.position_embeddings = Embedding(config.max_position_embeddings, width, std) if learned else None
-        self.neighbour_mixing = NeighbourMixing(config, self.causal) if config.neighbour_mixing else None
+        self.neighbor_mixing = NeighborMixing(config, self.causal) if config.neighbor_mixing else None
         self.embedding_norm: nn.Module = nn.Identity()
         self.dropout = nn.Dropout(config.dropout)
         self.blocks = nn.ModuleList(Block(config, index, self.causal) for index in range(config.num_hidden_layers))
@@ -240,19 +240,19 @@ class Transformer(Backbone):
         return BaseModelOutputWithPast(hidden, cache, hidden_states, tuple(attentions) if explain else None)
 
     def _mix_neighbours(self, hidden: Tensor, attention_mask: Tensor | None, cache: Cache | None) -> Tensor:
-        if self.neighbour_mixing is None:
+        if self.neighbor_mixing is None:
             return hidden
         length = hidden.shape[1]
         if attention_mask is not None:
             hidden = hidden * attention_mask[:, -length:, None]
         if cache is not None:  # earlier embeddings are kept as one more layer, which beam search reorders with the rest
             if not isinstance(cache, DynamicCache):
-                raise ValueError("neighbour_mixing needs the default, dynamic cache.")
+                raise ValueError("neighbor_mixing needs the default, dynamic cache.")
             while len(cache.layers) <= len(self.blocks):
                 cache.layers.append(DynamicLayer())
             history, _ = cache.update(hidden[:, None], hidden[:, None, :, :1], len(self.blocks))
-            hidden = history[:, 0, -length - self.config.neighbour_mixing :]
-        return self.neighbour_mixing(hidden)[:, -length:]
+            hidden = history[:, 0, -length - self.config.neighbor_mixing :]
+        return self.neighbor_mixing(hidden)[:, -length:]
 
     def _visible(self, attention_mask: Tensor | None, seen: int, length: int, device: torch.device) -> Tensor | None:
         if attention_mask is None and not seen:

@@ -220,6 +220,7 @@ class HfpWord2VecForPreTraining(HfpPreTrainedModel):
         input_ids: Tensor,
         attention_mask: Tensor | None = None,
         token_type_ids: Tensor | None = None,
+        *,
         labels: Tensor | None = None,
         reach: Tensor | None = None,
         negatives: Tensor | None = None,

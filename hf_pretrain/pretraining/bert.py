@@ -20,12 +20,14 @@ _COLUMNS = ("input_ids", "attention_mask", "token_type_ids", "is_random_next")
 class MaskedLMCollator:
     """For BERT: chooses tokens afresh at each call. Of those, 80% become `[MASK]`, 10% a random token, 10% stay.
 
-    With `whole_words`, a word is chosen whole or not at all. Words are told by an example's `word_ids` if it has them,
-    which is the only way for Chinese that is tokenised by character; otherwise by the `##` of their pieces.
+    With `mask_whole_words`, a word is chosen whole or not at all. Words are told by an example's `word_ids` if it has
+    them, which is the only way for Chinese that is tokenised by character; otherwise by the `##` of their pieces.
     """
 
-    def __init__(self, tokenizer: PreTrainedTokenizerFast, mask_rate: float = 0.15, whole_words: bool = False) -> None:
-        self.tokenizer, self.mask_rate, self.whole_words = tokenizer, mask_rate, whole_words
+    def __init__(
+        self, tokenizer: PreTrainedTokenizerFast, mask_rate: float = 0.15, mask_whole_words: bool = False
+    ) -> None:
+        self.tokenizer, self.mask_rate, self.whole_words = tokenizer, mask_rate, mask_whole_words
         tokens = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
         self._continues = torch.tensor([token.startswith("##") for token in tokens])
         self._ordinary = torch.ones(len(tokens), dtype=torch.bool)

@@ -52,6 +52,9 @@ def pretrain(
     reuses one; `start_from` continues a checkpoint. `settings` is `{"section.key": value}`, laid over the recipe.
     """
     plan, output = Recipe.load(recipe, settings), output_path(output)
+    tokenizer, start_from = (
+        None if each is None else checkpoints.as_checkpoint(each) for each in (tokenizer, start_from)
+    )
     choose_size = start_from is None and not plan.sections["model"].keys() & sizing.SIZES[0].fields
     config, fields = read_config(plan, start_from, settings or {})
     choose_size &= isinstance(config, TransformerConfig)

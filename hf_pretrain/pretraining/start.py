@@ -43,6 +43,8 @@ def read_config(
         )
     kept = {field.name: getattr(earlier, field.name) for field in dataclasses.fields(earlier)}
     changes = {name: value for name, value in fields.items() if f"model.{name}" in settings}
+    if unused := [f"model.{name}" for name, value in fields.items() if value != (kept | changes)[name]]:
+        log.info(f"The checkpoint's {', '.join(unused)} stay as they are, not as in the recipe. --set changes them.")
     config = checkpoints.build_config(type(earlier), kept | changes)
     if _shapes(config) != _shapes(earlier):
         changed = ", ".join(f"model.{name}" for name, value in changes.items() if value != kept[name])

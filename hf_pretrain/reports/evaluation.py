@@ -9,7 +9,7 @@ from hf_pretrain.reports.words.files import Analogies, Similarities, read_benchm
 from hf_pretrain.tasks.kinds import task_of
 from hf_pretrain.text.sources import Part, Source, find_parts
 from hf_pretrain.training.arguments import inference_device
-from hf_pretrain.training.checkpoint import Checkpoint, load_config, load_model, load_tokenizer
+from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_config, load_model, load_tokenizer
 from hf_pretrain.training.recipe import Recipe, Settings
 from hf_pretrain.training.word_vectors import word_table
 
@@ -32,7 +32,7 @@ def evaluate(model: Checkpoint, data: Source, *, settings: Settings | None = Non
     A checkpoint with no task head takes plain text, or files of word analogies or similarities.
     """
     with each_message_once():
-        return _evaluate(model, data, dict(settings or {})) | {"format_version": storage.FORMAT_VERSION}
+        return _evaluate(as_checkpoint(model), data, dict(settings or {})) | {"format_version": storage.FORMAT_VERSION}
 
 
 def _evaluate(model: Checkpoint, data: Source, settings: dict[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from hf_pretrain.tasks.settings import TRAINING_ONLY, TaskSettings
 from hf_pretrain.tasks.task import Prediction, Predictor, Task
 from hf_pretrain.text.corpus import Source
 from hf_pretrain.training.arguments import inference_device
-from hf_pretrain.training.checkpoint import Checkpoint, load_config, load_model, load_tokenizer
+from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_config, load_model, load_tokenizer
 from hf_pretrain.training.recipe import Recipe, Settings
 
 
@@ -47,7 +47,7 @@ def predict(model: Checkpoint, data: Source, *, settings: Settings | None = None
     A result has `label` and `score`; or `words` and `tags`; or `answer`, `start`, `end` and `score`; or, for a
     checkpoint with no task head, `embedding`. To give texts rather than paths, pass `iter(texts)`.
     """
-    predictor, network = open_checkpoint(model, settings)
+    predictor, network = open_checkpoint(as_checkpoint(model), settings)
     rows = predictor.read(data, labelled=False)
 
     def results() -> Iterator[Prediction]:
@@ -71,8 +71,10 @@ def answer_question(
         plan = Recipe.of("inference", settings or {})
         plan.refuse("model", "tokenizer", "training", because="a loaded model takes data.* settings only")
         task, network = _predictor(model.config, tokenizer or load_tokenizer(model.name_or_path), plan), model
+    elif tokenizer is not None:
+        raise UserError("A checkpoint has its own tokenizer. Pass `tokenizer` only with a loaded model.")
     else:
-        task, network = open_checkpoint(model, settings)
+        task, network = open_checkpoint(as_checkpoint(model), settings)
     if not isinstance(task, QuestionAnswering):
         raise UserError("This checkpoint has no head for questions. Fine-tune it with the recipe `qa` first.")
     [answer] = task.predict(network, [Question(question, passage, None, "the question")])

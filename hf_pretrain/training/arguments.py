@@ -22,7 +22,10 @@ _NOT_OFFERED = frozenset(
     "do_eval do_predict batch_eval_metrics include_for_metrics include_num_input_tokens_seen logging_nan_inf_filter "
     "save_only_model hub_token push_to_hub use_cache ignore_data_skip average_tokens_across_devices save_on_each_node "
     "dataloader_persistent_workers dataloader_in_order accelerator_config fsdp fsdp_config deepspeed "
-    "parallelism_config enable_jit_checkpoint per_device_eval_batch_size label_smoothing_factor".split()
+    "parallelism_config enable_jit_checkpoint per_device_eval_batch_size label_smoothing_factor local_rank "
+    "hub_always_push hub_model_id hub_revision hub_strategy eval_accumulation_steps eval_do_concat_batches "
+    "eval_use_gather_object bf16_full_eval fp16_full_eval restore_callback_states_from_checkpoint "
+    "use_liger_kernel liger_kernel_config".split()
 )
 # Always written to recipe.yaml, beside whatever else was set.
 _RECORDED = (

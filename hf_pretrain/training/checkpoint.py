@@ -6,7 +6,7 @@ import hashlib
 import math
 import os
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,18 @@ Checkpoint = str | os.PathLike[str]  # a folder or a Hub id
 _DERIVED = {"format_version", "vocab_size", "pad_token_id", "bos_token_id", "eos_token_id"}
 _DERIVED |= {field.name for field in dataclasses.fields(PreTrainedConfig)}
 _MOST_LAYERS = 1000
+
+
+def as_checkpoint(given: object) -> Checkpoint:
+    """What a caller passed for a checkpoint, with `~` expanded."""
+    if not isinstance(given, str | os.PathLike):
+        raise UserError(f"Give a folder or a Hub id, not a {type(given).__name__}. Its save_pretrained makes a folder.")
+    return os.path.expanduser(given)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+
+
+def as_checkpoints(given: object) -> list[Checkpoint]:
+    """One or several."""
+    return list(map(as_checkpoint, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]))
 
 
 def read_model_settings(recipe: Recipe, config_class: type[PreTrainedConfig]) -> dict[str, Any]:

@@ -41,7 +41,8 @@ OPTIONAL_STAGE = "the pre-training's "  # starts the keys that are compared only
 
 
 class OutputFolder:
-    """A context that keeps other runs out. `identity` holds this run's settings, and hashes of its inputs.
+    """A context that keeps other runs out. `identity` holds this run's settings, and hashes of its inputs. Its keys
+    are shown to the user and stored in run.json, so they cannot be reworded.
 
     `reads` are the checkpoints that the run needs, and `writes` are the patterns of all that it leaves.
     """

@@ -93,8 +93,8 @@ def find_recipe(name: str | os.PathLike[str]) -> Path:
     recipes = built_in_recipes()
     if str(name) in recipes:
         return recipes[str(name)]
-    if Path(name).is_file():
-        return Path(name)
+    if (path := Path(os.path.expanduser(name))).is_file():  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+        return path
     raise UserError(f"There is no recipe or file named {name}. {suggest(str(name), recipes)}")
 
 
@@ -142,7 +142,7 @@ class Recipe:
         values = {}
         for key, value in self.sections[section].items():
             if key in without:
-                raise UserError(f"{section}.{key} is decided by the run itself and cannot be set.")
+                raise UserError(f"{section}.{key} cannot be set: the run decides it, or does without it.")
             if key not in kinds:
                 raise unknown_setting(f"{section}.{key}", [name for name in kinds if name not in without])
             values[key] = _typed(f"{section}.{key}", value, kinds[key])

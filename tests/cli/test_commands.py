@@ -188,3 +188,11 @@ def test_the_demo_takes_every_family_through_and_holds_rows_out(run, tmp_path, m
     assert [line.split()[0] for line in table.splitlines()[2 : 2 + len(FAMILIES)]] == list(FAMILIES)
     trained = (tmp_path / "data" / "train.jsonl").read_text()
     assert not any(json.dumps(paragraph.text) in trained for paragraph in found[::60] if paragraph.held_out)
+
+
+def test_every_training_file_that_is_named_is_trained_on(run, pretrained, tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.csv").write_text(REVIEWS)
+    files = f"--train {tmp_path}/a.csv --train {tmp_path}/b.csv --valid {tmp_path}/a.csv --output {tmp_path}/run"
+    run("finetune", "classification", "--model", pretrained("gpt"), *files.split(), "--set", "training.max_steps=1")
+    assert json.loads((tmp_path / "run/results.json").read_text())["data"]["train_rows"] == 80

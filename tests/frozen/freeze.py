@@ -9,7 +9,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from support import corpus_text, labelled_rows, shrunk
+import toy_tasks
+from support import corpus_text, head_outputs, labelled_rows, shrunk
 
 import hf_pretrain
 from hf_pretrain.models import FAMILIES
@@ -17,9 +18,24 @@ from hf_pretrain.storage import FORMAT_VERSION
 from hf_pretrain.training.pacer import Pacer
 
 TEXTS = ["The cats chase mice.", "Poets write"]
+PRETRAINED = {recipe: (recipe, {}) for recipe in [*FAMILIES, "bert-paper", "gpt-paper", "elmo-paper"]}
+PRETRAINED["word2vec-tree"] = ("word2vec", {"model.objective": "hierarchical_softmax"})
+HEADS = [
+    ("nli", "bert"),
+    ("nli", "bert-paper"),
+    ("nli", "nnlm"),
+    ("tagging", "elmo-paper"),
+    ("qa", "word2vec"),
+    ("qa", "gpt-paper"),
+]
 
 
-def interrupted(recipe, step):
+def small(recipe, changes=None):
+    width = 8 if recipe.startswith(("bert", "gpt")) else 16
+    return shrunk(recipe, {"training.max_steps": 12, "model.hidden_size": width} | (changes or {}))
+
+
+def interrupted(name, recipe, settings=None, step=5):
     on_step_end = Pacer.on_step_end
 
     def pressing_ctrl_c(self, args, state, *rest, **kwargs):
@@ -29,7 +45,7 @@ def interrupted(recipe, step):
 
     Pacer.on_step_end = pressing_ctrl_c
     try:
-        hf_pretrain.pretrain(f"{recipe}/recipe.yaml", "text.txt", f"interrupted-{recipe}", valid="text.txt")
+        hf_pretrain.pretrain(recipe, "text.txt", f"interrupted-{name}", valid="text.txt", settings=settings)
     except KeyboardInterrupt:
         Pacer.on_step_end = on_step_end
 
@@ -41,16 +57,20 @@ def main():
     signal.signal(signal.SIGINT, signal.default_int_handler)
     Path("text.txt").write_text(corpus_text(7))
     Path("rows.jsonl").write_text(labelled_rows(20))
-    for recipe in FAMILIES:
-        settings = shrunk(
-            recipe, {"training.max_steps": 12, "model.hidden_size": 8 if recipe in ("bert", "gpt") else 16}
-        )
-        hf_pretrain.pretrain(recipe, "text.txt", recipe, valid="text.txt", settings=settings)
-    for recipe in ("gpt", "glove"):
-        interrupted(recipe, step=5)
+    for name, (recipe, changes) in PRETRAINED.items():
+        hf_pretrain.pretrain(recipe, "text.txt", name, valid="text.txt", settings=small(recipe, changes))
+    for name in ("gpt", "glove"):
+        interrupted(name, f"{name}/recipe.yaml")
+    interrupted("bert", "bert", small("bert"))
+    Path("bert-settings.json").write_text(json.dumps(small("bert")) + "\n")
+    for task, backbone in HEADS:
+        settings = {"training.max_steps": 12, "training.learning_rate": 1e-2, "model.task_encoder_size": 4}
+        rows = toy_tasks.rows(getattr(toy_tasks, task), 40, seed=0)
+        hf_pretrain.finetune(task, backbone, f"{task}-{backbone}", train=rows, settings=settings)
+    heads = {name: head_outputs(name) for name in map("-".join, HEADS)}
     hf_pretrain.finetune("classification", "bert", "classifier", train="rows.jsonl", valid="rows.jsonl")
-    outputs = {name: list(hf_pretrain.predict(name, iter(TEXTS))) for name in [*FAMILIES, "classifier"]}
-    Path("outputs.json").write_text(json.dumps({"texts": TEXTS, "outputs": outputs}) + "\n")
+    outputs = {name: list(hf_pretrain.predict(name, iter(TEXTS))) for name in [*PRETRAINED, "classifier"]}
+    Path("outputs.json").write_text(json.dumps({"texts": TEXTS, "outputs": outputs, "heads": heads}) + "\n")
     for checkpoint in folder.glob("*/checkpoint-*"):  # the copies of the code are left out, and so out of the seal
         checksums = json.loads((checkpoint / "checksums.json").read_text())
         kept = {name: checksum for name, checksum in checksums.items() if not name.endswith(".py")}

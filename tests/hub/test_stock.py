@@ -208,3 +208,10 @@ def test_overwriting_spares_the_readme_of_a_folder_with_no_model(tmp_path):
     with pytest.raises(UserError, match=r"README\.md that would be lost"):
         import_model(tmp_path / "stock", tmp_path, overwrite=True)
     assert (tmp_path / "README.md").read_text() == "mine"
+
+
+def test_what_a_checkpoint_remembers_of_its_task_comes_in_and_goes_out(tmp_path):
+    remembered = {"task": "classification", "max_length": 16}
+    stock(tmp_path / "stock", "BertForSequenceClassification", hfp_data=remembered)
+    exported = export_model(import_model(tmp_path / "stock", tmp_path / "ours"), "transformers", tmp_path / "back")
+    assert json.loads((exported / "config.json").read_text())["hfp_data"] == remembered

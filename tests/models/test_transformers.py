@@ -118,7 +118,7 @@ def test_the_laptop_switches_follow_their_equations():
         angles = np.arange(len(x))[:, None] * 10000.0 ** (-np.arange(4) / 4)
         return (x[:, :4] + 1j * x[:, 4:]) * np.exp(1j * angles)
 
-    tokens, mixing = w["embeddings.weight"][IDS[0]], w["neighbour_mixing.weight"]
+    tokens, mixing = w["embeddings.weight"][IDS[0]], w["neighbor_mixing.weight"]
     x = np.array([tokens[t] + sum(mixing[2 - d] * tokens[t - d] for d in range(min(t, 2) + 1)) for t in range(8)])
     queries, keys, values = np.split(norm("attention_norm", x) @ w["attention.qkv.weight"].T, 3, axis=1)
     heads = []

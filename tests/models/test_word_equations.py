@@ -134,6 +134,7 @@ def test_glove_is_weighted_least_squares_on_log_counts():
         * (words[i] @ contexts[j] + w["objective.word"][i] + w["objective.context"][j] - np.log(count)) ** 2
         for i, j, count in cells
     ]
-    assert model(*map(torch.tensor, zip(*cells, strict=True))).loss.item() == pytest.approx(np.mean(losses), rel=1e-5)
+    rows, columns, counts = map(torch.tensor, zip(*cells, strict=True))
+    assert model(rows, columns, labels=counts).loss.item() == pytest.approx(np.mean(losses), rel=1e-5)
     vectors = model.base_model(torch.tensor([TEXT])).last_hidden_state[0]
     np.testing.assert_allclose(vectors.detach(), (words + contexts)[TEXT], atol=1e-6)

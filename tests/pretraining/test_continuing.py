@@ -52,9 +52,12 @@ def test_models_with_no_table_or_with_a_tree_gain_words_too(recipe, changes, cor
         assert torch.equal(new.get_parameter(name)[: len(weight)], weight), name
 
 
-def test_the_checkpoint_decides_the_model_except_for_settings_given_by_hand(pretrained, tmp_path):
-    new, _ = continued("bert", pretrained("bert"), tmp_path, {"model.mask_rate": 0.2})
+def test_the_checkpoint_decides_the_model_except_for_settings_given_by_hand(pretrained, tmp_path, capsys):
+    new, _ = continued("bert-paper", pretrained("bert"), tmp_path, {"model.mask_rate": 0.2})
     assert (new.config.hidden_size, new.config.mask_rate) == (16, 0.2)
+    [notice] = [line for line in capsys.readouterr().err.splitlines() if "stay as they are" in line]
+    assert "model.hidden_size" in notice
+    assert "model.mask_rate" not in notice
     assert_same_weights(new, load(pretrained("bert"))[0])
 
 
@@ -63,7 +66,7 @@ def test_the_checkpoint_decides_the_model_except_for_settings_given_by_hand(pret
     [
         ("gpt", {"model.hidden_size": 32}),
         ("gpt", {"model.num_hidden_layers": 1}),
-        ("gpt", {"model.neighbour_mixing": 0}),
+        ("gpt", {"model.neighbor_mixing": 0}),
         ("gpt", {"model.tie_word_embeddings": True}),
         ("nnlm", {"model.order": 3}),
         ("word2vec", {"model.objective": "hierarchical_softmax"}),

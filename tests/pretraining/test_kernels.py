@@ -67,7 +67,8 @@ def test_glove_steps_equal_adagrad_on_each_cell_in_turn(store, width):
     optimizer = torch.optim.Adagrad(reference.parameters(), lr=1, initial_accumulator_value=1 / rate**2)
     expected_loss = 0
     for cell in cells * 2:
-        loss = reference(*(torch.tensor([value]) for value in cell)).loss
+        word, context, count = (torch.tensor([value]) for value in cell)
+        loss = reference(word, context, labels=count).loss
         optimizer.zero_grad()
         (loss / 2).backward()
         optimizer.step()

@@ -127,7 +127,7 @@ def test_a_failure_or_an_interruption_costs_only_its_own_model(pretrained, tmp_p
         )
 
     def finetune(recipe, model, *arguments, **options):
-        if model == pretrained("bert"):
+        if model == str(pretrained("bert")):
             raise trouble
         return hf_pretrain.finetune(recipe, model, *arguments, **options)
 

@@ -58,7 +58,7 @@ class Candidate:
 
 
 def list_candidates(models: Checkpoint | Sequence[Checkpoint] | None) -> list[Candidate]:
-    given = [models] if isinstance(models, str | os.PathLike) else list(dict.fromkeys(models or FAMILIES))
+    given = list(dict.fromkeys(checkpoints.as_checkpoints(models or FAMILIES)))
     candidates = [
         Candidate(str(model), None)
         if model in FAMILIES and not Path(model, "config.json").exists()

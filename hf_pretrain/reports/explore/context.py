@@ -1,6 +1,5 @@
 """What context does to a word: its senses in several sentences, and the attention between a text's tokens."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -18,7 +17,7 @@ from hf_pretrain.reports.words.space import unit
 from hf_pretrain.text import chinese
 from hf_pretrain.text.corpus import Corpus, Source
 from hf_pretrain.text.sentences import split_sentences
-from hf_pretrain.training.checkpoint import Checkpoint, distinct_names, quiet_transformers
+from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoints, distinct_names, quiet_transformers
 
 # The telling words come before "bank", where GPT too can see them.
 _BANKS = [
@@ -47,8 +46,8 @@ def senses(
 ) -> dict[str, Any]:
     """The vectors of `word` in `sentences`, or in the first that have it in `data`, under one model or several.
 
-    Returns the `sentences` and, for each of the `models`: its `name`, the `cosines` between the vectors, each one's
-    `group` from 1, and the groups' `separation`, their mean silhouette. `layer` counts from 0; it is the last if None.
+    Returns the `sentences` and, for each of the `models`: its `name`, the `cosines` between the vectors, their
+    `groups` from 1, and the groups' `separation`, their mean silhouette. `layer` counts from 0; it is the last if None.
     """
     require_picture_path(plot)
     texts, models, points = _sentences(word, sentences, data), [], []
@@ -63,7 +62,7 @@ def senses(
 
 
 def _readers(model: Checkpoint | Sequence[Checkpoint]) -> Iterator[Reader]:
-    given = [model] if isinstance(model, str | os.PathLike) else list(model)
+    given = as_checkpoints(model)
     for checkpoint, name in zip(given, distinct_names(given), strict=True):
         reader = Reader(checkpoint)
         reader.name = name

@@ -9,7 +9,7 @@ from hf_pretrain.reports.drawing import Picture, require_picture_path
 from hf_pretrain.reports.explore import pictures
 from hf_pretrain.reports.explore.reading import Reader, require_positive
 from hf_pretrain.reports.words.space import WordSpace, unit
-from hf_pretrain.training.checkpoint import Checkpoint
+from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint
 from hf_pretrain.training.word_vectors import token_vectors, word_table
 
 
@@ -30,7 +30,7 @@ def _nearest(
 ) -> list[dict[str, Any]]:
     require_positive(top=top)
     require_picture_path(plot)
-    reader = Reader(model)
+    reader = Reader(as_checkpoint(model))
     space = WordSpace(*word_table(reader.model, reader.tokenizer), ignore_case=True)
     given = np.stack([_vector(word, space, reader) for word in words])
     [cosines] = space.cosines(np.array([signs], given.dtype) @ given, [words])

@@ -10,10 +10,11 @@ from hf_pretrain.messages import UserError
 from hf_pretrain.reports.explore.reading import Reader, require_positive
 from hf_pretrain.tasks.kinds import task_of
 from hf_pretrain.text.store import start_token
-from hf_pretrain.training.checkpoint import Checkpoint, load_config, quiet_transformers
+from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_config, quiet_transformers
 
 
 def _reader(model: Checkpoint, auto_class: str, refusal: str) -> Reader:
+    model = as_checkpoint(model)
     config = load_config(model)
     if task_of(config) is not None:
         raise UserError(f"{model} is fine-tuned, and no longer predicts words. Give the checkpoint that it came from.")

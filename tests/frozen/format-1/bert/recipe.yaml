@@ -14,19 +14,22 @@ model:
   positions: rotary
   norm_position: pre
   norm_eps: 1.0e-12
-  activation: relu_squared
+  activation: gelu
   dropout: 0.0
   attention_dropout: 0.0
-  linear_bias: false
-  normalize_queries_and_keys: true
-  neighbour_mixing: 2
+  linear_bias: true
+  normalize_queries_and_keys: false
+  neighbor_mixing: 2
   initializer_range: 0.05
   zero_init_outputs: true
-  tie_word_embeddings: false
+  tie_word_embeddings: true
+  pair_matching: true
+  mean_pooling: true
   type_vocab_size: 2
-  mask_rate: 0.3
+  mask_rate: 0.4
   mask_whole_words: false
   next_sentence: false
+  lm_transform: false
 tokenizer:
   kind: subword
   vocab_size: null
@@ -47,14 +50,14 @@ training:
   num_train_epochs: 3.0
   max_steps: 12
   max_minutes: null
-  learning_rate: 0.004
+  learning_rate: 0.01
   embedding_learning_rate: 0.05
   muon_learning_rate: 0.02
   lr_scheduler_type: linear
   warmup_steps: 0.03
   optim: adamw_torch_fused
   weight_decay: 0.0
-  adam_beta1: 0.9
+  adam_beta1: 0.8
   adam_beta2: 0.99
   adam_epsilon: 1.0e-08
   max_grad_norm: 1.0

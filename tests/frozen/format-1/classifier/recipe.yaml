@@ -9,6 +9,7 @@ data:
   max_answer_length: null
   no_answer: null
   well_formed: null
+  chinese: null
   pair: false
   max_train_rows: null
   max_valid_rows: null
@@ -26,7 +27,7 @@ training:
   max_steps: -1
   max_minutes: null
   learning_rate: 0.001
-  embedding_learning_rate: null
+  embedding_learning_rate: 0.0032
   muon_learning_rate: null
   lr_scheduler_type: linear
   warmup_steps: 0.1
@@ -38,6 +39,6 @@ training:
   max_grad_norm: 1.0
   freeze_backbone: false
   kernels: false
-  bf16: false
+  bf16: true
   seed: 42
   threads: 1

@@ -14,15 +14,17 @@ model:
   positions: rotary
   norm_position: pre
   norm_eps: 1.0e-05
-  activation: relu_squared
+  activation: gelu
   dropout: 0.0
   attention_dropout: 0.0
-  linear_bias: false
-  normalize_queries_and_keys: true
-  neighbour_mixing: 2
+  linear_bias: true
+  normalize_queries_and_keys: false
+  neighbor_mixing: 2
   initializer_range: 0.05
   zero_init_outputs: true
   tie_word_embeddings: false
+  pair_matching: true
+  mean_pooling: false
   output_bias: true
 tokenizer:
   kind: subword
@@ -44,14 +46,14 @@ training:
   num_train_epochs: 3.0
   max_steps: 12
   max_minutes: null
-  learning_rate: 0.004
+  learning_rate: 0.01
   embedding_learning_rate: 0.05
   muon_learning_rate: 0.02
   lr_scheduler_type: linear
   warmup_steps: 0.03
   optim: adamw_torch_fused
   weight_decay: 0.0
-  adam_beta1: 0.9
+  adam_beta1: 0.8
   adam_beta2: 0.99
   adam_epsilon: 1.0e-08
   max_grad_norm: 1.0

@@ -13,6 +13,7 @@ model:
   negatives: 5
   negative_power: 0.75
   subsample: 0.001
+  fragment_share: 1
 tokenizer:
   kind: word_first
   vocab_size: null

@@ -1,0 +1,65 @@
+format_version: 1
+model:
+  model_type: hfp_gpt
+  hidden_size: 8
+  classifier_dropout: 0.1
+  task_encoder: false
+  task_encoder_size: 128
+  unigram_bias: false
+  sampled_softmax: 0
+  num_hidden_layers: 2
+  num_attention_heads: 1
+  intermediate_size: 32
+  max_position_embeddings: 512
+  positions: learned
+  norm_position: post
+  norm_eps: 1.0e-05
+  activation: gelu_tanh
+  dropout: 0.1
+  attention_dropout: 0.1
+  linear_bias: true
+  normalize_queries_and_keys: false
+  neighbor_mixing: 0
+  initializer_range: 0.02
+  zero_init_outputs: false
+  tie_word_embeddings: true
+  pair_matching: false
+  mean_pooling: false
+  output_bias: false
+tokenizer:
+  kind: subword
+  vocab_size: 40478
+  min_count: null
+  lowercase: true
+  split_punctuation: true
+  chinese: auto
+  segmenter: null
+  add_words: 0
+data:
+  max_length: 32
+  text_column: null
+  encoding: null
+  counts_megabytes: 1024
+training:
+  per_device_train_batch_size: 8
+  gradient_accumulation_steps: 1
+  num_train_epochs: 100.0
+  max_steps: 12
+  max_minutes: null
+  learning_rate: 0.00025
+  embedding_learning_rate: null
+  muon_learning_rate: null
+  lr_scheduler_type: cosine
+  warmup_steps: 0.01
+  optim: adamw_torch_fused
+  weight_decay: 0.01
+  adam_beta1: 0.9
+  adam_beta2: 0.999
+  adam_epsilon: 1.0e-08
+  max_grad_norm: 1.0
+  freeze_backbone: false
+  kernels: false
+  bf16: false
+  seed: 42
+  threads: 1
+  use_cpu: true
