@@ -32,21 +32,21 @@ def model_defaults(config: PreTrainedConfig, data: TaskSettings, frozen: bool) -
     return {"task_encoder": True} if like_elmo and (data.task == "qa" or frozen) else {}
 
 
-def training_defaults(
-    model: PreTrainedModel, given: dict[str, Any], inputs: int, learns_slowly: bool
-) -> dict[str, Any]:
+def training_defaults(model: PreTrainedModel, given: dict[str, Any], inputs: int, task: str) -> dict[str, Any]:
     config = model.config
     width = config.get_text_config().hidden_size
+    # Rare tags, and a Transformer's spans, are far from learned after a few hundred steps at a classifier's rate.
     if _reads_pairs_apart(config):
-        rate, steps, most_passes = 2e-3, 1500, 12
+        rate, steps, most_passes = 8e-3 if task == "tagging" and width < _WIDE else 2e-3, 1500, 12
     elif width >= _WIDE:
         rate, steps, most_passes = 3e-5 * min(1, 768 / width), 1000, 3
     else:  # narrower Transformers take higher rates, and those that we pre-train have larger weights than stock ones
-        rate = (1e-3 if getattr(config, "zero_init_outputs", False) else 3e-4) * min(1, 128 / width) ** 1.3
+        ours = 4e-3 if task in ("tagging", "qa") else 1e-3
+        rate = (ours if getattr(config, "zero_init_outputs", False) else 3e-4) * min(1, 128 / width) ** 1.3
         steps, most_passes = 800, 5
     if given.get("freeze_backbone"):
         rate, most_passes = 2e-3, 12
-    if learns_slowly and width < _WIDE:
+    if task == "tagging" and width < _WIDE:
         steps, most_passes = 1500, 12
     batches = given.get("gradient_accumulation_steps", 1) * processes.count()  # in a step
     per_pass = math.ceil(inputs / batches / given.get("per_device_train_batch_size", _BATCH))

@@ -162,7 +162,7 @@ def _finetune(
         features = task.encode(train_rows)
         truncated = task.report_truncation("training inputs")
 
-        training = defaults.training_defaults(model, training, len(features), task.learns_slowly) | training
+        training = defaults.training_defaults(model, training, len(features), settings.task) | training
         arguments = build_arguments(_keeping_the_best(task, valid_rows, training), output)
         lengths = [len(item["input_ids"]) for item in features]
         batches = ShuffledBatches(features, task.collate, arguments.per_device_train_batch_size, seed, lengths)

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from itertools import accumulate
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from tokenizers.models import BPE
@@ -29,7 +29,6 @@ _OPENING = re.compile(r"""^(["(\[{“‘«]+(?=\w)|'(?=[A-Z][a-z]))""")
 
 class Tagging(Task[TaggedSentence]):
     auto_class = "AutoModelForTokenClassification"
-    learns_slowly: ClassVar[bool] = True
 
     def read(self, source: Source, labelled: bool) -> Iterator[TaggedSentence]:
         tagger = None if labelled else Tagger(self.classes, self.settings.chinese, self.segment)

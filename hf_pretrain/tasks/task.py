@@ -126,7 +126,6 @@ class Predictor(ABC, Generic[Row]):
 class Task(Predictor[Row]):
     """A predictor that can be trained and scored."""
 
-    learns_slowly: ClassVar[bool] = False  # whether it needs several times the steps of a classifier
     lenient = False  # whether to score labels that the model lacks as errors, however many there are
     earlier_classes: list[str] | None = None  # of the checkpoint that training starts from
     _matcher: LabelMatcher | None = None
