@@ -76,9 +76,9 @@ def choices(kind):
 
 def surface():
     yield "UserError"
-    yield from calls(
-        "HfpWord2VecForPreTraining.set_token_counts", hf_pretrain.HfpWord2VecForPreTraining.set_token_counts
-    )
+    for name in CLASSES:
+        if counter := getattr(getattr(hf_pretrain, name), "set_token_counts", None):
+            yield from calls(f"{name}.set_token_counts", counter)
     for name in set(hf_pretrain.__all__) - {"UserError"}:
         yield from calls(name, getattr(hf_pretrain, name))
     for name in CLASSES:

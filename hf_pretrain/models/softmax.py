@@ -78,10 +78,15 @@ def sample_tokens(log_weights: Tensor, count: int, noise: Tensor | None = None) 
     return tokens[:-1], (log_weights - priorities[-1]).clamp(max=0)
 
 
-def _sampled_loss(hidden: Tensor, head: nn.Linear, targets: Tensor, count: int, noise: Tensor | None) -> Tensor:
-    """Jean et al. (2015): each target against one shared sample, every logit less the log chance of being sampled."""
+def _sampled_loss(
+    hidden: Tensor, head: nn.Linear, targets: Tensor, log_counts: Tensor, count: int, noise: Tensor | None
+) -> Tensor:
+    """Jean et al. (2015): each target against one shared sample, every logit less the log chance of being sampled.
+
+    `log_counts` must follow the targets: nothing holds down a token that is often a target and hardly ever drawn.
+    """
     # With the empty first row there are `count`, which the user can make a size that suits the hardware.
-    sample, log_chances = sample_tokens(_FLATTENING * head.bias.float(), max(count - 1, 1), noise)
+    sample, log_chances = sample_tokens(_FLATTENING * log_counts.float(), max(count - 1, 1), noise)
     tokens = torch.cat([sample, targets.clamp(min=0)])
     sizes = [len(sample), len(targets)]
     sampled_rows, own_rows = F.embedding(tokens, head.weight).split(sizes)
@@ -101,6 +106,7 @@ class LanguageModel(HfpPreTrainedModel):
     """
 
     lm_head: nn.Linear
+    log_counts: Tensor | None = None  # [vocab], of a text other than the one that the output bias has learned
     sampling_noise: Tensor | None = None  # [vocab] uniform numbers, by which the parts of a step share one sample
 
     @property
@@ -109,10 +115,16 @@ class LanguageModel(HfpPreTrainedModel):
 
     @torch.no_grad()
     def set_token_counts(self, counts: Tensor) -> None:
-        """With `unigram_bias`, start at the corpus's unigram distribution. A trained bias is left alone."""
+        """With `unigram_bias`, start at the unigram distribution. A trained bias stays, and only the draws change."""
+        log_counts = (resized(counts, self.config.vocab_size) + 1.0).log()
         if self.needs_token_counts:
-            log_counts = (resized(counts, len(self.lm_head.bias)) + 1.0).log()
             self.lm_head.bias.copy_(log_counts - log_counts.mean())
+        else:
+            self.log_counts = log_counts
+
+    def resize_vocabulary(self, size: int) -> None:
+        if self.log_counts is not None:
+            self.log_counts = resized(self.log_counts, size)
 
     def returns_logits(self, labels: Tensor | None, skip_logits: bool) -> bool:
         return labels is None or not (self.training or skip_logits)
@@ -126,7 +138,10 @@ class LanguageModel(HfpPreTrainedModel):
         head, count = self.lm_head, self.config.sampled_softmax
         fused = self.training and isinstance(head, nn.Linear)  # an adapter may have replaced the layer
         if fused and 0 < count <= len(head.weight) // 2:
-            total = _sampled_loss(hidden, head, targets, count, self.sampling_noise)
+            if self.log_counts is not None:
+                self.log_counts = self.log_counts.to(hidden.device)
+            log_counts = head.bias if self.log_counts is None else self.log_counts
+            total = _sampled_loss(hidden, head, targets, log_counts, count, self.sampling_noise)
         elif fused:
             total = _LinearCrossEntropy.apply(hidden, head.weight, head.bias, targets, None)
         else:

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 import numpy as np
+from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedTokenizerFast
 
 from hf_pretrain.messages import UserError
@@ -57,6 +58,12 @@ class BothDirections(NextToken):
                 )
             return SpeltBlocks(store, self.max_length, self.tokenizer)
         return Blocks(store, self.max_length, [self.tokenizer.cls_token_id], [self.tokenizer.sep_token_id])
+
+    def target_counts(self, store: TokenStore) -> Tensor:
+        counts = super().target_counts(store)
+        blocks = len(store) // (self.max_length - 2)
+        counts[[self.tokenizer.cls_token_id, self.tokenizer.sep_token_id]] += blocks // 2  # each ends one direction
+        return counts
 
 
 OBJECTIVE = BothDirections

@@ -53,6 +53,10 @@ class Objective(ABC):
     @abstractmethod
     def collator(self) -> Collator: ...
 
+    def target_counts(self, store: TokenStore) -> Tensor:
+        """[vocab]: how often each token is to be predicted."""
+        return torch.tensor(store.counts)
+
     def run_collator(self) -> Collator:
         """The collator of our own runs, whose batches need not survive being split among devices."""
         return self.collator()

@@ -4,7 +4,6 @@ import os
 from dataclasses import asdict
 from typing import Any
 
-import torch
 from transformers import PreTrainedConfig, PreTrainedTokenizerFast, set_seed
 
 from hf_pretrain.messages import UserError, log
@@ -143,7 +142,7 @@ def _train(
     """The held-out metrics, and the facts of the run."""
     model = objective.model
     if hasattr(model, "set_token_counts"):
-        model.set_token_counts(torch.from_numpy(store.counts))
+        model.set_token_counts(objective.target_counts(store))
     model.config.hfp_data = {"max_length": objective.max_length}  # for `evaluate`
     baseline = {} if held_out is None else objective.baseline(store, held_out)
     trainer = _trainer(objective, store, held_out, arguments)

@@ -2,7 +2,6 @@
 
 import os
 
-import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from hf_pretrain import storage
@@ -59,9 +58,10 @@ def examples_for(
     store, _ = encode_corpus(corpus_settings.open(data), tokenizer)
     if model.config.vocab_size < len(tokenizer):
         raise UserError(f"The model has {model.config.vocab_size} tokens. Set its vocab_size to len(tokenizer).")
+    objective = objective_for(model.config)(model, tokenizer, corpus_settings)
     if getattr(model, "needs_token_counts", False):
-        model.set_token_counts(torch.from_numpy(store.counts))
-    return objective_for(model.config)(model, tokenizer, corpus_settings).examples(store)
+        model.set_token_counts(objective.target_counts(store))
+    return objective.examples(store)
 
 
 def collator_for(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -> Collator:

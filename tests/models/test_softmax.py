@@ -85,6 +85,22 @@ def test_training_on_samples_finds_the_true_probabilities():
     assert F.kl_div(model.lm_head.bias.log_softmax(0), truth, reduction="sum") < 0.01
 
 
+def test_a_trained_model_learns_the_true_share_of_a_token_that_its_first_text_lacked():
+    model = tiny_model("nnlm", unigram_bias=True, sampled_softmax=10).train()
+    model.set_token_counts(torch.tensor([0] + [10**9] * 39))
+    truth = torch.tensor([0.22] + [0.02] * 39)
+    model.set_token_counts(10**4 * truth)
+    hidden, optimizer = torch.ones(200, 24), torch.optim.Adam(model.lm_head.parameters())
+    for step in range(400):
+        optimizer.param_groups[0]["lr"] = 0.02 * (1 - step / 400)
+        optimizer.zero_grad()
+        model.token_loss(hidden, torch.multinomial(truth, 200, replacement=True), None).backward()
+        optimizer.step()
+    assert model.lm_head(hidden[0]).softmax(0)[0].item() == pytest.approx(0.22, abs=0.04)
+    model.resize_token_embeddings(44)
+    assert model.token_loss(hidden, torch.full((200,), 43), None).isfinite()
+
+
 @pytest.mark.parametrize("fields", [{"output_bias": True}, {"unigram_bias": True}])
 def test_sampling_is_refused_without_a_bias_to_draw_by(fields):
     with pytest.raises(Exception, match="sampled_softmax draws tokens by the output bias"):

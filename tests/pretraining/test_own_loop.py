@@ -90,3 +90,16 @@ def test_a_unigram_bias_starts_from_the_examples(corpus_file):
     examples_for(model, tokenizer, iter(["cats cats cats mice"]))
     cats, mice = model.lm_head.bias[tokenizer.convert_tokens_to_ids(["cats", "mice"])]
     assert (cats - mice).exp().item() == pytest.approx((3 + 1) / (1 + 1))
+
+
+@pytest.mark.parametrize("family", ["nnlm", "elmo", "gpt"])
+def test_the_output_bias_starts_at_the_frequencies_of_what_the_batches_ask_for(family):
+    """ELMo is asked for the tokens around each block too, which are not in the text."""
+    lines = corpus_text(600).splitlines()
+    fields = {"unigram_bias": True} | ({"output_bias": True} if family == "gpt" else {})
+    model, tokenizer = model_and_tokenizer(family, iter(lines), **fields)
+    examples = examples_for(model, tokenizer, iter(lines), max_length=8)
+    blocks = [torch.as_tensor(example["input_ids"]) for example in examples]
+    targets = [block[1:] for block in blocks] + [block[:-1] for block in blocks if family == "elmo"]
+    asked = torch.cat(targets).bincount(minlength=len(tokenizer))
+    torch.testing.assert_close(model.lm_head.bias.softmax(0), asked / asked.sum(), atol=0.005, rtol=0)
