@@ -157,3 +157,26 @@ def test_a_word_a_row_is_predicted_as_the_sentences_that_it_would_be_trained_as(
 def test_raw_chinese_is_split_as_the_model_learned_it(read, capsys, tagger, line, words, warns):
     assert read(iter([line]), labelled=False, tagger=tagger) == [(words, None)]
     assert ("the model learned words" in capsys.readouterr().err) == warns
+
+
+def test_a_word_on_its_own_row_may_hold_a_space_and_loses_those_around_it(read):
+    rows = "sentence_id,word,tag\n1,New York,B-LOC\n1, sleeps ,O\n2,Anna,B-PER\n"
+    assert read(rows, "rows.csv") == [(["New York", "sleeps"], ["B-LOC", "O"]), (["Anna"], ["B-PER"])]
+
+
+def test_a_column_named_for_one_character_may_hold_sentences(read):
+    assert read("字,标签\n在北京,O B-LOC I-LOC\n", "rows.csv") == [(list("在北京"), ["O", "B-LOC", "I-LOC"])]
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [("sentence_id,tag\n1,B-PER\n1,O\n", "no words column"), ("sentence_id,word,tag\n1,,B-PER\n1,,O\n", "is empty")],
+)
+def test_tags_without_their_words_are_refused(read, rows, cause):
+    with pytest.raises(UserError, match=cause):
+        read(rows, "rows.csv")
+
+
+def test_an_empty_word_is_reported(read, capsys):
+    assert read("sentence_id,word,tag\n1,Anna,B-PER\n1,,O\n", "rows.csv") == [(["Anna", ""], ["B-PER", "O"])]
+    assert "a word is empty: 1" in capsys.readouterr().err

@@ -195,3 +195,9 @@ def test_pairs_of_single_words_and_blank_lines_each_get_a_result(read):
     ]
     found = read("a cat\ta dog\n\nan owl\t\n", "pairs.txt", pair=True, labelled=False)
     assert contents(found) == [("a cat", "a dog", None), ("", "", None), ("an owl", "", None)]
+
+
+@pytest.mark.parametrize(("last", "kept"), [("Total,4", []), ("合计,4.0", []), ("total,3", [3]), ("superb,4", [4])])
+def test_a_spreadsheets_total_is_not_an_example(read, capsys, last, kept):
+    assert labels(read(f"text,score\nfine,2.5\ndull,1.5\n{last}\n", label="number")) == [2.5, 1.5, *kept]
+    assert ("the total of those above" in capsys.readouterr().err) == (not kept)

@@ -50,10 +50,12 @@ def read_tagged(
                 raise UserError(
                     f"{sentence.where}: {len(sentence.words)} words but {len(sentence.tags)} tags. Each word needs one."
                 )
-            if labelled and not sentence.words:
+            if labelled and not any(sentence.words):
                 report.count("Rows skipped because they have no words", sentence.where)
-            else:
-                yield sentence
+                continue
+            if not all(sentence.words):
+                report.count("Sentences in which a word is empty", sentence.where)
+            yield sentence
 
     return read_parts(source, read, labelled)
 
@@ -130,7 +132,8 @@ def _from_table(
     words = _WORDS.find(table, options.text_column, taken=[tags])
     if words is None:
         tags_first = tags == 0 or has_tags_first([row.cells for row in table.sample])
-        words = int(tags_first) if unnamed_pair else _WORDS.only(table, prose_columns(table, [tags]))
+        taken = [tags, _SENTENCE.find(table, taken=[tags]), ID.find(table)]
+        words = int(tags_first) if unnamed_pair else _WORDS.only(table, prose_columns(table, taken))
     if labelled and tags is None:
         tags = _TAGS.only(table, [1 - words] if unnamed_pair else [])
     report.columns(table, {"words": words, "tags": tags})
@@ -176,7 +179,9 @@ def _has_a_word_a_row(table: Table, words: int, tags: int | None) -> bool:
     if any(isinstance(row.cells[words], list) for row in table.sample):
         return False
     if name_key(table.columns[words]) in _ONE_WORD.split():
-        return all(len(_items(row.cells[words])) <= 1 for row in table.sample[:10])
+        # A few words may have a space in them, as "New York" does.
+        single = sum(len(_items(row.cells[words])) <= 1 for row in table.sample) > len(table.sample) / 2
+        return single and (tags is None or all(len(_items(row.cells[tags])) <= 1 for row in table.sample[:10]))
     if tags is None:  # then a sentence id that repeats is the only sign
         ids = _SENTENCE.find(table, taken=[words])
         if ids is None or len({cell_text(row.cells[ids]) for row in table.sample}) == len(table.sample):
@@ -215,4 +220,5 @@ def _join_words(
     for _, group in itertools.groupby(table.rows(), sentence_of):
         rows = list(group)
         sentence_tags = None if tags is None else _tags_in(table, rows[0], tags, [row.cells[tags] for row in rows])
-        yield TaggedSentence([cell_text(row.cells[words]) for row in rows], sentence_tags, table.where(rows[0]))
+        cells = (cell_text(row.cells[words]) for row in rows)
+        yield TaggedSentence([cell.strip() or cell for cell in cells], sentence_tags, table.where(rows[0]))

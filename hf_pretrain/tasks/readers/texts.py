@@ -1,5 +1,6 @@
 """Texts, or pairs of them, with a class, several classes or a number."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
@@ -25,6 +26,8 @@ from hf_pretrain.text.formats import open_part
 from hf_pretrain.text.sources import Part, Source
 from hf_pretrain.text.tables import Row, Table
 
+_TOTAL = re.compile(r"((grand )?total|sum|[合总總][计計])[:：]?", re.IGNORECASE)
+
 
 def read_texts(
     source: Source, options: ReadOptions, *, label: Literal["class", "number"], pair: bool | None, labelled: bool
@@ -44,10 +47,15 @@ def read_texts(
         return _from_lines(opened, pair)
 
     def read(part: Part, report: Report) -> Iterator[TextExample]:
+        total = 0.0
         for example in examples_in(part, report):
+            number = example.label if isinstance(example.label, float) else 0.0
             if labelled and not (example.text or example.pair):
                 report.count("Rows skipped because they have no text", example.where)
+            elif number and math.isclose(number, total, rel_tol=1e-3) and _TOTAL.fullmatch(example.text):
+                report.count("Rows skipped because they are the total of those above", example.where)
             else:
+                total += number
                 yield example
 
     return _warn_of_twins(read_parts(source, read, labelled))
