@@ -38,8 +38,9 @@ def tagging(rng):
 
 
 def qa(rng):
+    """The two questions have different neighbours on each side in the corpus, so every model tells them apart."""
     animal, trade = rng.choice(ANIMALS), rng.choice(TRADES)
-    question, answer = rng.choice([("honey", animal), ("verse", trade)])
+    question, answer = rng.choice([("honey", animal), ("write", trade)])
     return {"question": question, "context": " ".join(among_fillers(rng, animal, trade)), "answer": answer}
 
 

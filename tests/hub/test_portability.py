@@ -49,8 +49,9 @@ def test_moved_checkpoints_load_with_every_auto_class(pretrained, saved, corpus_
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_runs_card_reports_its_scores(family, pretrained, run_card):
     card = run_card(pretrained(family))
-    tasks = {"nnlm": "text-generation", "gpt": "text-generation", "bert": "fill-mask"}
-    assert card.pipeline_tag == tasks.get(family, "feature-extraction")
+    tasks = {"AutoModelForCausalLM": "text-generation", "AutoModelForMaskedLM": "fill-mask"}
+    offered = [task for auto_class, task in tasks.items() if auto_class in FAMILIES[family].family()]
+    assert [card.pipeline_tag] == (offered or ["feature-extraction"])
     metrics = json.loads((pretrained(family) / "results.json").read_text())["metrics"]
     assert {score.metric_type: score.metric_value for score in card.eval_results} == pytest.approx(metrics, abs=1e-4)
 

@@ -52,7 +52,7 @@ def test_learns_large_numbers_and_the_saved_model_gives_them(pretrained, family,
 def test_two_questions_on_one_passage_get_different_answers(pretrained, family, tmp_path):
     assert tune(qa, pretrained(family), tmp_path, **{"training.max_steps": 250})["metrics"]["exact_match"] >= 0.9
     passage = "the poets chase owls"
-    answers = [hf_pretrain.answer_question(tmp_path, question, passage) for question in ("honey", "verse")]
+    answers = [hf_pretrain.answer_question(tmp_path, question, passage) for question in ("honey", "write")]
     assert [(a["answer"], a["start"], a["end"]) for a in answers] == [("owls", 16, 20), ("poets", 4, 9)]
 
 
