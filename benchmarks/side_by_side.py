@@ -1,4 +1,4 @@
-"""The six, pre-trained on one text, on GLUE, ATIS and SQuAD; then on 1,000 rows, with and without pre-training.
+"""The six, pre-trained on one text: on 1,000 rows with and without pre-training, then on GLUE, ATIS and SQuAD.
 
     python benchmarks/side_by_side.py --data train-* --valid valid.txt.gz --glue glue_data --atis atis \\
         --squad train-v1.1.json dev-v1.1.json --output runs
@@ -26,6 +26,7 @@ from hf_pretrain.tasks.run import read_recipe
 from hf_pretrain.tasks.splitting import data_seed
 
 FEW_ROWS, FEW_ROWS_TASKS = 1000, ("SST-2", "ATIS", "SQuAD")
+ONE_SENTENCE = ("CoLA", "SST-2", "ATIS")  # the others' rows take several times as long
 
 
 class Task(NamedTuple):
@@ -44,17 +45,15 @@ def list_tasks(arguments: argparse.Namespace) -> dict[str, Task]:
     return tasks
 
 
-def print_all_tasks(tasks: dict[str, Task], backbones: list[Path], settings: dict[str, Any], output: Path) -> None:
-    print_row("task", "training rows", "scored rows", "metric", "majority", "TF-IDF", *FAMILIES)
-    for name, (recipe, sources) in tasks.items():
-        referee = Referee(read_recipe(recipe, settings)[1], sources, data_seed({}))
-        tfidf = BASELINES[type(referee.task)](referee.task, referee.train)
-        results = [referee.majority().record, referee.judge(tfidf.predict).record]
-        for backbone in backbones:
-            folder = output / f"{backbone.name}-{name}"
-            results.append(hf_pretrain.finetune(recipe, backbone, folder, **sources, settings=settings))
-        scores = [each["metrics"][referee.metric] for each in results]
-        print_row(name, len(referee.train), len(referee.valid), f"`{referee.metric}`", *scores)
+def print_task(name: str, task: Task, backbones: list[Path], settings: dict[str, Any], output: Path) -> None:
+    referee = Referee(read_recipe(task.recipe, settings)[1], task.sources, data_seed({}))
+    tfidf = BASELINES[type(referee.task)](referee.task, referee.train)
+    results = [referee.majority().record, referee.judge(tfidf.predict).record]
+    for backbone in backbones:
+        folder = output / f"{backbone.name}-{name}"
+        results.append(hf_pretrain.finetune(task.recipe, backbone, folder, **task.sources, settings=settings))
+    scores = [each["metrics"][referee.metric] for each in results]
+    print_row(name, len(referee.train), len(referee.valid), f"`{referee.metric}`", *scores)
 
 
 def print_few_rows(tasks: dict[str, Task], backbones: list[Path], settings: dict[str, Any], output: Path) -> None:
@@ -84,7 +83,8 @@ def main() -> None:
     parser.add_argument("--squad", nargs=2, required=True, metavar=("TRAIN", "DEV"))
     parser.add_argument("--output", type=Path, required=True)
     parser.add_argument("--minutes", type=float, default=10, help="at most, for each pre-training")
-    parser.add_argument("--rows", type=int, default=5000, help="at most, to train on in the first table")
+    parser.add_argument("--rows", type=int, default=5000, help="at most, to train on, of single sentences")
+    parser.add_argument("--pair-rows", type=int, default=2000, help="at most, of pairs and of questions")
     parser.add_argument("--scored-rows", type=int, default=1500, help="at most")
     parser.add_argument("--tasks", nargs="+", help="only these, as the tables name them")
     arguments = parser.parse_args()
@@ -98,7 +98,10 @@ def main() -> None:
     settings = threads | {"training.eval_strategy": "no", "data.max_valid_rows": arguments.scored_rows}
     if few := {name: task for name, task in tasks.items() if name in FEW_ROWS_TASKS}:
         print_few_rows(few, backbones, settings | {"data.max_train_rows": FEW_ROWS}, arguments.output / "few-rows")
-    print_all_tasks(tasks, backbones, settings | {"data.max_train_rows": arguments.rows}, arguments.output / "tasks")
+    print_row("task", "training rows", "scored rows", "metric", "majority", "TF-IDF", *FAMILIES)
+    for name, task in tasks.items():
+        cap = {"data.max_train_rows": arguments.rows if name in ONE_SENTENCE else arguments.pair_rows}
+        print_task(name, task, backbones, settings | cap, arguments.output / "tasks")
 
 
 if __name__ == "__main__":
