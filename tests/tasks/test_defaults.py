@@ -15,6 +15,13 @@ def test_only_a_large_table_gets_a_rate_of_its_own_and_never_against_the_users(d
     assert training_defaults(model, given, 1000, "nli").get("embedding_learning_rate") == rate
 
 
+@pytest.mark.parametrize(("family", "rate"), [("bert", None), ("gpt", None), ("word2vec", 0.02)])
+def test_for_questions_a_transformers_large_table_keeps_the_common_rate(family, rate):
+    model = tiny_model(family, "AutoModelForQuestionAnswering", vocab_size=2000)
+    torch.nn.init.normal_(model.get_input_embeddings().weight, std=1.28)
+    assert training_defaults(model, {}, 1000, "qa").get("embedding_learning_rate") == rate
+
+
 @pytest.mark.parametrize(("rows", "passes"), [(40, 50), (3668, 5), (67349, 2)])
 def test_fewer_rows_get_more_passes(rows, passes):
     model = tiny_model("bert", "AutoModelForSequenceClassification")
