@@ -15,6 +15,7 @@ model:
   dropout: 0.0
   attention_dropout: 0.0
   pair_matching: true
+  mean_pooling: true
   output_bias: true
   unigram_bias: true
 tokenizer:

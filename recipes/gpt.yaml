@@ -12,6 +12,7 @@ model:
   dropout: 0.0
   attention_dropout: 0.0
   pair_matching: true
+  mean_pooling: true
   output_bias: true
   unigram_bias: true
   sampled_softmax: 1024

@@ -148,13 +148,15 @@ class SequenceHead(TaskHead):
     ) -> SequenceClassifierOutput:
         real = real_tokens(input_ids, attention_mask)
         inputs = {"input_ids": input_ids, "token_type_ids": token_type_ids, "char_ids": char_ids, **kwargs}
+        first, second = _segments(real, token_type_ids)
         if self.backbone.attends_across_pair:
             vectors, output = self.read_together(**inputs, attention_mask=attention_mask)
             pooled = pool(vectors, real, self.pooling)  # [batch, hidden]
             if self.pooling == "first":
                 pooled = self.pooler(pooled).tanh()
+            elif self.backbone.pooling == "last":  # a pair is not averaged, since only its last token has seen it all
+                pooled = torch.where(second.any(1, keepdim=True), pool(vectors, real, "last"), pooled)
         else:
-            first, second = _segments(real, token_type_ids)
             vectors, output = self.read_apart(first, second, **inputs)
             u, v = pool(vectors, first, "mean"), pool(vectors, second, "mean")  # v is 0 for a single text
             pooled = self.combiner(torch.cat([u, v, (u - v).abs(), u * v], dim=-1))

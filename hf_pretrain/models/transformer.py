@@ -44,7 +44,7 @@ class TransformerConfig(LanguageModelConfig):
     zero_init_outputs: bool = False  # each block starts as the identity
     tie_word_embeddings: bool = True
     pair_matching: bool = False  # the sequence and span heads show each token its likeness to the other text
-    mean_pooling: bool = False  # the sequence head takes the mean of the tokens, not the family's own one
+    mean_pooling: bool = False  # the sequence head takes the mean of the tokens, except for GPT's pairs
 
     def __post_init__(self, **kwargs: Any) -> None:
         if self.num_attention_heads is None:

@@ -155,6 +155,14 @@ def test_pair_matching_adds_whether_and_how_nearly_the_other_text_has_each_token
     assert_close(model(IDS, MASK, SEGMENTS).logits[:1], model.classifier(hidden.mean(1)), **CLOSE)
 
 
+def test_gpt_averages_a_single_text_but_reads_a_pair_at_its_last_token():
+    model = scrambled(tiny_model("gpt", "AutoModelForSequenceClassification", mean_pooling=True))
+    hidden = model.backbone(IDS, MASK).last_hidden_state
+    single_then_pair = SEGMENTS * torch.tensor([[0], [1]])
+    expected = model.classifier(torch.stack([hidden[0].mean(0), hidden[1, 4]]))
+    assert_close(model(IDS, MASK, single_then_pair).logits, expected, **CLOSE)
+
+
 def test_blocks_that_start_at_zero_pass_their_input_on():
     states = tiny_model("bert-laptop", "AutoModel", zero_init_outputs=True)(
         IDS, output_hidden_states=True
