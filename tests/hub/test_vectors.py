@@ -115,7 +115,7 @@ def test_ordinary_sentences_are_cut_into_listed_words(words, text, tokens):
         "2 2\ncafé 1 -2.5\n7 0.3 4\n".encode("cp1252"),
         "café 1 -2.5\n7 0.3 4\ncafé 9 9\n",
         b"2 2\n" + binary(("café".encode(), [1, -2.5]), (b"7", [0.3, 4])),
-        gzip.compress(b"2 2\n" + binary(("café".encode("cp1252"), [1, -2.5]), (b"\n7", [0.3, 4])) + b"\n"),
+        gzip.compress(b"2 2\n" + binary(("café".encode("cp1252"), [1, -2.5]), (b"\n7", [0.3, 4])) + b"\n", mtime=0),
     ],
 )
 def test_each_way_of_writing_a_file_reads_the_same(content, tmp_path):
@@ -138,7 +138,7 @@ def test_each_way_of_writing_a_file_reads_the_same(content, tmp_path):
         ("3 2\na 1 2\nb 1 2\n", "promises 3 words on its first line, but holds 2"),
         ("1 2\na 1 2\nb 1 2\n", "promises 1 words on its first line, but holds 2"),
         (b"2 2\n" + binary((b"a", [1, 2]), (b"b", [3, 4]))[:-1], "ends in the middle of a vector"),
-        (gzip.compress(b"a 1 2\nb 3 4\n")[:-6], "damaged or incomplete"),
+        (gzip.compress(b"a 1 2\nb 3 4\n", mtime=0)[:-6], "damaged or incomplete"),
         ((793712314).to_bytes(4, "little") + bytes(99), r"Import the \.vec file"),
     ],
 )
