@@ -24,6 +24,14 @@ def reorder(values: Tensor, order: Tensor) -> Tensor:
     return values.gather(1, index.expand(-1, -1, *values.shape[2:]))
 
 
+def _autocast_fails_lstms(inputs: Tensor) -> bool:
+    if inputs.is_cuda:  # cuDNN's is given float16 even when asked for bfloat16, where nothing scales the loss
+        return torch.is_autocast_enabled("cuda")
+    # oneDNN's is given bfloat16 even on a CPU for which it has none, such as an x86 without AVX-512.
+    by_onednn = inputs.is_cpu and torch.is_autocast_enabled("cpu") and torch.backends.mkldnn.is_available()
+    return by_onednn and not torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
 class Lstm(nn.LSTM):
     """One layer in one direction, from a zero state. Clipping needs a loop over time; without it, torch's is used."""
 
@@ -55,9 +63,8 @@ class Lstm(nn.LSTM):
     def read(self, inputs: Tensor) -> Tensor:
         """[batch, tokens, width] -> [batch, tokens, projection or cells]."""
         if self.cell_clip is None and self.output_clip is None:
-            if inputs.is_cuda and torch.is_autocast_enabled("cuda"):
-                # Autocast gives cuDNN's LSTM float16 even when asked for bfloat16, where nothing scales the loss.
-                with torch.autocast("cuda", enabled=False):
+            if _autocast_fails_lstms(inputs):
+                with torch.autocast(inputs.device.type, enabled=False):
                     return self(inputs.to(self.weight_ih_l0.dtype))[0]
             return self(inputs)[0]
         state = inputs.new_zeros(len(inputs), self.proj_size or self.hidden_size)
