@@ -19,6 +19,11 @@ FORMAT_VERSION = 1  # of all that users store. Raise it only with a way to read 
 _UNFINISHED = ".unfinished-"
 _MOVED_LAST = {"config.json": 1, "results.json": 2}  # nothing loads without the one, or is finished without the other
 _NEARLY_FULL = 1 << 20  # bytes free
+_WORDS_FOR_FULL = (
+    *map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)),
+    "enforce fail at inline_container",  # torch's, and the next is that of its newer releases
+    "iostream error",
+)
 
 
 def require_readable(version: object, what: object) -> None:
@@ -129,8 +134,7 @@ def _scratch(target: Path, beside: Path) -> Iterator[Path]:
             try:
                 yield folder / target.name
             except Exception as error:  # torch, safetensors and tokenizers each report a full disk in their own way
-                said_full = any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
-                if said_full or "enforce fail at inline_container" in str(error) or _nearly_full(beside, error):
+                if any(words in str(error) for words in _WORDS_FOR_FULL) or _nearly_full(beside, error):
                     raise OSError(errno.ENOSPC, "") from None
                 raise
     except OSError as error:
