@@ -60,8 +60,8 @@ def training_defaults(model: PreTrainedModel, given: dict[str, Any], inputs: int
     }
     tables = [module.weight for module in model.base_model.modules() if isinstance(module, nn.Embedding)]
     spread = max(tables, key=len).std().item()
-    memorises = task == "qa" and not _reads_pairs_apart(config)  # a Transformer learns the answers' words by heart
-    if width < _WIDE and spread > _LARGE_TABLE and "learning_rate" not in given and not memorises:
+    transformer_qa = task == "qa" and not _reads_pairs_apart(config)  # which scores worse with a faster table
+    if width < _WIDE and spread > _LARGE_TABLE and "learning_rate" not in given and not transformer_qa:
         # Adam's steps do not grow with the weights, and a table trained at a high rate is too large for them to move.
         defaults["embedding_learning_rate"] = float(f"{max(rate, spread / 64):.2g}")
     return defaults if given.get("max_steps", -1) > 0 else defaults | {"num_train_epochs": float(passes)}
