@@ -3,11 +3,13 @@
 import math
 from typing import Any
 
+import torch
 from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from hf_pretrain.models import FAMILIES, family_of
 from hf_pretrain.models.base import Backbone
+from hf_pretrain.models.transformer import Transformer
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.training import processes
 
@@ -30,6 +32,20 @@ def model_defaults(config: PreTrainedConfig, data: TaskSettings, frozen: bool) -
     backbone = _our_backbone(config)
     like_elmo = backbone is not None and backbone.contextual and not backbone.attends_across_pair
     return {"task_encoder": True} if like_elmo and (data.task == "qa" or frozen) else {}
+
+
+@torch.no_grad()
+def enlarge_small_outputs(model: PreTrainedModel, task: str, frozen: bool) -> None:
+    """Scale a Transformer's last norm up to a gain of 1, for a new head that scores each token.
+
+    Pre-training shrinks that gain to offset a large output table, and a new head on such small vectors underfits.
+    """
+    backbone, has_its_head = model.base_model, type(model).__name__ in (model.config.architectures or ())
+    if task not in ("tagging", "qa") or frozen or has_its_head or not isinstance(backbone, Transformer):
+        return
+    if isinstance(norm := backbone.final_norm, nn.LayerNorm) and 0 < (gain := norm.weight.square().mean().sqrt()) < 1:
+        norm.weight.div_(gain)
+        norm.bias.div_(gain)
 
 
 def training_defaults(model: PreTrainedModel, given: dict[str, Any], inputs: int, task: str) -> dict[str, Any]:

@@ -130,7 +130,8 @@ def _finetune(
     if training.get("kernels"):
         raise UserError("training.kernels is for pre-training word2vec and GloVe. Leave it out.")
     config, tokenizer = checkpoints.load_config(checkpoint), checkpoints.load_tokenizer(checkpoint)
-    model_settings = defaults.model_defaults(config, settings, training.get("freeze_backbone", False))
+    frozen = training.get("freeze_backbone", False)
+    model_settings = defaults.model_defaults(config, settings, frozen)
     model_settings |= checkpoints.read_model_settings(plan, type(config))
     with checkpoints.checking_model_settings():
         config.update(model_settings)
@@ -159,6 +160,7 @@ def _finetune(
         config.hfp_data = task.remembered()
         model = checkpoints.load_model(task.auto_class, checkpoint, config, new_head=True)
         task.prepare(model)
+        defaults.enlarge_small_outputs(model, settings.task, frozen)
         features = task.encode(train_rows)
         truncated = task.report_truncation("training inputs")
 

@@ -79,6 +79,34 @@ def test_a_frozen_backbone_stays_as_it_was_while_elmo_learns_its_layer_weights(p
     assert len({round(weight, 3) for weight in results["layer_weights"]}) == 3
 
 
+@pytest.mark.parametrize(
+    ("make", "saved_as", "gain", "frozen", "factor"),
+    [
+        (tagging, "AutoModelForMaskedLM", 0.25, False, 4),
+        (qa, "AutoModel", 0.25, False, 4),
+        (tagging, "AutoModelForMaskedLM", 2, False, 1),
+        (tagging, "AutoModelForMaskedLM", 0.25, True, 1),
+        (qa, "AutoModelForQuestionAnswering", 0.25, False, 1),
+        (classification, "AutoModelForMaskedLM", 0.25, False, 1),
+    ],
+)
+def test_small_vectors_are_enlarged_only_for_a_new_head_on_each_token(
+    pretrained, tmp_path, make, saved_as, gain, frozen, factor
+):
+    start, tuned = tmp_path / "start", tmp_path / "tuned"
+    model = getattr(transformers, saved_as).from_pretrained(pretrained("bert"))
+    torch.nn.init.constant_(model.base_model.final_norm.weight, gain)
+    torch.nn.init.constant_(model.base_model.final_norm.bias, 0.1)
+    model.save_pretrained(start)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(pretrained("bert"))
+    tokenizer.save_pretrained(start)
+    standing_still = {"training.learning_rate": 1e-9, "training.max_steps": 1, "training.freeze_backbone": frozen}
+    tune(make, start, tuned, **standing_still)
+    inputs = tokenizer("the owls make", return_tensors="pt")
+    before, after = (transformers.AutoModel.from_pretrained(path)(**inputs)[0] for path in (start, tuned))
+    torch.testing.assert_close(after, factor * before, rtol=0, atol=1e-4)
+
+
 def test_the_best_pass_is_kept(pretrained, tmp_path):
     """Validation labels that contradict training make every pass after the first few worse."""
     flipped = rows(regression, 40, seed=1).map(lambda row: {"score": 1750 - (row["score"] - 1750)})
