@@ -38,7 +38,7 @@ def model_defaults(config: PreTrainedConfig, data: TaskSettings, frozen: bool) -
 def enlarge_small_outputs(model: PreTrainedModel, task: str, frozen: bool) -> None:
     """Scale a Transformer's last norm up to a gain of 1, for a new head that scores each token.
 
-    Pre-training shrinks that gain to offset a large output table, and a new head on such small vectors underfits.
+    Pre-training can leave that gain far below 1, and a new head on such small vectors underfits.
     """
     backbone, has_its_head = model.base_model, type(model).__name__ in (model.config.architectures or ())
     if task not in ("tagging", "qa") or frozen or has_its_head or not isinstance(backbone, Transformer):
