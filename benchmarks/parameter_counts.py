@@ -13,7 +13,7 @@ import torch
 from measuring import print_row
 from transformers import AutoConfig, AutoModel, AutoModelForPreTraining
 
-from hf_pretrain.reports.drawing import COLOURS, drawing
+from hf_pretrain.drawing import COLOURS, drawing
 from hf_pretrain.training.recipe import Recipe
 
 

@@ -16,10 +16,10 @@ import numpy as np
 from measuring import parser_for, print_row
 
 import hf_pretrain
+from hf_pretrain.comparison.candidates import MAJORITY, TFIDF
+from hf_pretrain.comparison.evaluator import Evaluator
+from hf_pretrain.comparison.tfidf import BASELINES
 from hf_pretrain.models import FAMILIES
-from hf_pretrain.reports.compare.candidates import MAJORITY, TFIDF
-from hf_pretrain.reports.compare.referee import Referee
-from hf_pretrain.reports.compare.tfidf import BASELINES
 from hf_pretrain.tasks.glue import GLUE
 from hf_pretrain.tasks.readers import find_splits
 from hf_pretrain.tasks.run import read_recipe
@@ -46,14 +46,14 @@ def list_tasks(arguments: argparse.Namespace) -> dict[str, Task]:
 
 
 def print_task(name: str, task: Task, backbones: list[Path], settings: dict[str, Any], output: Path) -> None:
-    referee = Referee(read_recipe(task.recipe, settings)[1], task.sources, data_seed({}))
-    tfidf = BASELINES[type(referee.task)](referee.task, referee.train)
-    results = [referee.majority().record, referee.judge(tfidf.predict).record]
+    evaluator = Evaluator(read_recipe(task.recipe, settings)[1], task.sources, data_seed({}))
+    tfidf = BASELINES[type(evaluator.task)](evaluator.task, evaluator.train)
+    results = [evaluator.majority().record, evaluator.judge(tfidf.predict).record]
     for backbone in backbones:
         folder = output / f"{backbone.name}-{name}"
         results.append(hf_pretrain.finetune(task.recipe, backbone, folder, **task.sources, settings=settings))
-    scores = [each["metrics"][referee.metric] for each in results]
-    print_row(name, len(referee.train), len(referee.valid), f"`{referee.metric}`", *scores)
+    scores = [each["metrics"][evaluator.metric] for each in results]
+    print_row(name, len(evaluator.train), len(evaluator.valid), f"`{evaluator.metric}`", *scores)
 
 
 def print_few_rows(tasks: dict[str, Task], backbones: list[Path], settings: dict[str, Any], output: Path) -> None:

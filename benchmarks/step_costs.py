@@ -17,6 +17,7 @@ from hf_pretrain.pretraining.start import new_model, read_config
 from hf_pretrain.text.store import encode_corpus
 from hf_pretrain.training.arguments import build_arguments, read_training
 from hf_pretrain.training.batches import ShuffledBatches
+from hf_pretrain.training.method import Method
 from hf_pretrain.training.recipe import Recipe
 from hf_pretrain.training.trainer import RunTrainer
 
@@ -33,7 +34,7 @@ def _timed_steps(plan: Recipe, data: list[str], scratch: Path) -> Iterator[float
     objective = objective_for(config)(model, tokenizer, reading)
     size = arguments.per_device_train_batch_size
     batches = ShuffledBatches(objective.examples(store), objective.run_collator(), size, seed=0)
-    optimizer = RunTrainer(model, tokenizer, arguments, batches, None).optimizer
+    optimizer = RunTrainer(model, tokenizer, arguments, batches, Method(), None).optimizer
     for index in range(ROUNDS):
         start = time.perf_counter()
         inputs = {name: value for name, value in batches[index].items() if name not in ("tokens", "share")}

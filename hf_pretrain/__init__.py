@@ -11,9 +11,19 @@ from typing import TYPE_CHECKING, Any
 from hf_pretrain.messages import UserError as UserError
 
 if TYPE_CHECKING:
+    from hf_pretrain.comparison.run import compare as compare
+    from hf_pretrain.exploration.context import attention as attention
+    from hf_pretrain.exploration.context import senses as senses
+    from hf_pretrain.exploration.words import analogy as analogy
+    from hf_pretrain.exploration.words import neighbors as neighbors
+    from hf_pretrain.exploration.writing import fill as fill
+    from hf_pretrain.exploration.writing import generate as generate
     from hf_pretrain.hub.exporting import export_model as export_model
     from hf_pretrain.hub.importing import import_model as import_model
     from hf_pretrain.hub.pushing import push as push
+    from hf_pretrain.inference.evaluation import evaluate as evaluate
+    from hf_pretrain.inference.prediction import answer_question as answer_question
+    from hf_pretrain.inference.prediction import predict as predict
     from hf_pretrain.pretraining.bert import MaskedLMCollator as MaskedLMCollator
     from hf_pretrain.pretraining.glove import GloveCollator as GloveCollator
     from hf_pretrain.pretraining.language_model import LanguageModelCollator as LanguageModelCollator
@@ -23,18 +33,8 @@ if TYPE_CHECKING:
     from hf_pretrain.pretraining.standalone import tokenizer_for as tokenizer_for
     from hf_pretrain.pretraining.standalone import train_tokenizer as train_tokenizer
     from hf_pretrain.pretraining.word2vec import Word2VecCollator as Word2VecCollator
-    from hf_pretrain.reports.compare.run import compare as compare
-    from hf_pretrain.reports.demo import demo as demo
-    from hf_pretrain.reports.evaluation import evaluate as evaluate
-    from hf_pretrain.reports.explore.context import attention as attention
-    from hf_pretrain.reports.explore.context import senses as senses
-    from hf_pretrain.reports.explore.words import analogy as analogy
-    from hf_pretrain.reports.explore.words import neighbors as neighbors
-    from hf_pretrain.reports.explore.writing import fill as fill
-    from hf_pretrain.reports.explore.writing import generate as generate
-    from hf_pretrain.tasks.inference import answer_question as answer_question
-    from hf_pretrain.tasks.inference import predict as predict
     from hf_pretrain.tasks.run import finetune as finetune
+    from hf_pretrain.tour.demo import demo as demo
 
 # Each is imported when it is first used, so that loading a model does not wait for Trainer or scikit-learn.
 _HOMES = {
@@ -50,17 +50,17 @@ _HOMES = {
     "tokenizer_for": "pretraining.standalone",
     "train_tokenizer": "pretraining.standalone",
     "Word2VecCollator": "pretraining.word2vec",
-    "demo": "reports.demo",
-    "evaluate": "reports.evaluation",
-    "compare": "reports.compare.run",
-    "attention": "reports.explore.context",
-    "senses": "reports.explore.context",
-    "analogy": "reports.explore.words",
-    "neighbors": "reports.explore.words",
-    "fill": "reports.explore.writing",
-    "generate": "reports.explore.writing",
-    "answer_question": "tasks.inference",
-    "predict": "tasks.inference",
+    "demo": "tour.demo",
+    "evaluate": "inference.evaluation",
+    "compare": "comparison.run",
+    "attention": "exploration.context",
+    "senses": "exploration.context",
+    "analogy": "exploration.words",
+    "neighbors": "exploration.words",
+    "fill": "exploration.writing",
+    "generate": "exploration.writing",
+    "answer_question": "inference.prediction",
+    "predict": "inference.prediction",
     "finetune": "tasks.run",
 }
 __all__ = ["UserError", *_HOMES]

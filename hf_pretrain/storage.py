@@ -41,7 +41,7 @@ def output_path(given: str | os.PathLike[str]) -> Path:
 
 
 @contextmanager
-def whole(target: Path) -> Iterator[Path]:
+def atomic_write(target: Path) -> Iterator[Path]:
     """An unused path for a file or a folder, which takes the place of `target` if the block succeeds."""
     target = target.resolve()
     with _scratch(target, target.parent) as scratch:
@@ -53,7 +53,7 @@ def whole(target: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def filling(folder: Path, replacing: Iterable[Path] = ()) -> Iterator[Path]:
+def atomic_update(folder: Path, replacing: Iterable[Path] = ()) -> Iterator[Path]:
     """An empty folder of the same name. If the block succeeds, its files join those of `folder`, less `replacing`."""
     folder = folder.resolve()
     with _scratch(folder, folder if folder.is_dir() else folder.parent) as scratch:
@@ -84,7 +84,7 @@ def to_json(content: Any, indent: int | None = None) -> str:
 
 def write_json(path: Path, content: Any) -> Any:
     """Returns the content as it will be read back."""
-    with whole(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.write_text(text := to_json(content, indent=2) + "\n", "utf-8")
     return json.loads(text)
 

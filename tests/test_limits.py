@@ -15,10 +15,11 @@ from transformers import AutoModel
 
 import hf_pretrain
 from hf_pretrain import UserError
+from hf_pretrain.files import decoding, records
 from hf_pretrain.pretraining import glove
 from hf_pretrain.pretraining.sentence_pairs import SentencePairs
 from hf_pretrain.pretraining.word2vec import Lines
-from hf_pretrain.text import chunks, decoding, records
+from hf_pretrain.text import chunks
 from hf_pretrain.text import store as store_module
 from hf_pretrain.text import tokenizer as tokenizer_module
 from hf_pretrain.text.corpus import Corpus
@@ -148,7 +149,7 @@ def test_the_hub_token_is_written_nowhere(corpus_file, tmp_path, monkeypatch, ca
 def test_memory_stays_level_as_the_corpus_grows(line_end, tmp_path, monkeypatch):
     monkeypatch.setattr(chunks, "_BLOCK_CHARACTERS", 1 << 15)
     monkeypatch.setattr(store_module, "_PART", 1 << 12)
-    monkeypatch.setattr("hf_pretrain.text.files.BLOCK_BYTES", 1 << 15)
+    monkeypatch.setattr("hf_pretrain.files.file.BLOCK_BYTES", 1 << 15)
     monkeypatch.setattr("hf_pretrain.text.vocabulary._SAMPLE_WORDS_PER_TOKEN", 2)
     peaks = []
     for copies in (1, 1, 8):  # the first warms up

@@ -17,9 +17,9 @@ import hf_pretrain
 from hf_pretrain.cli.main import _parser
 from hf_pretrain.hub import importing
 from hf_pretrain.hub.exporting import FORMATS
+from hf_pretrain.inference.evaluation import BenchmarkSettings
 from hf_pretrain.models import CLASSES, FAMILIES
 from hf_pretrain.pretraining.settings import CorpusSettings
-from hf_pretrain.reports.evaluation import BenchmarkSettings
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.text.tokenizer import TokenizerSettings
 from hf_pretrain.training.arguments import _NOT_OFFERED, RunArguments

@@ -7,7 +7,7 @@ from pathlib import Path
 from hf_pretrain import storage
 from hf_pretrain.messages import UserError
 from hf_pretrain.training.checkpoint import Checkpoint
-from hf_pretrain.training.output import OUR_FILES, spare_writing
+from hf_pretrain.training.output import OUR_FILES, protect_user_files
 
 
 @contextmanager
@@ -19,7 +19,7 @@ def new_file(output: Path, overwrite: bool) -> Iterator[Path]:
         raise UserError(f"{output} is a device or a pipe. Give --output the name of an ordinary file.")
     if output.exists() and not overwrite:
         raise UserError(f"{output} exists already. Choose another --output, or add --overwrite to replace it.")
-    with storage.whole(output) as scratch:
+    with storage.atomic_write(output) as scratch:
         yield scratch
 
 
@@ -31,10 +31,10 @@ def new_folder(output: Path, overwrite: bool, source: Checkpoint) -> Iterator[Pa
     earlier = [path for pattern in (*OUR_FILES, "model.onnx*") for path in output.glob(pattern)]
     if any(Path(source).resolve() == path.resolve() for path in [output, *earlier]):
         raise UserError(f"{output} holds the model that is being read. Give --output another folder.")
-    spare_writing(output, earlier)
+    protect_user_files(output, earlier)
     if earlier and not overwrite:
         raise UserError(
             f"{output} already holds a {earlier[0].name}. Choose another --output, or add --overwrite to replace it."
         )
-    with storage.filling(output, replacing=earlier) as scratch:
+    with storage.atomic_update(output, replacing=earlier) as scratch:
         yield scratch

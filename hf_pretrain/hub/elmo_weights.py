@@ -9,12 +9,12 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import Tensor
 from transformers import PreTrainedTokenizerFast
 
+from hf_pretrain.files.decoding import TextFile
+from hf_pretrain.files.file import File
 from hf_pretrain.hub.extras import require_extra
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.characters import HfpElmoTokenizer
 from hf_pretrain.models.elmo import HfpElmoConfig, HfpElmoModel
-from hf_pretrain.text.decoding import TextFile
-from hf_pretrain.text.files import File
 from hf_pretrain.text.tokenizer import our_fields, with_template
 from hf_pretrain.training.checkpoint import build_config
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import torch
 from transformers import AutoConfig, AutoModel
 
+from hf_pretrain.files.file import File, files_at
 from hf_pretrain.hub.destination import new_folder
 from hf_pretrain.hub.elmo_weights import HDF5_SIGNATURE, read_elmo
 from hf_pretrain.hub.read_vectors import read_vectors
@@ -15,7 +16,6 @@ from hf_pretrain.hub.stock import import_stock
 from hf_pretrain.hub.word_list import word_list_tokenizer
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.storage import output_path
-from hf_pretrain.text.files import File, files_at
 from hf_pretrain.training.card import code, write_unscored_card
 from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, save_checkpoint
 from hf_pretrain.training.recipe import SECTIONS, Recipe, Settings

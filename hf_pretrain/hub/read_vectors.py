@@ -9,9 +9,9 @@ from typing import IO
 import numpy as np
 import psutil
 
+from hf_pretrain.files.decoding import TextFile, choose_encoding
+from hf_pretrain.files.file import File, spool
 from hf_pretrain.messages import UserError, log
-from hf_pretrain.text.decoding import TextFile, choose_encoding
-from hf_pretrain.text.files import File, spool
 
 _HEADER = re.compile(rb"\s*(\d{1,99})[ \t]+(\d{1,99})[ \t\r]*\n")  # how many words, and how wide
 _FASTTEXT_MODEL = (793712314).to_bytes(4, "little")

@@ -19,6 +19,7 @@ from hf_pretrain.text.store import TokenStore
 from hf_pretrain.text.tokenizer import with_template
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.batches import Collator, Example, Examples
+from hf_pretrain.training.method import Method
 
 if TYPE_CHECKING:
     from hf_pretrain.pretraining.kernel_trainer import Kernel
@@ -26,9 +27,8 @@ if TYPE_CHECKING:
 _VALIDATION_TOKENS = 4096  # in a batch. Fixed, like the seed, so that no setting changes the held-out masks.
 
 
-class Objective(ABC):
+class Objective(Method, ABC):
     continues_text: ClassVar[bool] = False  # whether a single text is left open, with no closing [SEP]
-    unit: ClassVar[str] = "tokens"
 
     def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, data: CorpusSettings) -> None:
         self.model, self.tokenizer, self.data, self.max_length = model, tokenizer, data, data.max_length

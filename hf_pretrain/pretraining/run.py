@@ -6,6 +6,7 @@ from typing import Any
 
 from transformers import PreTrainedConfig, PreTrainedTokenizerFast, set_seed
 
+from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.transformer import TransformerConfig
 from hf_pretrain.pretraining import sizing
@@ -14,7 +15,7 @@ from hf_pretrain.pretraining.objective import Objective, objective_for
 from hf_pretrain.pretraining.settings import CorpusSettings
 from hf_pretrain.pretraining.start import continued_model, new_model, read_config, require_memory
 from hf_pretrain.storage import output_path
-from hf_pretrain.text.corpus import Corpus, Source
+from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.store import TokenStore, encode_corpus
 from hf_pretrain.text.tokenizer import TokenizerSettings, learn_tokenizer
 from hf_pretrain.training import checkpoint as checkpoints
@@ -199,9 +200,9 @@ def _trainer(
     validate = None if held_out is None else lambda: objective.validate(held_out)
     model, tokenizer = objective.model, objective.tokenizer
     if arguments.kernels:
-        return KernelTrainer(model, tokenizer, arguments, objective.kernel(store, arguments), validate, objective.unit)
+        return KernelTrainer(model, tokenizer, arguments, objective.kernel(store, arguments), objective, validate)
     seed = arguments.seed if arguments.data_seed is None else arguments.data_seed
     batches = ShuffledBatches(
         objective.examples(store), objective.run_collator(), arguments.per_device_train_batch_size, seed
     )
-    return RunTrainer(model, tokenizer, arguments, batches, validate, objective.unit)
+    return RunTrainer(model, tokenizer, arguments, batches, objective, validate)

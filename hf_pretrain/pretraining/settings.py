@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from transformers import PreTrainedConfig
 
+from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError
-from hf_pretrain.text.corpus import Corpus, Source
+from hf_pretrain.text.corpus import Corpus
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def largest_within(flops: float, tokens: float, steps: float) -> Size:
     return max(filter(fits, SIZES), default=SIZES[0], key=lambda size: size.weights)
 
 
-@processes.by_the_first
+@processes.on_main_process
 def choose_size(arguments: RunArguments, corpus_tokens: int, resuming: Path | None) -> Size:
     if resuming is not None:  # the device's speed would not measure the same twice
         config = load_config(resuming)

@@ -5,10 +5,10 @@ import os
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from hf_pretrain import storage
+from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError
 from hf_pretrain.pretraining.objective import objective_for
 from hf_pretrain.pretraining.settings import CorpusSettings
-from hf_pretrain.text.corpus import Source
 from hf_pretrain.text.store import encode_corpus
 from hf_pretrain.text.tokenizer import TokenizerSettings, fingerprint, learn_tokenizer
 from hf_pretrain.training.batches import Collator, Examples
@@ -37,7 +37,7 @@ def train_tokenizer(
         taken = (output / "tokenizer.json").exists()
         if taken and not overwrite and fingerprint(load_tokenizer(output)) != fingerprint(tokenizer):
             raise UserError(f"{output} holds a different tokenizer. Choose another --output, or add --overwrite.")
-        with storage.filling(output) as scratch:
+        with storage.atomic_update(output) as scratch:
             tokenizer.save_pretrained(scratch)
     return tokenizer
 

@@ -6,13 +6,13 @@ from statistics import fmean
 from typing import Any
 
 from hf_pretrain import storage
+from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.storage import write_json
 from hf_pretrain.tasks.glue import GLUE, HUB_ID
-from hf_pretrain.tasks.inference import open_checkpoint
+from hf_pretrain.tasks.loading import open_checkpoint
 from hf_pretrain.tasks.readers import find_splits
-from hf_pretrain.text.corpus import Source
-from hf_pretrain.training.processes import by_the_first
+from hf_pretrain.training.processes import on_main_process
 from hf_pretrain.training.recipe import Settings
 
 _SUFFIXES = {"test": "", "test_matched": "-m", "test_mismatched": "-mm"}
@@ -50,7 +50,7 @@ def run_suite(
         "seconds": sum(task["seconds"] for task in tasks.values()),
         "format_version": storage.FORMAT_VERSION,
     }
-    by_the_first(write_json)(output / "results.json", summary)
+    on_main_process(write_json)(output / "results.json", summary)
     return summary
 
 
@@ -61,7 +61,7 @@ def _diagnostic(data: Any) -> dict[str, Source]:
     return {"AX": find_splits(data, "ax")["test"]} if data == HUB_ID or (Path(data) / "ax").is_dir() else {}
 
 
-@by_the_first
+@on_main_process
 def _write_submission(
     name: str, checkpoint: Path, source: Source, path: Path, hardware: Settings, overwrite: bool
 ) -> None:
@@ -76,5 +76,5 @@ def _write_submission(
         elif not task.submits_names:
             label = task.classes.index(label)
         lines.append(f"{row.id if row.id and row.id.isdecimal() else number}\t{label}")
-    with storage.whole(path) as scratch:
+    with storage.atomic_write(path) as scratch:
         scratch.write_text("\n".join(lines) + "\n", "utf-8", newline="\n")

@@ -9,11 +9,11 @@ import torch
 from scipy.special import log_softmax
 from transformers import PreTrainedModel
 
+from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.readers import Question, read_questions
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.task import Features, Prediction, Task
-from hf_pretrain.text.corpus import Source
 
 _QUESTION_TOKENS = 64
 _ANSWER_TOKENS = 31

@@ -7,6 +7,7 @@ from typing import Any
 
 from transformers import PreTrainedModel, set_seed
 
+from hf_pretrain.files.sources import Part, Source
 from hf_pretrain.messages import UserError, suggest
 from hf_pretrain.storage import output_path
 from hf_pretrain.tasks import defaults
@@ -18,8 +19,6 @@ from hf_pretrain.tasks.readers.splits import split_of
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.splitting import choose_rows, data_seed, rows_fingerprint, sample
 from hf_pretrain.tasks.task import Task
-from hf_pretrain.text.corpus import Source
-from hf_pretrain.text.sources import Part
 from hf_pretrain.text.tokenizer import TokenizerSettings
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import (
@@ -32,6 +31,7 @@ from hf_pretrain.training.arguments import (
 )
 from hf_pretrain.training.batches import ShuffledBatches
 from hf_pretrain.training.checkpoint import Checkpoint
+from hf_pretrain.training.method import Method
 from hf_pretrain.training.output import OutputFolder, flatten
 from hf_pretrain.training.recipe import Recipe, Settings
 from hf_pretrain.training.trainer import RunTrainer
@@ -169,7 +169,8 @@ def _finetune(
         lengths = [len(item["input_ids"]) for item in features]
         batches = ShuffledBatches(features, task.collate, arguments.per_device_train_batch_size, seed, lengths)
         validate = (lambda: task.evaluate(model, valid_rows, in_full=False)["metrics"]) if valid_rows else None
-        trainer = RunTrainer(model, tokenizer, arguments, batches, validate)
+        model.base_model.requires_grad_(not frozen)
+        trainer = RunTrainer(model, tokenizer, arguments, batches, Method(), validate)
         facts = trainer.run(folder.begin())
         task.finish(model)
 

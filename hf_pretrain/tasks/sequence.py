@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from scipy.special import expit, softmax
 from transformers import BatchEncoding, PreTrainedModel
 
+from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.heads import pool
 from hf_pretrain.tasks.glue import GLUE
@@ -18,7 +19,6 @@ from hf_pretrain.tasks.labels import learn_classes
 from hf_pretrain.tasks.readers import TextExample, read_texts
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.task import Features, Prediction, Predictor, Task
-from hf_pretrain.text.corpus import Source
 
 
 class TextPredictor(Predictor[TextExample]):

@@ -12,6 +12,7 @@ import numpy as np
 from tokenizers.models import BPE
 from transformers import PreTrainedModel
 
+from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.tasks.labels import learn_classes
@@ -20,7 +21,6 @@ from hf_pretrain.tasks.schemes import SCHEME_TAG, Grammar, parse_tag
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.task import Features, Prediction, Task
 from hf_pretrain.text.chinese import is_han
-from hf_pretrain.text.corpus import Source
 
 Place = tuple[int, int]  # a window, and a position in it
 # In raw text a quote or a bracket clings to the next word, and would be the token that its tag is read from.

@@ -10,13 +10,13 @@ import torch
 from torch import nn
 from transformers import BatchEncoding, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 
+from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.labels import LabelMatcher
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.settings import REMEMBERED, TaskSettings
 from hf_pretrain.text import chinese
 from hf_pretrain.text.chunks import keeps_chinese_words
-from hf_pretrain.text.corpus import Source
 from hf_pretrain.text.tokenizer import our_fields
 from hf_pretrain.training.batches import pad
 

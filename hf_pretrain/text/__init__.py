@@ -1,1 +1,1 @@
-"""Text in: reading files, training the tokenizer, the token store."""
+"""Corpora, the tokenizer and the token store."""

@@ -34,7 +34,7 @@ def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
     try:
         if not folder.is_dir():
             storage.sweep(root, folder.name)
-            with storage.whole(folder) as scratch:
+            with storage.atomic_write(folder) as scratch:
                 scratch.mkdir()
                 build(scratch)
     finally:

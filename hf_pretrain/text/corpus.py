@@ -10,15 +10,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from hf_pretrain.files.columns import TEXT, header_names, prose_columns, text_at
+from hf_pretrain.files.decoding import TextFile
+from hf_pretrain.files.file import File
+from hf_pretrain.files.formats import open_part
+from hf_pretrain.files.sources import Lines, NamedDataset, Part, Source, find_parts
+from hf_pretrain.files.tables import Table
 from hf_pretrain.messages import UserError, log
-from hf_pretrain.text.columns import TEXT, header_names, prose_columns, text_at
-from hf_pretrain.text.decoding import TextFile
-from hf_pretrain.text.files import File
-from hf_pretrain.text.formats import open_part
-from hf_pretrain.text.sources import Lines, NamedDataset, Part, Source, find_parts
-from hf_pretrain.text.tables import Table
-
-__all__ = ["Boundary", "Corpus", "Passage", "Source"]
 
 MAX_PASSAGE_CHARACTERS = 1 << 16
 # Each takes as much as it can: up to the last end of a sentence, or failing that the last gap between words.

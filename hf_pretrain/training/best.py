@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from hf_pretrain import storage
-from hf_pretrain.training.processes import by_the_first
+from hf_pretrain.training.processes import on_main_process
 
 FILE = ".best.safetensors"
 
@@ -18,17 +18,17 @@ class BestWeights:
         self.path, self.metric = folder / FILE, metric
         self.sign = -1 if metric.endswith(("loss", "perplexity", "bits_per_byte", "rmse")) else 1
 
-    @by_the_first
+    @on_main_process
     def offer(self, model: nn.Module, metrics: dict[str, float], epoch: float) -> None:
         """A later pass wins a tie: on a small validation set, an early one reaches the same score by luck."""
         merit = self.sign * metrics[self.metric]
         if merit >= self._recorded().get("merit", -math.inf):
             # Copies, since safetensors refuses views: tied weights, and on CUDA those of an LSTM.
             weights = {name: weight.to("cpu", copy=True).contiguous() for name, weight in model.state_dict().items()}
-            with storage.whole(self.path) as scratch:
+            with storage.atomic_write(self.path) as scratch:
                 save_file(weights, scratch, {"merit": repr(merit), "epoch": repr(epoch)})
 
-    @by_the_first
+    @on_main_process
     def restore(self, model: nn.Module) -> float | None:
         """Put the best weights back, and return the pass that they are from."""
         if self.path.exists():

@@ -23,7 +23,7 @@ from hf_pretrain.training import best, processes, resuming
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.card import write_card
 from hf_pretrain.training.checkpoint import Checkpoint, load_tokenizer, save_checkpoint
-from hf_pretrain.training.processes import by_the_first
+from hf_pretrain.training.processes import on_main_process
 
 # All that a run writes. --overwrite removes these and nothing else.
 OUR_FILES = (
@@ -63,7 +63,7 @@ class OutputFolder:
         self._lock = FileLock(self.path / ".lock")
 
     def __enter__(self) -> Self:
-        firsts = by_the_first(lambda: self.identity)()
+        firsts = on_main_process(lambda: self.identity)()
         if differing := [key for key in firsts if firsts[key] != self.identity.get(key)]:
             raise UserError(f"Process {processes.rank()} differs from the first in {differing[0]}. Give all the same.")
         try:
@@ -79,7 +79,7 @@ class OutputFolder:
                 Path(self._lock.lock_file).unlink()
             self._lock.release(force=True)
 
-    @by_the_first
+    @on_main_process
     def _open(self) -> Path | None:
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file. Give --output a folder.")
@@ -100,7 +100,7 @@ class OutputFolder:
             raise UserError(f"Another run is using {self.path}. Let it end, or choose another --output.") from None
 
     def _require_ours(self) -> None:
-        spare_writing(self.path, self._our_files())
+        protect_user_files(self.path, self._our_files())
         if not self.overwrite and (difference := self._difference()):
             raise UserError(f"{self.path} {difference}. Choose another --output, or add --overwrite to replace it.")
 
@@ -125,7 +125,7 @@ class OutputFolder:
         changed = [key for key in compared if before.get(key) != self.identity.get(key)]
         return f"holds a different run (it differs in {', '.join(changed[:4])})" if changed else None
 
-    @by_the_first
+    @on_main_process
     def finished(self, is_whole: Callable[[dict[str, Any]], bool] = bool) -> dict[str, Any] | None:
         """The results, if this very run has been completed."""
         results = None if self.overwrite else _read_json(self.path / "results.json")
@@ -139,7 +139,7 @@ class OutputFolder:
         if self.resume_from is None and processes.count() == 1:
             return
         own = fingerprint(tokenizer)
-        if own != by_the_first(lambda: fingerprint(load_tokenizer(self.resume_from)) if self.resume_from else own)():
+        if own != on_main_process(lambda: fingerprint(load_tokenizer(self.resume_from)) if self.resume_from else own)():
             raise UserError(
                 f"The tokenizer here is not the one that the run in {self.path} began with. "
                 "Use the same versions of hf-pretrain and tokenizers, or start again with --overwrite."
@@ -156,7 +156,7 @@ class OutputFolder:
             )
         return self.resume_from
 
-    @by_the_first
+    @on_main_process
     def _prepare(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         self._claim()
@@ -170,7 +170,7 @@ class OutputFolder:
             storage.discard(self.path / best.FILE)
         write_json(self.path / "run.json", {"format_version": storage.FORMAT_VERSION, "identity": self.identity})
 
-    @by_the_first
+    @on_main_process
     def finish(
         self,
         model: PreTrainedModel,
@@ -182,7 +182,7 @@ class OutputFolder:
         """Save the model with its recipe, card and results. results.json comes last: it marks the run as finished."""
         stamp = {"format_version": storage.FORMAT_VERSION}
         results = {**results, **_environment(arguments), **stamp}
-        with storage.filling(self.path) as scratch:
+        with storage.atomic_update(self.path) as scratch:
             save_checkpoint(model, tokenizer, scratch)
             text = yaml.safe_dump(stamp | recipe, sort_keys=False, allow_unicode=True)
             (scratch / "recipe.yaml").write_text(text, "utf-8")
@@ -194,7 +194,7 @@ class OutputFolder:
         return results
 
 
-def spare_writing(folder: Path, replaced: Iterable[Path]) -> None:
+def protect_user_files(folder: Path, replaced: Iterable[Path]) -> None:
     """A README.md or a bert.py with no model beside it is the user's own, and not even --overwrite may remove it."""
     names = {path.name for path in replaced}
     writing = sorted(name for name in names if name.endswith((".md", ".py", ".html")) or name.isalpha())

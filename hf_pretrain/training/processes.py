@@ -53,7 +53,7 @@ def totals(*numbers: float) -> list[float]:
     return add_up(torch.tensor(numbers, dtype=torch.float64)).tolist() if count() > 1 else list(numbers)
 
 
-def by_the_first(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def on_main_process(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """All processes call it, the first runs it, and all get its result or its `UserError`."""
 
     @wraps(function)

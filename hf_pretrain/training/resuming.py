@@ -19,7 +19,7 @@ def checkpoints(folder: Path) -> dict[int, Path]:
 
 def save(folder: Path, step: int, write: Callable[[Path], None], keep: int | None) -> None:
     """Older checkpoints beyond the newest `keep` go only once this one is safe."""
-    with storage.whole(folder / f"checkpoint-{step}") as scratch:
+    with storage.atomic_write(folder / f"checkpoint-{step}") as scratch:
         write(scratch)
         checksums = {path.name: _checksum(path) for path in sorted(scratch.iterdir())}
         (scratch / _SEAL).write_text(json.dumps(checksums, indent=2) + "\n")

@@ -30,6 +30,7 @@ from hf_pretrain.training.batches import Batches, seed_of
 from hf_pretrain.training.best import BestWeights
 from hf_pretrain.training.checkpoint import quiet_transformers, save_checkpoint
 from hf_pretrain.training.hardware import allow_tf32
+from hf_pretrain.training.method import Method, Step
 from hf_pretrain.training.optimizers import MuonWithAdamW, parameter_groups
 from hf_pretrain.training.pacer import Pacer
 from hf_pretrain.training.progress import ProgressDisplay
@@ -55,24 +56,20 @@ class RunTrainer(Trainer):
         tokenizer: PreTrainedTokenizerFast,
         arguments: RunArguments,
         batches: Batches,
+        method: Method,
         validate: Callable[[], dict[str, Any]] | None,
-        unit: str = "tokens",
     ) -> None:
         if validate is None and arguments.eval_strategy != "no":
             raise UserError(
                 "training.eval_strategy needs held-out data, and there is too little to spare. Add --valid."
             )
-        if arguments.freeze_backbone:
-            model.base_model.requires_grad_(False)
-            if arguments.device.type == "mps" and not isinstance(model, HfpPreTrainedModel):
-                model.set_attn_implementation("eager")  # without gradients, MPS's fused attention refuses dropout
         use_cache = getattr(model.config, "use_cache", None)
         super().__init__(model, arguments, train_dataset=batches, eval_dataset=batches, processing_class=tokenizer)
         if use_cache is None:  # Trainer has switched it off, and the saved model would generate without its cache
             del model.config.use_cache
         else:
             model.config.use_cache = use_cache
-        self.validate, self.display = validate, ProgressDisplay(unit)
+        self.method, self.validate, self.display = method, validate, ProgressDisplay(method.unit)
         metric = arguments.metric_for_best_model
         self.best = BestWeights(Path(arguments.output_dir), metric) if metric else None
         if not isinstance(model, HfpPreTrainedModel):  # stock task heads take the count of labels, and ignore it
@@ -190,9 +187,11 @@ class RunTrainer(Trainer):
     ) -> Tensor:
         self.pacer.tokens += inputs.pop("tokens")
         share = inputs.pop("share")
-        loss = super().compute_loss(model, inputs, num_items_in_batch=num_items_in_batch)
+        loss = self.method.loss(
+            model, inputs, Step(seed_of(self.args.seed, self.state.global_step), num_items_in_batch)
+        )
         # A loss that is divided by the labels of all processes has its right weight already.
-        return loss * (share if num_items_in_batch is None else share > 0)
+        return loss * (share if num_items_in_batch is None else processes.count() * (share > 0))
 
     def floating_point_ops(self, inputs: dict[str, Any]) -> int:
         return 0  # the stock estimate walks over all the weights at every step
@@ -228,7 +227,7 @@ class RunTrainer(Trainer):
             raise self._diverged(f"the loss is {logs['loss']:.3g}")
         super().log(logs, start_time)
 
-    @processes.by_the_first
+    @processes.on_main_process
     def _save_checkpoint(self, model: nn.Module, trial: None) -> None:
         def write(folder: Path) -> None:
             save_checkpoint(self.model, self.processing_class, folder, keep_names=True)

@@ -12,7 +12,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from hf_pretrain.cli.main import main
 from hf_pretrain.models import FAMILIES
-from hf_pretrain.reports import demo, docstrings
+from hf_pretrain.tour import demo, docstrings
 
 REVIEWS = "text,label\n" + "".join(
     f"the {word} {i},{label}\n" for i in range(20) for word, label in (("cats", "[bold]Pets"), ("cooks", "=1+1"))

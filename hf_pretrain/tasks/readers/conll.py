@@ -5,10 +5,10 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from hf_pretrain.files.decoding import TextFile
+from hf_pretrain.files.headers import count_names, usual_width
+from hf_pretrain.files.tables import SAMPLE_ROWS, Row, Table
 from hf_pretrain.messages import UserError
-from hf_pretrain.text.decoding import TextFile
-from hf_pretrain.text.headers import count_names, usual_width
-from hf_pretrain.text.tables import SAMPLE_ROWS, Row, Table
 
 _SUFFIXES = (".conll", ".conllu", ".bio", ".iob", ".iob2", ".bmes", ".bioes")
 _CONLLU_COLUMNS = ["ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC"]

@@ -8,9 +8,9 @@ import unicodedata
 from functools import cached_property
 from typing import Any
 
+from hf_pretrain.files.tables import Row, Table, cell_text
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.readers.examples import ClassName
-from hf_pretrain.text.tables import Row, Table, cell_text
 
 _NO_LABEL = ("", "-")  # SNLI and OCNLI put a dash where their annotators disagreed
 _FLAGS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}

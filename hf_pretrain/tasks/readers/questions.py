@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from hf_pretrain.files.columns import Role, header_names, text_at
+from hf_pretrain.files.formats import open_part
+from hf_pretrain.files.sources import Part, Source
+from hf_pretrain.files.tables import Table, cell_text
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.readers.examples import Answer, Question, ReadOptions
 from hf_pretrain.tasks.readers.labels import unpack
 from hf_pretrain.tasks.readers.reading import ID, Report, read_parts
-from hf_pretrain.text.columns import Role, header_names, text_at
-from hf_pretrain.text.formats import open_part
-from hf_pretrain.text.sources import Part, Source
-from hf_pretrain.text.tables import Table, cell_text
 
 _QUESTION = Role("question", "data.text_column", ("question questions query question_text query_text 问题 問題",))
 _CONTEXT = Role(

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
+from hf_pretrain.files.columns import Role
+from hf_pretrain.files.decoding import TextFile
+from hf_pretrain.files.file import File
+from hf_pretrain.files.sources import Part, Source, exists, find_parts
+from hf_pretrain.files.tables import Row, Table, cell_text
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.readers.splits import split_of
-from hf_pretrain.text.columns import Role
-from hf_pretrain.text.decoding import TextFile
-from hf_pretrain.text.files import File
-from hf_pretrain.text.sources import Part, Source, exists, find_parts
-from hf_pretrain.text.tables import Row, Table, cell_text
 
 Example = TypeVar("Example")
 

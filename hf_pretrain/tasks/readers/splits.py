@@ -5,9 +5,9 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from hf_pretrain.files.sources import Source, exists, load_from_hub, no_such_file, parse_hub_id
+from hf_pretrain.files.tables import name_key
 from hf_pretrain.messages import UserError, log, suggest
-from hf_pretrain.text.sources import Source, exists, load_from_hub, no_such_file, parse_hub_id
-from hf_pretrain.text.tables import name_key
 
 _SPLITS = {
     **dict.fromkeys(["train", "training", "训练集"], "train"),

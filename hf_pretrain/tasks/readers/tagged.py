@@ -5,19 +5,19 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
+from hf_pretrain.files.columns import TEXT, Role, header_names, prose_columns
+from hf_pretrain.files.decoding import TextFile
+from hf_pretrain.files.delimited import read_delimited
+from hf_pretrain.files.formats import open_records
+from hf_pretrain.files.headers import count_names
+from hf_pretrain.files.sources import Lines, Part, Source
+from hf_pretrain.files.tables import Row, Table, cell_text, name_key
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.readers.conll import could_be_tags, has_tags_first, looks_like_conll, read_conll
 from hf_pretrain.tasks.readers.examples import ReadOptions, TaggedSentence
 from hf_pretrain.tasks.readers.labels import class_name, unpack
 from hf_pretrain.tasks.readers.reading import ID, Report, is_slot_file, parallel_lines, read_parts
 from hf_pretrain.text.chinese import HAN
-from hf_pretrain.text.columns import TEXT, Role, header_names, prose_columns
-from hf_pretrain.text.decoding import TextFile
-from hf_pretrain.text.delimited import read_delimited
-from hf_pretrain.text.formats import open_records
-from hf_pretrain.text.headers import count_names
-from hf_pretrain.text.sources import Lines, Part, Source
-from hf_pretrain.text.tables import Row, Table, cell_text, name_key
 
 _ONE_WORD = "word token form char 词 字"
 _WORDS = Role("words", "data.text_column", ("tokens words chars", _ONE_WORD, *TEXT.groups))

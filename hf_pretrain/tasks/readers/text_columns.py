@@ -3,12 +3,12 @@
 import re
 from typing import Literal
 
+from hf_pretrain.files.columns import TEXT, Role, column_called, prose_columns
+from hf_pretrain.files.tables import Table, cell_text, name_key
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.readers.examples import ReadOptions
 from hf_pretrain.tasks.readers.labels import is_number
 from hf_pretrain.tasks.readers.reading import ID
-from hf_pretrain.text.columns import TEXT, Role, column_called, prose_columns
-from hf_pretrain.text.tables import Table, cell_text, name_key
 
 _PAIRS = [
     tuple(pair.split("+"))

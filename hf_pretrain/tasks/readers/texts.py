@@ -6,6 +6,12 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Literal
 
+from hf_pretrain.files.columns import header_names, text_at
+from hf_pretrain.files.decoding import TextFile
+from hf_pretrain.files.file import File
+from hf_pretrain.files.formats import open_part
+from hf_pretrain.files.sources import Part, Source
+from hf_pretrain.files.tables import Row, Table
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.readers.examples import Label, ReadOptions, TextExample
 from hf_pretrain.tasks.readers.labels import (
@@ -19,12 +25,6 @@ from hf_pretrain.tasks.readers.labels import (
 )
 from hf_pretrain.tasks.readers.reading import ID, Report, is_slot_file, parallel_lines, read_parts, row_id
 from hf_pretrain.tasks.readers.text_columns import ROLES, find_label_columns, find_text_columns
-from hf_pretrain.text.columns import header_names, text_at
-from hf_pretrain.text.decoding import TextFile
-from hf_pretrain.text.files import File
-from hf_pretrain.text.formats import open_part
-from hf_pretrain.text.sources import Part, Source
-from hf_pretrain.text.tables import Row, Table
 
 _TOTAL = re.compile(r"((grand )?total|sum|[合总總][计計])[:：]?", re.IGNORECASE)
 

@@ -1,0 +1,109 @@
+"""The one split on which all candidates are trained and scored, and what is measured of each."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
+
+from hf_pretrain.comparison.mistakes import confusion, worst_mistakes
+from hf_pretrain.comparison.tfidf import WORD
+from hf_pretrain.files.sources import Source
+from hf_pretrain.messages import UserError
+from hf_pretrain.models.base import HfpConfig
+from hf_pretrain.tasks.kinds import TASKS
+from hf_pretrain.tasks.readers import Question, TaggedSentence
+from hf_pretrain.tasks.scoring import Scoring, interval
+from hf_pretrain.tasks.settings import TaskSettings
+from hf_pretrain.tasks.splitting import choose_rows, rows_fingerprint
+from hf_pretrain.tasks.task import Prediction
+from hf_pretrain.text import chinese
+
+_TIMED_SECONDS = 0.3  # a quick model predicts the rows again and again for this long
+
+
+@dataclass
+class Entry:
+    record: dict[str, Any]  # what results.json holds of a candidate
+    resampled: np.ndarray | None = None  # its main metric on each bootstrap resample; None if it failed
+
+
+class Evaluator:
+    """The rows are chosen as `finetune` chooses them, so each of its runs with the same settings meets the same."""
+
+    def __init__(self, settings: TaskSettings, sources: dict[str, Source], seed: int) -> None:
+        assert settings.task is not None
+        self.task = task = TASKS[settings.task](settings, _word_counter(), HfpConfig())
+        task.lenient = True
+        rows = {name: list(task.read(source, labelled=True)) for name, source in sources.items()}
+        self.identity = {f"the {name} data": rows_fingerprint(task, part) for name, part in rows.items()}
+        self.train, held_out = choose_rows(task, rows, seed)
+        scored = {task.group(row) for row in held_out}
+        self._unscored = [row for row in rows["train"] if task.group(row) not in scored] or self.train
+        valid = [row for row in held_out if task.label(row) is not None]
+        if not valid:
+            raise UserError("There are no labelled rows to score on. Give more training rows, or --valid.")
+        labels = [task.label(row) for row in valid]
+        trial = task.scoring([*map(task.any_guess, labels)], labels)
+        self._constant = replace(trial, guesses=trial.constant)
+        self.valid = [row for i, row in enumerate(valid) if i not in trial.withheld]
+        self.metric = next(iter(self._constant.metrics()))
+
+    def own_text(self) -> Iterator[str]:
+        """The training file as a corpus, each distinct text a document. The rows that are scored are no part of it."""
+        for text in dict.fromkeys(text for row in self._unscored for text in _texts(row)):
+            yield f"{text}\n\n"
+
+    def reads_chinese_by_character(self) -> bool:
+        """Whether it has no spaces or, as in many tagged files, a space after every character."""
+        text = "".join(islice(self.own_text(), 1000))
+        found = chinese.census(text)
+        return found.unsegmented or (found.characters > 0 and not re.search(f"[{chinese.HAN}]{{2}}", text))
+
+    def majority(self) -> Entry:
+        entry = self._entry(self._constant)
+        entry.record |= {"parameters": 0, "megabytes": 0.0, "seconds": 0.0}
+        return entry
+
+    def judge(self, predict: Callable[[list[Any]], list[Prediction]]) -> Entry:
+        predict(self.valid[:8])  # the first call sets things up
+        start, rounds = time.perf_counter(), 0
+        while not rounds or time.perf_counter() - start < _TIMED_SECONDS:
+            predictions, rounds = predict(self.valid), rounds + 1
+        rate = rounds * len(self.valid) / (time.perf_counter() - start)
+        scoring = self.task.scoring([*map(self.task.guess, predictions)], [*map(self.task.label, self.valid)])
+        entry = self._entry(scoring)
+        entry.record |= {
+            "predictions_per_second": rate,
+            "confusion": confusion(scoring),
+            "mistakes": worst_mistakes(scoring, self.valid, predictions),
+        }
+        return entry
+
+    def _entry(self, scoring: Scoring) -> Entry:
+        resampled = scoring.resampled(self.metric)
+        return Entry({"metrics": scoring.metrics(), "interval": {self.metric: interval(resampled)}}, resampled)
+
+    def lead(self, first: Entry, second: Entry) -> dict[str, Any]:
+        """By how much `first` beats `second`, with the paired bootstrap's 95% interval."""
+        assert first.resampled is not None and second.resampled is not None
+        scores = [entry.record["metrics"][self.metric] for entry in (first, second)]
+        return {"value": scores[0] - scores[1], "interval": interval(first.resampled - second.resampled)}
+
+
+def _texts(row: Any) -> list[str]:
+    if isinstance(row, Question):
+        return [row.context, row.question]
+    return [" ".join(row.words)] if isinstance(row, TaggedSentence) else [row.text, row.pair or ""]
+
+
+def _word_counter() -> PreTrainedTokenizerFast:
+    """A task needs a tokenizer to learn how long its answers are. This one counts in the words of TF-IDF."""
+    backend = Tokenizer(models.WordLevel({"[UNK]": 0}, unk_token="[UNK]"))
+    backend.pre_tokenizer = pre_tokenizers.Split(Regex(WORD.pattern), "removed", invert=True)
+    return PreTrainedTokenizerFast(tokenizer_object=backend, unk_token="[UNK]")

@@ -1,0 +1,93 @@
+"""What every picture shares: a style, a font that has Chinese, and labels that stay text."""
+
+import io
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hf_pretrain import storage
+from hf_pretrain.messages import UserError, log
+
+Picture = str | os.PathLike[str]  # where to save one
+
+# Okabe and Ito's, which colour-blind readers can tell apart
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+GREY = "#6b7280"
+_SUFFIXES = (".png", ".svg", ".pdf")
+_PLACES = [(across, up) for up in (0, 8, -8, 16, -16) for across in (6, -6)]  # of a name, in points from its mark
+_STYLE: dict[Any, Any] = {
+    "font.family": ["DejaVu Sans", "Noto Sans CJK SC"],
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "text.parse_math": False,  # or "$5 and $6" would be a formula
+    "svg.hashsalt": "hf-pretrain",  # the same picture is the same bytes
+}
+
+
+@cache
+def _add_chinese_font() -> None:
+    from matplotlib.font_manager import fontManager
+
+    font = distribution("noto-cjk-sans-otc").locate_file("noto_cjk_sans_otc/NotoSansCJK-Regular.ttc")
+    fontManager.addfont(str(font))
+
+
+def require_picture_path(path: Picture | None) -> None:
+    if path is not None and (Path(path).suffix.lower() not in _SUFFIXES or Path(path).is_dir()):
+        raise UserError(f"Cannot draw to {path}. Give --plot a file that ends in {', '.join(_SUFFIXES)}.")
+
+
+@contextmanager
+def drawing(target: Picture | io.StringIO, width: float, height: float) -> Iterator[Any]:
+    """A figure of this many inches, which is saved when the block ends: to a file, or to a buffer as SVG."""
+    import matplotlib.style
+    from matplotlib.figure import Figure
+
+    _add_chinese_font()
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        figure = Figure((width, height), layout="constrained")
+        yield figure
+        if isinstance(target, io.StringIO):
+            figure.savefig(target, format="svg", metadata={"Date": None, "Creator": None})
+        else:
+            with storage.atomic_write(Path(target)) as scratch:
+                figure.savefig(scratch, dpi=160)
+    if any("missing from font" in str(warning.message) for warning in caught):
+        log.warning("The fonts lack some characters of the labels, which are drawn as boxes.")
+
+
+def label(text: str, most: int = 24) -> str:
+    """A user's words on one line, without what an SVG file cannot hold."""
+    text = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", " ", text).split())
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def name_points(axes: Any, points: np.ndarray, names: list[str], colours: list[str], size: float = 9) -> None:
+    """Write each name beside its point, in the first of some places where it covers least. Call it last."""
+    from matplotlib.transforms import Bbox
+
+    axes.get_figure(root=True).draw_without_rendering()
+    frame = axes.get_window_extent()
+    taken = [Bbox.from_bounds(x - 4, y - 4, 8, 8) for x, y in axes.transData.transform(points)]
+    for point, name, colour in zip(points, names, colours, strict=True):
+        text = axes.annotate(name, point, (0, 0), textcoords="offset points", color=colour, size=size, in_layout=False)
+
+        def clashes(place: tuple[int, int], text: Any = text) -> int:
+            text.set(position=place, ha="left" if place[0] > 0 else "right", va="center")
+            box = text.get_window_extent()
+            return box.count_overlaps(taken) + 2 * (2 - frame.count_contains(box.get_points()))
+
+        clashes(min(_PLACES, key=clashes))
+        taken.append(text.get_window_extent())

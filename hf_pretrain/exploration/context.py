@@ -1,0 +1,168 @@
+"""What context does to a word: its senses in several sentences, and the attention between a text's tokens."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+
+from hf_pretrain.drawing import Picture, require_picture_path
+from hf_pretrain.exploration import pictures
+from hf_pretrain.exploration.reading import Reader, numbered
+from hf_pretrain.files.sources import Source
+from hf_pretrain.inference.words.space import unit
+from hf_pretrain.messages import UserError
+from hf_pretrain.models.base import Backbone
+from hf_pretrain.text import chinese
+from hf_pretrain.text.corpus import Corpus
+from hf_pretrain.text.sentences import split_sentences
+from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoints, distinct_names, quiet_transformers
+
+# The telling words come before "bank", where GPT too can see them.
+_BANKS = [
+    "The fisherman sat by the river on the muddy bank.",
+    "After the flood, the water rose over the grassy bank.",
+    "They rowed across the stream and climbed the steep bank.",
+    "Willows and reeds grow along the river's northern bank.",
+    "She withdrew all her savings from the bank.",
+    "The company got a large loan from a commercial bank.",
+    "He opened an account and deposited the money in the bank.",
+    "Interest rates on mortgages were raised by the bank.",
+]
+_FROM_A_CORPUS, _LONGEST_SENTENCE = 16, 300  # sentences; characters
+_MOST_GROUPS = 5
+_SAME = 1e-5  # a cosine distance that is only rounding
+
+
+def senses(
+    model: Checkpoint | Sequence[Checkpoint],
+    word: str,
+    sentences: Iterable[str] = (),
+    *,
+    data: Source | None = None,
+    layer: int | None = None,
+    plot: Picture | None = None,
+) -> dict[str, Any]:
+    """The vectors of `word` in `sentences`, or in the first that have it in `data`, under one model or several.
+
+    Returns the `sentences` and, for each of the `models`: its `name`, the `cosines` between the vectors, their
+    `groups` from 1, and the groups' `separation`, their mean silhouette. `layer` counts from 0; it is the last if None.
+    """
+    require_picture_path(plot)
+    texts, models, points = _sentences(word, sentences, data), [], []
+    for reader in _readers(model):
+        vectors = unit(np.stack([_vector_in(text, word, reader, layer) for text in texts]))
+        cosines = (vectors @ vectors.T).clip(-1, 1)
+        models.append({"name": reader.name, **_groups(1 - cosines.astype(float)), "cosines": cosines.tolist()})
+        points.append(vectors)
+    if plot is not None:
+        pictures.draw_senses(plot, word, texts, models, points)
+    return {"sentences": texts, "models": models}
+
+
+def _readers(model: Checkpoint | Sequence[Checkpoint]) -> Iterator[Reader]:
+    given = as_checkpoints(model)
+    for checkpoint, name in zip(given, distinct_names(given), strict=True):
+        reader = Reader(checkpoint)
+        reader.name = name
+        yield reader
+
+
+def _find(word: str, text: str) -> re.Match[str] | None:
+    """The word as a whole, in any case. Chinese needs no spaces round it, and a segmenter may have put some in it."""
+    letter = rf"[^\W{chinese.HAN}]"
+    spelt = " *".join(word) if chinese.is_han(word) else rf"(?<!{letter}){re.escape(word)}(?!{letter})"
+    return re.search(spelt, text, re.IGNORECASE)
+
+
+def _sentences(word: str, given: Iterable[str], data: Source | None) -> list[str]:
+    if not word.strip():
+        raise UserError("The word is empty. Give the word first, and then the sentences.")
+    texts = [given] if isinstance(given, str) else list(given)
+    if data is not None:
+        found = (
+            sentence.strip()
+            for passage in Corpus(data)
+            if _find(word, passage.text)
+            for sentence in split_sentences(passage.text)
+            if len(sentence) <= _LONGEST_SENTENCE and _find(word, sentence)
+        )
+        texts += islice(found, _FROM_A_CORPUS)
+    elif not texts and word.lower() == "bank":
+        texts = list(_BANKS)
+    for text in texts:
+        if not _find(word, text):
+            raise UserError(f"{word!r} is not in {text[:80]!r}. Give the word first, then each sentence in quotes.")
+    if len(texts) < 2:
+        raise UserError(f"This needs two or more sentences with {word!r}. Give them in quotes, or a text with --data.")
+    return texts
+
+
+def _vector_in(text: str, word: str, reader: Reader, layer: int | None) -> np.ndarray:
+    """The mean of the tokens of the word's first occurrence."""
+    match = _find(word, segmented := reader.segment(text))
+    encoded = reader.encode(segmented)
+    offsets = encoded.encodings[0].offsets
+    inside = [i for i, (start, end) in enumerate(offsets) if match and start < match.end() and end > match.start()]
+    unknown = reader.tokenizer.unk_token_id in encoded["input_ids"][0, inside].tolist() and "char_ids" not in encoded
+    if unknown or not inside:
+        raise UserError(f"{reader.name} has no vector for {word!r}, whole or in pieces. Try a word from its own text.")
+    states = reader.run(encoded, output_hidden_states=True).hidden_states
+    chosen = states[-1] if layer is None else numbered(states, layer, 0, "layer", reader.name)
+    return chosen[0, inside].mean(0).numpy()
+
+
+def _groups(distances: np.ndarray) -> dict[str, Any]:
+    """Average-linkage clusters, as many as give the best silhouette. Equal vectors are one group."""
+    from scipy.cluster.hierarchy import fcluster, linkage
+    from sklearn.metrics import silhouette_score
+
+    count = len(distances)
+    distances = np.where(distances < _SAME, 0, distances)
+    np.fill_diagonal(distances, 0)
+    if count == 2 and distances.any():  # a silhouette needs a third
+        return {"groups": [1, 2], "separation": None}
+    tree = linkage(distances[np.triu_indices(count, 1)], "average")
+    cuts = [fcluster(tree, groups, "maxclust") for groups in range(2, min(_MOST_GROUPS, count - 1) + 1)]
+    scored = [(silhouette_score(distances, cut, metric="precomputed"), cut.tolist()) for cut in cuts if cut.max() > 1]
+    separation, best = max(scored, key=lambda pair: pair[0], default=(0.0, [1] * count))
+    order = list(dict.fromkeys(best))
+    return {"groups": [order.index(group) + 1 for group in best], "separation": float(separation)}
+
+
+def attention(
+    model: Checkpoint | Sequence[Checkpoint],
+    text: str,
+    *,
+    layer: int | None = None,
+    head: int | None = None,
+    plot: Picture | None = None,
+) -> dict[str, Any]:
+    """Where each token of `text` looks, under one model or several; the mean of all layers and heads unless named.
+
+    Returns, for each of the `models`: its `name`, the `tokens`, and their `weights` [from, to]. Both count from 1.
+    """
+    require_picture_path(plot)
+    models = []
+    for reader in _readers(model):
+        if not isinstance(reader.model, Backbone):
+            with quiet_transformers():
+                reader.model.set_attn_implementation("eager")  # the fused kernels keep no weights
+        encoded = reader.encode(segmented := reader.segment(text))
+        layers = getattr(reader.run(encoded, output_attentions=True), "attentions", None)
+        if not layers:
+            raise UserError(f"{reader.name} has no attention. Give a BERT or a GPT.")
+        weights = torch.cat(layers)  # [layers, heads, from, to]
+        weights = weights.mean(0) if layer is None else numbered(weights, layer, 1, "layer", reader.name)
+        weights = weights.mean(0) if head is None else numbered(weights, head, 1, "head", reader.name)
+        pieces = zip(encoded.tokens(), encoded.encodings[0].offsets, strict=True)
+        # Byte pairs are unreadable as they are stored, so the text itself is shown wherever a token has some.
+        tokens = [
+            token if token[:2] == "##" else segmented[start:end].strip() or token for token, (start, end) in pieces
+        ]
+        models.append({"name": reader.name, "tokens": tokens, "weights": weights.tolist()})
+    if plot is not None:
+        pictures.draw_attention(plot, models)
+    return {"models": models}

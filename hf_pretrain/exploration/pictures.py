@@ -1,0 +1,88 @@
+"""The pictures of `explore`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hf_pretrain.drawing import COLOURS, GREY, Picture, drawing, label, name_points
+
+_MARKERS = "os^Dv"
+_IN_A_ROW = 3  # panels
+
+
+def _on_a_plane(vectors: np.ndarray) -> np.ndarray:
+    """[points, width] -> [points, 2], on the first two principal components."""
+    left, spread, _ = np.linalg.svd(vectors - vectors.mean(0), full_matrices=False)
+    return np.pad(left * spread, ((0, 0), (0, 2)))[:, :2].round(4)
+
+
+def _bare(axes: Any) -> None:
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set(visible=True, color="#d1d5db")
+
+
+def draw_words(path: Picture, words: list[str], vectors: np.ndarray, given: int) -> None:
+    """The first `given` words are the question. For an analogy, arrows join its two pairs."""
+    points = _on_a_plane(vectors)
+    with drawing(path, 6.4, 4.8) as figure:
+        axes = figure.subplots()
+        colours = [COLOURS[1]] * given + [COLOURS[0]] * (len(words) - given)
+        axes.scatter(*points.T, c=colours, s=24)
+        axes.margins(0.15)
+        _bare(axes)
+        asked = [label(word) for word in words[:given]]
+        axes.set_title("{} is to {} as {} is to …".format(*asked) if given == 3 else f"The neighbours of {asked[0]}")
+        axes.set_xlabel("the first two principal components of these vectors", color=GREY)
+        for start in (0, 2) if given == 3 and len(words) > 3 else ():
+            axes.annotate("", points[start + 1], points[start], arrowprops={"arrowstyle": "->", "color": GREY})
+        name_points(axes, points, [*map(label, words)], colours, size=11)
+
+
+def draw_senses(
+    path: Picture, word: str, sentences: list[str], models: list[dict[str, Any]], vectors: list[np.ndarray]
+) -> None:
+    planes = [*map(_on_a_plane, vectors)]
+    reach = 1.3 * max(np.abs(planes).max(), 0.05)  # one scale for all, so that a single point looks like one
+    columns = min(len(models), _IN_A_ROW)
+    rows, key_height = math.ceil(len(models) / columns), 0.19 * len(sentences) + 0.1
+    with drawing(path, max(6.4, 3.3 * columns), 3.4 * rows + key_height + 0.3) as figure:
+        figure.suptitle(f"“{label(word)}” in {len(sentences)} sentences")
+        panels, key = figure.subfigures(2, height_ratios=[3.4 * rows, key_height])
+        for number, (model, points) in enumerate(zip(models, planes, strict=True), 1):
+            axes, groups = panels.add_subplot(rows, columns, number), np.array(model["groups"]) - 1
+            for group in set(groups):
+                axes.scatter(*points[groups == group].T, color=COLOURS[group], marker=_MARKERS[group], s=40)
+            spots, shared = np.unique(points, axis=0, return_inverse=True)
+            numbers = [" ".join(map(str, np.flatnonzero(shared == spot) + 1)) for spot in range(len(spots))]
+            found = f"{groups.max() + 1} groups, separation {model['separation']:.2f}" if model["separation"] else ""
+            axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect=1)
+            axes.set_title(f"{label(model['name'], 36)}\n{'a single point' if len(spots) == 1 else found}")
+            _bare(axes)
+            name_points(axes, spots, ["all"] if len(spots) == 1 else numbers, ["black"] * len(spots))
+        lines = [f"{number}. {_around(word, text, 30 * max(columns, 3))}" for number, text in enumerate(sentences, 1)]
+        key.text(0.02, 0.98, "\n".join(lines), va="top", linespacing=1.3)
+
+
+def _around(word: str, text: str, room: int) -> str:
+    """As much of the text as fits, with the word in it. A Chinese character takes the room of two letters."""
+    room //= 1 if len(text.encode()) < 2 * len(text) else 2
+    start = max(0, min(text.lower().find(word.lower()) - room // 2, len(text) - room))
+    return "…" * (start > 0) + label(text[start:], room)
+
+
+def draw_attention(path: Picture, models: list[dict[str, Any]]) -> None:
+    from matplotlib.colors import PowerNorm
+
+    side = min(1.6 + 0.2 * max(len(model["tokens"]) for model in models), 14)
+    with drawing(path, side * len(models) + 0.8, side + 0.3) as figure:
+        panels = figure.subplots(1, len(models), squeeze=False)[0]
+        for axes, model in zip(panels, models, strict=True):
+            weights = np.ma.masked_equal(model["weights"], 0)  # what a token cannot see is left blank
+            image = axes.imshow(weights, cmap="viridis", norm=PowerNorm(0.5, 0, 1))
+            places = range(0, len(model["tokens"]), math.ceil(len(model["tokens"]) / 64))
+            names = [label(model["tokens"][place], 14) for place in places]
+            axes.set_xticks(places, names, rotation=90)
+            axes.set_yticks(places, names)
+            axes.set(title=label(model["name"], 36), xlabel="looks at", ylabel="this token")
+        figure.colorbar(image, ax=panels, shrink=0.7, label="share of its attention")

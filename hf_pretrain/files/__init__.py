@@ -1,0 +1,1 @@
+"""From a path to rows: sources, encodings, tables and records."""

@@ -1,0 +1,161 @@
+"""CSV and TSV: which character separates the cells, and whether quotes are syntax or text."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterable, Iterator
+
+from hf_pretrain.files.decoding import TextFile
+from hf_pretrain.files.headers import (
+    count_names,
+    find_layout,
+    find_named_header,
+    sample_of,
+    table_from_grid,
+    usual_width,
+)
+from hf_pretrain.files.tables import Row, Table, is_blank
+from hf_pretrain.messages import UserError, log
+
+# In order of preference: a comma also turns up by chance on every line, in prose and in decimal numbers.
+_DELIMITERS = "\t;,|"
+_SUFFIXES = (".csv", ".tsv", ".tab")
+_NO_DELIMITER = "\x1f"
+_SAMPLE_CHARACTERS = 1 << 17
+_CLEANLY_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+
+csv.field_size_limit(2**31 - 1)  # a cell may be a whole book
+
+
+class _BadQuote(Exception):
+    def __init__(self, line: int) -> None:
+        self.line = line
+
+
+def read_delimited(file: TextFile, names: Collection[str], *, surely_table: bool = False) -> Table | None:
+    """A `.txt` need not be a table: it is one if it has a header with one of `names`, or tabs throughout."""
+    head = file.head(_SAMPLE_CHARACTERS)
+    if len(head) == _SAMPLE_CHARACTERS:
+        head = head.rpartition("\n")[0]
+    delimiter = _choose_delimiter(head, names, surely_table or file.file.suffix in _SUFFIXES)
+    if delimiter is None:
+        return None
+    quoted = _honours_quotes(file, delimiter, names)
+    return table_from_grid(file.name, lambda: _split(file.lines(), delimiter, quoted), names, "line")
+
+
+def _split(lines: Iterable[str], delimiter: str, quoted: bool, strict: bool = True) -> Iterator[Row]:
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=strict, skipinitialspace=delimiter in ",;")  # type: ignore[arg-type]
+    line = 1
+    try:
+        for cells in reader:
+            yield Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error:
+        raise _BadQuote(line) from None
+
+
+def _choose_delimiter(head: str, names: Collection[str], surely_table: bool) -> str | None:
+    """The one that reveals the most column names or, where there are none, gives rows of one width."""
+    best, best_score = None, (0, 0.0)
+    for delimiter in filter(head.__contains__, _DELIMITERS):
+        for quoted in (True, False) if '"' in head else (False,):
+            sample = sample_of(_split(io.StringIO(head), delimiter, quoted, strict=False))
+            header = find_named_header(sample, names)
+            if header and len(header.cells) > 1:
+                body = [row for row in sample if row.number >= header.number]
+                score = (count_names(header, names), _share_of_width(body, len(header.cells)))
+                # Prose has lines such as "Text, however, is ...", so one name is not enough to make it a table.
+                convincing = surely_table or (len(body) > 1 and score[1] >= (0.5 if score[0] > 1 else 1))
+            else:
+                width = usual_width(sample)
+                score = (0, _share_of_width(sample, width) if width > 1 else 0)
+                if surely_table:
+                    convincing = score[1] >= 0.6 and not _has_one_named_column(head, names)
+                else:
+                    convincing = delimiter == "\t" and score[1] == 1 and _is_tabulated(sample)
+            if convincing and score > best_score:
+                best, best_score = delimiter, score
+    return best or (_NO_DELIMITER if surely_table else None)
+
+
+def _share_of_width(rows: list[Row], width: int) -> float:
+    return sum(len(row.cells) == width for row in rows) / len(rows)
+
+
+def _has_one_named_column(head: str, names: Collection[str]) -> bool:
+    first_line = head.lstrip().partition("\n")[0]
+    return not set(first_line) & set(_DELIMITERS) and count_names(Row(1, [first_line]), names) > 0
+
+
+def _is_tabulated(sample: list[Row]) -> bool:
+    """Tabs stand between cells, and do not just indent paragraphs."""
+    return len(sample) > 1 and sum(sum(map(bool, row.cells)) > 1 for row in sample) > len(sample) / 2
+
+
+def _honours_quotes(file: TextFile, delimiter: str, names: Collection[str]) -> bool:
+    """Spreadsheets quote strictly and GLUE not at all. Only the whole file can tell, and it must fit one reading."""
+    literal = _Fit(file, delimiter, names, quoted=False)
+    if not literal.has_quotes:
+        literal.enforce()
+        return False
+    # Two stray quotes, lines apart, also parse strictly and merge the rows between them. Tabs are too rare in text
+    # for every line to have the right number by chance, so there the lines are the rows.
+    if delimiter == "\t" and literal.is_rectangular and len(literal.columns) > 1:
+        return not literal.has_stray_quotes
+    try:
+        strict = _Fit(file, delimiter, names, quoted=True)
+    except _BadQuote as error:
+        if literal.is_rectangular and not any('"' in column for column in literal.columns):
+            return False
+        if delimiter == "\t" and literal.long_line:
+            literal.enforce()
+        raise UserError(
+            f"{file.name}, line {error.line}: a quoted cell does not end where its quote does, and without quotes the "
+            'rows do not fit the columns. Close the quote, and double ("") any quote inside the cell.'
+        ) from None
+    if literal.is_rectangular and not strict.is_rectangular:
+        return False
+    strict.enforce()
+    return True
+
+
+class _Fit:
+    """How well every row of the file fits its header under one reading of the quotes."""
+
+    def __init__(self, file: TextFile, delimiter: str, names: Collection[str], *, quoted: bool) -> None:
+        self.name = file.name
+        self.columns, header_number = find_layout(sample_of(_split(file.lines(), delimiter, quoted)), names)
+        self.has_quotes = self.has_stray_quotes = False
+        self.long_line = self.short_line = self.short_count = 0
+        width = len(self.columns)
+        for line, cells in _split(file.lines(), delimiter, quoted):
+            for cell in cells:
+                if '"' in cell:
+                    self.has_quotes = True
+                    self.has_stray_quotes = self.has_stray_quotes or not _CLEANLY_QUOTED.fullmatch(cell)
+            if len(cells) == width or line < header_number or is_blank(cells):
+                continue
+            if len(cells) < width:
+                self.short_line = self.short_line or line
+                self.short_count += 1
+            elif not is_blank(cells[width:]):
+                self.long_line = self.long_line or line
+
+    @property
+    def is_rectangular(self) -> bool:
+        return not (self.long_line or self.short_line)
+
+    def enforce(self) -> None:
+        """Editors trim the empty cells at the end of a line, but nothing tells which column an extra cell is from."""
+        if self.long_line:
+            raise UserError(
+                f"{self.name}, line {self.long_line}: more cells than the table's {len(self.columns)} columns. "
+                'Put double quotes (") around any cell that contains the separator.'
+            )
+        if self.short_line:
+            log.warning(
+                f"{self.name}, line {self.short_line}: fewer cells than the table's {len(self.columns)} columns "
+                f"({self.short_count} in all). The last cells are taken as empty."
+            )

@@ -1,0 +1,140 @@
+"""From what a user names as data (paths, globs, `-`, Hub ids, datasets, lines of text) to the parts that hold it."""
+
+import difflib
+import glob
+import itertools
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from hf_pretrain.files.file import File, files_at, spool, standard_input
+from hf_pretrain.messages import UserError
+
+Source: TypeAlias = str | os.PathLike[str] | Iterable[Any]  # a `datasets.Dataset` is an iterable too
+
+_HUB_ID = re.compile(r"(?P<id>\w[\w.-]*/\w[\w.-]*)(:(?P<config>[\w.-]*)(:(?P<split>[^:\s]+))?)?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class NamedDataset:
+    dataset: Any  # a datasets.Dataset or IterableDataset
+    name: str
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Strings that were handed over in Python. Unlike a file's lines, they are never taken for a table."""
+
+    file: File
+
+    @property
+    def name(self) -> str:
+        return self.file.name
+
+
+Part: TypeAlias = File | NamedDataset | Lines
+
+
+def find_parts(source: Source, one_line_each: bool = False) -> list[Part]:
+    """A string, or a list or tuple of them, names data; any other iterable of strings is the text itself.
+
+    With `one_line_each`, line breaks inside such a string become spaces.
+    The result is a source too, and one that can be read many times.
+    """
+    if isinstance(source, Part):
+        return [source]
+    if isinstance(source, str | os.PathLike):
+        return _parts_named(os.fspath(source), may_be_hub_id=isinstance(source, str))
+    if _is_dataset(source):
+        return [NamedDataset(source, getattr(source.info, "dataset_name", None) or "the dataset")]  # type: ignore[union-attr]
+    if isinstance(source, list | tuple) and not any(isinstance(item, list) for item in source):
+        return [part for item in source for part in find_parts(item, one_line_each)]
+    # Iterating over a DatasetDict or a DataFrame gives its keys, which would pass for a very short text.
+    if isinstance(source, Mapping) or hasattr(source, "columns") or not isinstance(source, Iterable):
+        raise UserError(f"Cannot read a {type(source).__name__}. Give paths, one datasets.Dataset or lines of text.")
+    items = iter(source)
+    first = list(itertools.islice(items, 1))
+    if first and isinstance(first[0], os.PathLike):
+        return find_parts(sorted([*first, *items]))
+    return [Lines(spool(_encode_lines(itertools.chain(first, items), one_line_each), "the given text"))]
+
+
+def exists(name: str) -> bool:
+    # Unlike Path.exists, this answers for a name that is too long to be a path, as a paragraph of text is.
+    return os.path.exists(name)  # noqa: PTH110
+
+
+def parse_hub_id(name: str) -> tuple[str, str | None, str | None] | None:
+    """The id, config and split in `owner/name[:config[:split]]`, unless it looks more like a mistyped path."""
+    match = _HUB_ID.fullmatch(name)
+    if not match or re.search(r"\.[A-Za-z]+$", match["id"]) or exists(name.partition("/")[0]):
+        return None
+    return match["id"], match["config"] or None, match["split"]
+
+
+def load_from_hub(hub_id: str, config: str | None, split: str | None) -> Any:
+    import datasets
+
+    try:
+        return datasets.load_dataset(hub_id, config, split=split)
+    except Exception as error:  # the Hub client, the HTTP library and each format's builder all have their own
+        reason = str(error).strip().partition("\n")[0][:200].rstrip(".") or type(error).__name__
+        raise UserError(
+            f"{hub_id}: no such file or folder, and it could not be loaded as a Hub dataset ({reason}).\n"
+            "Check the name and the connection, or give a local copy."
+        ) from None
+
+
+def no_such_file(name: str) -> UserError:
+    path = Path(name)
+    siblings = [child.name for child in path.parent.iterdir()] if os.path.isdir(path.parent) else []  # noqa: PTH112
+    hint = ""
+    if nearest := difflib.get_close_matches(path.name, siblings, n=1, cutoff=0.8):
+        hint = f" Did you mean {path.with_name(nearest[0])}?"
+    elif " " in name and not path.suffix[1:].isalnum():
+        hint = " A list of strings means paths; to give the text itself, pass iter(lines)."
+    return UserError(f"{name[:300] or 'An empty name'}: no such file or folder.{hint}")
+
+
+def _parts_named(name: str, *, may_be_hub_id: bool) -> list[Part]:
+    if name == "-":
+        return [standard_input()]
+    expanded = os.path.expanduser(name)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    matches = [expanded] if exists(expanded) else sorted(glob.glob(expanded, recursive=True))  # noqa: PTH207
+    if matches:
+        # `corpus/**` matches a folder and its files too; each is read once.
+        parts = list(dict.fromkeys(part for match in matches for part in _parts_at(Path(match))))
+        if not parts:
+            raise UserError(f"{name} is empty: there are no files in it.")
+        return parts
+    if may_be_hub_id and (parsed := parse_hub_id(name)):
+        hub_id, config, split = parsed
+        return [NamedDataset(load_from_hub(hub_id, config, split or "train"), name)]
+    raise no_such_file(name)
+
+
+def _parts_at(path: Path) -> list[Part]:
+    if (path / "state.json").is_file() and (path / "dataset_info.json").is_file():  # from Dataset.save_to_disk
+        import datasets
+
+        return [NamedDataset(datasets.load_from_disk(str(path)), path.resolve().name)]
+    return list(files_at(path))
+
+
+def _is_dataset(source: object) -> bool:
+    # Whoever holds a Dataset has imported the library, and nobody else should wait for that import.
+    library = sys.modules.get("datasets")
+    return library is not None and isinstance(source, library.Dataset | library.IterableDataset)
+
+
+def _encode_lines(lines: Iterable[object], one_line_each: bool) -> Iterator[bytes]:
+    for number, line in enumerate(lines, 1):
+        if not isinstance(line, str):
+            hint = ' For lists of words, pass map(" ".join, sentences).' * isinstance(line, list)
+            raise UserError(f"Item {number} of the given text is a {type(line).__name__}. Each must be a string.{hint}")
+        text = re.sub(r"[\r\n]+", " ", line) if one_line_each else line.removesuffix("\n")
+        yield text.encode(errors="replace") + b"\n"

@@ -1,0 +1,1 @@
+"""Using a finished checkpoint: `predict`, `evaluate` and the word benchmarks."""

@@ -1,0 +1,84 @@
+"""Scoring any checkpoint: a task head on labelled data, a pre-trained model on text, word vectors on a benchmark."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from hf_pretrain import storage
+from hf_pretrain.files.sources import Part, Source, find_parts
+from hf_pretrain.inference.words.files import Analogies, Similarities, read_benchmark
+from hf_pretrain.messages import UserError, each_message_once, log
+from hf_pretrain.tasks.kinds import task_of
+from hf_pretrain.training.arguments import inference_device
+from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_config, load_model, load_tokenizer
+from hf_pretrain.training.recipe import Recipe, Settings
+from hf_pretrain.training.word_vectors import word_table
+
+
+@dataclass(frozen=True)
+class BenchmarkSettings:
+    kind: Literal["text", "analogies", "similarities"] | None = None  # None to tell from the file
+    max_words: int = 300_000  # as in gensim
+    ignore_case: bool = True
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_words < 1:
+            raise UserError(f"data.max_words must be at least 1, not {self.max_words}.")
+
+
+def evaluate(model: Checkpoint, data: Source, *, settings: Settings | None = None) -> dict[str, Any]:
+    """The `metrics` of `model` on `data`; for a task, with the `baseline`, `interval` and `per_class` figures too.
+
+    A checkpoint with no task head takes plain text, or files of word analogies or similarities.
+    """
+    with each_message_once():
+        return _evaluate(as_checkpoint(model), data, dict(settings or {})) | {"format_version": storage.FORMAT_VERSION}
+
+
+def _evaluate(model: Checkpoint, data: Source, settings: dict[str, Any]) -> dict[str, Any]:
+    if task_of(load_config(model)) is not None and "data.kind" not in settings:
+        from hf_pretrain.inference.prediction import evaluate_task
+
+        return evaluate_task(model, data, settings)
+    own = {key: settings[key] for field in fields(BenchmarkSettings) if (key := f"data.{field.name}") in settings}
+    options = BenchmarkSettings(**Recipe.of("evaluate", own).read("data", BenchmarkSettings))
+    parts = find_parts(data)
+    if "data.text_column" not in settings and (benchmarks := _benchmarks(parts, options)):
+        plan = Recipe.of("evaluate", settings)
+        plan.read("data", BenchmarkSettings)
+        inference_device(plan)
+        return _score_words(model, benchmarks, options)
+    from hf_pretrain.inference.text_scoring import evaluate_text
+
+    return evaluate_text(model, parts, {key: value for key, value in settings.items() if key != "data.kind"})
+
+
+def _benchmarks(parts: list[Part], options: BenchmarkSettings) -> dict[str, Analogies | Similarities]:
+    """By name; none if the parts are ordinary text."""
+    if options.kind == "text":
+        return {}
+    read = {part.name: read_benchmark(part, options.kind, options.encoding) for part in parts}
+    found = {name: benchmark for name, benchmark in read.items() if benchmark is not None}
+    if found and (others := [name for name in read if name not in found]):
+        raise UserError(f"{next(iter(found))} is a word benchmark and {others[0]} is not. Score them apart.")
+    for name, benchmark in found.items() if options.kind is None else ():
+        log.info(f"{name}: read as word {type(benchmark).__name__.lower()}. Set data.kind if that is wrong.")
+    return found
+
+
+def _score_words(
+    model: Checkpoint, benchmarks: dict[str, Analogies | Similarities], options: BenchmarkSettings
+) -> dict[str, Any]:
+    from hf_pretrain.inference.words.benchmarks import score_benchmark
+    from hf_pretrain.inference.words.space import WordSpace
+
+    table = word_table(load_model("AutoModel", model), load_tokenizer(model), options.max_words)
+    space, files = WordSpace(*table, options.ignore_case), {}
+    for name, benchmark in benchmarks.items():
+        try:
+            files[name] = score_benchmark(space, benchmark)
+        except UserError as error:
+            raise UserError(f"{name}: {error}") from None
+    if len(files) == 1:
+        return files[name]
+    return {"metrics": {name: next(iter(file["metrics"].values())) for name, file in files.items()}, "files": files}

@@ -1,0 +1,63 @@
+"""Using a checkpoint: scoring it on labelled data, predicting, and answering one question."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from transformers import PreTrainedModel, PreTrainedTokenizerFast
+
+from hf_pretrain.files.sources import Source
+from hf_pretrain.messages import UserError
+from hf_pretrain.tasks.loading import open_checkpoint, predictor_for
+from hf_pretrain.tasks.qa import QuestionAnswering
+from hf_pretrain.tasks.readers import Question
+from hf_pretrain.tasks.task import Prediction, Task
+from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_tokenizer
+from hf_pretrain.training.recipe import Recipe, Settings
+
+
+def evaluate_task(model: Checkpoint, data: Source, settings: Settings | None) -> dict[str, Any]:
+    task, network = open_checkpoint(model, settings)
+    assert isinstance(task, Task)
+    return task.evaluate(network, islice(task.read(data, labelled=True), task.settings.max_valid_rows))
+
+
+def predict(model: Checkpoint, data: Source, *, settings: Settings | None = None) -> Iterator[Prediction]:
+    """One result for each line or row of `data`, in order, as they are computed.
+
+    A result has `label` and `score`; or `words` and `tags`; or `answer`, `start`, `end` and `score`; or, for a
+    checkpoint with no task head, `embedding`. To give texts rather than paths, pass `iter(texts)`.
+    """
+    predictor, network = open_checkpoint(as_checkpoint(model), settings)
+    rows = predictor.read(data, labelled=False)
+
+    def results() -> Iterator[Prediction]:
+        for _, prediction in predictor.predictions(network, rows):
+            yield prediction
+        predictor.report_truncation("inputs")
+
+    return results()
+
+
+def answer_question(
+    model: Checkpoint | PreTrainedModel,
+    question: str,
+    passage: str,
+    *,
+    tokenizer: PreTrainedTokenizerFast | None = None,
+    settings: Settings | None = None,
+) -> Prediction:
+    """The `answer`, which is `passage[start:end]`, and its `score`. For many questions, pass a loaded model."""
+    if isinstance(model, PreTrainedModel):
+        plan = Recipe.of("inference", settings or {})
+        plan.refuse("model", "tokenizer", "training", because="a loaded model takes data.* settings only")
+        task, network = predictor_for(model.config, tokenizer or load_tokenizer(model.name_or_path), plan), model
+    elif tokenizer is not None:
+        raise UserError("A checkpoint has its own tokenizer. Pass `tokenizer` only with a loaded model.")
+    else:
+        task, network = open_checkpoint(as_checkpoint(model), settings)
+    if not isinstance(task, QuestionAnswering):
+        raise UserError("This checkpoint has no head for questions. Fine-tune it with the recipe `qa` first.")
+    [answer] = task.predict(network, [Question(question, passage, None, "the question")])
+    task.report_truncation("inputs")
+    return answer

@@ -1,0 +1,27 @@
+"""Scoring a pre-trained checkpoint on text."""
+
+from dataclasses import replace
+from typing import Any
+
+from hf_pretrain.files.sources import Source
+from hf_pretrain.pretraining.objective import objective_for
+from hf_pretrain.pretraining.settings import CorpusSettings
+from hf_pretrain.text.store import encode_corpus
+from hf_pretrain.training.arguments import inference_device
+from hf_pretrain.training.checkpoint import Checkpoint, load_config, load_model, load_tokenizer
+from hf_pretrain.training.recipe import Recipe, Settings
+
+
+def evaluate_text(model: Checkpoint, data: Source, settings: Settings | None) -> dict[str, Any]:
+    """A pre-trained checkpoint's own objective on `data`, in blocks of the length that it was trained on."""
+    plan = Recipe.of("evaluate", settings or {})
+    device = inference_device(plan)
+    config, tokenizer = load_config(model), load_tokenizer(model)
+    objective_class = objective_for(config)
+    usual = getattr(config, "hfp_data", {}).get("max_length") or getattr(config, "max_position_embeddings", 512)
+    corpus_settings = replace(CorpusSettings(usual), **plan.read("data", CorpusSettings))
+    corpus_settings.check_fits(config)
+    corpus = corpus_settings.open(data)
+    network = load_model("AutoModelForPreTraining", model, config).to(device)
+    store, _ = encode_corpus(corpus, tokenizer)
+    return {"metrics": objective_class(network, tokenizer, corpus_settings).validate(store), "tokens": len(store)}

@@ -1,1 +1,0 @@
-"""What is built on whole runs: the demo, scoring, comparing and exploring."""
