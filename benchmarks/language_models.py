@@ -33,9 +33,8 @@ def train_stock(arguments: argparse.Namespace) -> dict[str, float]:
     from hf_pretrain.pretraining.settings import CorpusSettings
     from hf_pretrain.text.corpus import Corpus
     from hf_pretrain.text.store import encode_corpus
-    from hf_pretrain.training.hardware import use_cpu_well
 
-    use_cpu_well(arguments.threads)
+    torch.set_num_threads(arguments.threads)
     transformers.set_seed(42)
     ours = FAMILIES[arguments.family].config_class()
     tokenizer = objective_for(ours).adapt_tokenizer(hf_pretrain.train_tokenizer(arguments.data), ours)

@@ -1,10 +1,11 @@
-"""How the package speaks to its user: one error for their mistakes, one log on standard error."""
+"""How the package speaks to its user: one error for their mistakes, and one log, which the command line shows."""
 
 import difflib
 import logging
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+log = logging.getLogger("hf_pretrain")
 
 
 class UserError(ValueError):
@@ -19,20 +20,6 @@ def suggest(wrong: str, valid: Iterable[str], prefix: str = "") -> str:
     if nearest := difflib.get_close_matches(wrong, longer or names, n=1, cutoff=cutoff):
         return f"Did you mean {prefix}{nearest[0]}?"
     return f"Choose from {', '.join(prefix + name for name in names)}."
-
-
-class _StandardErrorHandler(logging.Handler):
-    """Looks up `sys.stderr` for each message, because the progress bar replaces it while it is shown."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
-
-
-log = logging.getLogger("hf_pretrain")
-log.addHandler(_StandardErrorHandler())
-log.setLevel(logging.INFO)
-log.propagate = False
 
 
 @contextmanager

@@ -12,7 +12,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from hf_pretrain.cli.process import show_log
+
 torch.set_num_threads(1)
+show_log()  # on standard error, where the tests read it
 
 
 def pytest_collection_finish():

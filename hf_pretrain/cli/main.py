@@ -2,7 +2,6 @@
 
 import argparse
 import errno
-import gc
 import io
 import os
 import sys
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import hf_pretrain
-from hf_pretrain.cli import explore, printing
+from hf_pretrain.cli import explore, printing, process
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.training.recipe import built_in_recipes, find_recipe
 
@@ -180,11 +179,11 @@ def _compare(arguments: argparse.Namespace) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
-    gc.set_threshold(100_000)  # the libraries make a million lasting objects, and each full collection visits them all
+    process.set_up()
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # JSON Lines are UTF-8, whatever the system's code page
-    if os.environ.get("RANK", "0") != "0" and arguments.run in (_pretrain, _finetune):
-        sys.stdout = io.StringIO()  # of the processes that train together, the first prints the results
+    if arguments.run in (_pretrain, _finetune):
+        process.silence_other_ranks()
     try:
         arguments.run(arguments)
         sys.stdout.flush()

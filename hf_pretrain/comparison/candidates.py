@@ -22,8 +22,9 @@ from hf_pretrain.tasks.loading import open_checkpoint
 from hf_pretrain.tasks.run import finetune
 from hf_pretrain.text.tokenizer import TokenizerSettings
 from hf_pretrain.training import checkpoint as checkpoints
-from hf_pretrain.training.arguments import HARDWARE, hardware_settings
+from hf_pretrain.training.arguments import HARDWARE, hardware_settings, inference_threads
 from hf_pretrain.training.checkpoint import Checkpoint
+from hf_pretrain.training.hardware import configured
 from hf_pretrain.training.recipe import Recipe, unknown_setting
 
 FOLDER = "candidates"
@@ -136,8 +137,9 @@ class Course:
 
     def _finetune(self, backbone: Checkpoint, folder: Path) -> Entry:
         results = finetune(self.recipe, backbone, folder, **self.sources, settings=self._for_finetuning())
-        task, model = open_checkpoint(folder, hardware_settings(self.settings))
-        entry = self.evaluator.judge(lambda rows: [prediction for _, prediction in task.predictions(model, rows)])
+        with configured(inference_threads(self.settings)):
+            task, model = open_checkpoint(folder, hardware_settings(self.settings))
+            entry = self.evaluator.judge(lambda rows: [prediction for _, prediction in task.predictions(model, rows)])
         entry.record |= {name: results[name] for name in ("parameters", "seconds", "training_loss", "hardware")}
         entry.record["megabytes"] = sum(path.stat().st_size for path in folder.glob("*.safetensors")) / 2**20
         return entry

@@ -8,8 +8,9 @@ from hf_pretrain.files.sources import Part, Source, find_parts
 from hf_pretrain.inference.words.files import Analogies, Similarities, read_benchmark
 from hf_pretrain.messages import UserError, each_message_once, log
 from hf_pretrain.tasks.kinds import task_of
-from hf_pretrain.training.arguments import inference_device
+from hf_pretrain.training.arguments import inference_device, inference_threads
 from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_config, load_model, load_tokenizer
+from hf_pretrain.training.hardware import configured
 from hf_pretrain.training.recipe import Recipe, Settings
 from hf_pretrain.training.word_vectors import word_table
 
@@ -31,7 +32,7 @@ def evaluate(model: Checkpoint, data: Source, *, settings: Settings | None = Non
 
     A checkpoint with no task head takes plain text, or files of word analogies or similarities.
     """
-    with each_message_once():
+    with configured(inference_threads(settings)), each_message_once():
         return _evaluate(as_checkpoint(model), data, dict(settings or {})) | {"format_version": storage.FORMAT_VERSION}
 
 

@@ -1,6 +1,7 @@
 """Using a checkpoint: scoring it on labelled data, predicting, and answering one question."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from itertools import islice
 from typing import Any
 
@@ -11,8 +12,10 @@ from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.loading import open_checkpoint, predictor_for
 from hf_pretrain.tasks.qa import QuestionAnswering
 from hf_pretrain.tasks.readers import Question
-from hf_pretrain.tasks.task import Prediction, Task
+from hf_pretrain.tasks.task import ROWS_AT_ONCE, Prediction, Task
+from hf_pretrain.training.arguments import inference_threads
 from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_tokenizer
+from hf_pretrain.training.hardware import configured
 from hf_pretrain.training.recipe import Recipe, Settings
 
 
@@ -28,12 +31,18 @@ def predict(model: Checkpoint, data: Source, *, settings: Settings | None = None
     A result has `label` and `score`; or `words` and `tags`; or `answer`, `start`, `end` and `score`; or, for a
     checkpoint with no task head, `embedding`. To give texts rather than paths, pass `iter(texts)`.
     """
-    predictor, network = open_checkpoint(as_checkpoint(model), settings)
-    rows = predictor.read(data, labelled=False)
+    threads = inference_threads(settings)
+    with configured(threads):
+        predictor, network = open_checkpoint(as_checkpoint(model), settings)
+        predictions = predictor.predictions(network, predictor.read(data, labelled=False))
+
+    def next_chunk() -> list[Prediction]:
+        with configured(threads):  # left before each yield, so that the caller's code runs under its own settings
+            return [prediction for _, prediction in islice(predictions, ROWS_AT_ONCE)]
 
     def results() -> Iterator[Prediction]:
-        for _, prediction in predictor.predictions(network, rows):
-            yield prediction
+        while chunk := next_chunk():
+            yield from chunk
         predictor.report_truncation("inputs")
 
     return results()
@@ -58,6 +67,8 @@ def answer_question(
         task, network = open_checkpoint(as_checkpoint(model), settings)
     if not isinstance(task, QuestionAnswering):
         raise UserError("This checkpoint has no head for questions. Fine-tune it with the recipe `qa` first.")
-    [answer] = task.predict(network, [Question(question, passage, None, "the question")])
+    # A loaded model is its caller's, and runs under its caller's settings.
+    with nullcontext() if network is model else configured(inference_threads(settings)):
+        [answer] = task.predict(network, [Question(question, passage, None, "the question")])
     task.report_truncation("inputs")
     return answer

@@ -134,6 +134,7 @@ class HfpBertForMaskedLM(LanguageModel):
         The last layers run at `scored` only: positions in the flattened batch that include all with a label.
         They are found here unless they are given, but the host must then wait for the device to count them.
         """
+        sampling_noise = inputs.pop("sampling_noise", None)
         if labels is not None and scored is None:
             scored = (labels.flatten() != IGNORED).nonzero()[:, 0]
         returns_logits = self.returns_logits(labels, skip_logits)
@@ -142,7 +143,7 @@ class HfpBertForMaskedLM(LanguageModel):
         hidden, loss = encoded.last_hidden_state, None
         if labels is not None:
             vectors = self.lm_transform(pick(hidden, scored) if keep_all else hidden)
-            loss = self.token_loss(vectors, labels.flatten()[scored], num_items_in_batch)
+            loss = self.token_loss(vectors, labels.flatten()[scored], num_items_in_batch, sampling_noise)
         logits = self.lm_head(self.lm_transform(hidden)) if returns_logits else None
         return BertOutput(loss, logits, None, encoded.hidden_states, encoded.attentions), hidden
 

@@ -153,13 +153,14 @@ class HfpElmoForPreTraining(LanguageModel):
         skip_logits: bool = False,
         **kwargs: Any,
     ) -> ElmoOutput:
+        sampling_noise = kwargs.pop("sampling_noise", None)
         output = self.backbone(input_ids, attention_mask, char_ids=char_ids, **kwargs, return_dict=True)
         hidden = self.dropout(output.last_hidden_state).unflatten(-1, (2, -1))  # [batch, tokens, 2, hidden / 2]
         loss = None
         if labels is not None:
             targets = torch.stack([neighbour_labels(labels, attention_mask, offset) for offset in (1, -1)], dim=-1)
             predictions = None if num_items_in_batch is None else 2 * num_items_in_batch
-            loss = 2 * self.token_loss(hidden, targets, predictions)
+            loss = 2 * self.token_loss(hidden, targets, predictions, sampling_noise)
         logits = self.lm_head(hidden) if self.returns_logits(labels, skip_logits) else None
         return ElmoOutput(loss, logits, output.hidden_states)
 

@@ -92,12 +92,13 @@ class HfpGptForCausalLM(LanguageModel, GenerationMixin):
         skip_logits: bool = False,
         **kwargs: Any,
     ) -> CausalLMOutputWithPast:
+        sampling_noise = kwargs.pop("sampling_noise", None)
         output = self.backbone(
             input_ids, attention_mask, position_ids=position_ids, cache=cache, **kwargs, return_dict=True
         )
         hidden, loss = output.last_hidden_state, None  # [batch, tokens, hidden]
         if labels is not None:
-            loss = self.token_loss(hidden, neighbour_labels(labels, attention_mask), num_items_in_batch)
+            loss = self.token_loss(hidden, neighbour_labels(labels, attention_mask), num_items_in_batch, sampling_noise)
         logits = self.lm_head(hidden) if self.returns_logits(labels, skip_logits) else None
         return CausalLMOutputWithPast(loss, logits, output.cache, output.hidden_states, output.attentions)
 

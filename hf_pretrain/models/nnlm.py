@@ -78,6 +78,7 @@ class HfpNnlmForCausalLM(LanguageModel, GenerationMixin):
         skip_logits: bool = False,
         **kwargs: Any,
     ) -> CausalLMOutput:
+        sampling_noise = kwargs.pop("sampling_noise", None)
         output = self.backbone(input_ids, **kwargs, return_dict=True)
         vectors = output.last_hidden_state  # [batch, tokens, m]
         if attention_mask is not None:
@@ -91,7 +92,7 @@ class HfpNnlmForCausalLM(LanguageModel, GenerationMixin):
             hidden = torch.cat([hidden, x], dim=-1)
         loss = None
         if labels is not None:
-            loss = self.token_loss(hidden, neighbour_labels(labels, attention_mask), num_items_in_batch)
+            loss = self.token_loss(hidden, neighbour_labels(labels, attention_mask), num_items_in_batch, sampling_noise)
         logits = self.lm_head(hidden) if self.returns_logits(labels, skip_logits) else None
         return CausalLMOutput(loss, logits, output.hidden_states)
 

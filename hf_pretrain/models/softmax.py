@@ -107,7 +107,6 @@ class LanguageModel(HfpPreTrainedModel):
 
     lm_head: nn.Linear
     log_counts: Tensor | None = None  # [vocab], of a text other than the one that the output bias has learned
-    sampling_noise: Tensor | None = None  # [vocab] uniform numbers, by which the parts of a step share one sample
 
     @property
     def needs_token_counts(self) -> bool:
@@ -129,10 +128,13 @@ class LanguageModel(HfpPreTrainedModel):
     def returns_logits(self, labels: Tensor | None, skip_logits: bool) -> bool:
         return labels is None or not (self.training or skip_logits)
 
-    def token_loss(self, hidden: Tensor, targets: Tensor, num_items_in_batch: Tensor | None) -> Tensor:
+    def token_loss(
+        self, hidden: Tensor, targets: Tensor, num_items_in_batch: Tensor | None, sampling_noise: Tensor | None = None
+    ) -> Tensor:
         """The mean negative log-probability of `targets` [...] given `hidden` [..., width].
 
-        Only while training, and with `sampled_softmax`, is it an estimate.
+        Only while training, and with `sampled_softmax`, is it an estimate. `sampling_noise` [vocab] holds the uniform
+        numbers that draw its sample, so that the batches of one step can share it; `forward` takes it as a keyword.
         """
         hidden, targets = hidden.flatten(0, -2), targets.flatten()
         head, count = self.lm_head, self.config.sampled_softmax
@@ -141,7 +143,7 @@ class LanguageModel(HfpPreTrainedModel):
             if self.log_counts is not None:
                 self.log_counts = self.log_counts.to(hidden.device)
             log_counts = head.bias if self.log_counts is None else self.log_counts
-            total = _sampled_loss(hidden, head, targets, log_counts, count, self.sampling_noise)
+            total = _sampled_loss(hidden, head, targets, log_counts, count, sampling_noise)
         elif fused:
             total = _LinearCrossEntropy.apply(hidden, head.weight, head.bias, targets, None)
         else:

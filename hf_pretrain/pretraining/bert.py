@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerFast
 
 from hf_pretrain.models.base import IGNORED
-from hf_pretrain.pretraining.objective import Objective
+from hf_pretrain.pretraining.language_model import TokenPrediction
 from hf_pretrain.pretraining.sentence_pairs import CutBlocks, SentencePairs
 from hf_pretrain.text.store import TokenStore
 from hf_pretrain.training.batches import Collator, Example, Examples, pad
@@ -70,7 +70,7 @@ def _with_scored_positions(collator: Collator, examples: list[Example]) -> dict[
     return batch | {"scored": unlabelled.argsort(stable=True)[: count + -count % unit]}
 
 
-class MaskedLM(Objective):
+class MaskedLM(TokenPrediction):
     def examples(self, store: TokenStore) -> Examples:
         if not self.model.config.next_sentence:
             return CutBlocks(store, self.max_length, self.tokenizer)

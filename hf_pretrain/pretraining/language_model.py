@@ -1,16 +1,19 @@
 """Predicting each token from those beside it: the objective of NNLM and GPT, and of ELMo in two directions."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 from transformers import PreTrainedTokenizerFast
 
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.pretraining.objective import Blocks, Objective, exponential
 from hf_pretrain.text.store import TokenStore, end_token, start_token
 from hf_pretrain.training.batches import Example, Examples, pad
+from hf_pretrain.training.method import Step
 
 
 @dataclass
@@ -25,7 +28,18 @@ class LanguageModelCollator:
         return batch | {"labels": batch["input_ids"].masked_fill(batch["attention_mask"] == 0, IGNORED)}
 
 
-class NextToken(Objective):
+class TokenPrediction(Objective):
+    """An objective whose loss is a softmax over the vocabulary, or over a sample of it."""
+
+    def loss(self, model: nn.Module, inputs: Mapping[str, Any], step: Step) -> Tensor:
+        config, device = self.model.config, self.model.device
+        if config.sampled_softmax:  # one sample for all the batches of a step, so that dividing it changes nothing
+            generator = torch.Generator(device).manual_seed(step.seed)
+            inputs = {**inputs, "sampling_noise": torch.rand(config.vocab_size, generator=generator, device=device)}
+        return super().loss(model, inputs, step)
+
+
+class NextToken(TokenPrediction):
     continues_text: ClassVar[bool] = True
     directions: ClassVar[int] = 1
 

@@ -25,9 +25,11 @@ from hf_pretrain.training.arguments import (
     join_processes,
     read_training,
     resolved_training,
+    thread_count,
 )
 from hf_pretrain.training.batches import ShuffledBatches
 from hf_pretrain.training.checkpoint import Checkpoint
+from hf_pretrain.training.hardware import configured
 from hf_pretrain.training.output import OutputFolder, flatten
 from hf_pretrain.training.recipe import Recipe, Settings
 from hf_pretrain.training.trainer import RunTrainer
@@ -83,7 +85,10 @@ def pretrain(
         "--tokenizer": tokenizer and checkpoints.checkpoint_fingerprint(tokenizer),
         "--from": start_from and checkpoints.checkpoint_fingerprint(start_from),
     }
-    with OutputFolder(output, identity, overwrite, reads=[start_from, tokenizer]) as folder:
+    with (
+        configured(thread_count(training)),
+        OutputFolder(output, identity, overwrite, reads=[start_from, tokenizer]) as folder,
+    ):
         if finished := folder.finished():
             return finished
         set_seed(arguments.seed)

@@ -12,6 +12,8 @@ from hf_pretrain.storage import write_json
 from hf_pretrain.tasks.glue import GLUE, HUB_ID
 from hf_pretrain.tasks.loading import open_checkpoint
 from hf_pretrain.tasks.readers import find_splits
+from hf_pretrain.training.arguments import inference_threads
+from hf_pretrain.training.hardware import configured
 from hf_pretrain.training.processes import on_main_process
 from hf_pretrain.training.recipe import Settings
 
@@ -41,7 +43,10 @@ def run_suite(
         }
         tests = {task.title + _SUFFIXES[split]: source for split, source in splits[name].items() if split in _SUFFIXES}
         for title, source in (tests | (_diagnostic(data) if name == "mnli" else {})).items():
-            _write_submission(name, output / name, source, output / "submission" / f"{title}.tsv", hardware, overwrite)
+            with configured(inference_threads(hardware)):
+                _write_submission(
+                    name, output / name, source, output / "submission" / f"{title}.tsv", hardware, overwrite
+                )
     summary = {
         "metrics": {"average": fmean(task["score"] for task in tasks.values())}
         | {name: task["score"] for name, task in tasks.items()},

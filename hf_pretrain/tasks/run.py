@@ -28,9 +28,11 @@ from hf_pretrain.training.arguments import (
     join_processes,
     read_training,
     resolved_training,
+    thread_count,
 )
 from hf_pretrain.training.batches import ShuffledBatches
 from hf_pretrain.training.checkpoint import Checkpoint
+from hf_pretrain.training.hardware import configured
 from hf_pretrain.training.method import Method
 from hf_pretrain.training.output import OutputFolder, flatten
 from hf_pretrain.training.recipe import Recipe, Settings
@@ -150,7 +152,7 @@ def _finetune(
     identity |= flatten({"data": asdict(settings), "training": training})
     identity["--model"] = checkpoints.checkpoint_fingerprint(checkpoint)
     identity |= {f"the {name} data": rows_fingerprint(task, part) for name, part in rows.items()}
-    with OutputFolder(output, identity, overwrite, reads=[checkpoint]) as folder:
+    with configured(thread_count(training)), OutputFolder(output, identity, overwrite, reads=[checkpoint]) as folder:
         if finished := folder.finished():
             return finished
 

@@ -24,7 +24,7 @@ Row = TypeVar("Row")  # one of the readers' examples
 Features = dict[str, Any]  # one input of the model
 Prediction = dict[str, Any]  # one line of `predict`
 
-_ROWS_AT_ONCE = 2048  # predicted together, so that like lengths meet while memory stays level
+ROWS_AT_ONCE = 2048  # predicted together, so that like lengths meet while memory stays level
 _TOKENS_IN_A_BATCH = 2048
 
 
@@ -58,7 +58,7 @@ class Predictor(ABC, Generic[Row]):
 
     def predictions(self, model: PreTrainedModel, rows: Iterable[Row]) -> Iterator[tuple[Row, Prediction]]:
         self.truncated, remaining = 0, iter(rows)
-        while chunk := list(islice(remaining, _ROWS_AT_ONCE)):
+        while chunk := list(islice(remaining, ROWS_AT_ONCE)):
             yield from zip(chunk, self.predict(model, chunk), strict=True)
 
     def report_truncation(self, what: str) -> int:

@@ -13,7 +13,7 @@ from transformers import TrainingArguments
 
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.training import hardware, processes
-from hf_pretrain.training.recipe import Recipe
+from hf_pretrain.training.recipe import Recipe, Settings
 
 # Fields of TrainingArguments that our runs decide or do without. Accepting them would be ignoring them silently.
 _NOT_OFFERED = frozenset(
@@ -47,9 +47,13 @@ class RunArguments(TrainingArguments):
     muon_learning_rate: float | None = None  # if set, Muon trains the backbone's matrices at this rate
     kernels: bool = False  # train word2vec or GloVe on the numba kernels, not through autograd
     save_minutes: float = 10
-    # None: as long as max_minutes allows, or three passes without it.
+    # None: as long as max_minutes allows, or three epochs without it.
     num_train_epochs: float | None = None
     save_steps: float = 0
+
+    @property
+    def n_gpu(self) -> int:
+        return min(super().n_gpu, 1)  # more than one would mean DataParallel
 
 
 def read_training(recipe: Recipe) -> dict[str, Any]:
@@ -61,13 +65,25 @@ def read_training(recipe: Recipe) -> dict[str, Any]:
         if values.get(name) is not None and not values[name] >= 0:
             raise UserError(f"training.{name} cannot be negative.")
     if values.get("max_steps") == 0:
-        raise UserError("training.max_steps must be above 0, or -1 to go by passes or minutes.")
+        raise UserError("training.max_steps must be above 0, or -1 to go by epochs or minutes.")
     return values
 
 
 def join_processes(values: Mapping[str, Any]) -> None:
     _, on_cpu = hardware.placement(values.get("use_cpu"))
     processes.join(on_cpu, values.get("ddp_backend"), values.get("ddp_timeout", RunArguments.ddp_timeout))
+
+
+def thread_count(values: Mapping[str, Any]) -> int:
+    """For `hardware.configured`, from the values of the `training` section."""
+    if values.get("threads"):
+        return values["threads"]
+    on_gpu, _ = hardware.placement(values.get("use_cpu"))
+    local_processes = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    if on_gpu and local_processes > 1:
+        # A launcher sets OMP_NUM_THREADS to 1, which would leave a GPU with no cores to make its batches.
+        return max(1, hardware.usable_cores() // local_processes)
+    return hardware.default_threads()
 
 
 def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
@@ -77,11 +93,7 @@ def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
         native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
     if values.get("bf16") and on_cpu and not native_bf16:
         log.warning("This CPU only emulates bfloat16, which is slow. Set training.bf16=false.")
-    neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-    # A launcher sets OMP_NUM_THREADS to 1, which would leave a GPU with no cores to make its batches.
-    threads = values.get("threads") or (
-        max(1, hardware.usable_cores() // neighbours) if on_gpu and neighbours > 1 else hardware.default_threads()
-    )
+    threads = thread_count(values)
     defaults: dict[str, Any] = {
         "bf16": bool(native_bf16) and not values.get("fp16") and not values.get("kernels"),
         "use_cpu": on_cpu,
@@ -96,15 +108,15 @@ def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
         "logging_nan_inf_filter": False,
         "remove_unused_columns": False,
     }
+    fields = defaults | dict(values)
+    until_the_clock = fields.get("max_minutes") is not None and fields.get("max_steps", -1) < 0
+    if fields.get("num_train_epochs") is None and not until_the_clock:
+        fields["num_train_epochs"] = 3.0  # max_steps overrides it, but Trainer then needs a number
     try:
-        arguments = RunArguments(output_dir=str(output), **(defaults | dict(values)))
+        with hardware.restoring_tf32():  # TrainingArguments switches it on, for `tf32` or `torch_compile`
+            return RunArguments(output_dir=str(output), **fields)
     except ValueError as error:
         raise UserError(f"The training settings do not fit together: {error}") from None
-    if arguments.num_train_epochs is None and (arguments.max_minutes is None or arguments.max_steps > 0):
-        arguments.num_train_epochs = 3.0  # max_steps overrides it, but Trainer then needs a number
-    arguments._n_gpu = min(arguments.n_gpu, 1)  # more than one would mean DataParallel
-    hardware.use_cpu_well(threads)
-    return arguments
 
 
 def resolved_training(arguments: RunArguments, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -117,12 +129,15 @@ def hardware_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {key: settings[key] for key in HARDWARE if key in settings}
 
 
+def inference_threads(settings: Settings | None) -> int:
+    """For `hardware.configured`, from `{"section.key": value}`. Other settings than the hardware's are passed over."""
+    return thread_count(read_training(Recipe.of("inference", hardware_settings(settings or {}))))
+
+
 def inference_device(recipe: Recipe) -> torch.device:
     """Where to run a trained model, which takes `data` settings and, of the others, only those of the hardware."""
     because = "a trained model takes data.*, training.use_cpu and training.threads only"
     recipe.refuse("model", "tokenizer", "training", because=because, but=HARDWARE)
-    values = read_training(recipe)
-    hardware.use_cpu_well(values.get("threads") or hardware.default_threads())
-    device = None if values.get("use_cpu") else torch.accelerator.current_accelerator(check_available=True)
-    hardware.allow_tf32(False)
-    return device or torch.device("cpu")
+    if read_training(recipe).get("use_cpu"):
+        return torch.device("cpu")
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")

@@ -1,14 +1,24 @@
-"""What this machine has, and how to get the most from it: devices, cores, number formats and the heap."""
+"""What this machine has, and how to get the most from it: devices, cores and number formats."""
 
-import ctypes
 import os
-import platform
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import pyarrow
 import torch
 
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")  # a container's: "200000 100000" is two cores, and "max 100000" is all
+# What `configured` sets, and what Trainer sets for `full_determinism`.
+_VARIABLES = (
+    "RAYON_NUM_THREADS",
+    "CUDA_LAUNCH_BLOCKING",
+    "CUBLAS_WORKSPACE_CONFIG",
+    "ASCEND_LAUNCH_BLOCKING",
+    "HCCL_DETERMINISTIC",
+    "FLASH_ATTENTION_DETERMINISTIC",
+)
 
 
 def placement(use_cpu: bool | None) -> tuple[bool, bool]:
@@ -42,20 +52,103 @@ def usable_cores() -> int:
     return max(1, min(cores, quota // period))
 
 
-def use_cpu_well(threads: int) -> None:
-    torch.set_num_threads(threads)
-    pyarrow.set_cpu_count(threads)
-    os.environ.setdefault("RAYON_NUM_THREADS", str(threads))  # the tokenizers library
-    if platform.libc_ver()[0] == "glibc":
-        # glibc gives each large tensor fresh pages and returns them at once. Faulting them in again on every step
-        # costs a small model a third of its time, so let the heap keep them.
-        mmap_threshold, trim_threshold = -3, -1
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 256 << 20)
-        libc.mallopt(trim_threshold, 1 << 30)
-
-
 def cpu_has_bf16() -> bool:
     """Where the CPU only emulates bfloat16, it is several times slower than float32."""
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+@contextmanager
+def configured(threads: int) -> Iterator[None]:
+    """Work on `threads` threads, without TF32. Afterwards the process has the settings that it had before.
+
+    A generator must not yield inside it, or its caller would run under these settings.
+    """
+    with _restoring_threads(), _restoring_environment(), _restoring_determinism(), restoring_tf32():
+        _set_threads(threads, threads)
+        os.environ.setdefault("RAYON_NUM_THREADS", str(threads))  # the tokenizers library reads it at its first use
+        allow_tf32(False)
+        yield
+
+
+def _set_threads(for_torch: int, for_arrow: int) -> None:
+    torch.set_num_threads(for_torch)
+    pyarrow.set_cpu_count(for_arrow)
+
+
+@contextmanager
+def _restoring_threads() -> Iterator[None]:
+    before = torch.get_num_threads(), pyarrow.cpu_count()
+    try:
+        yield
+    finally:
+        _set_threads(*before)
+
+
+@contextmanager
+def _restoring_environment() -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in _VARIABLES}
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _restoring_determinism() -> Iterator[None]:
+    cudnn = torch.backends.cudnn
+    cudnn_before = cudnn.deterministic, cudnn.benchmark
+    enabled = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = cudnn_before
+        if torch.are_deterministic_algorithms_enabled():  # only then, since this call imports the compiler
+            torch.use_deterministic_algorithms(enabled, warn_only=warn_only)
+
+
+@contextmanager
+def restoring_tf32() -> Iterator[None]:
+    before = _Tf32Flags.read()
+    try:
+        yield
+    finally:
+        if _Tf32Flags.read() != before:
+            before.write()
+
+
+class _Tf32Flags(NamedTuple):
+    """torch has two sets of flags, and refuses to read the older while the newer contradict them."""
+
+    matmul: str
+    cudnn: bool
+    precisions: list[str]  # the newer
+
+    @staticmethod
+    def _scopes() -> list[Any]:
+        """What has an `fp32_precision`. One that is "none" inherits from one before it."""
+        backends: Any = torch.backends
+        cudnn = backends.cudnn
+        return [backends, cudnn, cudnn.conv, cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul]
+
+    @classmethod
+    def read(cls) -> "_Tf32Flags":
+        matmul, cudnn = "highest", True  # torch's defaults, which a user of the newer flags has left alone
+        with suppress(RuntimeError):
+            matmul = torch.get_float32_matmul_precision()
+        with suppress(RuntimeError):
+            cudnn = torch.backends.cudnn.allow_tf32
+        return cls(matmul, cudnn, [scope.fp32_precision for scope in cls._scopes()])
+
+    def write(self) -> None:
+        torch.set_float32_matmul_precision(self.matmul)
+        torch.backends.cudnn.allow_tf32 = self.cudnn
+        for scope, precision in zip(self._scopes(), self.precisions, strict=True):
+            scope.fp32_precision = "none"
+            if scope.fp32_precision != precision:
+                scope.fp32_precision = precision

@@ -1,7 +1,6 @@
 """The processes that `torchrun` or `accelerate launch` starts for one run. With one process, all this is trivial."""
 
 import atexit
-import logging
 import os
 from collections.abc import Callable
 from datetime import timedelta
@@ -13,7 +12,7 @@ import torch.distributed as distributed
 from accelerate import PartialState
 from torch import Tensor
 
-from hf_pretrain.messages import UserError, log
+from hf_pretrain.messages import UserError
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -24,8 +23,6 @@ def join(on_cpu: bool, backend: str | None, patience: float) -> None:
         PartialState(cpu=on_cpu, backend=backend, timeout=timedelta(seconds=patience))
         _hosts()  # now, while all the processes are at the same point
         atexit.register(distributed.destroy_process_group)
-    if rank():
-        log.setLevel(logging.ERROR)  # the first speaks for all
 
 
 def count() -> int:

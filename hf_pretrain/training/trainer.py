@@ -167,9 +167,6 @@ class RunTrainer(Trainer):
         """A step's draws follow from its number, so there is no random state to save."""
         self._pass = args[0]
         device, step = self.args.device, (self.args.seed, self.state.global_step)
-        if getattr(self.model.config, "sampled_softmax", 0):
-            generator = torch.Generator(device).manual_seed(seed_of(*step))
-            self.model.sampling_noise = torch.rand(self.model.config.vocab_size, generator=generator, device=device)
         generators = torch.default_generator if device.type == "cpu" else torch.get_device_module(device)
         generators.manual_seed(seed_of(*step, 1 + processes.rank()))
         with torch.random.fork_rng(devices=[]):

@@ -1,0 +1,54 @@
+"""What the command line sets for its whole process. The library itself sets none of it."""
+
+import ctypes
+import gc
+import io
+import logging
+import os
+import platform
+import sys
+
+from hf_pretrain.messages import log
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+def set_up() -> None:
+    show_log()
+    keep_freed_memory()
+    gc.set_threshold(100_000)  # the libraries make a million lasting objects, and each full collection visits them all
+
+
+class _StandardErrorHandler(logging.Handler):
+    """Looks up `sys.stderr` for each message, because the progress bar replaces it while it is shown."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+_HANDLER = _StandardErrorHandler()
+
+
+def show_log() -> None:
+    log.addHandler(_HANDLER)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+
+def silence_other_ranks() -> None:
+    """Of the processes that train together, the first prints the log and the results."""
+    if os.environ.get("RANK", "0") != "0":
+        log.setLevel(logging.ERROR)
+        sys.stdout = io.StringIO()
+
+
+def keep_freed_memory() -> None:
+    """glibc gives each large tensor fresh pages and returns them at once.
+
+    Faulting them in again on every step costs a small model a third of its time, so let the heap keep them.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 256 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
