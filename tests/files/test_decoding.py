@@ -24,7 +24,14 @@ def read(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_a_byte_order_mark_decides_and_is_not_text(read, capsys, encoding):
-    assert read(("\ufeff" + ENGLISH + SIMPLIFIED).encode(encoding)) == ENGLISH + SIMPLIFIED
+    content = ("\ufeff" + ENGLISH + SIMPLIFIED).encode(encoding)
+    assert read(content) == read(content, "gbk") == ENGLISH + SIMPLIFIED
+    assert ("read as" in capsys.readouterr().err) == (encoding != "utf-8")
+
+
+@pytest.mark.parametrize("text", ["é\n", "好\n", "👍👍,1\n★★★☆☆,0\n", "¯\\_(ツ)_/¯\n", "charset=cp1252 é\n"])
+def test_valid_utf8_is_never_taken_for_anything_else(read, capsys, text):
+    assert read(text.encode()) == text
     assert capsys.readouterr().err == ""
 
 
@@ -42,7 +49,7 @@ def test_a_byte_order_mark_decides_and_is_not_text(read, capsys, encoding):
         (SIMPLIFIED, "utf-16-le", "UTF-16"),
     ],
 )
-def test_a_certain_encoding_is_used_and_printed(read, capsys, text, encoding, printed):
+def test_the_chosen_encoding_is_used_and_printed(read, capsys, text, encoding, printed):
     assert read(text.encode(encoding)) == text
     assert capsys.readouterr().err.count(printed) == 1
 
@@ -59,23 +66,32 @@ def test_a_certain_encoding_is_used_and_printed(read, capsys, text, encoding, pr
         ("好", "gbk"),
     ],
 )
-def test_any_other_encoding_must_be_named(read, text, encoding):
-    content = f"first line\n{text}".encode(encoding)
-    with pytest.raises(UserError, match=r"notes\.txt, line 2.*data\.encoding"):
-        read(content)
-    assert read(content, encoding) == f"first line\n{text}"
+def test_any_other_encoding_can_be_named(read, text, encoding):
+    assert read(f"first line\n{text}".encode(encoding), encoding) == f"first line\n{text}"
 
 
-@pytest.mark.parametrize("text", [ENGLISH, SIMPLIFIED])
-def test_one_damaged_byte_is_never_mojibake(read, text):
-    rng = random.Random(0)
-    for _ in range(100):
-        content = bytearray(text.encode())
-        position = rng.randrange(len(content))
-        content[position] = rng.choice([0xC0, 0xC1, 0xF6, 0xFC, 0xFF])
-        line = content[:position].count(b"\n") + 1
-        with pytest.raises(UserError, match=f"line {line}: not valid UTF-8"):
-            read(bytes(content))
+@pytest.mark.parametrize(("text", "encoding"), [(ENGLISH, "cp1252"), (SIMPLIFIED, "gbk"), (TRADITIONAL, "big5")])
+def test_the_first_byte_outside_ascii_may_come_late(read, text, encoding):
+    text = "A line of plain ASCII.\n" * 100_000 + text
+    assert read(text.encode(encoding)) == text
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("start", ["", "a"])
+@pytest.mark.parametrize("line_end", ["\n", " "])
+def test_the_sample_of_a_large_file_is_not_cut_inside_a_character(read, encoding, start, line_end):
+    text = start + SIMPLIFIED.replace("\n", line_end) * 3000
+    assert read(text.encode(encoding)) == text
+
+
+def test_a_late_fault_in_a_chosen_encoding_names_its_line(read):
+    with pytest.raises(UserError, match=r"notes\.txt, line 6001: not valid GBK.*Mend that line.*data\.encoding"):
+        read(SIMPLIFIED.encode("gbk") * 3000 + b"\xff\n")
+
+
+def test_a_damaged_byte_in_chinese_names_its_line(read):
+    with pytest.raises(UserError, match="line 3: not valid UTF-8"):
+        read(SIMPLIFIED.encode() + b"\xff" + SIMPLIFIED.encode())
 
 
 def test_a_fault_is_found_however_late_it_comes(read):
