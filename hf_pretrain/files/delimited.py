@@ -1,12 +1,16 @@
 """CSV and TSV: which character separates the cells, and whether quotes are syntax or text."""
 
 import csv
+import importlib.util
 import io
 import re
 from collections.abc import Collection, Iterable, Iterator
+from types import ModuleType
+from typing import NamedTuple
 
 from hf_pretrain.files.decoding import TextFile
 from hf_pretrain.files.headers import (
+    count_filled,
     count_names,
     find_layout,
     find_named_header,
@@ -23,8 +27,30 @@ _SUFFIXES = (".csv", ".tsv", ".tab")
 _NO_DELIMITER = "\x1f"
 _SAMPLE_CHARACTERS = 1 << 17
 _CLEANLY_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_MIN_REGULAR_FRACTION = 0.6  # of the rows of a table with no known name, that have its usual width
 
-csv.field_size_limit(2**31 - 1)  # a cell may be a whole book
+
+def _load_csv_parser() -> ModuleType:
+    """A second instance of the parser behind `csv`. It has a limit of its own, so the host's is never touched."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec is not None and spec.loader is not None
+    parser = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(parser)
+    parser.field_size_limit(2**31 - 1)  # a cell may be a whole book
+    return parser
+
+
+_CSV = _load_csv_parser()
+
+
+class _Score(NamedTuple):
+    """How well a delimiter splits the first rows. The greater is the better."""
+
+    known_names: int
+    regular_fraction: float
+
+
+_NO_FIT = _Score(0, 0.0)
 
 
 class _BadQuote(Exception):
@@ -44,43 +70,68 @@ def read_delimited(file: TextFile, names: Collection[str], *, surely_table: bool
     return table_from_grid(file.name, lambda: _split(file.lines(), delimiter, quoted), names, "line")
 
 
+def find_delimiter(lines: Iterable[str]) -> str | None:
+    """What separates the cells of these lines, which need no header. None if they are one cell each."""
+    delimiter = _choose_delimiter("\n".join(lines), (), surely_table=True)
+    return None if delimiter == _NO_DELIMITER else delimiter
+
+
+def split_line(line: str, delimiter: str) -> list[str]:
+    """The cells of one line, for layouts whose lines differ in width."""
+    row = next(_split([line], delimiter, quoted=True, strict=False))
+    return list(row.cells)
+
+
 def _split(lines: Iterable[str], delimiter: str, quoted: bool, strict: bool = True) -> Iterator[Row]:
     quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=strict, skipinitialspace=delimiter in ",;")  # type: ignore[arg-type]
+    reader = _CSV.reader(lines, delimiter=delimiter, quoting=quoting, strict=strict, skipinitialspace=delimiter in ",;")
     line = 1
     try:
         for cells in reader:
             yield Row(line, cells)
             line = reader.line_num + 1
-    except csv.Error:
+    except _CSV.Error:
         raise _BadQuote(line) from None
 
 
 def _choose_delimiter(head: str, names: Collection[str], surely_table: bool) -> str | None:
     """The one that reveals the most column names or, where there are none, gives rows of one width."""
-    best, best_score = None, (0, 0.0)
-    for delimiter in filter(head.__contains__, _DELIMITERS):
-        for quoted in (True, False) if '"' in head else (False,):
-            sample = sample_of(_split(io.StringIO(head), delimiter, quoted, strict=False))
-            header = find_named_header(sample, names)
-            if header and len(header.cells) > 1:
-                body = [row for row in sample if row.number >= header.number]
-                score = (count_names(header, names), _share_of_width(body, len(header.cells)))
-                # Prose has lines such as "Text, however, is ...", so one name is not enough to make it a table.
-                convincing = surely_table or (len(body) > 1 and score[1] >= (0.5 if score[0] > 1 else 1))
-            else:
-                width = usual_width(sample)
-                score = (0, _share_of_width(sample, width) if width > 1 else 0)
-                if surely_table:
-                    convincing = score[1] >= 0.6 and not _has_one_named_column(head, names)
-                else:
-                    convincing = delimiter == "\t" and score[1] == 1 and _is_tabulated(sample)
-            if convincing and score > best_score:
+    best = _NO_DELIMITER if surely_table else None
+    best_score = _NO_FIT
+    quotings = (True, False) if '"' in head else (False,)
+    for delimiter in _DELIMITERS:
+        if delimiter not in head:
+            continue
+        for quoted in quotings:
+            score = _score(head, delimiter, quoted, names, surely_table)
+            if score > best_score:
                 best, best_score = delimiter, score
-    return best or (_NO_DELIMITER if surely_table else None)
+    return best
 
 
-def _share_of_width(rows: list[Row], width: int) -> float:
+def _score(head: str, delimiter: str, quoted: bool, names: Collection[str], surely_table: bool) -> _Score:
+    sample = sample_of(_split(io.StringIO(head), delimiter, quoted, strict=False))
+    header = find_named_header(sample, names)
+    if header and len(header.cells) > 1:
+        body = [row for row in sample if row.number >= header.number]
+        score = _Score(count_names(header, names), _fraction_of_width(body, len(header.cells)))
+        # Prose has lines such as "Text, however, is ...", so one name is not enough to make it a table.
+        min_fraction = 0.5 if score.known_names > 1 else 1
+        convincing = surely_table or (len(body) > 1 and score.regular_fraction >= min_fraction)
+        return score if convincing else _NO_FIT
+
+    width = usual_width(sample)
+    if width < 2:
+        return _NO_FIT
+    fraction = _fraction_of_width(sample, width)
+    if surely_table:
+        convincing = fraction >= _MIN_REGULAR_FRACTION and not _has_one_named_column(head, names)
+    else:
+        convincing = delimiter == "\t" and fraction == 1 and _is_tabulated(sample)
+    return _Score(0, fraction) if convincing else _NO_FIT
+
+
+def _fraction_of_width(rows: list[Row], width: int) -> float:
     return sum(len(row.cells) == width for row in rows) / len(rows)
 
 
@@ -91,7 +142,8 @@ def _has_one_named_column(head: str, names: Collection[str]) -> bool:
 
 def _is_tabulated(sample: list[Row]) -> bool:
     """Tabs stand between cells, and do not just indent paragraphs."""
-    return len(sample) > 1 and sum(sum(map(bool, row.cells)) > 1 for row in sample) > len(sample) / 2
+    with_several_cells = [row for row in sample if count_filled(row) > 1]
+    return len(sample) > 1 and len(with_several_cells) > len(sample) / 2
 
 
 def _honours_quotes(file: TextFile, delimiter: str, names: Collection[str]) -> bool:

@@ -40,7 +40,7 @@ def find_named_header(sample: list[Row], names: Collection[str]) -> Row | None:
     column = next(index for index, cell in enumerate(header.cells) if name_key(cell) in names)
     others = [row for row in sample if row.cells != header.cells]
     recurs = any(header.cells[column] in row.cells[column : column + 1] for row in others)
-    under_title = all(_filled(row) < _filled(header) for row in top if row.number < header.number)
+    under_title = all(count_filled(row) < count_filled(header) for row in top if row.number < header.number)
     return header if under_title and not recurs else None
 
 
@@ -71,19 +71,23 @@ def table_from_grid(name: str, grid: Callable[[], Iterator[Row]], names: Collect
             return "empty" if width > 1 or row.number < header_number else None
         if row.number < header_number:
             return "above the header"
-        if header_number and width > 1 and [cell_text(cell).strip("\ufeff ") for cell in row.cells[:width]] == columns:
-            return "repeating the header"
+        if header_number and width > 1:
+            texts = [cell_text(cell).strip("\ufeff ") for cell in row.cells[:width]]
+            if texts == columns:
+                return "repeating the header"
         return None
 
     def rows() -> Iterator[Row]:
         for row in grid():
             if row.number != header_number and not reason_to_skip(row):
-                yield Row(row.number, [*row.cells[:width], *[""] * (width - len(row.cells))])
+                padding = [""] * (width - len(row.cells))
+                yield Row(row.number, [*row.cells[:width], *padding])
 
     skipped = Counter(reason for row in grid() if row.number != header_number and (reason := reason_to_skip(row)))
     for reason, count in skipped.items():
         noun = unit if count == 1 else f"{unit}s"
-        log.info(f"{name}: skipped {count} " + (f"empty {noun}." if reason == "empty" else f"{noun} {reason}."))
+        what = f"empty {noun}" if reason == "empty" else f"{noun} {reason}"
+        log.info(f"{name}: skipped {count} {what}.")
     if sample and not header_number:
         log.info(f"{name}: no header found, so {unit} {sample[0].number} is data and columns go by number.")
     return Table(name, columns, rows, unit)
@@ -92,13 +96,14 @@ def table_from_grid(name: str, grid: Callable[[], Iterator[Row]], names: Collect
 def _find_unnamed_header(sample: list[Row]) -> Row | None:
     """The first full row, if its cells could be names and one of them is unlike the cells beneath it."""
     width = usual_width(sample)
-    start = next((index for index, row in enumerate(sample[:_MAX_TITLE_ROWS]) if _filled(row) >= max(width - 1, 2)), 0)
+    min_filled = max(width - 1, 2)
+    full_rows = (index for index, row in enumerate(sample[:_MAX_TITLE_ROWS]) if count_filled(row) >= min_filled)
+    start = next(full_rows, 0)
     if width < 2 or len(sample) - start < 3:
         return None
     first, *body = sample[start:]
-    if list(first.cells) == [str(index) for index in range(width)] and not any(
-        row.cells == first.cells for row in body
-    ):
+    is_numbering = list(first.cells) == [str(index) for index in range(width)]
+    if is_numbering and not any(row.cells == first.cells for row in body):
         return first  # pandas numbers the columns that it has no names for
     unlike = False
     for index, cell in enumerate(first.cells):
@@ -107,12 +112,16 @@ def _find_unnamed_header(sample: list[Row]) -> Row | None:
             continue
         if cell in values or _NUMBER.fullmatch(cell) or _SENTENCE.search(cell):
             return None
-        numbers = all(_NUMBER.fullmatch(value) for value in values)
-        # Where few values occur only once, one that never comes again is unlikely to be a class.
-        classes = list(Counter(values).values()).count(1) < len(values) / 20
-        unlike = unlike or numbers or classes
+        if all(_NUMBER.fullmatch(value) for value in values) or _are_classes(values):
+            unlike = True
     return first if unlike else None
 
 
-def _filled(row: Row) -> int:
+def _are_classes(values: list[str]) -> bool:
+    """Few of them occur only once, so a cell above them that never comes again is unlikely to be one."""
+    singletons = [value for value, count in Counter(values).items() if count == 1]
+    return len(singletons) < len(values) / 20
+
+
+def count_filled(row: Row) -> int:
     return sum(map(bool, row.cells))

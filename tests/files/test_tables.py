@@ -2,6 +2,8 @@ import csv
 import io
 import json
 import random
+import subprocess
+import sys
 
 import openpyxl
 import pytest
@@ -79,6 +81,22 @@ def test_stray_quotes_between_tabs_are_text(open_table, seed):
 def test_rows_are_found_and_the_rest_is_reported(open_table, capsys, content, printed):
     assert cells(open_table(content)) == ROWS
     assert printed in capsys.readouterr().err
+
+
+def test_a_cell_may_be_a_book_and_the_hosts_limit_stays(open_table):
+    book = "word " * 100_000
+    original = csv.field_size_limit(1000)
+    try:
+        rows = open_table(f"text,label\n{book},pos\nshort,neg\n").rows()
+        assert next(rows).cells == [book, "pos"]
+        assert csv.field_size_limit() == 1000  # in the middle of the file too
+    finally:
+        csv.field_size_limit(original)
+
+
+def test_importing_leaves_the_csv_limit_alone():
+    script = "import csv; csv.field_size_limit(99); import hf_pretrain.files.formats; print(csv.field_size_limit())"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "99"
 
 
 def test_nothing_is_retyped(open_table):
