@@ -3,14 +3,16 @@
 Analogies are four words a line, under `: section` lines. Similarities are two words and a number.
 """
 
-import csv
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import dropwhile, islice, pairwise
+from functools import partial
+from itertools import islice, pairwise
 from statistics import median
 from typing import Literal, NamedTuple
 
+from hf_pretrain.files.decoding import TextFile
+from hf_pretrain.files.delimited import find_delimiter, split_line
 from hf_pretrain.files.formats import open_records
 from hf_pretrain.files.sources import Part
 from hf_pretrain.files.tables import SAMPLE_ROWS, Table, cell_text
@@ -19,11 +21,11 @@ from hf_pretrain.text.chinese import census
 
 Kind = Literal["analogies", "similarities"]
 
-_DELIMITERS = ("\t", ";", ",", "|", None)  # None for any white space
 _NUMBER = re.compile(r"[-+]?(\d+[.,．]?\d*|\.\d+)([eE][-+]?\d+)?")
 _SECTION_MARKS = (":", "：")
-_PROSE = re.compile(r"[.,!?。，！？]$")
-_MOST = 0.75  # the share of the first rows that must have a layout for it to be the file's
+_COMMENT_MARK = "#"
+_SENTENCE_END = re.compile(r"[.,!?。，！？]$")
+_MIN_FRACTION = 0.75  # of the first rows, that must have a layout for it to be the file's
 _WORD_LETTERS = 16  # the usual word is shorter and a sentence is longer, if a Chinese character counts for three
 _LONGEST_LINE = 2000
 
@@ -31,6 +33,12 @@ _LONGEST_LINE = 2000
 class Line(NamedTuple):
     where: str
     cells: list[str]
+
+
+class PairColumns(NamedTuple):
+    first: int
+    second: int
+    scores: list[int]  # all that could be the score, the likeliest first
 
 
 @dataclass
@@ -46,37 +54,52 @@ class Similarities:
 def read_benchmark(part: Part, kind: Kind | None, encoding: str | None) -> Analogies | Similarities | None:
     """The benchmark in `part`; None if it has neither layout, unless `kind` says that it should."""
     opened = open_records(part, (), encoding)
-    for delimiter in _DELIMITERS[: 1 if isinstance(opened, Table) else None]:
-
-        def lines(delimiter: str | None = delimiter) -> Iterator[Line]:
-            if isinstance(opened, Table):
-                rows = (Line(opened.where(row), [*map(cell_text, row.cells)]) for row in opened.rows())
-            else:
-                rows = (
-                    Line(f"{part.name}, line {number}", _cells(text, delimiter))
-                    for number, text in enumerate(opened.lines(), 1)
-                )
-            return (line for line in map(_trimmed, rows) if line.cells and not line.cells[0].startswith("#"))
-
+    sure = kind is not None
+    for delimiter in _delimiters(opened):
+        lines = partial(_lines, opened, delimiter)
         sample = [line.cells for line in islice(lines(), SAMPLE_ROWS)]
-        if kind != "analogies" and (columns := _pair_columns(sample, kind is not None, delimiter is None)):
+        split_at_spaces = delimiter is None and isinstance(opened, TextFile)
+        if kind != "analogies" and (columns := _pair_columns(sample, sure, split_at_spaces)):
             return _similarities(lines(), columns, part.name)
-        if kind != "similarities" and _are_analogies(sample, sure=kind is not None):
+        if kind != "similarities" and _are_analogies(sample, sure):
             return _analogies(lines())
-    if kind is not None:
+    if sure:
         layout = "four words" if kind == "analogies" else "two words and a number"
         raise UserError(f"{part.name} does not hold {kind}. Each line should have {layout}.")
     return None
 
 
-def _cells(text: str, delimiter: str | None) -> list[str]:
-    text = text[:_LONGEST_LINE].strip("\ufeff\n\x1a")
-    return text.split() if delimiter is None else next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+def _delimiters(opened: Table | TextFile) -> list[str | None]:
+    """The table reader's, if it finds one, and then None for white space: `man boy 2,5` only looks like CSV."""
+    if isinstance(opened, Table):
+        return [None]
+    texts = map(_clip, islice(opened.lines(), SAMPLE_ROWS))
+    delimiter = find_delimiter(text for text in texts if not text.startswith((_COMMENT_MARK, *_SECTION_MARKS)))
+    return [delimiter, None] if delimiter else [None]
 
 
-def _trimmed(line: Line) -> Line:
-    cells = [cell.strip() for cell in line.cells]
-    return Line(line.where, [*dropwhile("".__eq__, reversed(cells))][::-1])
+def _clip(text: str) -> str:
+    return text[:_LONGEST_LINE].strip("\ufeff\n\x1a")
+
+
+def _lines(opened: Table | TextFile, delimiter: str | None) -> Iterator[Line]:
+    """Those that are neither empty nor comments, without the empty cells at their ends."""
+    for where, raw_cells in _raw_lines(opened, delimiter):
+        cells = [cell.strip() for cell in raw_cells]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells and not cells[0].startswith(_COMMENT_MARK):
+            yield Line(where, cells)
+
+
+def _raw_lines(opened: Table | TextFile, delimiter: str | None) -> Iterator[Line]:
+    if isinstance(opened, Table):
+        for row in opened.rows():
+            yield Line(opened.where(row), [cell_text(cell) for cell in row.cells])
+        return
+    for number, text in enumerate(map(_clip, opened.lines()), 1):
+        cells = split_line(text, delimiter) if delimiter else text.split()
+        yield Line(f"{opened.name}, line {number}", cells)
 
 
 def _is_heading(cells: list[str]) -> bool:
@@ -86,68 +109,91 @@ def _is_heading(cells: list[str]) -> bool:
 def _are_analogies(sample: list[list[str]], sure: bool) -> bool:
     questions = [cells for cells in sample if not _is_heading(cells)]
     fitting = [cells for cells in questions if len(cells) == 4 and not any(" " in cell for cell in cells)]
-    if not fitting or len(fitting) < _MOST * len(questions):
+    if not fitting or len(fitting) < _MIN_FRACTION * len(questions):
         return False
-    if sure or len(questions) < len(sample):
+    has_headings = len(questions) < len(sample)
+    if sure or has_headings:
         return True
+    if any(_SENTENCE_END.search(cells[3]) for cells in fitting):
+        return False
     # With no headings, only this tells them from short sentences: the same pairs come again on either side.
-    pairs = [{tuple(cells[at : at + 2]) for cells in fitting} for at in (0, 2)]
-    return len(pairs[0] & pairs[1]) > len(pairs[0]) / 4 and not any(_PROSE.search(cells[3]) for cells in fitting)
+    left_pairs = {(a, b) for a, b, _, _ in fitting}
+    right_pairs = {(c, d) for _, _, c, d in fitting}
+    return len(left_pairs & right_pairs) > len(left_pairs) / 4
 
 
 def _analogies(lines: Iterator[Line]) -> Analogies:
+    def fits(cells: list[str]) -> bool:
+        return _is_heading(cells) or len(cells) == 4
+
     sections: dict[str, list[list[str]]] = {}
     name = ""
-    for where, cells in _below_any_title(lines, lambda cells: _is_heading(cells) or len(cells) == 4, 4):
+    for where, cells in _below_any_title(lines, fits, width=4):
         if _is_heading(cells):
             name = " ".join(cells)[1:].strip()
         elif len(cells) == 4 and all(cells):
             sections.setdefault(name, []).append(cells)
         else:
-            raise UserError(f"{where}: an analogy has four words, and this has {sum(map(bool, cells))}. Mend the line.")
+            words = [cell for cell in cells if cell]
+            raise UserError(f"{where}: an analogy has four words, and this has {len(words)}. Mend the line.")
     return Analogies(sections)
 
 
-def _pair_columns(sample: list[list[str]], sure: bool, at_spaces: bool) -> list[int] | None:
-    """Those of the two words, and then all that could be the score."""
+def _pair_columns(sample: list[list[str]], sure: bool, split_at_spaces: bool) -> PairColumns | None:
     words: list[int] = []
     scores: list[int] = []
     for column in range(max(map(len, sample), default=0)):
-        cells = [row[column] for row in sample if row[column:] and row[column]]
-        numbers = [_number(cell) for cell in cells if _NUMBER.fullmatch(cell)]
-        if len(cells) < _MOST * len(sample):
+        cells = [row[column] for row in sample if column < len(row) and row[column]]
+        if len(cells) < _MIN_FRACTION * len(sample):
             continue
-        if len(numbers) >= _MOST * (len(cells) - 1) and numbers:
-            counts_rows = not words and all(after > before and after % 1 == 0 for before, after in pairwise(numbers))
-            scores += [column] * (not counts_rows)
-        elif sure or median(len(cell) + 2 * census(cell).characters for cell in cells) < _WORD_LETTERS:
-            words += [column] * (sure or sum(" " not in cell for cell in cells) >= _MOST * (len(cells) - 1))
-        else:
+        numbers = [_number(cell) for cell in cells if _NUMBER.fullmatch(cell)]
+        unspaced = [cell for cell in cells if " " not in cell]
+        if numbers and _are_most(numbers, cells):
+            if words or not _are_row_numbers(numbers):
+                scores.append(column)
+        elif not sure and median(map(_length_in_letters, cells)) >= _WORD_LETTERS:
             return None
+        elif sure or _are_most(unspaced, cells):
+            words.append(column)
     if len(words) < 2 or not scores:
         return None
+    if split_at_spaces and not sure:  # a sentence with a number in it would pass for a pair with further columns
+        triples = [row for row in sample if len(row) == 3]
+        if words != [0, 1] or not _are_most(triples, sample):
+            return None
     scores.sort(key=lambda column: column < words[1])  # numbers before the words are more likely ids
-    # Split at its spaces, a sentence with a number in it would pass for a pair with further columns.
-    is_prose = at_spaces and (words != [0, 1] or sum(len(row) == 3 for row in sample) < _MOST * (len(sample) - 1))
-    return None if is_prose and not sure else [*words[:2], *scores]
+    return PairColumns(words[0], words[1], scores)
+
+
+def _are_most(some: list, rows: list) -> bool:
+    return len(some) >= _MIN_FRACTION * (len(rows) - 1)  # one row may be a header
+
+
+def _are_row_numbers(numbers: list[float]) -> bool:
+    return all(after > before and after.is_integer() for before, after in pairwise(numbers))
+
+
+def _length_in_letters(cell: str) -> int:
+    return len(cell) + 2 * census(cell).characters
 
 
 def _number(cell: str) -> float:
     return float(re.sub("[,．]", ".", cell))
 
 
-def _similarities(lines: Iterator[Line], columns: list[int], name: str) -> Similarities:
-    first, second, score, *others = columns
-    if others:
+def _similarities(lines: Iterator[Line], columns: PairColumns, name: str) -> Similarities:
+    first, second, scores = columns
+    score = scores[0]
+    if len(scores) > 1:
         log.warning(f"{name} has several columns of numbers. The score is taken from column {score + 1}.")
 
     def is_pair(cells: list[str]) -> bool:
-        return len(cells) > max(second, score) and bool(
-            cells[first] and cells[second] and _NUMBER.fullmatch(cells[score])
-        )
+        if len(cells) <= max(second, score):
+            return False
+        return bool(cells[first] and cells[second] and _NUMBER.fullmatch(cells[score]))
 
     pairs = []
-    for where, cells in _below_any_title(lines, is_pair, max(columns) + 1):
+    for where, cells in _below_any_title(lines, is_pair, width=max(second, *scores) + 1):
         if not is_pair(cells):
             raise UserError(f"{where}: this is not two words and a number. Mend the line, or start it with #.")
         pairs.append((cells[first], cells[second], _number(cells[score])))
@@ -156,11 +202,13 @@ def _similarities(lines: Iterator[Line], columns: list[int], name: str) -> Simil
 
 def _below_any_title(lines: Iterator[Line], fits: Callable[[list[str]], bool], width: int) -> Iterator[Line]:
     """Of the lines that are as wide as the data, only one can be a header. The next is data, even with a fault."""
-    headers = 0
+    seen_header = False
     for line in lines:
-        headers += width - 1 <= len(line.cells) <= width and not fits(line.cells)
-        if fits(line.cells) or headers > 1:
+        is_as_wide = width - 1 <= len(line.cells) <= width
+        if fits(line.cells) or (is_as_wide and seen_header):
             yield line
             break
+        if is_as_wide:
+            seen_header = True
         log.info(f"{line.where}: skipped, as a title or a header.")
     yield from lines
