@@ -22,8 +22,9 @@ _HAN_BLOCKS = (
 # Both are the inside of a regular expression's class.
 HAN = "".join(f"{chr(first)}-{chr(last)}" for first, last in _HAN_BLOCKS)
 FULL_WIDTH = "\u3001-\u303f\uff01-\uff65"  # punctuation, digits and letters
-ONLY_QUOTED = 0.01  # a share of Chinese characters below which the text is in another language
+ONLY_QUOTED = 0.01  # the fraction of Chinese characters below which the text is in another language
 
+_MIN_SPACED_FRACTION = 0.15  # of the Chinese characters of segmented text
 _HAN_RUN = re.compile(f"[{HAN}]+")
 
 
@@ -41,13 +42,20 @@ def census(text: str) -> Census:
     """In segmented text four characters in ten have a space and then another after them; in ordinary text few do."""
     if text.isascii():
         return Census(0, 0.0, False)
-    points = np.frombuffer(text.encode("utf-32-le"), np.uint32)
-    places = np.flatnonzero(points >= _HAN_BLOCKS[0][0])
-    places = places[np.any([(points[places] >= first) & (points[places] <= last) for first, last in _HAN_BLOCKS], 0)]
-    printed = (points != ord(" ")) & (points != ord("\t")) & (points != ord("\u3000"))
-    stretches = np.add.reduceat(printed, places, dtype=np.int32)[:-1]  # from each character up to the next
-    spaced = np.count_nonzero((np.diff(places) > 1) & (stretches == 1))
-    return Census(len(places), len(places) / len(text), bool(spaced < 0.15 * len(places)))
+    code_points = np.frombuffer(text.encode("utf-32-le"), np.uint32)
+    positions = _han_positions(code_points)
+    is_printed = (code_points != ord(" ")) & (code_points != ord("\t")) & (code_points != ord("\u3000"))
+    printed = np.add.reduceat(is_printed, positions, dtype=np.int32)[:-1]  # from each character up to the next
+    spaced = np.count_nonzero((np.diff(positions) > 1) & (printed == 1))
+    characters = len(positions)
+    return Census(characters, characters / len(text), unsegmented=bool(spaced < _MIN_SPACED_FRACTION * characters))
+
+
+def _han_positions(code_points: np.ndarray) -> np.ndarray:
+    candidates = np.flatnonzero(code_points >= _HAN_BLOCKS[0][0])
+    values = code_points[candidates]
+    in_block = [(values >= first) & (values <= last) for first, last in _HAN_BLOCKS]
+    return candidates[np.any(in_block, axis=0)]
 
 
 def split_characters(text: str) -> list[str]:

@@ -20,13 +20,16 @@ _BLOCK_CHARACTERS = 1 << 21
 _MOST_THREADS = 8  # one thread reads for them all, and cannot feed more
 _SECONDS_BETWEEN_LINES = 20
 _ASCII_PUNCTUATION = r"[!-/:-@\[-`{-~]"
+_FIRST_CHINESE_LEAD_BYTE = 0xE3  # in UTF-8. Other scripts follow Chinese, so a count of these is an upper bound.
 
 Result = TypeVar("Result")
 
 
 def blocks(passages: Iterable[Passage], segmenter: str | None = None) -> Iterator[list[Passage]]:
     """The passages a few megabytes at a time, segmented if that is asked for."""
-    segment, block, size = chinese.segmenter(segmenter), [], 0
+    segment = chinese.segmenter(segmenter)
+    block: list[Passage] = []
+    size = 0
     for passage in passages:
         block.append(passage if segmenter is None else passage._replace(text=segment(passage.text)))
         size += len(passage.text)
@@ -58,8 +61,11 @@ def map_blocks(
 
 def split_words(backend: Tokenizer, text: str) -> list[str]:
     """The words that the tokenizer sees in `text`, before it looks them up."""
-    normal = backend.normalizer.normalize_str(text) if backend.normalizer else text
-    return [word for word, _ in backend.pre_tokenizer.pre_tokenize_str(normal)] if backend.pre_tokenizer else [normal]
+    if backend.normalizer:
+        text = backend.normalizer.normalize_str(text)
+    if not backend.pre_tokenizer:
+        return [text]
+    return [word for word, _ in backend.pre_tokenizer.pre_tokenize_str(text)]
 
 
 def keeps_chinese_words(backend: Tokenizer) -> bool:
@@ -72,18 +78,20 @@ class Chunked(NamedTuple):
     bounds: np.ndarray  # [texts + 1] where each text starts in `sequence`
     words: np.ndarray  # [texts] counted between spaces, or by character in unsegmented Chinese
     bytes: np.ndarray  # [texts]
-    unsegmented: float  # the share of the text that is Chinese without spaces
+    unsegmented: float  # the fraction of the text that is Chinese without spaces
 
 
 class Chunker:
     def __init__(self, backend: Tokenizer) -> None:
         self.by_character = not keeps_chinese_words(backend)
         # In ASCII, BERT's rules are few enough to apply here. That leaves the tokenizer a third as many chunks.
-        plain = all(token.special for token in backend.get_added_tokens_decoder().values())
-        self.splits_punctuation = plain and isinstance(backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
+        adds_no_words = all(token.special for token in backend.get_added_tokens_decoder().values())
+        self.splits_punctuation = adds_no_words and isinstance(backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
         self.lowercases = split_words(backend, "A") == ["a"]
-        usual = string.ascii_lowercase + string.digits + string.ascii_uppercase * (not self.lowercases)
-        self.leaves_words = self.splits_punctuation and split_words(backend, usual) == [usual]
+        alphanumeric = string.ascii_lowercase + string.digits
+        if not self.lowercases:
+            alphanumeric += string.ascii_uppercase
+        self.leaves_words = self.splits_punctuation and split_words(backend, alphanumeric) == [alphanumeric]
 
     def are_words(self, chunks: pa.Array) -> pa.Array:
         """Which chunks the tokenizer is known to leave as they are."""
@@ -91,27 +99,31 @@ class Chunker:
 
     def __call__(self, texts: list[str]) -> Chunked:
         array = pa.array(texts, pa.string())
-        sizes, unsegmented = pc.binary_length(array).to_numpy(), _unsegmented_share(texts, array)
+        sizes = pc.binary_length(array).to_numpy()
+        unsegmented = _unsegmented_fraction(texts, array)
         if self.by_character and unsegmented > chinese.ONLY_QUOTED:
             array = pc.replace_substring_regex(array, f"[{chinese.HAN}]", r" \0 ")
         distinct, by_text = _split(array)
-        sequence, bounds = by_text.values, by_text.offsets.to_numpy()
+        sequence = by_text.values
+        bounds = by_text.offsets.to_numpy()
         words = np.diff(bounds)
         if self.splits_punctuation:
             folded = pc.ascii_lower(distinct) if self.lowercases else distinct
             spaced = pc.replace_substring_regex(folded, _ASCII_PUNCTUATION, r" \0 ")
             distinct, by_word = _split(pc.if_else(pc.string_is_ascii(distinct), spaced, distinct))
             by_occurrence = by_word.take(sequence)
-            sequence, bounds = by_occurrence.values, by_occurrence.offsets.to_numpy()[bounds]
+            sequence = by_occurrence.values
+            bounds = by_occurrence.offsets.to_numpy()[bounds]
         return Chunked(distinct, sequence.to_numpy(), bounds, words, sizes, unsegmented)
 
 
-def _unsegmented_share(texts: list[str], array: pa.Array) -> float:
-    wide = np.count_nonzero(np.frombuffer(array.buffers()[2], np.uint8) >= 0xE3)  # first bytes, of Chinese and more
-    if wide <= chinese.ONLY_QUOTED * sum(map(len, texts)):
-        return 0
+def _unsegmented_fraction(texts: list[str], array: pa.Array) -> float:
+    _, _, utf8 = array.buffers()
+    at_most = np.count_nonzero(np.frombuffer(utf8, np.uint8) >= _FIRST_CHINESE_LEAD_BYTE)
+    if at_most <= chinese.ONLY_QUOTED * sum(map(len, texts)):
+        return 0.0
     census = chinese.census("\n".join(texts))
-    return census.share * census.unsegmented
+    return census.share if census.unsegmented else 0.0
 
 
 def _split(texts: pa.Array) -> tuple[pa.Array, pa.ListArray]:

@@ -33,7 +33,7 @@ class Boundary(IntEnum):
 
 class Passage(NamedTuple):
     text: str  # a line that is not blank, or a piece of one, stripped
-    opens: Boundary  # DOCUMENT, LINE, or SENTENCE for the later pieces of a very long line
+    boundary: Boundary  # that it begins: DOCUMENT, LINE, or SENTENCE for the later pieces of a very long line
 
 
 class Corpus:
@@ -53,8 +53,8 @@ class Corpus:
         digest = hashlib.sha256(repr((self._text_column, self._encoding)).encode())
         for index, part in enumerate(self._parts):
             if isinstance(part, NamedDataset):
-                for text, opens in self._readers[index]():
-                    digest.update(f"{opens:d}{text}\n".encode())
+                for text, boundary in self._readers[index]():
+                    digest.update(f"{boundary:d}{text}\n".encode())
             else:
                 file = part.file if isinstance(part, Lines) else part
                 digest.update(f"{type(part).__name__}{file.suffix}".encode() + file.digest())
@@ -108,18 +108,21 @@ def _rows_are_lines(table: Table) -> bool:
 
 
 def _table_passages(table: Table, column: int, rows_are_lines: bool, warn: Callable[[str], None]) -> Iterator[Passage]:
-    opens, lacking, first = Boundary.DOCUMENT, 0, ""
+    boundary = Boundary.DOCUMENT
+    skipped = 0
+    first_skipped = ""
     for row in table.rows():
         if row.cells[column] is None:  # as when some records keep their text under another key
-            lacking, first = lacking + 1, first or table.where(row)
+            skipped += 1
+            first_skipped = first_skipped or table.where(row)
         text = text_at(table, row, column, "\n")
-        yield from _passages(io.StringIO(text, newline=None), opens, after_blank=Boundary.LINE)
-        opens = Boundary.LINE if rows_are_lines and text.strip() else Boundary.DOCUMENT
-    if lacking:
-        warn(f"Rows skipped because they have no {table.title(column)}: {lacking:,} (the first is {first}).")
+        yield from _passages(io.StringIO(text, newline=None), boundary, after_blank=Boundary.LINE)
+        boundary = Boundary.LINE if rows_are_lines and text.strip() else Boundary.DOCUMENT
+    if skipped:
+        warn(f"Rows skipped because they have no {table.title(column)}: {skipped:,} (the first is {first_skipped}).")
 
 
-def _passages(stream: IO[str], opens: Boundary, after_blank: Boundary) -> Iterator[Passage]:
+def _passages(stream: IO[str], boundary: Boundary, after_blank: Boundary) -> Iterator[Passage]:
     rest = ""  # of a long line, after its last cut
     while piece := rest + stream.readline(MAX_PASSAGE_CHARACTERS - len(rest)):
         rest = ""
@@ -127,15 +130,16 @@ def _passages(stream: IO[str], opens: Boundary, after_blank: Boundary) -> Iterat
         if line_goes_on:
             piece, rest = _cut(piece)
         if text := piece.strip():
-            yield Passage(text, opens)
-            opens = Boundary.SENTENCE if line_goes_on else Boundary.LINE
+            yield Passage(text, boundary)
+            boundary = Boundary.SENTENCE if line_goes_on else Boundary.LINE
         elif not line_goes_on:
             # White space that ends a long line is not a blank line.
-            opens = Boundary.LINE if opens is Boundary.SENTENCE else max(opens, after_blank)
+            boundary = Boundary.LINE if boundary is Boundary.SENTENCE else max(boundary, after_blank)
 
 
 def _cut(text: str) -> tuple[str, str]:
     """Cuts in the second half, so that every piece is long and the rest always fits in the next."""
-    match = next(filter(None, (pattern.match(text, len(text) // 2) for pattern in _CUTS)), None)
-    end = match.end() if match else len(text)
-    return text[:end], text[end:]
+    for pattern in _CUTS:
+        if match := pattern.match(text, len(text) // 2):
+            return text[: match.end()], text[match.end() :]
+    return text, ""

@@ -1,6 +1,7 @@
 """From passages to the tokens of their sentences, a block at a time."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,18 +17,27 @@ from hf_pretrain.text.sentences import split_sentences
 from hf_pretrain.text.tokenizer import our_fields, plain_backend
 
 _CACHED_CHUNKS = 1 << 20
+_CHUNKS_PER_GROUP = 500  # given to the tokenizer as the words of one text
+_CODE_BYTES = 4  # int32
+_WARN_UNSEGMENTED = 0.1  # the fraction of a block
 
 
 class Sentences(NamedTuple):
     codes: np.ndarray  # of all their tokens: 2 * id + (whether it begins a word)
     bounds: np.ndarray  # [sentences + 1] where each starts in `codes`
-    opens: np.ndarray  # [sentences]
+    boundaries: np.ndarray  # [sentences] the `Boundary` that each begins
     words: np.ndarray  # [sentences]
     bytes: np.ndarray  # [sentences]
 
     def part(self, start: int, end: int) -> Self:
-        bounds, facts = self.bounds[start : end + 1], (values[start:end] for values in self[2:])
-        return type(self)(self.codes[bounds[0] : bounds[-1]], bounds - bounds[0], *facts)
+        bounds = self.bounds[start : end + 1]
+        return type(self)(
+            codes=self.codes[bounds[0] : bounds[-1]],
+            bounds=bounds - bounds[0],
+            boundaries=self.boundaries[start:end],
+            words=self.words[start:end],
+            bytes=self.bytes[start:end],
+        )
 
 
 class Encoder:
@@ -42,60 +52,68 @@ class Encoder:
         self.splits_at_spaces = isinstance(self.backend.model, models.WordPiece | models.WordLevel)
         self.splits_punctuation = len(split_words(self.backend, "。。")) > 1
         tokens = [token or "" for token in tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))]
-        self.continues = np.array([token.startswith("##") for token in tokens])
+        self.is_continuation = np.array([token.startswith("##") for token in tokens])
         self.is_han = np.array([chinese.is_han(token) for token in tokens])
         keep_unknown = keep_unknown and isinstance(self.backend.model, models.WordLevel)
         self.open_vocabulary = self.backend.get_vocab() if keep_unknown else None
 
     def unknown_words(self) -> list[str]:
-        return list(self.open_vocabulary or [])[len(self.continues) :]
+        vocab_size = len(self.is_continuation)
+        return list(self.open_vocabulary or [])[vocab_size:]
 
     def sentences(self, corpus: Corpus) -> Iterator[Sentences]:
-        """Those that have tokens. What an empty one opened passes to the next."""
-        expects_spaces, lost = self.splits_at_spaces and not self.chunker.by_character, 0
-        for chunked, opens in map_blocks(self._chunk, corpus, self.segmenter):
-            if expects_spaces and chunked.unsegmented > 0.1:
+        """Those that have tokens. The boundary of an empty one moves to the next."""
+        expects_spaces = self.splits_at_spaces and not self.chunker.by_character
+        carried = 0  # the boundary of the empty sentences that ended the last block
+        for chunked, boundaries in map_blocks(self._chunk, corpus, self.segmenter):
+            if expects_spaces and chunked.unsegmented > _WARN_UNSEGMENTED:
                 log.warning(f"The tokenizer expects segmented Chinese, but {corpus.name} has some that is not.")
                 expects_spaces = False
             codes, bounds = self._look_up(chunked)
             kept = np.flatnonzero(np.diff(bounds))
-            sizes = chunked.bytes + (opens >= Boundary.LINE)
-            opens[0] = max(opens[0], lost)
-            opens = np.maximum.reduceat(np.append(opens, 0), np.append(0, kept + 1))
-            lost = opens[-1]
+            sizes = np.where(boundaries >= Boundary.LINE, chunked.bytes + 1, chunked.bytes)  # with the line feed
+            boundaries[0] = max(boundaries[0], carried)
+            # The strongest boundary up to each kept sentence, and last that of the empty ones after them all.
+            strongest = np.maximum.reduceat(np.append(boundaries, 0), np.append(0, kept + 1))
+            carried = strongest[-1]
             if len(kept):
-                yield Sentences(
-                    codes, np.append(bounds[kept], len(codes)), opens[:-1], chunked.words[kept], sizes[kept]
-                )
+                bounds = np.append(bounds[kept], len(codes))
+                yield Sentences(codes, bounds, strongest[:-1], chunked.words[kept], sizes[kept])
 
     def _chunk(self, block: list[Passage]) -> tuple[Chunked, np.ndarray]:
-        """The block's sentences, and the boundary that each opens."""
-        if not self.splits_at_spaces:  # byte-pair tokens include the spaces, so a chunk is a whole line
-            lines, numbers = pa.array([f"{passage.text}\n" for passage in block]), np.arange(len(block) + 1)
-            chunked = self.chunker([passage.text for passage in block])
-            chunked = chunked._replace(distinct=lines, sequence=numbers[:-1], bounds=numbers)
-            return chunked, np.array([passage.opens for passage in block], np.uint8)
+        """The block's sentences, and the boundary that each begins."""
+        if not self.splits_at_spaces:
+            return self._chunk_by_line(block)
         sentences: list[str] = []
-        firsts = []
+        passage_starts = []
         for passage in block:
-            firsts.append(len(sentences))
+            passage_starts.append(len(sentences))
             sentences += self._sentences_of(passage.text)
-        opens = np.full(len(sentences), Boundary.SENTENCE, np.uint8)
-        opens[firsts] = [passage.opens for passage in block]
-        return self.chunker(sentences), opens
+        boundaries = np.full(len(sentences), Boundary.SENTENCE, np.uint8)
+        boundaries[passage_starts] = [passage.boundary for passage in block]
+        return self.chunker(sentences), boundaries
+
+    def _chunk_by_line(self, block: list[Passage]) -> tuple[Chunked, np.ndarray]:
+        """Byte-pair tokens include the spaces, so a chunk is a whole line."""
+        lines = pa.array([f"{passage.text}\n" for passage in block])
+        bounds = np.arange(len(block) + 1)
+        chunked = self.chunker([passage.text for passage in block])
+        chunked = chunked._replace(distinct=lines, sequence=bounds[:-1], bounds=bounds)
+        return chunked, np.array([passage.boundary for passage in block], np.uint8)
 
     def _look_up(self, chunked: Chunked) -> tuple[np.ndarray, np.ndarray]:
+        """The codes of all the sentences, and where each sentence starts in them."""
         if len(self.codes) > _CACHED_CHUNKS or not self.splits_at_spaces:  # whole lines seldom recur
             self.codes.clear()
         distinct = chunked.distinct.to_pylist()
         codes = list(map(self.codes.get, distinct))
         new = [i for i, found in enumerate(codes) if found is None]
-        self._learn([distinct[i] for i in new])
+        self._cache_codes([distinct[i] for i in new])
         for i in new:
             codes[i] = self.codes[distinct[i]]
-        spelt = pa.array(codes, pa.binary()).take(chunked.sequence)
-        _, offsets, data = spelt.buffers()
-        bounds = np.frombuffer(offsets, np.int32)[chunked.bounds] // 4
+        # Arrow lays the chunks' codes end to end, so its buffers are the result.
+        _, offsets, data = pa.array(codes, pa.binary()).take(chunked.sequence).buffers()
+        bounds = np.frombuffer(offsets, np.int32)[chunked.bounds] // _CODE_BYTES
         return np.frombuffer(data or b"", np.int32, bounds[-1]), bounds
 
     def _sentences_of(self, text: str) -> list[str]:
@@ -105,24 +123,32 @@ class Encoder:
             return sentences
         joined = sentences[:1]
         for sentence in sentences[1:]:
-            if joined[-1][-1].isspace() or len(split_words(self.backend, joined[-1][-1] + sentence[0])) > 1:
+            last_character = joined[-1][-1]
+            if last_character.isspace() or len(split_words(self.backend, last_character + sentence[0])) > 1:
                 joined.append(sentence)
             else:
                 joined[-1] += sentence
         return joined
 
-    def _learn(self, chunks: list[str]) -> None:
+    def _cache_codes(self, chunks: list[str]) -> None:
         if (vocabulary := self.open_vocabulary) is not None:
             for chunk in chunks:
                 ids = [vocabulary.setdefault(word, len(vocabulary)) for word in split_words(self.backend, chunk)]
-                self.codes[chunk] = (2 * np.array(ids, np.int32) + 1).tobytes()
+                self.codes[chunk] = (2 * np.array(ids, np.int32) + 1).tobytes()  # each token begins a word
             return
-        groups = [chunks[start : start + 500] for start in range(0, len(chunks), 500)]
+        groups = [chunks[start : start + _CHUNKS_PER_GROUP] for start in range(0, len(chunks), _CHUNKS_PER_GROUP)]
         encodings = self.backend.encode_batch(groups, is_pretokenized=True, add_special_tokens=False)
         for group, encoding in zip(groups, encodings, strict=True):
-            tokens, owners = np.array(encoding.ids, np.int32), np.array(encoding.word_ids, np.int32)
-            continues, han = self.continues[tokens], self.is_han[tokens]
-            continues[1:] |= han[1:] & han[:-1] & (owners[1:] == owners[:-1])  # a segmented word, read by character
-            codes = (2 * tokens + ~continues).astype(np.int32).tobytes()
-            ends = (4 * np.searchsorted(owners, np.arange(len(group) + 1))).tolist()
-            self.codes.update(zip(group, map(codes.__getitem__, map(slice, ends, ends[1:])), strict=True))
+            tokens = np.array(encoding.ids, np.int32)
+            chunk_ids = np.array(encoding.word_ids, np.int32)
+            codes = (2 * tokens + self._begins_word(tokens, chunk_ids)).astype(np.int32).tobytes()
+            offsets = (_CODE_BYTES * np.searchsorted(chunk_ids, np.arange(len(group) + 1))).tolist()
+            by_chunk = [codes[start:end] for start, end in pairwise(offsets)]
+            self.codes.update(zip(group, by_chunk, strict=True))
+
+    def _begins_word(self, tokens: np.ndarray, chunk_ids: np.ndarray) -> np.ndarray:
+        continues = self.is_continuation[tokens]
+        is_han = self.is_han[tokens]
+        same_chunk = chunk_ids[1:] == chunk_ids[:-1]
+        continues[1:] |= is_han[1:] & is_han[:-1] & same_chunk  # a segmented word, read by character
+        return ~continues

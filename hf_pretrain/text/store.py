@@ -20,11 +20,14 @@ from hf_pretrain.text.tokenizer import fingerprint
 
 _PART = 1 << 20
 _STRETCH_TOKENS = 256  # text is held out in stretches of whole sentences, at least this long
+_WARN_UNKNOWN = 0.02  # the fraction of the tokens
 
 
 def mapped(path: Path, dtype: DTypeLike) -> np.ndarray:
     """A file as a read-only array. An empty one cannot be mapped."""
-    return np.memmap(path, dtype, mode="r").view(np.ndarray) if path.stat().st_size else np.frombuffer(b"", dtype)
+    if path.stat().st_size == 0:
+        return np.frombuffer(b"", dtype)
+    return np.memmap(path, dtype, mode="r").view(np.ndarray)
 
 
 def parts(length: int, size: int | None = None) -> Iterator[slice]:
@@ -41,8 +44,10 @@ class TokenStore:
     """
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.cache_key = folder, folder.parts[-2:]
-        self.tokens, self.opens = mapped(folder / "tokens.int32", np.int32), mapped(folder / "opens.uint8", np.uint8)
+        self.folder = folder
+        self.cache_key = folder.parts[-2:]
+        self.tokens = mapped(folder / "tokens.int32", np.int32)
+        self.opens = mapped(folder / "opens.uint8", np.uint8)
         self.counts = np.load(folder / "counts.npy")  # [vocab]
         facts = json.loads((folder / "facts.json").read_text())
         self.words: int = facts["words"]
@@ -83,22 +88,27 @@ def encode_corpus(
         log.info(f"Encoding {corpus.name}.")
         encoder = Encoder(tokenizer, keep_unknown)
         with ExitStack() as files:
-            kept, held = (_Writer(folder / name, tokenizer, files) for name in ("kept", "held_out"))
-            last = None
-            for sentences, held_out in _holding_out(encoder.sentences(corpus)):
-                writer = held if hold_out and held_out else kept
-                writer.add(sentences, follows=writer is last)
-                last = writer
-            if last is None:
+            train_writer = _Writer(folder / "kept", tokenizer, files)
+            held_out_writer = _Writer(folder / "held_out", tokenizer, files)
+            previous = None
+            for sentences, may_hold_out in _holding_out(encoder.sentences(corpus)):
+                writer = held_out_writer if hold_out and may_hold_out else train_writer
+                writer.add(sentences, follows=writer is previous)
+                previous = writer
+            if previous is None:
                 raise UserError(f"{corpus.name} has no words in it. Pass some text to --data.")
         (folder / "unknown_words.json").write_text(json.dumps(encoder.unknown_words()))
 
     folder = cached("tokens", (corpus.fingerprint, fingerprint(tokenizer), hold_out, keep_unknown), build)
-    store, held_out = TokenStore(folder / "kept"), folder / "held_out"
+    store = TokenStore(folder / "kept")
     loses_words = tokenizer.unk_token_id not in (None, end_token(tokenizer)) and not keep_unknown
-    if loses_words and (unknown := store.counts[tokenizer.unk_token_id] / len(store)) > 0.02:
-        log.warning(f"{unknown:.1%} of the tokens of {corpus.name} are unknown to the tokenizer.")
-    return store, TokenStore(held_out) if (held_out / "facts.json").exists() else None
+    if loses_words:
+        unknown = store.counts[tokenizer.unk_token_id] / len(store)
+        if unknown > _WARN_UNKNOWN:
+            log.warning(f"{unknown:.1%} of the tokens of {corpus.name} are unknown to the tokenizer.")
+    if not (folder / "held_out" / "facts.json").exists():
+        return store, None
+    return store, TokenStore(folder / "held_out")
 
 
 def start_token(tokenizer: PreTrainedTokenizerFast) -> int:
@@ -113,53 +123,68 @@ def _holding_out(blocks: Iterator[Sentences]) -> Iterator[tuple[Sentences, bool]
     """Runs of sentences, and whether each may be held out.
 
     The k-th stretch to be held out is number 25k + k²/4. That samples the whole corpus without knowing its length:
-    nothing under 6,000 tokens, 4% of a small text, and a share that falls as the text grows.
+    nothing under 6,000 tokens, 4% of a small text, and a fraction that falls as the text grows.
     """
-    number, held = 0, 1
+    stretches = 0
+    k = 1
     for block in blocks:
-        bounds, given, start = block.bounds.tolist(), 0, 0
-        while (end := bisect_left(bounds, bounds[start] + _STRETCH_TOKENS, start)) < len(block.opens):
-            number += 1
-            if number >= 25 * held + held**2 // 4:
-                if given < start:
-                    yield block.part(given, start), False
+        bounds = block.bounds.tolist()
+        sentence_count = len(block.boundaries)
+        yielded = 0  # sentences of this block
+        start = 0
+        while (end := bisect_left(bounds, bounds[start] + _STRETCH_TOKENS, start)) < sentence_count:
+            stretches += 1
+            if stretches >= 25 * k + k**2 // 4:
+                if yielded < start:
+                    yield block.part(yielded, start), False
                 yield block.part(start, end), True
-                given, held = end, held + 1
+                yielded = end
+                k += 1
             start = end
-        yield block.part(given, len(block.opens)), False
+        yield block.part(yielded, sentence_count), False
 
 
 class _Writer:
     def __init__(self, folder: Path, tokenizer: PreTrainedTokenizerFast, files: ExitStack) -> None:
         folder.mkdir()
-        self.folder, self.unknown, self.separator = folder, tokenizer.unk_token_id, end_token(tokenizer)
-        self.tokens, self.opens = (
-            files.enter_context((folder / name).open("wb")) for name in ("tokens.int32", "opens.uint8")
-        )
+        self.folder = folder
+        self.unknown = tokenizer.unk_token_id
+        self.separator = end_token(tokenizer)
+        self.token_file = files.enter_context((folder / "tokens.int32").open("wb"))
+        self.boundary_file = files.enter_context((folder / "opens.uint8").open("wb"))
         files.push(lambda error, *_: None if error else self._finish())
         self.counts = np.zeros(len(tokenizer), np.int64)
         self.facts = {"words": 0, "bytes": 0}
 
+    @property
+    def is_empty(self) -> bool:
+        return self.token_file.tell() == 0
+
     def add(self, sentences: Sentences, follows: bool) -> None:
         """Append sentences. Unless they follow the last ones in the text, they begin a document."""
-        tokens, opens = sentences.codes >> 1, (sentences.codes & 1).astype(np.uint8)
-        opens[sentences.bounds[:-1]] = sentences.opens
+        tokens = sentences.codes >> 1
+        boundaries = (sentences.codes & 1).astype(np.uint8)  # WORD or NONE
+        boundaries[sentences.bounds[:-1]] = sentences.boundaries
         if not follows:
-            opens[0] = Boundary.DOCUMENT
-        ends = np.flatnonzero(opens == Boundary.DOCUMENT)[0 if self.tokens.tell() else 1 :]
-        self._write(np.insert(tokens, ends, self.separator), np.insert(opens, ends, Boundary.LINE))
+            boundaries[0] = Boundary.DOCUMENT
+        document_ends = np.flatnonzero(boundaries == Boundary.DOCUMENT)
+        if self.is_empty:  # no document ends before the first
+            document_ends = document_ends[1:]
+        tokens = np.insert(tokens, document_ends, self.separator)
+        boundaries = np.insert(boundaries, document_ends, Boundary.LINE)
+        self._write(tokens, boundaries)
         self.facts["words"] += int(sentences.words.sum())
         self.facts["bytes"] += int(sentences.bytes.sum())
 
-    def _write(self, tokens: np.ndarray, opens: np.ndarray) -> None:
-        self.tokens.write(tokens.tobytes())
-        self.opens.write(opens.tobytes())
+    def _write(self, tokens: np.ndarray, boundaries: np.ndarray) -> None:
+        self.token_file.write(tokens.tobytes())
+        self.boundary_file.write(boundaries.tobytes())
         if tokens.max() >= len(self.counts):
             tokens = np.where(tokens < len(self.counts), tokens, self.unknown)
         np.add.at(self.counts, tokens, 1)
 
     def _finish(self) -> None:
-        if self.tokens.tell():
+        if not self.is_empty:
             self._write(np.array([self.separator], np.int32), np.array([Boundary.LINE], np.uint8))
             np.save(self.folder / "counts.npy", self.counts)
             (self.folder / "facts.json").write_text(json.dumps(self.facts))

@@ -20,7 +20,9 @@ from hf_pretrain.text.corpus import Corpus, Passage
 
 _PENDING_CHUNKS = 1 << 21  # counted before they are folded into words
 _MOST_WORDS = 8_000_000  # about a gigabyte of counts
-_SOME_CHINESE = 0.002  # a share of the words, several times that of an English encyclopaedia
+_CHUNKS_PER_CALL = 1000  # of the tokenizer, when counting
+_SOME_CHINESE = 0.002  # a fraction of the words, several times that of an English encyclopaedia
+_CENSUS_CHARACTERS = 1_000_000  # of Chinese, which decide whether a corpus is segmented
 # White space to `str.split`, such as a form feed. BERT's normaliser would delete it and join the words beside it.
 _CONTROL_SPACES = "[\v\f\x1c-\x1f\x85]"
 _ROLES = dict(zip(("pad", "unk", "cls", "sep", "mask"), vocabulary.SPECIAL_TOKENS, strict=True))
@@ -61,24 +63,18 @@ def learn_tokenizer(corpus: Corpus, settings: TokenizerSettings) -> PreTrainedTo
 def _learn(corpus: Corpus, settings: TokenizerSettings, folder: Path) -> None:
     log.info(f"Training a tokenizer on {corpus.name}.")
     backend = Tokenizer(models.WordPiece())
-    backend.pre_tokenizer = (
-        pre_tokenizers.BertPreTokenizer() if settings.split_punctuation else pre_tokenizers.WhitespaceSplit()
-    )
+    if settings.split_punctuation:
+        backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    else:
+        backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     undecided = settings.chinese == "auto" and settings.segmenter is None
     backend.normalizer = _normalizer(settings, by_character=undecided or settings.chinese == "characters")
     counts = count_words(corpus, backend, settings.segmenter)
     if undecided and _has_chinese(counts) and _is_segmented(corpus):  # in this order, English is read only once
         backend.normalizer = _normalizer(settings, by_character=False)
         counts = count_words(corpus, backend, None)
-    min_count = settings.min_count or (2 if settings.kind == "subword" else 5)
-    choose = {
-        "subword": vocabulary.subword_vocabulary,
-        "word_first": vocabulary.word_first_vocabulary,
-        "closed": vocabulary.closed_vocabulary,
-    }[settings.kind]
-    chosen = set(choose(counts, settings.vocab_size, min_count)) - set(vocabulary.SPECIAL_TOKENS)
-    words = [word for word in vocabulary.frequent_words(counts, min_count) if word in chosen]
-    ids = {token: i for i, token in enumerate([*vocabulary.SPECIAL_TOKENS, *words, *sorted(chosen.difference(words))])}
+    words, pieces = _choose_vocabulary(counts, settings)
+    ids = {token: i for i, token in enumerate([*vocabulary.SPECIAL_TOKENS, *words, *pieces])}
     if settings.kind == "closed":
         backend.model = models.WordLevel(ids, unk_token=_ROLES["unk"])
     else:
@@ -87,6 +83,19 @@ def _learn(corpus: Corpus, settings: TokenizerSettings, folder: Path) -> None:
     first = len(vocabulary.SPECIAL_TOKENS)
     fields = {"whole_words": [[first, first + len(words)]], "segmenter": settings.segmenter}
     (folder / "fields.json").write_text(json.dumps(fields))
+
+
+def _choose_vocabulary(counts: Counter[str], settings: TokenizerSettings) -> tuple[list[str], list[str]]:
+    """The whole words, most frequent first, and the other tokens in sorted order."""
+    min_count = settings.min_count or (2 if settings.kind == "subword" else 5)
+    choose = {
+        "subword": vocabulary.subword_vocabulary,
+        "word_first": vocabulary.word_first_vocabulary,
+        "closed": vocabulary.closed_vocabulary,
+    }[settings.kind]
+    chosen = set(choose(counts, settings.vocab_size, min_count)) - set(vocabulary.SPECIAL_TOKENS)
+    words = [word for word in vocabulary.frequent_words(counts, min_count) if word in chosen]
+    return words, sorted(chosen.difference(words))
 
 
 def _normalizer(settings: TokenizerSettings, by_character: bool) -> normalizers.Normalizer:
@@ -103,14 +112,19 @@ def _has_chinese(counts: Counter[str]) -> bool:
 
 def _is_segmented(corpus: Corpus) -> bool:
     """Whether most of the corpus's Chinese has spaces between its words, judged by its first million characters."""
-    votes = {True: 0, False: 0}
+    spaced = unspaced = 0  # characters
     for block in blocks(corpus):
-        found = chinese.census("\n".join(passage.text for passage in block))
-        if found.share > chinese.ONLY_QUOTED:
-            votes[found.unsegmented] += found.characters
-        if sum(votes.values()) > 1_000_000:
+        census = chinese.census("\n".join(passage.text for passage in block))
+        if census.share <= chinese.ONLY_QUOTED:
+            continue
+        if census.unsegmented:
+            unspaced += census.characters
+        else:
+            spaced += census.characters
+        if spaced + unspaced > _CENSUS_CHARACTERS:
             break
-    if segmented := votes[False] > votes[True]:
+    segmented = spaced > unspaced
+    if segmented:
         log.info("The Chinese is segmented, so its words are kept whole (tokenizer.chinese=characters splits them).")
     return segmented
 
@@ -170,17 +184,25 @@ def fingerprint(tokenizer: PreTrainedTokenizerFast) -> str:
 def whole_words(tokenizer: PreTrainedTokenizerFast) -> dict[str, int]:
     """The tokens that are words of the text rather than pieces, with their ids, most frequent first."""
     spans = our_fields(tokenizer).get("whole_words")
-    ids = [i for start, end in spans or [(0, len(tokenizer))] for i in range(start, end)]
+    ids: list[int] = []
+    for start, end in spans or [(0, len(tokenizer))]:
+        ids += range(start, end)
     tokens = dict(zip(tokenizer.convert_ids_to_tokens(ids), ids, strict=True))
     if spans is not None:
         return tokens
+    # Someone else's tokenizer does not say, so take all that can be a word.
     backend = plain_backend(tokenizer)
-    if not isinstance(backend.model, models.WordPiece | models.WordLevel):  # byte pairs: a word follows a space
-        words = [text.strip() for text in backend.decode_batch([[i] for i in ids])]
-        encodings = backend.encode_batch([f" {word}" for word in words], add_special_tokens=False)
-        return {word: i for word, i, found in zip(words, ids, encodings, strict=True) if word and found.ids == [i]}
-    special = set(tokenizer.all_special_tokens)  # someone else's tokenizer does not say: take all that can be a word
+    if not isinstance(backend.model, models.WordPiece | models.WordLevel):
+        return _byte_pair_words(backend, ids)
+    special = set(tokenizer.all_special_tokens)
     return {token: i for token, i in tokens.items() if token not in special and not token.startswith("##")}
+
+
+def _byte_pair_words(backend: Tokenizer, ids: list[int]) -> dict[str, int]:
+    """The texts that are one token after a space."""
+    words = [text.strip() for text in backend.decode_batch([[i] for i in ids])]
+    encodings = backend.encode_batch([f" {word}" for word in words], add_special_tokens=False)
+    return {word: i for word, i, encoding in zip(words, ids, encodings, strict=True) if word and encoding.ids == [i]}
 
 
 def add_frequent_words(
@@ -200,7 +222,8 @@ def add_frequent_words(
     if "whole_words" in tokenizer.init_kwargs:
         tokenizer.init_kwargs["whole_words"].append([len(tokenizer), len(tokenizer) + len(words)])
     tokenizer.backend_tokenizer.model = Tokenizer.from_str(json.dumps(state)).model
-    log.info(f"Added {len(words):,} new words to the vocabulary{': ' if words else '.'}{' '.join(words[:10])}")
+    examples = f": {' '.join(words[:10])}" if words else "."
+    log.info(f"Added {len(words):,} new words to the vocabulary{examples}")
     return spellings
 
 
@@ -209,30 +232,44 @@ def count_words(corpus: Corpus, backend: Tokenizer, segmenter: str | None) -> Co
     pending: list[pa.Table] = []
     chunker = Chunker(backend)
 
-    def count(block: list[Passage]) -> pa.Table:
+    def count_chunks(block: list[Passage]) -> pa.Table:
         chunked = chunker([passage.text for passage in block])
         return pa.table({"chunk": chunked.distinct, "n": np.bincount(chunked.sequence)})
 
-    def fold() -> None:
-        totals = pa.concat_tables(pending).group_by("chunk").aggregate([("n", "sum")])
-        whole = chunker.are_words(totals["chunk"])
-        words.update(dict(zip(*totals.filter(whole).select(["chunk", "n_sum"]).to_pydict().values(), strict=True)))
-        by_count = totals.filter(pc.invert(whole)).group_by("n_sum").aggregate([("chunk", "list")]).to_pydict()
-        for count, group in zip(by_count["n_sum"], by_count["chunk_list"], strict=True):
-            for start in range(0, len(group), 1000):  # chunks with one count go to the tokenizer together
-                for word in split_words(backend, " ".join(group[start : start + 1000])):
-                    words[word] = words.get(word, 0) + count
+    def fold_pending() -> None:
+        _add_word_counts(words, pa.concat_tables(pending), chunker, backend)
         pending.clear()
         if len(words) > _MOST_WORDS:
-            log.info(f"The text has over {_MOST_WORDS:,} different words. The rarer half are counted afresh from here.")
-            for word, _ in sorted(words.items(), key=lambda item: item[::-1])[: len(words) - _MOST_WORDS // 2]:
-                del words[word]
+            _forget_rare_words(words)
 
-    for table in map_blocks(count, corpus, segmenter):
+    for table in map_blocks(count_chunks, corpus, segmenter):
         if sum(counted.num_rows for counted in pending) > _PENDING_CHUNKS:
-            fold()
+            fold_pending()
         pending.append(table)
-    fold()
+    fold_pending()
     if not words:
         raise UserError(f"{corpus.name} has no words in it. Pass some text to --data.")
     return words
+
+
+def _add_word_counts(words: Counter[str], chunk_counts: pa.Table, chunker: Chunker, backend: Tokenizer) -> None:
+    totals = chunk_counts.group_by("chunk").aggregate([("n", "sum")])
+    is_word = chunker.are_words(totals["chunk"])
+    whole = totals.filter(is_word).to_pydict()
+    words.update(dict(zip(whole["chunk"], whole["n_sum"], strict=True)))
+
+    # The tokenizer splits the other chunks, and those with one count go to it together.
+    others = totals.filter(pc.invert(is_word))
+    by_count = others.group_by("n_sum").aggregate([("chunk", "list")]).to_pydict()
+    for count, chunks in zip(by_count["n_sum"], by_count["chunk_list"], strict=True):
+        for start in range(0, len(chunks), _CHUNKS_PER_CALL):
+            text = " ".join(chunks[start : start + _CHUNKS_PER_CALL])
+            for word in split_words(backend, text):
+                words[word] = words.get(word, 0) + count
+
+
+def _forget_rare_words(words: Counter[str]) -> None:
+    log.info(f"The text has over {_MOST_WORDS:,} different words. The rarer half are counted afresh from here.")
+    rarest_first = sorted(words, key=lambda word: (words[word], word))
+    for word in rarest_first[: len(words) - _MOST_WORDS // 2]:
+        del words[word]

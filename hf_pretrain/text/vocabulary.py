@@ -15,8 +15,9 @@ LONGEST_WORD = 200  # characters; WordPiece is quadratic in this, and gives [UNK
 _DEFAULT_SUBWORDS = 8192
 _FALLBACK_PIECES = 2048  # what rare words are spelt with in a word-first vocabulary
 _FALLBACK_SAMPLE = 50_000  # of those words
-_STRAY_SHARE = 5e-4
+_STRAY_FRACTION = 5e-4
 _SAMPLE_WORDS_PER_TOKEN = 250
+_WORDS_PER_LINE = 1000  # distinct ones, in the text that the trainer is given
 
 
 def frequent_words(counts: Counter[str], min_count: int) -> list[str]:
@@ -28,12 +29,15 @@ def frequent_words(counts: Counter[str], min_count: int) -> list[str]:
 def closed_vocabulary(counts: Counter[str], size: int | None, min_count: int) -> list[str]:
     words = [word for word in _required_words(counts, min_count) if word not in SPECIAL_TOKENS]
     _check_room(size, len(SPECIAL_TOKENS) + 1)
-    return words[: None if size is None else size - len(SPECIAL_TOKENS)]
+    if size is None:
+        return words
+    return words[: size - len(SPECIAL_TOKENS)]
 
 
 def word_first_vocabulary(counts: Counter[str], size: int | None, min_count: int) -> list[str]:
     """Frequent words whole, and enough pieces to spell the others."""
-    symbols, words = _symbols(counts, size), _required_words(counts, min_count)
+    symbols = _symbols(counts, size)
+    words = _required_words(counts, min_count)
     pieces = _FALLBACK_PIECES
     if size is not None:
         room = size - len(SPECIAL_TOKENS) - len(symbols)
@@ -67,30 +71,44 @@ def _check_room(size: int | None, needed: int) -> None:
 
 def _symbols(counts: Counter[str], size: int | None) -> list[str]:
     """Each character, and `##` with each one that occurs inside a word."""
+    alphabet = _alphabet(_count_characters(counts))
+    inner = alphabet.intersection("".join(word[1:] for word in counts))
+    symbols = alphabet | {f"##{character}" for character in inner}
+    _check_room(size, len(SPECIAL_TOKENS) + len(symbols))
+    keyboard = _keyboard_symbols(cased=any(map(str.isupper, alphabet)))
+    if size is None or size >= len(symbols) + 4 * len(keyboard):
+        symbols |= keyboard
+    return sorted(symbols)
+
+
+def _count_characters(counts: Counter[str]) -> Counter[str]:
     by_count: dict[int, list[str]] = {}
     for word, count in counts.items():
         by_count.setdefault(count, []).append(word)
     characters: Counter[str] = Counter()
     for count, words in by_count.items():
         characters.update({character: n * count for character, n in Counter("".join(words)).items()})
+    return characters
 
+
+def _alphabet(characters: Counter[str]) -> set[str]:
     # An English encyclopaedia quotes thousands of characters once or twice, and they would crowd out its words.
     # They are left out only where they are most of the alphabet, so Chinese keeps its rare characters.
     rarest_first = sorted(characters, key=lambda character: (characters[character], character))
-    allowed = _STRAY_SHARE * characters.total()
+    allowed = _STRAY_FRACTION * characters.total()
     stray = sum(total <= allowed for total in accumulate(characters[character] for character in rarest_first))
     if stray > max(len(rarest_first) / 2, 100):
-        log.info(f"Left {stray:,} stray characters, under {_STRAY_SHARE:.2%} of the text, out of the vocabulary.")
+        log.info(f"Left {stray:,} stray characters, under {_STRAY_FRACTION:.2%} of the text, out of the vocabulary.")
         rarest_first = rarest_first[stray:]
+    return set(rarest_first)
 
-    alphabet = set(rarest_first)
-    inner = alphabet.intersection("".join(word[1:] for word in counts))
-    symbols = alphabet | {f"##{character}" for character in inner}
-    _check_room(size, len(SPECIAL_TOKENS) + len(symbols))
-    letters = string.ascii_lowercase + string.digits + string.ascii_uppercase * any(map(str.isupper, alphabet))
-    keyboard = {*letters, *string.punctuation, *(f"##{letter}" for letter in letters)}  # later text will have them
-    roomy = size is None or size >= len(symbols) + 4 * len(keyboard)
-    return sorted(symbols | keyboard if roomy else symbols)
+
+def _keyboard_symbols(cased: bool) -> set[str]:
+    """Later text will have these, even if this one does not."""
+    letters = string.ascii_lowercase + string.digits
+    if cased:
+        letters += string.ascii_uppercase
+    return {*letters, *string.punctuation, *(f"##{letter}" for letter in letters)}
 
 
 def _merge(counts: Counter[str], symbols: list[str], size: int, min_count: int, sample: int) -> list[str]:
@@ -109,13 +127,16 @@ def _sample(counts: Counter[str], alphabet: set[str], size: int) -> Iterator[str
     """Text with the words in proportion, about `size` of them at most: the trainer cannot be given counts."""
     words = sorted(word for word in counts if 1 < len(word) <= LONGEST_WORD and alphabet.issuperset(word))
     total = sum(counts[word] for word in words)
-    size, seen, given, line = min(size, total), 0, 0, []
+    size = min(size, total)
+    seen = 0  # occurrences of the words so far, in the corpus
+    sampled = 0  # and in the sample
+    line = []
     for word in words:
         seen += counts[word]
         due = seen * size // total
-        line.append(f"{word} " * (due - given))
-        given = due
-        if len(line) == 1000:
+        line.append(f"{word} " * (due - sampled))
+        sampled = due
+        if len(line) == _WORDS_PER_LINE:
             yield "".join(line)
             line = []
     yield "".join(line)

@@ -157,7 +157,7 @@ def test_long_lines_are_cut_between_words_and_lose_nothing(seed):
     line = "".join(rng.choices(words, k=length))[:length].strip()
     *pieces, last = Corpus(iter([line + " " * rng.choice([0, MAX_PASSAGE_CHARACTERS]), "next"]))
     assert (" " if " " in line else "").join(piece.text for piece in pieces) == line
-    assert [piece.opens for piece in pieces] == [DOCUMENT] + [SENTENCE] * (len(pieces) - 1)
+    assert [piece.boundary for piece in pieces] == [DOCUMENT] + [SENTENCE] * (len(pieces) - 1)
     assert last == ("next", LINE)
 
 
