@@ -18,6 +18,10 @@ class Role:
     setting: str | None
     groups: tuple[str, ...]
 
+    @property
+    def usual_names(self) -> list[str]:
+        return [name for group in self.groups for name in group.split()]
+
     def find(self, table: Table, requested: str | None = None, taken: Collection[int | None] = ()) -> int | None:
         if requested:
             return column_called(table, requested, self.setting)
@@ -60,15 +64,15 @@ TEXT = Role(
 
 def header_names(roles: Iterable[Role], requested: Iterable[str | None]) -> set[str]:
     """The keys of the names by which a header is known. A number names a column by position, in any file."""
-    usual = (name for role in roles for group in role.groups for name in group.split())
+    usual = [name for role in roles for name in role.usual_names]
     keys = {name_key(str(name)) for name in [*usual, *requested] if name}
     return {key for key in keys if key and not key.isdigit()}
 
 
 def column_called(table: Table, name: str, setting: str | None) -> int:
     name = str(name).strip()  # YAML makes a number of `text_column: 2`
-    for same in (str.strip, name_key):
-        matches = [index for index, column in enumerate(table.columns) if column and same(column) == same(name)]
+    for key in (str.strip, name_key):  # as spelt, and then in any case and punctuation
+        matches = [index for index, column in enumerate(table.columns) if column and key(column) == key(name)]
         if len(matches) == 1:
             return matches[0]
         if matches:
@@ -83,9 +87,11 @@ def prose_columns(table: Table, taken: Collection[int | None] = ()) -> list[int]
     """The columns that read like sentences, for tables whose names tell nothing."""
 
     def is_prose(column: int) -> bool:
-        texts = [cell[:200] for row in table.sample if isinstance(cell := row.cells[column], str) and cell.strip()]
+        cells = [row.cells[column] for row in table.sample]
+        texts = [cell[:200] for cell in cells if isinstance(cell, str) and cell.strip()]
         varied = len(set(texts)) > min(len(texts) / 2, 100)  # which class names of several words are not
-        return varied and sum(bool(_PROSE.search(text)) for text in texts) >= len(texts) / 2
+        sentences = [text for text in texts if _PROSE.search(text)]
+        return varied and len(sentences) >= len(texts) / 2
 
     free = [column for column in range(len(table.columns)) if column not in taken]
     return free if len(free) == 1 else list(filter(is_prose, free))

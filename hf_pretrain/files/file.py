@@ -41,8 +41,11 @@ class File:
         with self._open_raw() as stream:
             start = stream.read(10)
             stream.seek(0)
-            opener = next((opener for magic, opener in _DECOMPRESSORS.items() if re.match(magic, start)), None)
-            yield io.BufferedReader(opener(stream), BLOCK_BYTES // 8) if opener else stream
+            for magic, decompress in _DECOMPRESSORS.items():
+                if re.match(magic, start):
+                    yield io.BufferedReader(decompress(stream), BLOCK_BYTES // 8)
+                    return
+            yield stream
 
     def digest(self) -> bytes:
         """A hash of the bytes as they are stored."""

@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from hf_pretrain.files.decoding import MOST_CHARACTERS, TextFile
@@ -32,7 +32,8 @@ def read_json(file: TextFile, names: Collection[str]) -> Table:
     first = [line for _, line in itertools.islice(filled_lines(), 2)]
     if not first or _is_json_lines(first, file.file.suffix):
         return _table_of_records(file.name, records, "line")
-    if len(document := file.head(MOST_CHARACTERS)) == MOST_CHARACTERS:
+    document = file.head(MOST_CHARACTERS)
+    if len(document) == MOST_CHARACTERS:
         raise UserError(f"{file.name} is too large to read as one JSON document. Save it as JSON Lines.")
     items = _records_in(_parse(document, file.name, 1), file.name, names)
     return _table_of_records(file.name, lambda: enumerate(items, 1), "record")
@@ -46,8 +47,7 @@ def read_parquet(file: File) -> Table:
         try:
             with file.open() as stream:
                 batches = pyarrow.parquet.ParquetFile(stream).iter_batches(_BATCH_ROWS)
-                cells = (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
-                yield from itertools.starmap(Row, enumerate(cells, 1))
+                yield from _rows_of_batches(batch.to_pydict().values() for batch in batches)
         except pyarrow.ArrowException as error:
             raise _damaged(file, "Parquet file", error) from None
 
@@ -56,7 +56,8 @@ def read_parquet(file: File) -> Table:
             schema = pyarrow.parquet.read_schema(stream)
     except pyarrow.ArrowException as error:
         raise _damaged(file, "Parquet file", error) from None
-    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = metadata.get("info", {}).get("features", {})
     return Table(file.name, schema.names, rows, "row", _class_names(schema.names, features))
 
 
@@ -68,8 +69,7 @@ def read_dataset(source: NamedDataset) -> Table:
 
     def rows() -> Iterator[Row]:
         batches = dataset.iter(_BATCH_ROWS)
-        cells = (row for batch in batches for row in zip(*(batch[column] for column in columns), strict=True))
-        return itertools.starmap(Row, enumerate(cells, 1))
+        return _rows_of_batches([batch[column] for column in columns] for batch in batches)
 
     return Table(source.name, columns, rows, "row", _class_names(columns, dataset.features.to_dict()))
 
@@ -88,11 +88,20 @@ def read_workbook(file: File, names: Collection[str]) -> Table:
         except Exception as error:  # from the zip reader, the XML parser or openpyxl itself
             raise _damaged(file, "Excel workbook", error) from None
     samples = {title: sample for title, rows in sheets.items() if (sample := sample_of(iter(rows)))}
-    named = (title for title, sample in samples.items() if find_named_header(sample, names))
-    title = next(itertools.chain(named, samples), "")
-    if len(samples) > 1:
-        log.warning(f"{file.name}: read sheet {title}, and not {', '.join(name for name in samples if name != title)}.")
+    with_header = [title for title, sample in samples.items() if find_named_header(sample, names)]
+    title = next(iter(with_header or samples), "")
+    if others := [name for name in samples if name != title]:
+        log.warning(f"{file.name}: read sheet {title}, and not {', '.join(others)}.")
     return table_from_grid(file.name, lambda: iter(sheets.get(title, [])), names, "row")
+
+
+def _rows_of_batches(batches: Iterable[Iterable[list[Any]]]) -> Iterator[Row]:
+    """Each batch has a list of cells for each column."""
+    number = 0
+    for columns in batches:
+        for cells in zip(*columns, strict=True):
+            number += 1
+            yield Row(number, cells)
 
 
 def _sheet_rows(sheet: Any) -> list[Row]:
@@ -101,7 +110,9 @@ def _sheet_rows(sheet: Any) -> list[Row]:
     while grid and is_blank(grid[-1]):  # formatted, but never filled
         grid.pop()
     width = max(map(len, grid), default=0)
-    return [Row(number, [*cells, *[""] * (width - len(cells))]) for number, cells in enumerate(grid, 1)]
+    for cells in grid:
+        cells.extend([""] * (width - len(cells)))
+    return [Row(number, cells) for number, cells in enumerate(grid, 1)]
 
 
 def _sheet_cell(value: Any) -> Any:
@@ -155,9 +166,7 @@ def _records_in(document: Any, name: str, names: Collection[str]) -> list[Any]:
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         return [dict(zip(document["columns"], cells, strict=False)) for cells in document["data"]]
     values = list(document.values())
-    wrapped = [
-        key for key, value in document.items() if isinstance(value, list) and value and isinstance(value[0], dict)
-    ]
+    wrapped = [key for key, value in document.items() if _is_list_of_records(value)]
     if "data" in wrapped:
         return document["data"]
     if any(isinstance(value, str) and name_key(key) in names for key, value in document.items()):
@@ -173,6 +182,10 @@ def _records_in(document: Any, name: str, names: Collection[str]) -> list[Any]:
             return [{"id": key, **record} for key, record in document.items()]
         return [{column: cells.get(key) for column, cells in document.items()} for key in values[0]]
     return [document]
+
+
+def _is_list_of_records(value: Any) -> bool:
+    return isinstance(value, list) and len(value) > 0 and isinstance(value[0], dict)
 
 
 def _table_of_records(name: str, records: Records, unit: str) -> Table:

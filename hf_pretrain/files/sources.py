@@ -134,7 +134,7 @@ def _is_dataset(source: object) -> bool:
 def _encode_lines(lines: Iterable[object], one_line_each: bool) -> Iterator[bytes]:
     for number, line in enumerate(lines, 1):
         if not isinstance(line, str):
-            hint = ' For lists of words, pass map(" ".join, sentences).' * isinstance(line, list)
+            hint = ' For lists of words, pass map(" ".join, sentences).' if isinstance(line, list) else ""
             raise UserError(f"Item {number} of the given text is a {type(line).__name__}. Each must be a string.{hint}")
         text = re.sub(r"[\r\n]+", " ", line) if one_line_each else line.removesuffix("\n")
         yield text.encode(errors="replace") + b"\n"

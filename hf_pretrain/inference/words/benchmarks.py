@@ -10,13 +10,15 @@ from hf_pretrain.messages import UserError
 
 
 def score_benchmark(space: WordSpace, benchmark: Analogies | Similarities) -> dict[str, Any]:
+    case = "ignoring" if space.ignore_case else "minding"
     limits = f"Among the model's {len(space.words):,} most frequent words (data.max_words), "
-    limits += f"{'ignoring' if space.ignore_case else 'minding'} case (data.ignore_case)."
+    limits += f"{case} case (data.ignore_case)."
     if isinstance(benchmark, Analogies):
         results = _analogies(space, benchmark)
         meaning = "accuracy leaves out questions with an unknown word; accuracy_of_all counts them as wrong."
     else:
-        results, meaning = _similarities(space, benchmark), "Pairs with an unknown word are left out."
+        results = _similarities(space, benchmark)
+        meaning = "Pairs with an unknown word are left out."
     return results | {"words": len(space.words), "note": f"{limits} {meaning}"}
 
 
@@ -26,11 +28,14 @@ def _analogies(space: WordSpace, benchmark: Analogies) -> dict[str, Any]:
         return {"accuracy": accuracy, "coverage": len(solved) / asked, "accuracy_of_all": sum(solved) / asked}
 
     solved: list[bool] = []
-    per_class, asked = {}, 0
+    per_class = {}
+    asked = 0
     for name, questions in benchmark.sections.items():
-        here = space.solves([question for question in questions if space.knows(*question)])
-        per_class[name] = figures(here, len(questions)) | {"support": len(questions)}
-        solved, asked = solved + here, asked + len(questions)
+        covered = [question for question in questions if space.knows(*question)]
+        section_solved = space.solves(covered)
+        per_class[name] = figures(section_solved, len(questions)) | {"support": len(questions)}
+        solved += section_solved
+        asked += len(questions)
     _require_coverage(len(solved), 1, asked)
     return {
         "metrics": figures(solved, asked),

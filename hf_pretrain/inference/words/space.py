@@ -17,7 +17,9 @@ class WordSpace:
     """`words` come most frequent first. With `ignore_case`, a spelling stands for the most frequent of its cases."""
 
     def __init__(self, words: list[str], vectors: np.ndarray, ignore_case: bool) -> None:
-        self.words, self.vectors, self.ignore_case = words, unit(vectors), ignore_case
+        self.words = words
+        self.vectors = unit(vectors)
+        self.ignore_case = ignore_case
         self._places: dict[str, list[int]] = defaultdict(list)
         for place, word in enumerate(words):
             self._places[self._key(word)].append(place)
@@ -39,16 +41,18 @@ class WordSpace:
         """[targets, width] -> [targets, words], at minus infinity for the words that each target bars."""
         cosines = unit(targets) @ self.vectors.T
         for row, words in zip(cosines, barred, strict=True):
-            row[[place for word in words for place in self.places(word)]] = -np.inf
+            for word in words:
+                row[self.places(word)] = -np.inf
         return cosines
 
     def solves(self, questions: Sequence[Sequence[str]]) -> list[bool]:
         """For each `a b c d`, whether d is the nearest word to b - a + c, those three apart."""
         right: list[bool] = []
-        step = max(1, _SCORES_AT_ONCE // len(self.words))
-        for part in (questions[start : start + step] for start in range(0, len(questions), step)):
-            targets = np.stack([self.vector(b) - self.vector(a) + self.vector(c) for a, b, c, _ in part])
-            cosines = self.cosines(targets, [question[:3] for question in part])
-            for question, row, best in zip(part, cosines, cosines.argmax(1), strict=True):
+        batch_size = max(1, _SCORES_AT_ONCE // len(self.words))
+        for start in range(0, len(questions), batch_size):
+            batch = questions[start : start + batch_size]
+            targets = np.stack([self.vector(b) - self.vector(a) + self.vector(c) for a, b, c, _ in batch])
+            cosines = self.cosines(targets, barred=[question[:3] for question in batch])
+            for question, row, best in zip(batch, cosines, cosines.argmax(1), strict=True):
                 right.append(bool(row[best] > -np.inf and best in self.places(question[3])))
         return right

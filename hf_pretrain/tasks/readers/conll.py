@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from hf_pretrain.files.decoding import TextFile
@@ -17,6 +17,7 @@ _COMMENT = re.compile(r"#\s*[\w.]+\s+=\s|# newdoc|# newpar")
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ids for contractions and for words that were left unsaid
 _SCHEME_TAG = re.compile(r"O|[BIMESLU][-_]\S+")
 _PART_OF_SPEECH = re.compile(r"[A-Z$]+|[^\w\s]{1,2}")
+_MIN_FRACTION = 0.9  # of the first lines, that must be a word and a tag
 
 
 def looks_like_conll(file: TextFile, known_tags: Collection[str]) -> bool:
@@ -28,23 +29,24 @@ def looks_like_conll(file: TextFile, known_tags: Collection[str]) -> bool:
         return True
     fitting = [row.cells for row in sample if len(row.cells) == width and " " not in row.cells[0].strip()]
     tags = [cells[-1] for cells in fitting]
-    if width < 2 or len(tags) < max(0.9 * len(sample), 2):
+    if width < 2 or len(tags) < max(_MIN_FRACTION * len(sample), 2):
         return False
     if all(_SCHEME_TAG.fullmatch(tag) or tag in known_tags for tag in tags) or has_tags_first(fitting):
         return True
     # Short sentences of one length may all end in a full stop or an acronym, but they do not come in groups.
-    grouped = sample[-1].number - sample[0].number >= len(sample)
-    return (
-        grouped and sum(bool(_PART_OF_SPEECH.fullmatch(tag)) for tag in tags) >= 0.9 * len(tags) and len(set(tags)) > 1
-    )
+    has_blank_lines = sample[-1].number - sample[0].number >= len(sample)
+    parts_of_speech = [tag for tag in tags if _PART_OF_SPEECH.fullmatch(tag)]
+    return has_blank_lines and len(parts_of_speech) >= _MIN_FRACTION * len(tags) and len(set(tags)) > 1
 
 
 def has_tags_first(rows: list[Any]) -> bool:
     """Whether each row is a tag and then its word, as in the MIT corpora."""
-    in_scheme = [
-        all(_SCHEME_TAG.fullmatch(str(cell).strip()) for cell in column) for column in zip(*rows, strict=False)
-    ]
-    return in_scheme == [True, False]
+    columns = list(zip(*rows, strict=False))
+    return len(columns) == 2 and _are_scheme_tags(columns[0]) and not _are_scheme_tags(columns[1])
+
+
+def _are_scheme_tags(cells: Iterable[Any]) -> bool:
+    return all(_SCHEME_TAG.fullmatch(str(cell).strip()) for cell in cells)
 
 
 def could_be_tags(values: list[str]) -> bool:
@@ -61,10 +63,12 @@ def read_conll(file: TextFile, names: Collection[str]) -> Table:
     header = sample[0] if sample and count_names(sample[0], names) > 1 else None
 
     def rows() -> Iterator[Row]:
-        sentence, begun = 0, False
+        sentence = 0
+        begun = False
         for row in _rows(file):
             if not row.cells:
-                sentence, begun = sentence + 1, False
+                sentence += 1
+                begun = False
             elif row == header or (conllu and _NOT_A_WORD.fullmatch(row.cells[0])):
                 continue
             elif len(row.cells) == width:
@@ -76,11 +80,14 @@ def read_conll(file: TextFile, names: Collection[str]) -> Table:
                     "Each line holds one word and its tags, and a blank line ends a sentence."
                 )
 
-    return Table(file.name, list(header.cells) if header else _CONLLU_COLUMNS if conllu else [""] * width, rows)
+    if header:
+        return Table(file.name, list(header.cells), rows)
+    return Table(file.name, _CONLLU_COLUMNS if conllu else [""] * width, rows)
 
 
 def _rows(file: TextFile) -> Iterator[Row]:
-    tabbed = "\t" in next((line for line in file.lines() if line.strip() and not line.startswith(("#", "-DOC"))), "")
+    word_lines = (line for line in file.lines() if line.strip() and not line.startswith(("#", "-DOC")))
+    tabbed = "\t" in next(word_lines, "")
     for number, line in enumerate(file.lines(), 1):
         line = line.rstrip(" \t\n")
         if not line.strip() or line.startswith("-DOCSTART-"):

@@ -14,11 +14,15 @@ from hf_pretrain.tasks.readers.examples import ClassName
 
 _NO_LABEL = ("", "-")  # SNLI and OCNLI put a dash where their annotators disagreed
 _FLAGS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}
-# By decimal mark; the other mark, or a space, may group the thousands.
-_NUMBERS = {
-    mark: re.compile(rf"[-+]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}([{other} ]\d{{3}})+)([{mark}]\d*)?([eE][-+]?\d+)?")
-    for mark, other in (".,", ",.")
-}
+
+
+def _number_pattern(decimal_mark: str, thousands_mark: str) -> re.Pattern[str]:
+    has_digit = rf"(?=[{decimal_mark}]?\d)"
+    grouped = rf"[1-9]\d{{0,2}}([{thousands_mark} ]\d{{3}})+"  # a space may group the thousands too
+    return re.compile(rf"[-+]?{has_digit}(\d*|{grouped})([{decimal_mark}]\d*)?([eE][-+]?\d+)?")
+
+
+_NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}  # by decimal mark
 
 
 def unpack(cell: Any) -> Any:
@@ -61,7 +65,10 @@ def clean(label: str) -> str:
 def split_classes(text: str, separator: str | None) -> str | tuple[str, ...] | None:
     if text in _NO_LABEL:
         return None
-    return tuple(filter(None, map(clean, text.split(separator)))) if separator else text
+    if not separator:
+        return text
+    names = [clean(name) for name in text.split(separator)]
+    return tuple(name for name in names if name)
 
 
 def read_classes(table: Table, row: Row, column: int, separator: str | None) -> str | tuple[str, ...] | None:
@@ -70,7 +77,9 @@ def read_classes(table: Table, row: Row, column: int, separator: str | None) -> 
         names = [class_name(table, row, column, value) for value in cell]
         return None if None in names else tuple(filter(None, names))
     name = class_name(table, row, column, cell)
-    return name if name is None or isinstance(name, ClassName) else split_classes(name, separator)
+    if name is None or isinstance(name, ClassName):
+        return name
+    return split_classes(name, separator)
 
 
 def read_flags(table: Table, row: Row, columns: list[int]) -> tuple[str, ...] | None:
@@ -87,7 +96,10 @@ def read_flags(table: Table, row: Row, columns: list[int]) -> tuple[str, ...] | 
 def flag_list_length(table: Table, column: int) -> int | None:
     """How many classes there are, if each cell has a 0 or a 1 for each, as `[0, 1, 1]` has."""
     cells = [unpack(row.cells[column]) for row in table.sample if cell_text(row.cells[column]).strip() not in _NO_LABEL]
-    if not cells or column in table.class_names or not all(map(_are_flags, cells)) or len(set(map(len, cells))) > 1:
+    if not cells or column in table.class_names:
+        return None
+    if not all(_are_flags(cell) and len(cell) == len(cells[0]) for cell in cells):
+        return None
         return None
     could_be_ids = len(cells[0]) < 2 or all(cell == [0, 1] for cell in cells)
     return None if could_be_ids else len(cells[0])
@@ -97,7 +109,8 @@ def read_flag_list(table: Table, row: Row, column: int, length: int) -> tuple[st
     """The positions of the 1s, from 0."""
     if cell_text(row.cells[column]).strip() in _NO_LABEL:
         return None
-    if not _are_flags(flags := unpack(row.cells[column])) or len(flags) != length:
+    flags = unpack(row.cells[column])
+    if not _are_flags(flags) or len(flags) != length:
         raise UserError(f"{table.where(row)}: the other rows have a list of {length} 0s and 1s, and this one does not.")
     return tuple(str(position) for position, flag in enumerate(flags) if flag)
 
@@ -148,9 +161,14 @@ def _readings(cell: Any) -> dict[str, float]:
     if isinstance(cell, int | float):
         return dict.fromkeys(_NUMBERS, float(cell)) if math.isfinite(cell) else {}
     text = unicodedata.normalize("NFKC", cell_text(cell)).replace("−", "-").strip()
-    fitting = (mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(text))
-    values = {mark: float(re.sub(rf"[^-+eE\d{mark}]", "", text).replace(",", ".")) for mark in fitting}
-    return {mark: value for mark, value in values.items() if math.isfinite(value)}
+    readings = {}
+    for mark, pattern in _NUMBERS.items():
+        if pattern.fullmatch(text):
+            ungrouped = re.sub(rf"[^-+eE\d{mark}]", "", text)
+            value = float(ungrouped.replace(",", "."))
+            if math.isfinite(value):
+                readings[mark] = value
+    return readings
 
 
 def _with_comma(item: re.Match[str]) -> str:

@@ -31,8 +31,11 @@ def read_questions(source: Source, options: ReadOptions, *, labelled: bool) -> I
         table = open_part(part, names, options.encoding, surely_table=True)
         if not isinstance(table, Table):
             raise UserError(f"{part.name} is plain text. Give a table with question and context columns.")
-        nested = {"paragraphs", "qas"} & set(table.columns)
-        for question in _from_squad(table, labelled) if nested else _from_table(table, options, labelled, report):
+        if "paragraphs" in table.columns or "qas" in table.columns:
+            questions = _from_squad(table, labelled)
+        else:
+            questions = _from_table(table, options, labelled, report)
+        for question in questions:
             if labelled and not question.context.strip():
                 report.count("Rows skipped because they have no passage", question.where)
                 continue
@@ -54,27 +57,35 @@ def _from_table(table: Table, options: ReadOptions, labelled: bool, report: Repo
     start = _START.find(table) if labelled else None
     report.columns(table, {"question": question, "passage": context, "answer": answers, "its offset": start})
     for row in table.rows():
-        passage, where = text_at(table, row, context), table.where(row)
+        passage = text_at(table, row, context)
+        where = table.where(row)
         cell = None if answers is None else row.cells[answers]
         if isinstance(cell, str) and cell not in passage:  # an answer may be "[1]" and mean just that
             cell = unpack(cell)
-        found = _answers(cell, None if start is None else unpack(row.cells[start]), where)
+        offset = None if start is None else unpack(row.cells[start])
+        found = _answers(cell, offset, where)
         yield Question(text_at(table, row, question).strip(), passage, found, where)
 
 
 def _from_squad(table: Table, labelled: bool) -> Iterator[Question]:
     """SQuAD's rows are articles. CMRC's own are paragraphs, with other names for the same things."""
     for row in table.rows():
-        record, place = dict(zip(table.columns, row.cells, strict=True)), table.where(row)
-        for paragraph in _field(record, place, list, "paragraphs") if "paragraphs" in record else [record]:
+        record = dict(zip(table.columns, row.cells, strict=True))
+        place = table.where(row)
+        paragraphs = _field(record, place, list, "paragraphs") if "paragraphs" in record else [record]
+        for paragraph in paragraphs:
             context = cell_text(_field(paragraph, place, str, "context", "context_text"))
             for item in _field(paragraph, place, list, "qas"):
-                text = cell_text(_field(item, place, str, "question", "query_text")).strip()
-                question_id = cell_text(item.get("id", item.get("query_id")))
-                where = f"{place}, question {question_id}" if question_id else place
-                impossible = cell_text(item.get("is_impossible")).lower() in ("true", "1")
-                answers = [] if impossible else _answers(item.get("answers"), None, where)
-                yield Question(text, context, answers if labelled else None, where)
+                yield _squad_question(item, context, place, labelled)
+
+
+def _squad_question(item: Any, context: str, place: str, labelled: bool) -> Question:
+    text = cell_text(_field(item, place, str, "question", "query_text")).strip()
+    question_id = cell_text(item.get("id", item.get("query_id")))
+    where = f"{place}, question {question_id}" if question_id else place
+    impossible = cell_text(item.get("is_impossible")).lower() in ("true", "1")
+    answers = [] if impossible else _answers(item.get("answers"), None, where)
+    return Question(text, context, answers if labelled else None, where)
 
 
 def _field(record: Any, where: str, kind: type, *names: str) -> Any:
@@ -95,8 +106,12 @@ def _answers(cell: Any, start: Any, where: str) -> list[Answer] | None:
         return _answers(cell["text"], cell.get("answer_start"), where)
     if isinstance(cell, list):
         starts = start if isinstance(start, list) and len(start) == len(cell) else [None] * len(cell)
-        return [answer for pair in zip(cell, starts, strict=True) for answer in _answers(*pair, where) or []]
-    text, offset = cell_text(cell), re.fullmatch(r"\s*(\d+)(\.0)?\s*", cell_text(start))
+        answers = []
+        for item, item_start in zip(cell, starts, strict=True):
+            answers += _answers(item, item_start, where) or []
+        return answers
+    text = cell_text(cell)
+    offset = re.fullmatch(r"\s*(\d+)(\.0)?\s*", cell_text(start))
     if not text.strip():
         return []
     indent = len(text) - len(text.lstrip())

@@ -28,11 +28,14 @@ class Report:
         self._first_places: dict[str, str] = {}
 
     def columns(self, table: Table, chosen: Mapping[str, int | list[int] | None]) -> None:
-        choice = ", ".join(
-            f"{noun} from column {' + '.join(map(table.title, columns if isinstance(columns, list) else [columns]))}"
-            for noun, columns in chosen.items()
-            if columns is not None
-        )
+        choices = []
+        for noun, columns in chosen.items():
+            if isinstance(columns, int):
+                columns = [columns]
+            if columns is not None:
+                titles = " + ".join(map(table.title, columns))
+                choices.append(f"{noun} from column {titles}")
+        choice = ", ".join(choices)
         if choice not in self._choices and len(table.columns) > 1:
             self._choices.add(choice)
             log.info(f"{table.name}: {choice}.")
@@ -60,7 +63,9 @@ def read_parts(source: Source, read: Callable[[Part, Report], Iterator[Example]]
 
 
 def row_id(row: Row, column: int | None) -> str | None:
-    return None if column is None else cell_text(row.cells[column]).strip() or None
+    if column is None:
+        return None
+    return cell_text(row.cells[column]).strip() or None
 
 
 def is_slot_file(part: Part) -> bool:
@@ -76,8 +81,9 @@ def parallel_lines(words: Part, sibling: str | None, encoding: str | None) -> It
     if sibling:
         path = words.path.with_name(sibling)
         others = [line.strip() for line in TextFile(File(path, str(path)), encoding).lines()]
-        while len(lines) != len(others) and not (longer := max(lines, others, key=len))[-1]:
-            longer.pop()
+        for longer, shorter in ((lines, others), (others, lines)):
+            while len(longer) > len(shorter) and not longer[-1]:  # blank lines at its end
+                longer.pop()
         if len(lines) != len(others):
             raise UserError(f"{words.name} has {len(lines)} lines and {path} has {len(others)}. They must match.")
     for number, (line, other) in enumerate(zip(lines, others, strict=True), 1):
@@ -88,8 +94,8 @@ def _parts_of_one_split(source: Source, labelled: bool) -> list[Part]:
     parts = find_parts(source, one_line_each=not labelled)  # each string is owed exactly one prediction
     if slot_files := [part for part in parts if is_slot_file(part)]:
         parts = slot_files
-    if isinstance(source, str | os.PathLike) and exists(os.fspath(source)):
-        paths = [part.path.relative_to(source) for part in parts if isinstance(part, File) and Path(source).is_dir()]
+    if isinstance(source, str | os.PathLike) and exists(os.fspath(source)) and Path(source).is_dir():
+        paths = [part.path.relative_to(source) for part in parts if isinstance(part, File)]
         splits = {split for path in paths for name in path.parts if (split := split_of(name))}
         if len(splits) > 1:  # read as one, they would put the test rows into training
             raise UserError(f"{source} holds several splits ({', '.join(sorted(splits))}). Give the path of one.")

@@ -31,8 +31,11 @@ def find_splits(folder_or_hub_id: str | os.PathLike[str], config: str | None = N
     if own_split:
         raise UserError(f"{name} is one split, and --data takes them all. Give it with --train.")
     splits = load_from_hub(hub_id, own_config or config, None)
-    renamed = {split: split_of(split) if split in _SPLITS else None for split in splits}
-    return {usual if usual and usual not in splits else split: splits[split] for split, usual in renamed.items()}
+    renamed = {}
+    for split, dataset in splits.items():
+        usual = _SPLITS.get(split, split)
+        renamed[split if usual in splits else usual] = dataset
+    return renamed
 
 
 def split_of(name: str) -> str | None:
@@ -76,7 +79,8 @@ def _choose(split: str, paths: list[Path]) -> Source:
         decorated = any(word not in (*_SPLITS, *_QUALIFIERS) for word in _words(stem))
         return "trial" in _words(path.name), decorated
 
-    best = [path for path in paths if rank(path) == min(map(rank, paths))]
+    best_rank = min(map(rank, paths))
+    best = [path for path in paths if rank(path) == best_rank]
     if len({_SHARD_NUMBER.sub("", path.name) for path in best}) > 1:
         raise UserError(
             f"{best[0].parent}: the {split} split could be {' or '.join(path.name for path in best)}. "

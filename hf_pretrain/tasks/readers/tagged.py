@@ -29,6 +29,7 @@ _TAGS = Role(
 _SENTENCE = Role("sentence", None, ("sentence_id sent_id sentence_idx sentence_number", "sentence"))
 _CHINESE = f"[{HAN}\u3001-\u303f\uff01-\uff5e]"  # with its punctuation
 _LONG_WORD = 4  # Chinese characters
+_LONGEST_SENTENCE = 200  # rows of one word each, with nothing to mark an end
 
 
 class Tagger(NamedTuple):
@@ -64,7 +65,8 @@ def _split_words(text: str, tags: Collection[str] | None, tagger: Tagger, report
     """By white space, and by character where Chinese is not spaced. The tags settle which, or else the model."""
     words = text.split()
     if tags:
-        return list("".join(words)) if re.search(_CHINESE, text) and len(tags) > len(words) else words
+        tagged_by_character = re.search(_CHINESE, text) and len(tags) > len(words)
+        return list("".join(words)) if tagged_by_character else words
     chinese = [word for word in words if re.search(_CHINESE, word)]
     # Unsegmented text has the odd space too, but between clauses, which are longer than words.
     segmented = re.search(rf"{_CHINESE}\s+{_CHINESE}", text) and sum(map(len, chinese)) <= 3 * len(chinese)
@@ -74,7 +76,10 @@ def _split_words(text: str, tags: Collection[str] | None, tagger: Tagger, report
         if tagger.segment is not str or max(map(len, chinese)) <= _LONG_WORD:
             return tagger.segment(text).split()
         report.count("Sentences split by character, though the model learned words (put spaces between them)", where)
-    return [piece for word in words for piece in (word if word in chinese else [word])]
+    pieces = []
+    for word in words:
+        pieces += list(word) if word in chinese else [word]
+    return pieces
 
 
 def _sentences_in(
@@ -90,19 +95,19 @@ def _sentences_in(
     opened = open_records(part, names, options.encoding)
     if isinstance(opened, Table):
         return _from_table(opened, options, labelled, tagger, report)
-    may_have_layout = labelled or not isinstance(part, Lines)
-    if may_have_layout and (_has_table_header(opened, names) or not looks_like_conll(opened, tagger.tags)):
-        if table := read_delimited(opened, names):
+    if labelled or not isinstance(part, Lines):
+        is_conll = not _has_table_header(opened, names) and looks_like_conll(opened, tagger.tags)
+        if not is_conll and (table := read_delimited(opened, names)):
             return _from_table(table, options, labelled, tagger, report)
-        may_have_layout = labelled
-    if may_have_layout:
-        return _from_conll(read_conll(opened, names), options, labelled, report)
+        if is_conll or labelled:
+            return _from_conll(read_conll(opened, names), options, labelled, report)
     return (sentence(line, None, f"{opened.name}, line {number}") for number, line in enumerate(opened.lines(), 1))
 
 
 def _has_table_header(file: TextFile, names: Collection[str]) -> bool:
     """It takes two names, because one may be the first word of a CoNLL file."""
-    return count_names(Row(1, file.head(1000).partition("\n")[0].split("\t")), names) > 1
+    first_line = file.head(1000).partition("\n")[0]
+    return count_names(Row(1, first_line.split("\t")), names) > 1
 
 
 def _from_conll(table: Table, options: ReadOptions, labelled: bool, report: Report) -> Iterator[TaggedSentence]:
@@ -115,7 +120,8 @@ def _from_conll(table: Table, options: ReadOptions, labelled: bool, report: Repo
         words = 1 if numbered or has_tags_first([row.cells[:width] for row in table.sample]) else 0
     tags = _TAGS.find(table, options.label_column) if labelled else None
     if labelled and tags is None:
-        tags = _TAGS.only(table, [column for column in range(width) if column != words][-1:])
+        others = [column for column in range(width) if column != words]
+        tags = _TAGS.only(table, others[-1:])
         if not could_be_tags([row.cells[tags] for row in table.sample]):
             raise UserError(f"{table.name}: column {tags + 1} does not look like tags. Set data.label_column.")
     report.columns(table, {"words": words, "tags": tags})
@@ -130,14 +136,17 @@ def _from_table(
     unnamed_pair = table.columns == ["", ""]
     tags = _TAGS.find(table, options.label_column) if labelled else None
     words = _WORDS.find(table, options.text_column, taken=[tags])
-    if words is None:
+    if words is None and unnamed_pair:
         tags_first = tags == 0 or has_tags_first([row.cells for row in table.sample])
+        words = 1 if tags_first else 0
+    elif words is None:
         taken = [tags, _SENTENCE.find(table, taken=[tags]), ID.find(table)]
-        words = int(tags_first) if unnamed_pair else _WORDS.only(table, prose_columns(table, taken))
+        words = _WORDS.only(table, prose_columns(table, taken))
     if labelled and tags is None:
         tags = _TAGS.only(table, [1 - words] if unnamed_pair else [])
     report.columns(table, {"words": words, "tags": tags})
-    if _has_a_word_a_row(table, words, tags if labelled else _column_of(table, tagger.tags, words)):
+    tags_in_file = tags if labelled else _column_of(table, tagger.tags, words)
+    if _has_a_word_a_row(table, words, tags_in_file):
         yield from _join_words(table, words, tags, _sentence_numbering(table, words))
         return
     for row in table.rows():
@@ -153,17 +162,19 @@ def _from_table(
 def _column_of(table: Table, tags: Collection[str], words: int) -> int | None:
     """The column that holds, for the most part, one of these tags on each row."""
     for column in range(len(table.columns)):
-        if (
-            column != words
-            and sum(cell_text(row.cells[column]).strip() in tags for row in table.sample) > len(table.sample) / 2
-        ):
+        tagged_rows = [row for row in table.sample if cell_text(row.cells[column]).strip() in tags]
+        if column != words and len(tagged_rows) > len(table.sample) / 2:
             return column
     return None
 
 
 def _items(cell: Any) -> list[Any]:
     cell = unpack(cell)
-    return cell if isinstance(cell, list) else [cell] if isinstance(cell, int) else cell_text(cell).split()
+    if isinstance(cell, list):
+        return cell
+    if isinstance(cell, int):
+        return [cell]
+    return cell_text(cell).split()
 
 
 def _tags_in(table: Table, row: Row, column: int, values: list[Any]) -> list[str] | None:
@@ -176,34 +187,34 @@ def _tags_in(table: Table, row: Row, column: int, values: list[Any]) -> list[str
 
 
 def _has_a_word_a_row(table: Table, words: int, tags: int | None) -> bool:
+    def has_one_item(row: Row, column: int | None) -> bool:
+        return column is None or len(_items(row.cells[column])) <= 1
+
     if any(isinstance(row.cells[words], list) for row in table.sample):
         return False
     if name_key(table.columns[words]) in _ONE_WORD.split():
         # A few words may have a space in them, as "New York" does.
-        single = sum(len(_items(row.cells[words])) <= 1 for row in table.sample) > len(table.sample) / 2
-        return single and (tags is None or all(len(_items(row.cells[tags])) <= 1 for row in table.sample[:10]))
+        single = [row for row in table.sample if has_one_item(row, words)]
+        return len(single) > len(table.sample) / 2 and all(has_one_item(row, tags) for row in table.sample[:10])
     if tags is None:  # then a sentence id that repeats is the only sign
         ids = _SENTENCE.find(table, taken=[words])
         if ids is None or len({cell_text(row.cells[ids]) for row in table.sample}) == len(table.sample):
             return False
-    columns = [words] if tags is None else [words, tags]
-    return len(table.sample) > 1 and all(
-        len(_items(row.cells[column])) <= 1 for row in table.sample for column in columns
-    )
+    return len(table.sample) > 1 and all(has_one_item(row, words) and has_one_item(row, tags) for row in table.sample)
 
 
 def _sentence_numbering(table: Table, words: int) -> Callable[[Row], object]:
     """A new sentence starts at a new value in the sentence column or, without one, after an empty row."""
     column = _SENTENCE.find(table, taken=[words])
     if column is None:
-        first, last = table.sample[0].number, table.sample[-1].number
-        if last - first + 1 == len(table.sample) > 200:
+        has_gaps = table.sample[-1].number - table.sample[0].number + 1 != len(table.sample)
+        if not has_gaps and len(table.sample) > _LONGEST_SENTENCE:
             raise UserError(
                 f"{table.name} has a word on each row, and nothing marks its sentences. "
                 "Put an empty row after each, or add a sentence_id column."
             )
         position = itertools.count()
-        return lambda row: row.number - next(position)
+        return lambda row: row.number - next(position)  # grows at each row that was skipped
     current = ""
 
     def sentence_of(row: Row) -> str:

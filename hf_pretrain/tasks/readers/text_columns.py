@@ -1,6 +1,7 @@
 """Which columns hold the text, its pair and the label in a table for classification or regression."""
 
 import re
+from collections.abc import Iterator
 from typing import Literal
 
 from hf_pretrain.files.columns import TEXT, Role, column_called, prose_columns
@@ -56,25 +57,35 @@ def find_text_columns(table: Table, options: ReadOptions, pair: bool | None) -> 
     if pair and table.columns == ["", ""] and first in (None, 0) and second in (None, 1):
         return 0, 1
 
-    keys = list(map(name_key, table.columns))
-    for names in _PAIRS:
-        if all(name_key(name) in keys for name in names):
-            one, other = (column_called(table, name, "data.text_column") for name in names)
-            if pair is False:
-                _FIRST.only(table, [one, other])
-            if first in (None, one) and second in (None, other):
-                return one, other
+    for one, other in _named_pairs(table):
+        if pair is False:
+            _FIRST.only(table, [one, other])  # raises: the user has to say which
+        if first in (None, one) and second in (None, other):
+            return one, other
 
     # A label can read like prose, as "very good" does.
     taken = [first, second, ID.find(table), *_named_label_columns(table, options)]
     if first is None:
         first = _FIRST.find(table, taken=taken)
     if not pair and second is None:
-        return _FIRST.only(table, prose_columns(table, taken)) if first is None else first, None
+        if first is None:
+            first = _FIRST.only(table, prose_columns(table, taken))
+        return first, None
+
     prose = prose_columns(table, [*taken, first])
     if first is None:
-        first = _FIRST.only(table, prose[:1] if second is None and len(prose) <= 2 else prose)
-    return first, _SECOND.only(table, [column for column in prose if column != first]) if second is None else second
+        is_the_pair = second is None and len(prose) <= 2
+        first = _FIRST.only(table, prose[:1] if is_the_pair else prose)
+    if second is None:
+        second = _SECOND.only(table, [column for column in prose if column != first])
+    return first, second
+
+
+def _named_pairs(table: Table) -> Iterator[tuple[int, int]]:
+    keys = set(map(name_key, table.columns))
+    for first, second in _PAIRS:
+        if name_key(first) in keys and name_key(second) in keys:
+            yield column_called(table, first, "data.text_column"), column_called(table, second, "data.text_column")
 
 
 def find_label_columns(
@@ -101,7 +112,7 @@ def find_label_columns(
 
 
 def _named_label_columns(table: Table, options: ReadOptions) -> list[int]:
-    usual = (name for role in _LABELS.values() for group in role.groups for name in group.split())
+    usual = [name for role in _LABELS.values() for name in role.usual_names]
     keys = set(map(name_key, [*usual, *str(options.label_column or "").split(",")]))
     return [column for column in range(len(table.columns)) if name_key(table.title(column)) in keys]
 

@@ -27,6 +27,7 @@ from hf_pretrain.tasks.readers.reading import ID, Report, is_slot_file, parallel
 from hf_pretrain.tasks.readers.text_columns import ROLES, find_label_columns, find_text_columns
 
 _TOTAL = re.compile(r"((grand )?total|sum|[合总總][计計])[:：]?", re.IGNORECASE)
+_SLIPS = re.compile(r"(?<=\w)[\s_-]+(?=[^\W\d])|[.。!]$")  # what joins a label's words, and a stop after them
 
 
 def read_texts(
@@ -66,7 +67,9 @@ def _as_tabbed_text(part: Part, table: Table, options: ReadOptions) -> TextFile 
     if not isinstance(part, File) or part.suffix != ".txt" or table.columns != ["", ""] or any(options.columns):
         return None
     file = TextFile(part, options.encoding)
-    return file if "\t" in file.head(1 << 16) and not all(map(str.strip, file.lines())) else None
+    if "\t" in file.head(1 << 16) and any(line.isspace() for line in file.lines()):
+        return file
+    return None
 
 
 def _warn_of_twins(examples: Iterator[TextExample]) -> Iterator[TextExample]:
@@ -74,13 +77,13 @@ def _warn_of_twins(examples: Iterator[TextExample]) -> Iterator[TextExample]:
     seen: set[str] = set()
     spellings: dict[str, str] = {}
     for example in examples:
-        if isinstance(label := example.label, str) and label.casefold() not in seen:
+        label = example.label
+        if isinstance(label, str) and label.casefold() not in seen:
             seen.add(label.casefold())
-            key = re.sub(r"(?<=\w)[\s_-]+(?=[^\W\d])|[.。!]$", "", unicodedata.normalize("NFKC", label).casefold())
-            if spellings.setdefault(key, label) != label:
-                log.warning(
-                    f'{example.where}: "{label}" is a class of its own, though it looks like "{spellings[key]}".'
-                )
+            key = _SLIPS.sub("", unicodedata.normalize("NFKC", label).casefold())
+            twin = spellings.setdefault(key, label)
+            if twin != label:
+                log.warning(f'{example.where}: "{label}" is a class of its own, though it looks like "{twin}".')
         yield example
 
 
