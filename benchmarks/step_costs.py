@@ -37,7 +37,7 @@ def _timed_steps(plan: Recipe, data: list[str], scratch: Path) -> Iterator[float
     optimizer = RunTrainer(model, tokenizer, arguments, batches, Method(), None).optimizer
     for index in range(ROUNDS):
         start = time.perf_counter()
-        inputs = {name: value for name, value in batches[index].items() if name not in ("tokens", "share")}
+        inputs = batches[index]["inputs"]
         with torch.autocast("cpu", torch.bfloat16, enabled=arguments.bf16):
             loss = model(**inputs).loss
         loss.backward()

@@ -15,15 +15,16 @@ import torch
 from torch import Tensor, nn
 
 from hf_pretrain.training import processes
-from hf_pretrain.training.batches import Batches
+from hf_pretrain.training.batches import Batch, Batches
 from hf_pretrain.training.trainer import RunTrainer
 
 _OVERSHOOT = 1.8  # below 2, an error still shrinks from step to step
 
 
 class Kernel(Batches):
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        return {"epoch": self.epoch, "index": index}
+    def __getitem__(self, index: int) -> Batch:
+        """Only where the batch lies. `step` reads it, and counts its tokens."""
+        return Batch(inputs={"epoch": self.epoch, "index": index}, tokens=0, loss_weight=1.0)
 
     def step(self, epoch: int, index: int, rate: float, memory: dict[Tensor, Any]) -> tuple[float, int]:
         """Train on this process's part of a batch; return its mean loss and its size. Checkpoints keep `memory`."""
@@ -68,10 +69,10 @@ class KernelTrainer(RunTrainer):
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=self.args.learning_rate)  # it sees no gradients
         return self.optimizer
 
-    def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
+    def training_step(self, model: nn.Module, batch: Batch, num_items_in_batch: Any = None) -> Tensor:
         rate = self.optimizer.param_groups[0]["lr"]
         with _keeping_in_step(self._tables) if processes.count() > 1 else nullcontext():
-            loss, size = self.train_dataset.step(inputs["epoch"], inputs["index"], rate, self.optimizer.state)
+            loss, size = self.train_dataset.step(**batch["inputs"], rate=rate, memory=self.optimizer.state)
         self.pacer.tokens += size
         return torch.tensor(loss / self.current_gradient_accumulation_steps)
 
@@ -80,8 +81,6 @@ class KernelTrainer(RunTrainer):
         weights = [weight.detach() for weight in self.model.parameters()]
         return weights + self.train_dataset.remembered(self.optimizer.state)
 
-    def _clip_grad_norm(self, model: nn.Module) -> None:
-        return None
-
-    def _get_grad_norm(self, model: nn.Module, grad_norm: None = None) -> None:
-        return None
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        logs.pop("grad_norm", None)  # of no gradients
+        super().log(logs, start_time)

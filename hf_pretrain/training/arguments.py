@@ -3,13 +3,14 @@
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import TrainingArguments
+from transformers.trainer_utils import SaveStrategy
 
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.training import hardware, processes
@@ -33,8 +34,10 @@ _RECORDED = (
     "embedding_learning_rate muon_learning_rate lr_scheduler_type warmup_steps optim weight_decay adam_beta1 "
     "adam_beta2 adam_epsilon max_grad_norm freeze_backbone kernels bf16 seed threads"
 ).split()
-_POSITIVE = "per_device_train_batch_size gradient_accumulation_steps num_train_epochs"
-_POSITIVE += " max_minutes save_minutes threads muon_learning_rate"
+_POSITIVE = (
+    "per_device_train_batch_size gradient_accumulation_steps num_train_epochs max_minutes save_minutes threads "
+    "muon_learning_rate"
+).split()
 HARDWARE = ("training.use_cpu", "training.threads")  # these apply to a trained model too
 
 
@@ -50,6 +53,16 @@ class RunArguments(TrainingArguments):
     # None: as long as max_minutes allows, or three epochs without it.
     num_train_epochs: float | None = None
     save_steps: float = 0
+    save_strategy: SaveStrategy | str = "no"  # runs save by the clock and by save_steps, whatever this adds
+    saves_each_best: bool = field(default=False, init=False)  # stands for save_strategy="best"
+
+    def __post_init__(self) -> None:
+        if self.save_strategy == "best":  # on which Trainer would write a checkpoint itself, asking no callback
+            if self.metric_for_best_model is None:
+                raise ValueError("save_strategy=best needs metric_for_best_model")
+            self.saves_each_best = True
+            self.save_strategy = "no"
+        super().__post_init__()
 
     @property
     def n_gpu(self) -> int:
@@ -58,7 +71,7 @@ class RunArguments(TrainingArguments):
 
 def read_training(recipe: Recipe) -> dict[str, Any]:
     values = recipe.read("training", RunArguments, _NOT_OFFERED)
-    for name in _POSITIVE.split():
+    for name in _POSITIVE:
         if values.get(name) is not None and not values[name] > 0:
             raise UserError(f"training.{name} must be above 0, not {values[name]}.")
     for name in ("learning_rate", "embedding_learning_rate", "weight_decay", "warmup_steps"):
@@ -101,7 +114,6 @@ def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
         "dataloader_pin_memory": on_gpu,
         # Other systems start a worker by running the user's script again, which few scripts are ready for.
         "dataloader_num_workers": min(4, threads // 4) if on_gpu and sys.platform == "linux" else 0,
-        "save_strategy": "no",  # the trainer saves by the clock and by save_steps itself
         "save_total_limit": None if values.get("save_steps") else 2,
         "logging_steps": 10,
         "disable_tqdm": False,

@@ -19,18 +19,23 @@ class BestWeights:
         self.sign = -1 if metric.endswith(("loss", "perplexity", "bits_per_byte", "rmse")) else 1
 
     @on_main_process
-    def offer(self, model: nn.Module, metrics: dict[str, float], epoch: float) -> None:
-        """A later pass wins a tie: on a small validation set, an early one reaches the same score by luck."""
+    def offer(self, model: nn.Module, metrics: dict[str, float], epoch: float) -> bool:
+        """Keep the weights if they are the best so far, and say whether they are.
+
+        A later epoch wins a tie: on a small validation set, an early one reaches the same score by luck.
+        """
         merit = self.sign * metrics[self.metric]
-        if merit >= self._recorded().get("merit", -math.inf):
+        is_best = bool(merit >= self._recorded().get("merit", -math.inf))
+        if is_best:
             # Copies, since safetensors refuses views: tied weights, and on CUDA those of an LSTM.
             weights = {name: weight.to("cpu", copy=True).contiguous() for name, weight in model.state_dict().items()}
             with storage.atomic_write(self.path) as scratch:
                 save_file(weights, scratch, {"merit": repr(merit), "epoch": repr(epoch)})
+        return is_best
 
     @on_main_process
     def restore(self, model: nn.Module) -> float | None:
-        """Put the best weights back, and return the pass that they are from."""
+        """Put the best weights back, and return the epoch that they are from."""
         if self.path.exists():
             model.load_state_dict(load_file(self.path))
         return self._recorded().get("epoch")

@@ -64,10 +64,9 @@ def configured(threads: int) -> Iterator[None]:
 
     A generator must not yield inside it, or its caller would run under these settings.
     """
-    with _restoring_threads(), _restoring_environment(), _restoring_determinism(), restoring_tf32():
+    with _restoring_threads(), _restoring_environment(), _restoring_determinism(), using_tf32(False):
         _set_threads(threads, threads)
         os.environ.setdefault("RAYON_NUM_THREADS", str(threads))  # the tokenizers library reads it at its first use
-        allow_tf32(False)
         yield
 
 
@@ -110,6 +109,13 @@ def _restoring_determinism() -> Iterator[None]:
         cudnn.deterministic, cudnn.benchmark = cudnn_before
         if torch.are_deterministic_algorithms_enabled():  # only then, since this call imports the compiler
             torch.use_deterministic_algorithms(enabled, warn_only=warn_only)
+
+
+@contextmanager
+def using_tf32(allowed: bool) -> Iterator[None]:
+    with restoring_tf32():
+        allow_tf32(allowed)
+        yield
 
 
 @contextmanager

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from hf_pretrain.models.base import IGNORED, HfpPreTrainedModel
 
 
 class Step(NamedTuple):
@@ -16,7 +19,24 @@ class Step(NamedTuple):
 class Method:
     unit: ClassVar[str] = "tokens"  # what the progress display counts
 
+    def count_labels(self, model: PreTrainedModel, inputs: Mapping[str, Any]) -> Tensor | None:
+        """This batch's part of `Step.num_items_in_batch`, by which `loss` must then divide its sum.
+
+        None if `loss` is a mean over its own batch. The trainer then weighs the batches of a step by their rows.
+        """
+        if "labels" not in inputs or not isinstance(model, HfpPreTrainedModel):  # stock task heads ignore the count
+            return None
+        labels = inputs["labels"]
+        if model.loss_type == "ForCausalLM":  # nothing predicts the first token
+            labels = labels[..., 1:]
+        return (labels != IGNORED).sum()
+
     def loss(self, model: nn.Module, inputs: Mapping[str, Any], step: Step) -> Tensor:
-        """By default the model's own. `model` may be wrapped, for several processes or for mixed precision."""
-        counted = {} if step.num_items_in_batch is None else {"num_items_in_batch": step.num_items_in_batch}
-        return model(**inputs, **counted).loss
+        """By default the model's own. `model` may be wrapped, for several processes or for mixed precision.
+
+        `inputs` are what the collator made, on the device. Keys that are not for the model, such as a teacher's
+        logits, are the method's to leave out.
+        """
+        if step.num_items_in_batch is None:
+            return model(**inputs).loss
+        return model(**inputs, num_items_in_batch=step.num_items_in_batch).loss

@@ -19,12 +19,15 @@ _WORTH_SAVING = 120  # seconds of training, which the last scoring and the final
 
 
 class Pacer(TrainerCallback):
-    """It also tells the batches which pass this is, and adds up the tokens of all processes."""
+    """It also tells the batches which epoch this is, and adds up the tokens of all processes."""
 
     def __init__(self, batches: Batches) -> None:
-        self.batches, self.saved_at, self.tokens = batches, 0.0, 0
+        self.batches = batches
+        self.saved_at = 0.0  # seconds into the training
+        self.tokens = 0  # of this process, in this step
         self.signal: int | None = None
         self.stopping = False
+        self.resumed_at_the_end = False  # from a checkpoint of the very last step
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
@@ -35,11 +38,11 @@ class Pacer(TrainerCallback):
                 raise KeyboardInterrupt
             self.signal = number
 
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        usual = {number: signal.getsignal(number) for number in numbers}
-        usual = {number: handler for number, handler in usual.items() if handler not in (None, signal.SIG_IGN)}
-        for number in usual:
-            signal.signal(number, postpone)
+        usual = {}
+        if threading.current_thread() is threading.main_thread():  # no other may set a handler
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) not in (None, signal.SIG_IGN):
+                    usual[number] = signal.signal(number, postpone)
         try:
             yield
         finally:
@@ -55,10 +58,13 @@ class Pacer(TrainerCallback):
     ) -> None:
         state.compute_steps(args, state.max_steps)  # how often to save and log may have changed since the checkpoint
         self.saved_at = lr_scheduler.seconds
+        self.resumed_at_the_end = lr_scheduler.progress >= 1
         lr_scheduler.start_clock()
 
-    def on_epoch_begin(self, args: RunArguments, state: TrainerState, *_: Any, **kwargs: Any) -> None:
-        self.batches.epoch = state.global_step // self._steps_in_a_pass(args)
+    def on_epoch_begin(self, args: RunArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        self.batches.epoch = state.global_step // self._steps_per_epoch(args)
+        if self.resumed_at_the_end:
+            control.should_training_stop = True
 
     def on_step_end(
         self, args: RunArguments, state: TrainerState, control: TrainerControl, lr_scheduler: Schedule, **kwargs: Any
@@ -66,26 +72,40 @@ class Pacer(TrainerCallback):
         if lr_scheduler.last_epoch < state.global_step:  # Trainer holds the schedule back when float16 overflows
             lr_scheduler.step()
         tokens, signals = processes.totals(self.tokens, self.signal is not None)
-        state.num_input_tokens_seen, self.tokens = state.num_input_tokens_seen + int(tokens), 0
-        unsaved, finished = lr_scheduler.seconds - self.saved_at, lr_scheduler.progress >= 1
+        state.num_input_tokens_seen += int(tokens)
+        self.tokens = 0
+
+        finished = lr_scheduler.progress >= 1
         self.stopping = signals > 0
         if self.stopping:
             log.info(f"Saving a checkpoint at step {state.global_step:,}. The same command resumes from it.")
-        due = unsaved >= (_WORTH_SAVING if finished else 60 * args.save_minutes)
-        if due or self.stopping or (state.save_steps and state.global_step % state.save_steps == 0):
-            control.should_save = True
         if finished:
             control.should_evaluate = args.eval_strategy == "steps"
+        if finished or self.stopping:
+            control.should_training_stop = True
+
+        if self.stopping or self._checkpoint_is_due(args, state, lr_scheduler):
+            control.should_save = True
         if control.should_save:
             self.saved_at = lr_scheduler.seconds
-            if args.eval_strategy == "epoch" and (finished or state.global_step % self._steps_in_a_pass(args) == 0):
-                control.should_evaluate = True  # a run resumed from here would start beyond this pass's scoring
-        control.should_training_stop |= finished or self.stopping
-        control.should_log |= finished or control.should_save or state.global_step == 1  # logging checks the loss
+            ends_an_epoch = finished or state.global_step % self._steps_per_epoch(args) == 0
+            if ends_an_epoch and args.eval_strategy == "epoch":
+                control.should_evaluate = True  # a run resumed from here would start beyond this epoch's scoring
+        if finished or control.should_save or state.global_step == 1:
+            control.should_log = True  # logging checks the loss
 
     def on_epoch_end(self, args: RunArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        if self.stopping:
-            control.should_evaluate = control.should_save = False
+        if self.stopping or self.resumed_at_the_end:
+            control.should_evaluate = False
+            control.should_save = False
 
-    def _steps_in_a_pass(self, args: RunArguments) -> int:
+    def _checkpoint_is_due(self, args: RunArguments, state: TrainerState, schedule: Schedule) -> bool:
+        if state.save_steps and state.global_step % state.save_steps == 0:
+            return True
+        unsaved_seconds = schedule.seconds - self.saved_at
+        if schedule.progress >= 1:
+            return unsaved_seconds >= _WORTH_SAVING
+        return unsaved_seconds >= 60 * args.save_minutes
+
+    def _steps_per_epoch(self, args: RunArguments) -> int:
         return math.ceil(len(self.batches) / args.gradient_accumulation_steps)

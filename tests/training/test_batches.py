@@ -29,12 +29,12 @@ def test_a_shuffle_puts_anything_anywhere_and_parts_neighbours():
 
 
 @pytest.mark.parametrize("lengths", [None, [1] * 50], ids=["any", "of like length"])
-def test_each_pass_has_every_example_once_and_in_new_company(lengths):
+def test_each_epoch_has_every_example_once_and_in_new_company(lengths):
     batches = ShuffledBatches([{"input_ids": [n]} for n in range(50)], lambda rows: pad(rows, 0), 8, 0, lengths)
 
     def company(epoch):
         batches.epoch = epoch
-        return {frozenset(batches[i]["input_ids"].flatten().tolist()) for i in range(len(batches))}
+        return {frozenset(batches[i]["inputs"]["input_ids"].flatten().tolist()) for i in range(len(batches))}
 
     first, second = company(0), company(1)
     assert sorted(itertools.chain(*first)) == sorted(itertools.chain(*second)) == list(range(50))

@@ -78,15 +78,17 @@ def test_muon_and_adamw_step_as_torchs_own_do():
 
 
 @pytest.mark.parametrize("by_length", [False, True])
-def test_each_pass_has_every_example_once_in_an_order_of_its_own(by_length):
+def test_each_epoch_has_every_example_once_in_an_order_of_its_own(by_length):
     examples = [{"input_ids": [number] * (1 + number % 9)} for number in range(103)]
     lengths = [len(example["input_ids"]) for example in examples]
     batches = ShuffledBatches(examples, lambda rows: pad(rows, 0), 4, 0, lengths if by_length else None)
-    passes = []
+    epochs = []
     for batches.epoch in (0, 1, 0):
-        passes.append([batches[index] for index in range(len(batches))])
-    first, second, again = ([n for batch in each for n in batch["input_ids"][:, 0].tolist()] for each in passes)
+        epochs.append([batches[index] for index in range(len(batches))])
+    first, second, again = (
+        [n for batch in each for n in batch["inputs"]["input_ids"][:, 0].tolist()] for each in epochs
+    )
     assert first == again != second
     assert sorted(first) == sorted(second) == list(range(103))
-    assert sum(batch["tokens"] for batch in passes[0]) == sum(lengths)
-    assert (sum(batch["input_ids"].numel() for batch in passes[0]) < 1.1 * sum(lengths)) == by_length
+    assert sum(batch["tokens"] for batch in epochs[0]) == sum(lengths)
+    assert (sum(batch["inputs"]["input_ids"].numel() for batch in epochs[0]) < 1.1 * sum(lengths)) == by_length
