@@ -21,8 +21,8 @@ from hf_pretrain.comparison.evaluator import Evaluator
 from hf_pretrain.comparison.tfidf import BASELINES
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.tasks.glue import GLUE
+from hf_pretrain.tasks.plan import read_recipe
 from hf_pretrain.tasks.readers import find_splits
-from hf_pretrain.tasks.run import read_recipe
 from hf_pretrain.tasks.splitting import data_seed
 
 FEW_ROWS, FEW_ROWS_TASKS = 1000, ("SST-2", "ATIS", "SQuAD")
@@ -48,7 +48,7 @@ def list_tasks(arguments: argparse.Namespace) -> dict[str, Task]:
 def print_task(name: str, task: Task, backbones: list[Path], settings: dict[str, Any], output: Path) -> None:
     evaluator = Evaluator(read_recipe(task.recipe, settings)[1], task.sources, data_seed({}))
     tfidf = BASELINES[type(evaluator.task)](evaluator.task, evaluator.train)
-    results = [evaluator.majority().record, evaluator.judge(tfidf.predict).record]
+    results = [evaluator.majority().record, evaluator.evaluate(tfidf.predict).record]
     for backbone in backbones:
         folder = output / f"{backbone.name}-{name}"
         results.append(hf_pretrain.finetune(task.recipe, backbone, folder, **task.sources, settings=settings))

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from hf_pretrain.pretraining.standalone import tokenizer_for as tokenizer_for
     from hf_pretrain.pretraining.standalone import train_tokenizer as train_tokenizer
     from hf_pretrain.pretraining.word2vec import Word2VecCollator as Word2VecCollator
+    from hf_pretrain.tasks.metrics import load_metric as load_metric
     from hf_pretrain.tasks.run import finetune as finetune
     from hf_pretrain.tour.demo import demo as demo
 
@@ -61,6 +62,7 @@ _HOMES = {
     "generate": "exploration.writing",
     "answer_question": "inference.prediction",
     "predict": "inference.prediction",
+    "load_metric": "tasks.metrics",
     "finetune": "tasks.run",
 }
 __all__ = ["UserError", *_HOMES]

@@ -39,7 +39,7 @@ FOR_BOTH_STAGES = (
     "data.encoding",
     "tokenizer.segmenter",
 )
-_MOST_PASSES = 20  # in pre-training. A small corpus would otherwise be learned by heart.
+_MOST_EPOCHS = 20  # in pre-training. A small corpus would otherwise be learned by heart.
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def list_candidates(models: Checkpoint | Sequence[Checkpoint] | None) -> list[Ca
 
 
 @dataclass(frozen=True)
-class Course:
+class Procedure:
     """What every candidate goes through. Of `settings`, model.* and tokenizer.* shape those that are pre-trained."""
 
     evaluator: Evaluator
@@ -92,17 +92,17 @@ class Course:
             if key.startswith("model.") and key not in offered:
                 raise unknown_setting(key, [name.removeprefix("model.") for name in offered])
         for family in families:
-            plan = Recipe.of(family, self._for_pretraining(family))
-            TokenizerSettings(**plan.read("tokenizer", TokenizerSettings))
-            checkpoints.read_model_settings(plan, FAMILIES[family].config_class)
+            recipe = Recipe.of(family, self._for_pretraining(family))
+            TokenizerSettings(**recipe.read("tokenizer", TokenizerSettings))
+            checkpoints.read_model_settings(recipe, FAMILIES[family].config_class)
 
     def _for_pretraining(self, family: str) -> dict[str, Any]:
         wanted = {*FOR_BOTH_STAGES, *_model_keys(family)}
         given = {key: value for key, value in self.settings.items() if key in wanted or key.startswith("tokenizer.")}
-        return given | {"training.max_minutes": self.minutes, "training.num_train_epochs": _MOST_PASSES}
+        return given | {"training.max_minutes": self.minutes, "training.num_train_epochs": _MOST_EPOCHS}
 
     def _for_finetuning(self) -> dict[str, Any]:
-        # Keeping the best pass would fit the neural models, and not the baselines, to the rows that rank them.
+        # Keeping the best epoch would fit the neural models, and not the baselines, to the rows that rank them.
         return {"training.eval_strategy": "no"} | {
             key: value
             for key, value in self.settings.items()
@@ -138,8 +138,10 @@ class Course:
     def _finetune(self, backbone: Checkpoint, folder: Path) -> Entry:
         results = finetune(self.recipe, backbone, folder, **self.sources, settings=self._for_finetuning())
         with configured(inference_threads(self.settings)):
-            task, model = open_checkpoint(folder, hardware_settings(self.settings))
-            entry = self.evaluator.judge(lambda rows: [prediction for _, prediction in task.predictions(model, rows)])
+            codec, model = open_checkpoint(folder, hardware_settings(self.settings))
+            entry = self.evaluator.evaluate(
+                lambda rows: [prediction for _, prediction in codec.predictions(model, rows)]
+            )
         entry.record |= {name: results[name] for name in ("parameters", "seconds", "training_loss", "hardware")}
         entry.record["megabytes"] = sum(path.stat().st_size for path in folder.glob("*.safetensors")) / 2**20
         return entry

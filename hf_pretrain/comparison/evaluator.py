@@ -8,19 +8,15 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from tokenizers import Regex, Tokenizer, models, pre_tokenizers
-from transformers import PreTrainedTokenizerFast
 
 from hf_pretrain.comparison.mistakes import confusion, worst_mistakes
-from hf_pretrain.comparison.tfidf import WORD
 from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError
-from hf_pretrain.models.base import HfpConfig
 from hf_pretrain.tasks.kinds import TASKS
 from hf_pretrain.tasks.readers import Question, TaggedSentence
 from hf_pretrain.tasks.scoring import Scoring, interval
 from hf_pretrain.tasks.settings import TaskSettings
-from hf_pretrain.tasks.splitting import choose_rows, rows_fingerprint
+from hf_pretrain.tasks.splitting import LabelledData
 from hf_pretrain.tasks.task import Prediction
 from hf_pretrain.text import chinese
 
@@ -38,18 +34,15 @@ class Evaluator:
 
     def __init__(self, settings: TaskSettings, sources: dict[str, Source], seed: int) -> None:
         assert settings.task is not None
-        self.task = task = TASKS[settings.task](settings, _word_counter(), HfpConfig())
-        task.lenient = True
-        rows = {name: list(task.read(source, labelled=True)) for name, source in sources.items()}
-        self.identity = {f"the {name} data": rows_fingerprint(task, part) for name, part in rows.items()}
-        self.train, held_out = choose_rows(task, rows, seed)
-        scored = {task.group(row) for row in held_out}
-        self._unscored = [row for row in rows["train"] if task.group(row) not in scored] or self.train
-        valid = [row for row in held_out if task.label(row) is not None]
+        data = LabelledData.read(TASKS[settings.task].task, settings, sources)
+        self.identity = data.identity()
+        self.task, self.train, held_out = data.split(seed)
+        scored = {self.task.group(row) for row in held_out}
+        self._unscored = [row for row in data.rows["train"] if self.task.group(row) not in scored] or self.train
+        valid = [row for row in held_out if self.task.label(row, settings) is not None]
         if not valid:
             raise UserError("There are no labelled rows to score on. Give more training rows, or --valid.")
-        labels = [task.label(row) for row in valid]
-        trial = task.scoring([*map(task.any_guess, labels)], labels)
+        trial = self.task.dry_run(valid)
         self._constant = replace(trial, guesses=trial.constant)
         self.valid = [row for i, row in enumerate(valid) if i not in trial.withheld]
         self.metric = next(iter(self._constant.metrics()))
@@ -70,13 +63,13 @@ class Evaluator:
         entry.record |= {"parameters": 0, "megabytes": 0.0, "seconds": 0.0}
         return entry
 
-    def judge(self, predict: Callable[[list[Any]], list[Prediction]]) -> Entry:
+    def evaluate(self, predict: Callable[[list[Any]], list[Prediction]]) -> Entry:
         predict(self.valid[:8])  # the first call sets things up
         start, rounds = time.perf_counter(), 0
         while not rounds or time.perf_counter() - start < _TIMED_SECONDS:
             predictions, rounds = predict(self.valid), rounds + 1
         rate = rounds * len(self.valid) / (time.perf_counter() - start)
-        scoring = self.task.scoring([*map(self.task.guess, predictions)], [*map(self.task.label, self.valid)])
+        scoring = self.task.score(zip(self.valid, predictions, strict=True))
         entry = self._entry(scoring)
         entry.record |= {
             "predictions_per_second": rate,
@@ -100,10 +93,3 @@ def _texts(row: Any) -> list[str]:
     if isinstance(row, Question):
         return [row.context, row.question]
     return [" ".join(row.words)] if isinstance(row, TaggedSentence) else [row.text, row.pair or ""]
-
-
-def _word_counter() -> PreTrainedTokenizerFast:
-    """A task needs a tokenizer to learn how long its answers are. This one counts in the words of TF-IDF."""
-    backend = Tokenizer(models.WordLevel({"[UNK]": 0}, unk_token="[UNK]"))
-    backend.pre_tokenizer = pre_tokenizers.Split(Regex(WORD.pattern), "removed", invert=True)
-    return PreTrainedTokenizerFast(tokenizer_object=backend, unk_token="[UNK]")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hf_pretrain.tasks.metrics import AnswerScorer, NumberScorer, TagScorer, answer_scores
+from hf_pretrain.tasks.metrics import AnswerMetric, NumberMetric, TagMetric, answer_scores
 from hf_pretrain.tasks.readers import Question, TaggedSentence
 from hf_pretrain.tasks.schemes import SCHEME_TAG, parse_tag
 from hf_pretrain.tasks.scoring import Scoring
@@ -23,18 +23,18 @@ def confusion(scoring: Scoring) -> dict[str, Any]:
     """`counts[i][j]` of the `unit` are truly `actual[i]` and were given as `predicted[j]`."""
     pairs = list(zip(scoring.labels, scoring.guesses, strict=True))
     unit = "rows"
-    if isinstance(scoring.scorer, AnswerScorer):
+    if isinstance(scoring.metric, AnswerMetric):
         cells = Counter(
             ("has an answer" if answers else "has none", _outcome(answers, guess)) for answers, guess in pairs
         )
         actual, predicted = sorted({truth for truth, _ in cells}), _OUTCOMES
-    elif isinstance(scoring.scorer, NumberScorer):
+    elif isinstance(scoring.metric, NumberMetric):
         edges = np.unique(np.quantile(scoring.labels, [0.2, 0.4, 0.6, 0.8], method="nearest"))
         shown = [f"{edge:.4g}" if len({f"{edge:.4g}" for edge in edges}) == len(edges) else str(edge) for edge in edges]
         actual = predicted = [f"below {shown[0]}", *map(" to ".join, pairwise(shown)), f"{shown[-1]} or more"]
         cells = Counter((actual[truth], actual[guess]) for truth, guess in np.digitize(pairs, edges))
     else:
-        if isinstance(scoring.scorer, TagScorer):
+        if isinstance(scoring.metric, TagMetric):
             unit, pairs = "words", [(_kind(a), _kind(b)) for tags in pairs for a, b in zip(*tags, strict=True)]
         pairs = [(_written(truth), _written(guess)) for truth, guess in pairs]
         names = [name for name, _ in Counter(name for pair in pairs for name in pair).most_common()]

@@ -15,7 +15,7 @@ from hf_pretrain.comparison.candidates import (
     MAJORITY,
     TFIDF,
     Candidate,
-    Course,
+    Procedure,
     list_candidates,
     reason,
 )
@@ -26,8 +26,9 @@ from hf_pretrain.comparison.verdict import rank
 from hf_pretrain.files.sources import Source, find_parts
 from hf_pretrain.messages import UserError, each_message_once, log, suggest
 from hf_pretrain.tasks.kinds import TASKS
-from hf_pretrain.tasks.run import read_recipe, source_name
+from hf_pretrain.tasks.plan import read_recipe
 from hf_pretrain.tasks.settings import TaskSettings
+from hf_pretrain.tasks.sources import source_name
 from hf_pretrain.tasks.splitting import data_seed
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.training.arguments import read_training
@@ -71,14 +72,16 @@ def compare(
         chosen |= settings or {}
         if pretrains and "tokenizer.segmenter" not in chosen and evaluator.reads_chinese_by_character():
             chosen.setdefault("tokenizer.chinese", "characters")  # a segmented corpus's words would never turn up
-        course = Course(evaluator, recipe, sources, parts, minutes or training.get("max_minutes") or _MINUTES, chosen)
-        course.check_settings(candidates)
+        procedure = Procedure(
+            evaluator, recipe, sources, parts, minutes or training.get("max_minutes") or _MINUTES, chosen
+        )
+        procedure.check_settings(candidates)
 
         # The models are no part of it, so that one can be added, or its name mended, without training the rest again.
         identity = flatten({"data": asdict(task_settings), "training": training}) | evaluator.identity
         if pretrains:
             shapes = flatten({name: plan.sections[name] for name in ("model", "tokenizer")})
-            stage: dict[str, Any] = {"text": text.fingerprint, "minutes": float(course.minutes)}
+            stage: dict[str, Any] = {"text": text.fingerprint, "minutes": float(procedure.minutes)}
             stage["settings"] = {key: str(value).lower() for key, value in shapes.items()}
             identity |= {OPTIONAL_STAGE + key: value for key, value in stage.items()}
         reads = [candidate.checkpoint for candidate in candidates]
@@ -87,13 +90,13 @@ def compare(
             if finished := folder.finished(lambda results: results.get("finished") == fingerprints):
                 return finished
             folder.begin()
-            results = _rank_all(course, candidates, folder.path, said)
+            results = _rank_all(procedure, candidates, folder.path, said)
             succeeded = [model["name"] for model in results["models"] if "metrics" in model]
             results |= {
                 "recipe": plan.name,
                 "data": {name: source_name(source) for name, source in sources.items()}
                 | {"train_rows": len(evaluator.train), "corpus": None if corpus is None else text.name},
-                "minutes": course.minutes if pretrains else None,
+                "minutes": procedure.minutes if pretrains else None,
                 "finished": {name: fingerprint for name, fingerprint in fingerprints.items() if name in succeeded},
                 "format_version": storage.FORMAT_VERSION,
             }
@@ -130,10 +133,10 @@ def _require_readable(corpus: Corpus) -> None:
         raise UserError(f"{error}{aside * ('data.text_column' in str(error))}") from None
 
 
-def _rank_all(course: Course, candidates: list[Candidate], output: Path, said: set[str]) -> dict[str, Any]:
-    evaluator, about_the_data, entries = course.evaluator, set(said), []
+def _rank_all(procedure: Procedure, candidates: list[Candidate], output: Path, said: set[str]) -> dict[str, Any]:
+    evaluator, about_the_data, entries = procedure.evaluator, set(said), []
     contests: dict[str, Callable[[], Entry]] = {MAJORITY: evaluator.majority, TFIDF: partial(_tfidf, evaluator)}
-    contests |= {candidate.name: partial(course.run, candidate, output) for candidate in candidates}
+    contests |= {candidate.name: partial(procedure.run, candidate, output) for candidate in candidates}
     for name, run in contests.items():
         said &= about_the_data  # what was said of one model may be true of the next as well
         log.info(f"\n{name}")
@@ -151,6 +154,6 @@ def _tfidf(evaluator: Evaluator) -> Entry:
     start = time.perf_counter()
     baseline = BASELINES[type(evaluator.task)](evaluator.task, evaluator.train)
     seconds = time.perf_counter() - start
-    entry = evaluator.judge(baseline.predict)
+    entry = evaluator.evaluate(baseline.predict)
     entry.record |= baseline.size() | {"seconds": seconds}
     return entry

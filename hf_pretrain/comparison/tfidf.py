@@ -15,10 +15,11 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
 
-from hf_pretrain.tasks.qa import QuestionAnswering, Window
+from hf_pretrain.tasks.classification import Classification
+from hf_pretrain.tasks.qa import QuestionAnswering, WindowLogits, located_answers
 from hf_pretrain.tasks.readers import Question, TaggedSentence, TextExample
+from hf_pretrain.tasks.regression import Regression
 from hf_pretrain.tasks.schemes import Grammar
-from hf_pretrain.tasks.sequence import Classification, Regression, as_tuple
 from hf_pretrain.tasks.tagging import Tagging
 from hf_pretrain.tasks.task import Prediction, Task
 from hf_pretrain.text.chinese import HAN
@@ -93,10 +94,9 @@ class TextBaseline(Baseline):
 
 class ClassBaseline(TextBaseline):
     def fit(self, rows: list[TextExample]) -> list[Any]:
-        classes = self.task.matcher.match(Counter(label for row in rows for label in as_tuple(row.label)))
-        labels = [[classes[label] for label in as_tuple(row.label)] for row in rows]
+        labels = [[self.task.classes[i] for i in ids] for ids in self.task.label_ids(rows)]
         features = self.features(rows, learn=True)
-        if not self.task.several:
+        if not self.task.multi_label:
             return [_logistic(features, [names[0] for names in labels])]
         flags = {name: [name in names for names in labels] for name in self.task.classes}
         self.always = [name for name, has in flags.items() if all(has)]
@@ -105,7 +105,7 @@ class ClassBaseline(TextBaseline):
 
     def predict(self, rows: list[TextExample]) -> list[Prediction]:
         features = self.features(rows)
-        if not self.task.several:
+        if not self.task.multi_label:
             names, chances = self.models[0].classes_.tolist(), self.models[0].predict_proba(features)
             return [{"label": names[row.argmax()], "score": float(row.max())} for row in chances]
         chosen = {name: model.predict(features) for name, model in zip(self.sometimes, self.models, strict=True)}
@@ -183,6 +183,7 @@ class AnswerBaseline(Baseline):
             ]
 
     def fit(self, rows: list[Question]) -> list[Any]:
+        self.task = self.task.allowing([len(WORD.findall(text)) for text in located_answers(rows)])
         passages = TfidfVectorizer(analyzer=_words).fit({row.context for row in rows})
         self.rarity = dict(zip(passages.get_feature_names_out(), passages.idf_, strict=True))
         self.rarest = passages.idf_.max()
@@ -205,13 +206,13 @@ class AnswerBaseline(Baseline):
         return [_logistic(features, side) for side in np.transpose(targets)]
 
     def predict(self, rows: list[Question]) -> list[Prediction]:
-        windows, logits = [], []
-        for number, row in enumerate(rows):
+        predictions = []
+        for row in rows:
             offsets = _offsets(row)
             features = self.vectorizer.transform(self.terms(row, range(len(offsets) + 1)))
-            windows.append(Window(number, {"input_ids": range(len(offsets) + 1)}, 1, offsets))
-            logits.append(np.stack([model.decision_function(features) for model in self.models], axis=1))
-        return self.task.decode(rows, windows, logits)
+            logits = np.stack([model.decision_function(features) for model in self.models], axis=1)
+            predictions.append(self.task.decode(row, [WindowLogits(logits, 1, offsets)]))
+        return predictions
 
 
 def _offsets(row: Question) -> np.ndarray:

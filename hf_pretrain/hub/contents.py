@@ -8,8 +8,8 @@ from torch import Tensor
 from transformers import BatchEncoding, PreTrainedConfig, PreTrainedTokenizerFast
 
 from hf_pretrain.messages import UserError
-from hf_pretrain.training.card import use_of
 from hf_pretrain.training.checkpoint import Checkpoint, load_with_gaps
+from hf_pretrain.training.model_kinds import kind_of
 
 SEQUENCE_HEAD, SPAN_HEAD = "AutoModelForSequenceClassification", "AutoModelForQuestionAnswering"
 _TASK_HEADS = (SEQUENCE_HEAD, "AutoModelForTokenClassification", SPAN_HEAD)
@@ -20,7 +20,7 @@ _TOLERANCE = 1e-3  # of the largest output: far above rounding, and far below wh
 
 def saved_as(config: PreTrainedConfig) -> str:
     """The Auto class for the model that was saved."""
-    return use_of(config.architectures[0]).auto_class if config.architectures else "AutoModelForPreTraining"
+    return kind_of(config.architectures[0]).auto_class if config.architectures else "AutoModelForPreTraining"
 
 
 def task_head(config: PreTrainedConfig) -> str | None:

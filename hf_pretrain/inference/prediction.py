@@ -9,10 +9,11 @@ from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError
-from hf_pretrain.tasks.loading import open_checkpoint, predictor_for
-from hf_pretrain.tasks.qa import QuestionAnswering
+from hf_pretrain.tasks.codec import ROWS_AT_ONCE, TaskCodec
+from hf_pretrain.tasks.loading import codec_for, open_checkpoint
+from hf_pretrain.tasks.qa_codec import QuestionAnsweringCodec
 from hf_pretrain.tasks.readers import Question
-from hf_pretrain.tasks.task import ROWS_AT_ONCE, Prediction, Task
+from hf_pretrain.tasks.task import Prediction
 from hf_pretrain.training.arguments import inference_threads
 from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_tokenizer
 from hf_pretrain.training.hardware import configured
@@ -20,9 +21,10 @@ from hf_pretrain.training.recipe import Recipe, Settings
 
 
 def evaluate_task(model: Checkpoint, data: Source, settings: Settings | None) -> dict[str, Any]:
-    task, network = open_checkpoint(model, settings)
-    assert isinstance(task, Task)
-    return task.evaluate(network, islice(task.read(data, labelled=True), task.settings.max_valid_rows))
+    codec, network = open_checkpoint(model, settings)
+    assert isinstance(codec, TaskCodec)
+    rows = codec.task.read(data, codec.settings)
+    return codec.evaluate(network, islice(rows, codec.settings.max_valid_rows))
 
 
 def predict(model: Checkpoint, data: Source, *, settings: Settings | None = None) -> Iterator[Prediction]:
@@ -33,8 +35,8 @@ def predict(model: Checkpoint, data: Source, *, settings: Settings | None = None
     """
     threads = inference_threads(settings)
     with configured(threads):
-        predictor, network = open_checkpoint(as_checkpoint(model), settings)
-        predictions = predictor.predictions(network, predictor.read(data, labelled=False))
+        codec, network = open_checkpoint(as_checkpoint(model), settings)
+        predictions = codec.predictions(network, codec.read(data))
 
     def next_chunk() -> list[Prediction]:
         with configured(threads):  # left before each yield, so that the caller's code runs under its own settings
@@ -43,7 +45,7 @@ def predict(model: Checkpoint, data: Source, *, settings: Settings | None = None
     def results() -> Iterator[Prediction]:
         while chunk := next_chunk():
             yield from chunk
-        predictor.report_truncation("inputs")
+        codec.report_truncation("inputs")
 
     return results()
 
@@ -58,17 +60,17 @@ def answer_question(
 ) -> Prediction:
     """The `answer`, which is `passage[start:end]`, and its `score`. For many questions, pass a loaded model."""
     if isinstance(model, PreTrainedModel):
-        plan = Recipe.of("inference", settings or {})
-        plan.refuse("model", "tokenizer", "training", because="a loaded model takes data.* settings only")
-        task, network = predictor_for(model.config, tokenizer or load_tokenizer(model.name_or_path), plan), model
+        recipe = Recipe.of("inference", settings or {})
+        recipe.refuse("model", "tokenizer", "training", because="a loaded model takes data.* settings only")
+        codec, network = codec_for(model.config, tokenizer or load_tokenizer(model.name_or_path), recipe), model
     elif tokenizer is not None:
         raise UserError("A checkpoint has its own tokenizer. Pass `tokenizer` only with a loaded model.")
     else:
-        task, network = open_checkpoint(as_checkpoint(model), settings)
-    if not isinstance(task, QuestionAnswering):
+        codec, network = open_checkpoint(as_checkpoint(model), settings)
+    if not isinstance(codec, QuestionAnsweringCodec):
         raise UserError("This checkpoint has no head for questions. Fine-tune it with the recipe `qa` first.")
     # A loaded model is its caller's, and runs under its caller's settings.
     with nullcontext() if network is model else configured(inference_threads(settings)):
-        [answer] = task.predict(network, [Question(question, passage, None, "the question")])
-    task.report_truncation("inputs")
+        [answer] = codec.predict(network, [Question(question, passage, None, "the question")])
+    codec.report_truncation("inputs")
     return answer

@@ -5,7 +5,7 @@ its own siblings, and those only as `from .sibling import name`.
 """
 
 import sys
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import torch
 from huggingface_hub.dataclasses import strict
@@ -33,7 +33,7 @@ class HfpConfig(PreTrainedConfig):
         if self.format_version > FORMAT_VERSION:
             raise ValueError(f"it is in format {self.format_version}, which needs a newer hf-pretrain. Upgrade it.")
         self.require_positive("vocab_size", "hidden_size", "task_encoder_size")
-        self.require_share("classifier_dropout")
+        self.require_fraction("classifier_dropout")
 
     def require_positive(self, *names: str) -> None:
         for name in names:
@@ -45,7 +45,7 @@ class HfpConfig(PreTrainedConfig):
             if (value := getattr(self, name)) > limit:
                 raise ValueError(f"{name} can be at most {limit}, not {value}")
 
-    def require_share(self, *names: str) -> None:
+    def require_fraction(self, *names: str) -> None:
         for name in names:
             if not 0 <= (value := getattr(self, name)) < 1:
                 raise ValueError(f"{name} must be at least 0 and below 1, not {value}")
@@ -59,6 +59,7 @@ class HfpPreTrainedModel(PreTrainedModel):
     supports_gradient_checkpointing = True  # asked of the outermost class; one with no Transformer blocks still refuses
 
     auto_classes: ClassVar[tuple[str, ...]] = ()  # the Auto classes that return this one
+    pipeline_tag: ClassVar[str] = "feature-extraction"  # its task, as the Hub names it
 
     @classmethod
     def family(cls) -> dict[str, type["HfpPreTrainedModel"]]:
@@ -106,14 +107,10 @@ class HfpPreTrainedModel(PreTrainedModel):
 
 
 class Backbone(HfpPreTrainedModel):
-    """A family's base model. Its traits tell the task heads how to read it."""
+    """A family's base model."""
 
     auto_classes: ClassVar[tuple[str, ...]] = ("AutoModel",)
-
-    pooling: ClassVar[Literal["first", "last", "mean"]] = "mean"
-    attends_across_pair: ClassVar[bool] = False
-    contextual: ClassVar[bool] = True
-    mixes_layers: ClassVar[bool] = False  # whether tasks learn a mix of all layers, or read the last
+    reader: ClassVar[Any]  # one of readers.py, by which the task heads read it
 
     def word_vectors(self, input_ids: Tensor, char_ids: Tensor | None = None) -> Tensor:
         """The context-free vector of each token: [...] -> [..., width]."""

@@ -10,7 +10,7 @@ layer before the softmax.
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import torch.nn.functional as F
 from huggingface_hub.dataclasses import strict
@@ -19,8 +19,11 @@ from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import ModelOutput, can_return_tuple
 
 from .base import IGNORED, Embedding, Linear, average, real_tokens
-from .heads import SequenceHead, SpanHead, TokenHead, pool
+from .readers import JointReader, pool
+from .sequence_head import SequenceHead
 from .softmax import LanguageModel
+from .span_head import SpanHead
+from .token_head import TokenHead
 from .transformer import ACTIVATIONS, Transformer, TransformerConfig, norm, pick
 
 
@@ -31,20 +34,20 @@ class HfpBertConfig(TransformerConfig):
     vocab_size: int = 30522
     type_vocab_size: int = 2
     norm_eps: float = 1e-12
-    mask_rate: float = 0.15  # the share of tokens chosen while training
+    mask_rate: float = 0.15  # the fraction of tokens chosen while training
     mask_whole_words: bool = False
     next_sentence: bool = True
     lm_transform: bool = True  # a dense layer between the encoder and the softmax
 
     def validate_bert(self) -> None:
         self.require_positive("mask_rate", "type_vocab_size")
-        self.require_share("mask_rate")
+        self.require_fraction("mask_rate")
 
 
 class HfpBertModel(Transformer):
     config_class = HfpBertConfig
     causal: ClassVar[bool] = False
-    pooling: ClassVar[Literal["first", "last", "mean"]] = "first"
+    reader = JointReader(summary="first")
 
     def __init__(self, config: HfpBertConfig) -> None:
         super().__init__(config)
@@ -95,6 +98,7 @@ class BertOutput(ModelOutput):
 class HfpBertForMaskedLM(LanguageModel):
     config_class = HfpBertConfig
     auto_classes: ClassVar[tuple[str, ...]] = ("AutoModelForMaskedLM",)
+    pipeline_tag = "fill-mask"
     _tied_weights_keys: ClassVar = {"lm_head.weight": "backbone.embeddings.weight"}
 
     def __init__(self, config: HfpBertConfig) -> None:

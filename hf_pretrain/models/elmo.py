@@ -12,7 +12,7 @@ always gets the same vectors.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import torch
 from huggingface_hub.dataclasses import strict
@@ -22,9 +22,12 @@ from transformers.utils import ModelOutput, can_return_tuple
 
 from .base import Backbone, Embedding, Linear, real_tokens
 from .characters import CharacterEncoder
-from .heads import SequenceHead, SpanHead, TokenHead
+from .readers import SeparateReader
 from .recurrent import Lstm, reading_order, reorder
+from .sequence_head import SequenceHead
 from .softmax import LanguageModel, LanguageModelConfig, neighbour_labels
+from .span_head import SpanHead
+from .token_head import TokenHead
 
 
 @strict
@@ -50,7 +53,7 @@ class HfpElmoConfig(LanguageModelConfig):
 
     def validate_elmo(self) -> None:
         self.require_positive("num_hidden_layers", "cell_clip", "projection_clip", "character_size")
-        self.require_share("dropout")
+        self.require_fraction("dropout")
         if self.hidden_size % 2:
             raise ValueError(f"hidden_size holds two directions, so it must be even, not {self.hidden_size}")
         if self.cell_size is not None and self.cell_size <= self.hidden_size // 2:
@@ -63,7 +66,7 @@ class HfpElmoConfig(LanguageModelConfig):
 
 class HfpElmoModel(Backbone):
     config_class = HfpElmoConfig
-    mixes_layers: ClassVar[bool] = True
+    reader = SeparateReader(contextual=True)
 
     def __init__(self, config: HfpElmoConfig) -> None:
         super().__init__(config)

@@ -16,7 +16,9 @@ from transformers import initialization as init
 from transformers.utils import ModelOutput, can_return_tuple
 
 from .base import Embedding, HfpPreTrainedModel, average, resized
-from .heads import SequenceHead, SpanHead, TokenHead
+from .sequence_head import SequenceHead
+from .span_head import SpanHead
+from .token_head import TokenHead
 from .word_table import WordTable, WordTableConfig
 
 

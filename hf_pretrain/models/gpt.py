@@ -18,8 +18,11 @@ from transformers.modeling_outputs import BaseModelOutputWithPast, CausalLMOutpu
 from transformers.utils import can_return_tuple, logging
 
 from .base import Linear
-from .heads import SequenceHead, SpanHead, TokenHead
+from .readers import JointReader
+from .sequence_head import SequenceHead
 from .softmax import LanguageModel, neighbour_labels
+from .span_head import SpanHead
+from .token_head import TokenHead
 from .transformer import Transformer, TransformerConfig
 
 
@@ -40,7 +43,7 @@ class HfpGptConfig(TransformerConfig):
 class HfpGptModel(Transformer):
     config_class = HfpGptConfig
     causal: ClassVar[bool] = True
-    pooling: ClassVar[Literal["first", "last", "mean"]] = "last"
+    reader = JointReader(summary="last")
 
     def __init__(self, config: HfpGptConfig) -> None:
         super().__init__(config)
@@ -70,6 +73,7 @@ class HfpGptModel(Transformer):
 class HfpGptForCausalLM(LanguageModel, GenerationMixin):
     config_class = HfpGptConfig
     auto_classes = ("AutoModelForPreTraining", "AutoModelForCausalLM")
+    pipeline_tag = "text-generation"
     _tied_weights_keys: ClassVar = {"lm_head.weight": "backbone.embeddings.weight"}
 
     def __init__(self, config: HfpGptConfig) -> None:

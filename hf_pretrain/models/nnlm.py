@@ -19,8 +19,10 @@ from transformers.modeling_outputs import CausalLMOutput
 from transformers.utils import can_return_tuple
 
 from .base import Embedding, Linear
-from .heads import SequenceHead, SpanHead, TokenHead
+from .sequence_head import SequenceHead
 from .softmax import LanguageModel, LanguageModelConfig, neighbour_labels
+from .span_head import SpanHead
+from .token_head import TokenHead
 from .word_table import WordTable, WordTableConfig
 
 
@@ -36,7 +38,7 @@ class HfpNnlmConfig(WordTableConfig, LanguageModelConfig):
 
     def validate_nnlm(self) -> None:
         self.require_positive("intermediate_size")
-        self.require_share("dropout")
+        self.require_fraction("dropout")
         if self.order < 2:
             raise ValueError(f"order counts the predicted token too, so it must be at least 2, not {self.order}")
 
@@ -55,6 +57,7 @@ class HfpNnlmModel(WordTable):
 class HfpNnlmForCausalLM(LanguageModel, GenerationMixin):
     config_class = HfpNnlmConfig
     auto_classes = ("AutoModelForPreTraining", "AutoModelForCausalLM")
+    pipeline_tag = "text-generation"
 
     def __init__(self, config: HfpNnlmConfig) -> None:
         super().__init__(config)
@@ -84,9 +87,8 @@ class HfpNnlmForCausalLM(LanguageModel, GenerationMixin):
         if attention_mask is not None:
             vectors = vectors * attention_mask[..., None]
         span = self.config.order - 1
-        x = self.dropout(
-            F.pad(vectors, (0, 0, span - 1, 0)).unfold(1, span, 1).mT.flatten(2)
-        )  # [batch, tokens, span m]
+        contexts = F.pad(vectors, (0, 0, span - 1, 0)).unfold(1, span, 1)  # [batch, tokens, m, span]
+        x = self.dropout(contexts.mT.flatten(2))  # [batch, tokens, span m]
         hidden = self.lm_transform(x).tanh()  # [batch, tokens, h]
         if self.config.direct_connections:
             hidden = torch.cat([hidden, x], dim=-1)

@@ -1,14 +1,13 @@
 """LSTMs that skip padding wherever it lies, without packed sequences, which leave the fused CPU kernels."""
 
 import warnings
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import initialization as init
-
-warnings.filterwarnings("ignore", "LSTM with projections is not supported with oneDNN")
 
 
 def reading_order(real: Tensor, backward: bool = False) -> Tensor:
@@ -63,10 +62,7 @@ class Lstm(nn.LSTM):
     def read(self, inputs: Tensor) -> Tensor:
         """[batch, tokens, width] -> [batch, tokens, projection or cells]."""
         if self.cell_clip is None and self.output_clip is None:
-            if _autocast_fails_lstms(inputs):
-                with torch.autocast(inputs.device.type, enabled=False):
-                    return self(inputs.to(self.weight_ih_l0.dtype))[0]
-            return self(inputs)[0]
+            return self._read_fused(inputs)
         state = inputs.new_zeros(len(inputs), self.proj_size or self.hidden_size)
         cell = inputs.new_zeros(len(inputs), self.hidden_size)
         outputs = []
@@ -75,8 +71,18 @@ class Lstm(nn.LSTM):
             outputs.append(state)
         return torch.stack(outputs, dim=1)
 
+    def _read_fused(self, inputs: Tensor) -> Tensor:
+        with ExitStack() as stack:
+            if self.proj_size:
+                stack.enter_context(warnings.catch_warnings())
+                warnings.filterwarnings("ignore", "LSTM with projections is not supported with oneDNN")
+            if _autocast_fails_lstms(inputs):
+                stack.enter_context(torch.autocast(inputs.device.type, enabled=False))
+                inputs = inputs.to(self.weight_ih_l0.dtype)
+            return self(inputs)[0]
+
     def step(self, from_input: Tensor, state: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-        """The next state and cell, given the input's share of the gates, [batch, 4 cells]."""
+        """The next state and cell, given the input's part of the gates, [batch, 4 cells]."""
         enter, keep, candidate, emit = (from_input + F.linear(state, self.weight_hh_l0)).chunk(4, dim=-1)
         cell = _clip(keep.sigmoid() * cell + enter.sigmoid() * candidate.tanh(), self.cell_clip)
         state = emit.sigmoid() * cell.tanh()

@@ -58,7 +58,7 @@ class TransformerConfig(LanguageModelConfig):
             "num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings"
         )
         self.require_positive("norm_eps", "initializer_range")
-        self.require_share("dropout", "attention_dropout")
+        self.require_fraction("dropout", "attention_dropout")
         multiple = (self.num_attention_heads or 1) * (2 if self.positions == "rotary" else 1)
         if self.hidden_size % multiple:
             raise ValueError(f"with {self.num_attention_heads} heads, hidden_size must be a multiple of {multiple}")
@@ -97,38 +97,38 @@ class Attention(nn.Module):
     def forward(
         self,
         hidden: Tensor,
-        visible: Tensor | None,
-        turn: tuple[Tensor, Tensor] | None,
+        mask: Tensor | None,
+        rotary: tuple[Tensor, Tensor] | None,
         cache: Cache | None,
-        explain: bool,
+        output_attentions: bool,
     ) -> tuple[Tensor, Tensor | None]:
-        """`visible` is [batch, 1, queries, keys]; None means every key, or every earlier one if causal."""
+        """`mask` is [batch, 1, queries, keys]; None means every key, or every earlier one if causal."""
         projected = self.qkv(hidden).unflatten(-1, (3, self.config.num_attention_heads, -1))
         query, key, value = (part.transpose(1, 2) for part in projected.unbind(2))  # [batch, heads, tokens, width]
-        query, key = self._place(query, turn), self._place(key, turn)
+        query, key = self._prepare(query, rotary), self._prepare(key, rotary)
         if cache is not None:
             key, value = cache.update(key, value, self.index)
         dropout, weights = self.config.attention_dropout * self.training, None
         # The fused CPU kernel is three times slower than plain products in bfloat16, and that of MPS has no dropout.
         slow = query.is_cpu and query.dtype == torch.bfloat16 and key.shape[2] <= 512
-        if explain or slow or (query.is_mps and dropout):
+        if output_attentions or slow or (query.is_mps and dropout):
             scores = (query * query.shape[-1] ** -0.5) @ key.mT  # [batch, heads, queries, keys]
-            if visible is None and self.causal:
-                visible = torch.ones_like(scores[0, 0], dtype=torch.bool).tril()
-            if visible is not None:
-                scores = scores + torch.where(visible, 0, -torch.inf).to(scores.dtype)
+            if mask is None and self.causal:
+                mask = torch.ones_like(scores[0, 0], dtype=torch.bool).tril()
+            if mask is not None:
+                scores = scores + torch.where(mask, 0, -torch.inf).to(scores.dtype)
             weights = scores.softmax(-1)
             mixed = F.dropout(weights, dropout) @ value
         else:
-            mixed = F.scaled_dot_product_attention(query, key, value, visible, dropout, self.causal and visible is None)
+            mixed = F.scaled_dot_product_attention(query, key, value, mask, dropout, self.causal and mask is None)
         return self.output(mixed.transpose(1, 2).flatten(2)), weights
 
-    def _place(self, vectors: Tensor, turn: tuple[Tensor, Tensor] | None) -> Tensor:
+    def _prepare(self, vectors: Tensor, rotary: tuple[Tensor, Tensor] | None) -> Tensor:
         dtype = vectors.dtype
         if self.config.normalize_queries_and_keys:
             vectors = F.layer_norm(vectors, vectors.shape[-1:]).to(dtype)
-        if turn is not None:
-            cos, sin = (part.to(dtype) for part in turn)
+        if rotary is not None:
+            cos, sin = (part.to(dtype) for part in rotary)
             vectors = vectors * cos + vectors.roll(vectors.shape[-1] // 2, dims=-1) * sin
         return vectors
 
@@ -182,7 +182,6 @@ class NeighborMixing(nn.Module):
 class Transformer(Backbone):
     """Positions, masks and the stack of blocks. A family supplies the token vectors and says whether it is causal."""
 
-    attends_across_pair: ClassVar[bool] = True
     causal: ClassVar[bool]
 
     def __init__(self, config: TransformerConfig) -> None:
@@ -219,27 +218,28 @@ class Transformer(Backbone):
             position_ids = (attention_mask.long().cumsum(1) - 1).clamp(min=0)[:, seen:]
         assert position_ids is not None
 
-        turn = None
+        rotary = None
         if self.position_embeddings is None:
-            turn = rotation(position_ids, self.config.hidden_size // self.config.num_attention_heads)
+            rotary = rotation(position_ids, self.config.hidden_size // self.config.num_attention_heads)
         elif seen + length > (limit := self.config.max_position_embeddings):
             raise ValueError(f"This model reads at most {limit} tokens, not {seen + length}: truncate the input.")
         else:
             hidden = hidden + self.position_embeddings(position_ids)
-        hidden = self.dropout(self._mix_neighbours(self.embedding_norm(hidden), attention_mask, cache))
+        hidden = self.dropout(self._mix_neighbors(self.embedding_norm(hidden), attention_mask, cache))
 
-        visible = self._visible(attention_mask, seen, length, hidden.device)
-        explain = self.wants("attentions", output_attentions)
+        mask = self._attention_mask(attention_mask, seen, length, hidden.device)
+        output_attentions = self.wants("attentions", output_attentions)
         states, attentions = [], []
         for block in self.blocks:
             states.append(hidden)
-            hidden, weights = block(hidden, only if block is self.blocks[-1] else None, visible, turn, cache, explain)
+            positions = only if block is self.blocks[-1] else None
+            hidden, weights = block(hidden, positions, mask, rotary, cache, output_attentions)
             attentions.append(weights)
         hidden = self.final_norm(hidden)
         hidden_states = (*states, hidden) if self.wants("hidden_states", output_hidden_states) else None
-        return BaseModelOutputWithPast(hidden, cache, hidden_states, tuple(attentions) if explain else None)
+        return BaseModelOutputWithPast(hidden, cache, hidden_states, tuple(attentions) if output_attentions else None)
 
-    def _mix_neighbours(self, hidden: Tensor, attention_mask: Tensor | None, cache: Cache | None) -> Tensor:
+    def _mix_neighbors(self, hidden: Tensor, attention_mask: Tensor | None, cache: Cache | None) -> Tensor:
         if self.neighbor_mixing is None:
             return hidden
         length = hidden.shape[1]
@@ -254,12 +254,14 @@ class Transformer(Backbone):
             hidden = history[:, 0, -length - self.config.neighbor_mixing :]
         return self.neighbor_mixing(hidden)[:, -length:]
 
-    def _visible(self, attention_mask: Tensor | None, seen: int, length: int, device: torch.device) -> Tensor | None:
+    def _attention_mask(
+        self, attention_mask: Tensor | None, seen: int, length: int, device: torch.device
+    ) -> Tensor | None:
         if attention_mask is None and not seen:
             return None
         keys = torch.arange(seen + length, device=device)
         queries = keys[seen:, None]
-        visible = (keys <= queries) | (not self.causal)  # [queries, keys]
+        mask = (keys <= queries) | (not self.causal)  # [queries, keys]
         if attention_mask is not None:  # padding sees itself, so that no softmax is empty
-            visible = visible & (attention_mask.bool()[:, None, None] | (keys == queries))
-        return visible
+            mask = mask & (attention_mask.bool()[:, None, None] | (keys == queries))
+        return mask

@@ -27,7 +27,9 @@ from transformers import initialization as init
 from transformers.utils import ModelOutput, can_return_tuple
 
 from .base import IGNORED, Embedding, HfpPreTrainedModel, average, real_tokens, resized
-from .heads import SequenceHead, SpanHead, TokenHead
+from .sequence_head import SequenceHead
+from .span_head import SpanHead
+from .token_head import TokenHead
 from .word_table import WordTable, WordTableConfig
 
 ROOT = -1
@@ -58,7 +60,7 @@ class HfpWord2VecConfig(WordTableConfig):
         self.require_positive("window", "negatives", "fragment_share")
         self.require_at_most(1, "fragment_share")
         self.require_at_most(1000, "window", "negatives")
-        self.require_share("subsample")
+        self.require_fraction("subsample")
 
 
 class HfpWord2VecModel(WordTable):

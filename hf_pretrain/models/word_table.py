@@ -1,6 +1,6 @@
 """The base model of NNLM, word2vec and GloVe: one vector for each token, whatever its context."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from huggingface_hub.dataclasses import strict
 from torch import Tensor
@@ -8,6 +8,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import can_return_tuple
 
 from .base import Backbone, HfpConfig
+from .readers import SeparateReader
 
 
 @strict
@@ -16,7 +17,7 @@ class WordTableConfig(HfpConfig):
 
 
 class WordTable(Backbone):
-    contextual: ClassVar[bool] = False
+    reader = SeparateReader(contextual=False)
 
     @can_return_tuple
     def forward(

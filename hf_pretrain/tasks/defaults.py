@@ -9,6 +9,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from hf_pretrain.models import FAMILIES, family_of
 from hf_pretrain.models.base import Backbone
+from hf_pretrain.models.readers import SeparateReader
 from hf_pretrain.models.transformer import Transformer
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.training import processes
@@ -24,18 +25,18 @@ def _our_backbone(config: PreTrainedConfig) -> type[Backbone] | None:
 
 def _reads_pairs_apart(config: PreTrainedConfig) -> bool:
     backbone = _our_backbone(config)
-    return backbone is not None and not backbone.attends_across_pair
+    return backbone is not None and isinstance(backbone.reader, SeparateReader)
 
 
 def model_defaults(config: PreTrainedConfig, data: TaskSettings, frozen: bool) -> dict[str, Any]:
     """ELMo's span head needs a task encoder to bring question and passage together, and so does frozen ELMo."""
     backbone = _our_backbone(config)
-    like_elmo = backbone is not None and backbone.contextual and not backbone.attends_across_pair
+    like_elmo = backbone is not None and backbone.reader == SeparateReader(contextual=True)
     return {"task_encoder": True} if like_elmo and (data.task == "qa" or frozen) else {}
 
 
 @torch.no_grad()
-def enlarge_small_outputs(model: PreTrainedModel, task: str, frozen: bool) -> None:
+def enlarge_small_outputs(model: PreTrainedModel, task: str | None, frozen: bool) -> None:
     """Scale a Transformer's last norm up to a gain of 1, for a new head that scores each token.
 
     Pre-training can leave that gain far below 1, and a new head on such small vectors underfits.
@@ -48,7 +49,7 @@ def enlarge_small_outputs(model: PreTrainedModel, task: str, frozen: bool) -> No
         norm.bias.div_(gain)
 
 
-def training_defaults(model: PreTrainedModel, given: dict[str, Any], inputs: int, task: str) -> dict[str, Any]:
+def training_defaults(model: PreTrainedModel, given: dict[str, Any], inputs: int, task: str | None) -> dict[str, Any]:
     config = model.config
     width = config.get_text_config().hidden_size
     # Rare tags, and a Transformer's spans, are far from learned after a few hundred steps at a classifier's rate.

@@ -9,7 +9,7 @@ from hf_pretrain import storage
 from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.storage import write_json
-from hf_pretrain.tasks.glue import GLUE, HUB_ID
+from hf_pretrain.tasks.glue import GLUE, HUB_ID, GlueTask
 from hf_pretrain.tasks.loading import open_checkpoint
 from hf_pretrain.tasks.readers import find_splits
 from hf_pretrain.training.arguments import inference_threads
@@ -32,21 +32,14 @@ def run_suite(
     tasks = {}
     for name, task in GLUE.items():
         log.info(f"\n{task.title}")
-        results = finetune_one(name)
-        dev_rows = (results["rows"], *([results["mismatched"]["rows"]] if "mismatched" in results else []))
-        tasks[name] = {
-            "score": fmean(results["metrics"].values()),
-            "metrics": results["metrics"],
-            "baseline": results["baseline"],
-            "official_size": dev_rows == task.dev_rows and results["data"]["train_rows"] >= 0.999 * task.train_rows,
-            "seconds": results["seconds"],
-        }
+        tasks[name] = _summarize(task, finetune_one(name))
         tests = {task.title + _SUFFIXES[split]: source for split, source in splits[name].items() if split in _SUFFIXES}
-        for title, source in (tests | (_diagnostic(data) if name == "mnli" else {})).items():
+        if name == "mnli":
+            tests |= _diagnostic(data)
+        for title, source in tests.items():
+            path = output / "submission" / f"{title}.tsv"
             with configured(inference_threads(hardware)):
-                _write_submission(
-                    name, output / name, source, output / "submission" / f"{title}.tsv", hardware, overwrite
-                )
+                _write_submission(name, output / name, source, path, hardware, overwrite)
     summary = {
         "metrics": {"average": fmean(task["score"] for task in tasks.values())}
         | {name: task["score"] for name, task in tasks.items()},
@@ -57,6 +50,20 @@ def run_suite(
     }
     on_main_process(write_json)(output / "results.json", summary)
     return summary
+
+
+def _summarize(task: GlueTask, results: dict[str, Any]) -> dict[str, Any]:
+    dev_rows = [results["rows"]]
+    if "mismatched" in results:
+        dev_rows.append(results["mismatched"]["rows"])
+    trained_on_all = results["data"]["train_rows"] >= 0.999 * task.train_rows
+    return {
+        "score": fmean(results["metrics"].values()),
+        "metrics": results["metrics"],
+        "baseline": results["baseline"],
+        "official_size": tuple(dev_rows) == task.dev_rows and trained_on_all,
+        "seconds": results["seconds"],
+    }
 
 
 def _diagnostic(data: Any) -> dict[str, Source]:
@@ -72,9 +79,10 @@ def _write_submission(
 ) -> None:
     if not overwrite and path.exists() and path.stat().st_mtime >= (checkpoint / "results.json").stat().st_mtime:
         return
-    task, (predictor, model) = GLUE[name], open_checkpoint(checkpoint, hardware)
+    task = GLUE[name]
+    codec, model = open_checkpoint(checkpoint, hardware)
     lines = ["index\tprediction"]
-    for number, (row, prediction) in enumerate(predictor.predictions(model, predictor.read(source, labelled=False))):
+    for number, (row, prediction) in enumerate(codec.predictions(model, codec.read(source))):
         label = prediction["label"]
         if not task.classes:
             label = f"{min(max(label, 0), 5):.3f}"

@@ -1,26 +1,36 @@
 """The kinds of task, by their name in recipes and by the head that a checkpoint has."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from transformers import PreTrainedConfig
 
+from hf_pretrain.tasks.classification import Classification, ClassificationCodec
+from hf_pretrain.tasks.codec import TaskCodec
 from hf_pretrain.tasks.qa import QuestionAnswering
-from hf_pretrain.tasks.sequence import Classification, Regression
+from hf_pretrain.tasks.qa_codec import QuestionAnsweringCodec
+from hf_pretrain.tasks.regression import Regression, RegressionCodec
 from hf_pretrain.tasks.tagging import Tagging
+from hf_pretrain.tasks.tagging_codec import TaggingCodec
 from hf_pretrain.tasks.task import Task
-from hf_pretrain.training.card import use_of
+from hf_pretrain.training.model_kinds import kind_of
 
-TASKS: dict[str, type[Task[Any]]] = {
-    "classification": Classification,
-    "regression": Regression,
-    "nli": Classification,
-    "tagging": Tagging,
-    "qa": QuestionAnswering,
+
+class TaskKind(NamedTuple):
+    task: type[Task[Any]]
+    codec: type[TaskCodec[Any]]
+
+
+TASKS = {
+    "classification": TaskKind(Classification, ClassificationCodec),
+    "regression": TaskKind(Regression, RegressionCodec),
+    "nli": TaskKind(Classification, ClassificationCodec),
+    "tagging": TaskKind(Tagging, TaggingCodec),
+    "qa": TaskKind(QuestionAnswering, QuestionAnsweringCodec),
 }
-_BY_HUB_NAME = {"text-classification": "classification", "token-classification": "tagging", "question-answering": "qa"}
 
 
 def task_of(config: PreTrainedConfig) -> str | None:
     """The task that a checkpoint's head is for; None if it has no task head."""
-    task = _BY_HUB_NAME.get(use_of((config.architectures or [""])[0]).task)
+    auto_class = kind_of((config.architectures or [""])[0]).auto_class
+    task = next((name for name, kind in TASKS.items() if kind.codec.auto_class == auto_class), None)
     return "regression" if task == "classification" and config.num_labels == 1 else task

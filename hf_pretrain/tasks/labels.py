@@ -10,7 +10,7 @@ from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.readers import ClassName
 
 _HIDDEN = "-1"  # how the Hub's datasets mark a row whose label is withheld
-_TOLERATED_STRANGERS = 0.1  # the share of labels that may be unknown before the two sets are taken not to fit
+_TOLERATED_UNKNOWN = 0.1  # the fraction of labels that may be unknown before the two sets are taken not to fit
 
 
 def _key(label: str) -> str:
@@ -79,15 +79,15 @@ class LabelMatcher:
         classes = {old: self._by_key.get(_key(new)) for old, new in scored.items()}
         if None in classes.values() and (by_id := self._as_ids(scored)) is not None:
             classes = by_id
-        strangers = [label for label, name in classes.items() if name is None]
-        share = sum(counts[label] for label in strangers) / max(sum(counts[label] for label in scored), 1)
-        if share == 1 or (share > _TOLERATED_STRANGERS and not lenient):
+        unknown = [label for label, name in classes.items() if name is None]
+        fraction = sum(counts[label] for label in unknown) / max(sum(counts[label] for label in scored), 1)
+        if fraction == 1 or (fraction > _TOLERATED_UNKNOWN and not lenient):
             raise UserError(
-                f"The data's labels ({_listed(strangers)}) are not the model's ({_listed(self.names)}). Say which is "
-                f"which: --set 'data.label_map={{{strangers[0]}: {self.names[0]}, ...}}'"
+                f"The data's labels ({_listed(unknown)}) are not the model's ({_listed(self.names)}). Say which is "
+                f"which: --set 'data.label_map={{{unknown[0]}: {self.names[0]}, ...}}'"
             )
-        if strangers:
-            self._say_once(log.warning, f"Labels that training never saw, which count as errors: {_listed(strangers)}.")
+        if unknown:
+            self._say_once(log.warning, f"Labels that training never saw, which count as errors: {_listed(unknown)}.")
         return {label: (classes[label] or str(labels[label])) if label in scored else None for label in counts}
 
     def _as_ids(self, labels: Mapping[str, str]) -> dict[str, str | None] | None:

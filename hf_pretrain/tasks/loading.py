@@ -1,29 +1,32 @@
-"""Opening a checkpoint with the task that its head is for."""
+"""Opening a checkpoint with the codec that its head needs."""
 
 from typing import Any
 
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 
+from hf_pretrain.tasks.codec import Codec
 from hf_pretrain.tasks.kinds import TASKS, task_of
-from hf_pretrain.tasks.sequence import Embedding
+from hf_pretrain.tasks.sequence import EmbeddingCodec
 from hf_pretrain.tasks.settings import TRAINING_ONLY, TaskSettings
-from hf_pretrain.tasks.task import Predictor
 from hf_pretrain.training.arguments import inference_device
 from hf_pretrain.training.checkpoint import Checkpoint, load_config, load_model, load_tokenizer
 from hf_pretrain.training.recipe import Recipe, Settings
 
 
-def predictor_for(config: PreTrainedConfig, tokenizer: PreTrainedTokenizerFast, plan: Recipe) -> Predictor[Any]:
-    task = task_of(config)
+def codec_for(config: PreTrainedConfig, tokenizer: PreTrainedTokenizerFast, recipe: Recipe) -> Codec[Any]:
+    given = recipe.read("data", TaskSettings, without=("task", *TRAINING_ONLY))
+    if (name := task_of(config)) is None:
+        return EmbeddingCodec(TaskSettings(**given), tokenizer, config)
+    kind = TASKS[name]
     remembered = getattr(config, "hfp_data", {})
-    if task is None or remembered.get("task") not in TASKS or TASKS[remembered["task"]] is not TASKS[task]:
-        remembered = {"task": task}  # what it remembers is from before someone gave it another head
-    data = TaskSettings(**remembered | plan.read("data", TaskSettings, without=("task", *TRAINING_ONLY)))
-    return (Embedding if task is None else TASKS[task])(data, tokenizer, config)
+    if TASKS.get(remembered.get("task", "")) != kind:
+        remembered = {"task": name}  # what it remembers is from before someone gave it another head
+    task = kind.task.from_config(TaskSettings(**remembered | given), config)
+    return kind.codec(task, tokenizer, config)
 
 
-def open_checkpoint(checkpoint: Checkpoint, settings: Settings | None) -> tuple[Predictor[Any], PreTrainedModel]:
-    plan = Recipe.of("inference", settings or {})
-    device = inference_device(plan)
-    predictor = predictor_for(load_config(checkpoint), load_tokenizer(checkpoint), plan)
-    return predictor, load_model(predictor.auto_class, checkpoint, predictor.config).to(device)
+def open_checkpoint(checkpoint: Checkpoint, settings: Settings | None) -> tuple[Codec[Any], PreTrainedModel]:
+    recipe = Recipe.of("inference", settings or {})
+    device = inference_device(recipe)
+    codec = codec_for(load_config(checkpoint), load_tokenizer(checkpoint), recipe)
+    return codec, load_model(codec.auto_class, checkpoint, codec.config).to(device)

@@ -1,7 +1,6 @@
 """The metrics, as `evaluate` modules that need no network. scikit-learn, SciPy and seqeval do the arithmetic.
 
-Each `compute` returns the figures by name, and `per_class` where there are classes. Each module can also score any
-resample of its rows, which gives the interval.
+Each figure is defined once, as a function of some rows. `compute` gives it all rows, and the bootstrap resamples them.
 """
 
 import difflib
@@ -11,7 +10,7 @@ import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import datasets
 import evaluate
@@ -19,137 +18,148 @@ import numpy as np
 from scipy import stats
 from seqeval.metrics.sequence_labeling import get_entities
 from sklearn import metrics
-from sklearn.preprocessing import MultiLabelBinarizer
 
-from hf_pretrain.tasks.schemes import parse_tag
+from hf_pretrain.messages import UserError, suggest
+from hf_pretrain.tasks.schemes import SCHEME_TAG, parse_tag
 from hf_pretrain.text import chinese
 
-Statistic = Callable[[np.ndarray], float]  # row numbers, with repeats -> the figure for those rows
+Statistic = Callable[[np.ndarray], float]  # row numbers, perhaps with repeats -> the figure for those rows
+PerClass = dict[str, dict[str, float]]
 
 _RESAMPLES = 1000
-_TEXT, _NUMBER = datasets.Value("string"), datasets.Value("float64")
+_TEXT, _ID, _NUMBER = datasets.Value("string"), datasets.Value("int64"), datasets.Value("float64")
 
 
-class Scorer(evaluate.Metric):
-    prediction_type: Any
-    reference_type: Any
+class Metric(evaluate.Metric):
+    column_types: ClassVar[list[tuple[Any, Any]]]  # those that a prediction and its reference may have
 
     def __init__(self) -> None:
         super().__init__(keep_in_memory=True)
 
     def _info(self) -> evaluate.MetricInfo:
-        features = datasets.Features({"predictions": self.prediction_type, "references": self.reference_type})
+        features = [
+            datasets.Features({"predictions": prediction, "references": reference})
+            for prediction, reference in self.column_types
+        ]
         return evaluate.MetricInfo(description=self.__doc__ or "", citation="", features=features)
 
-    def _compute(self, predictions: Any, references: Any, **options: Any) -> dict[str, Any]:
-        with warnings.catch_warnings():  # about constant predictions, which the caller reports in its own words
-            warnings.simplefilter("ignore")
-            return self.figures(predictions[:], references[:], **options)
+    def _compute(self, predictions: Any, references: Any, **options: Any) -> dict[str, float]:
+        statistics = self.statistics(predictions[:], references[:], **options)
+        every_row = np.arange(len(references))
+        with warnings.catch_warnings(action="ignore"):  # about constant predictions, which callers report themselves
+            return {name: float(statistic(every_row)) for name, statistic in statistics.items()}
 
-    def figures(self, predictions: list[Any], references: list[Any], **options: Any) -> dict[str, Any]:
+    def resampled(self, name: str, predictions: list[Any], references: list[Any], **options: Any) -> np.ndarray:
+        """One figure for each bootstrap resample of the rows. They are always the same, so two models' are paired."""
+        statistic = self.statistics(predictions, references, **options)[name]
+        rows, random = len(references), np.random.default_rng(0)
+        with warnings.catch_warnings(action="ignore"):
+            return np.array([statistic(random.integers(rows, size=rows)) for _ in range(_RESAMPLES)], float)
+
+    def statistics(self, predictions: list[Any], references: list[Any], **options: Any) -> dict[str, Statistic]:
         raise NotImplementedError
 
-    def statistic(self, name: str, predictions: list[Any], references: list[Any]) -> Statistic:
-        raise NotImplementedError
+    def per_class(self, predictions: list[Any], references: list[Any], **options: Any) -> PerClass:
+        return {}
 
     def is_constant(self, values: list[Any]) -> bool:
         return all(value == values[0] for value in values)
 
-    def resampled(self, name: str, predictions: list[Any], references: list[Any]) -> np.ndarray:
-        """One figure for each bootstrap resample of the rows. They are always the same, so two models' are paired."""
-        statistic, rows = self.statistic(name, predictions, references), len(references)
-        random = np.random.default_rng(0)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return np.nan_to_num([statistic(random.integers(rows, size=rows)) for _ in range(_RESAMPLES)])
 
-
-def _f1(right: float, found: float, wanted: float) -> float:
-    return float(2 * right / (found + wanted)) if right else 0.0
-
-
-def _set_figures(found: Sequence[set[Any]], wanted: Sequence[set[Any]], kind: Callable[[Any], str]) -> dict[str, Any]:
-    """Precision, recall and F1 over the items of all rows, overall and for each `kind` of item."""
-    hits = [ours & theirs for ours, theirs in zip(found, wanted, strict=True)]
-    right, guessed, gold = (Counter(kind(item) for row in rows for item in row) for rows in (hits, found, wanted))
-
-    def figures(hit: int, guesses: int, total: int) -> dict[str, float]:
-        return {"precision": hit / max(guesses, 1), "recall": hit / max(total, 1), "f1": _f1(hit, guesses, total)}
-
-    per_class = {
-        name: figures(right[name], guessed[name], gold[name]) | {"support": gold[name]}
-        for name in sorted(guessed | gold)
+def _precision_recall_f1(right: float, found: float, wanted: float) -> dict[str, float]:
+    return {
+        "precision": float(right / max(found, 1)),
+        "recall": float(right / max(wanted, 1)),
+        "f1": float(2 * right / max(found + wanted, 1)),
     }
-    return {**figures(right.total(), guessed.total(), gold.total()), "per_class": per_class}
 
 
-def _set_f1(found: Sequence[set[Any]], wanted: Sequence[set[Any]]) -> Statistic:
-    sizes = np.array([(len(ours & theirs), len(ours), len(theirs)) for ours, theirs in zip(found, wanted, strict=True)])
-    return lambda rows: _f1(*sizes[rows].sum(0))
+class _Matches:
+    """The items that were found in each row, beside those wanted. An item is a tuple that starts with its class."""
 
+    def __init__(self, found: Sequence[set[Any]], wanted: Sequence[set[Any]]) -> None:
+        right = [ours & theirs for ours, theirs in zip(found, wanted, strict=True)]
+        self._sides = (right, found, wanted)
+        self._sizes = np.array([[len(items) for items in side] for side in self._sides]).T  # [rows, 3]
 
-class ClassScorer(Scorer):
-    """One class a row. `f1` is that of the class `positive` if there is one, or else the mean over the classes."""
+    def pooled(self, name: str) -> Statistic:
+        return lambda rows: _precision_recall_f1(*self._sizes[rows].sum(0))[name]
 
-    prediction_type = reference_type = _TEXT
+    def macro_f1(self, rows: np.ndarray) -> float:
+        return float(np.mean([figures["f1"] for figures in self.per_class(rows).values()] or 0))
 
-    def figures(self, predictions: list[str], references: list[str], **options: Any) -> dict[str, Any]:
-        names = sorted({*predictions, *references})
-        table = metrics.precision_recall_fscore_support(references, predictions, labels=names, zero_division=0)
-        per_class = {
-            name: {"precision": float(precision), "recall": float(recall), "f1": float(f1), "support": int(support)}
-            for name, precision, recall, f1, support in zip(names, *table, strict=True)
-        }
-        positive = options.get("positive")
+    def accuracy(self, rows: np.ndarray) -> float:
+        """The fraction of rows with nothing missed and nothing added."""
+        return float((np.ptp(self._sizes[rows], axis=1) == 0).mean())
+
+    def per_class(self, rows: np.ndarray | None = None) -> PerClass:
+        chosen = range(len(self._sizes)) if rows is None else rows
+        right, found, wanted = (Counter(item[0] for row in chosen for item in side[row]) for side in self._sides)
         return {
-            "accuracy": float(metrics.accuracy_score(references, predictions)),
-            "f1": float(table[2].mean()) if positive is None else per_class.get(positive, {"f1": 0.0})["f1"],
-            "matthews_correlation": float(metrics.matthews_corrcoef(references, predictions)),
-            "per_class": per_class,
+            name: _precision_recall_f1(right[name], found[name], wanted[name]) | {"support": wanted[name]}
+            for name in sorted(found | wanted)
         }
 
-    def statistic(self, name: str, predictions: list[str], references: list[str]) -> Statistic:
+
+class ClassMetric(Metric):
+    """One class a row, by name or id. `f1` is that of the class `positive`, or without it the mean over the classes."""
+
+    column_types: ClassVar = [(_TEXT, _TEXT), (_ID, _ID)]
+
+    def statistics(self, predictions: list[Any], references: list[Any], **options: Any) -> dict[str, Statistic]:
+        matches = self._matches(predictions, references)
         guessed, gold = np.unique([predictions, references], return_inverse=True)[1].reshape(2, -1)
-        if name == "matthews_correlation":
-            return lambda rows: metrics.matthews_corrcoef(gold[rows], guessed[rows])
-        return lambda rows: (gold[rows] == guessed[rows]).mean()
+        positive = options.get("positive")
 
+        def f1_of_positive(rows: np.ndarray) -> float:
+            return matches.per_class(rows).get(positive, {"f1": 0.0})["f1"]  # type: ignore[arg-type]
 
-class MultiLabelScorer(Scorer):
-    """Any number of classes a row. `accuracy` needs all of a row's to be right; `f1` pools every decision."""
-
-    prediction_type = reference_type = datasets.List(_TEXT)
-
-    def figures(self, predictions: list[list[str]], references: list[list[str]], **options: Any) -> dict[str, Any]:
-        pooled = _set_figures([*map(set, predictions)], [*map(set, references)], str)
-        flags = MultiLabelBinarizer().fit([*predictions, *references, [""]]).transform  # never with no column at all
         return {
-            "f1": pooled["f1"],
-            "f1_macro": float(np.mean([figures["f1"] for figures in pooled["per_class"].values()] or 0)),
-            "accuracy": float(metrics.accuracy_score(flags(references), flags(predictions))),
-            "per_class": pooled["per_class"],
+            "accuracy": lambda rows: (guessed[rows] == gold[rows]).mean(),
+            "f1": matches.macro_f1 if positive is None else f1_of_positive,
+            "matthews_correlation": lambda rows: metrics.matthews_corrcoef(gold[rows], guessed[rows]),
         }
 
-    def statistic(self, name: str, predictions: list[list[str]], references: list[list[str]]) -> Statistic:
-        return _set_f1([*map(set, predictions)], [*map(set, references)])
+    def per_class(self, predictions: list[Any], references: list[Any], **options: Any) -> PerClass:
+        return self._matches(predictions, references).per_class()
+
+    def _matches(self, predictions: list[Any], references: list[Any]) -> _Matches:
+        return _Matches([{(name,)} for name in predictions], [{(name,)} for name in references])
 
 
-class NumberScorer(Scorer):
+class MultiLabelMetric(Metric):
+    """A list of class names a row. `accuracy` needs all of a row's to be right; `f1` pools every decision."""
+
+    column_types: ClassVar = [(datasets.List(_TEXT), datasets.List(_TEXT))]
+
+    def statistics(self, predictions: list[Any], references: list[Any], **options: Any) -> dict[str, Statistic]:
+        matches = self._matches(predictions, references)
+        return {"f1": matches.pooled("f1"), "f1_macro": matches.macro_f1, "accuracy": matches.accuracy}
+
+    def per_class(self, predictions: list[Any], references: list[Any], **options: Any) -> PerClass:
+        return self._matches(predictions, references).per_class()
+
+    def _matches(self, predictions: list[Any], references: list[Any]) -> _Matches:
+        found, wanted = ([{(name,) for name in names} for names in side] for side in (predictions, references))
+        return _Matches(found, wanted)
+
+
+class NumberMetric(Metric):
     """A number a row. The correlation of a constant is given as 0."""
 
-    prediction_type = reference_type = _NUMBER
+    column_types: ClassVar = [(_NUMBER, _NUMBER)]
 
-    def figures(self, predictions: list[float], references: list[float], **options: Any) -> dict[str, Any]:
-        varies = len(set(predictions)) > 1 and len(set(references)) > 1
+    def statistics(self, predictions: list[Any], references: list[Any], **options: Any) -> dict[str, Statistic]:
+        both = np.array([predictions, references], float)  # [2, rows]
         return {
-            "pearson": float(stats.pearsonr(predictions, references).statistic) if varies else 0.0,
-            "spearmanr": float(stats.spearmanr(predictions, references).statistic) if varies else 0.0,
-            "rmse": float(metrics.root_mean_squared_error(references, predictions)),
+            "pearson": lambda rows: _correlation(both[:, rows]),
+            "spearmanr": lambda rows: _correlation(stats.rankdata(both[:, rows], axis=1)),
+            "rmse": lambda rows: metrics.root_mean_squared_error(*both[:, rows]),
         }
 
-    def statistic(self, name: str, predictions: list[float], references: list[float]) -> Statistic:
-        both = np.array([predictions, references])
-        return lambda rows: np.corrcoef(both[:, rows])[0, 1]
+
+def _correlation(both: np.ndarray) -> float:
+    return float(np.corrcoef(both)[0, 1]) if np.ptp(both, axis=1).all() else 0.0
 
 
 def entities(tags: Sequence[str]) -> set[tuple[str, int, int]]:
@@ -158,69 +168,93 @@ def entities(tags: Sequence[str]) -> set[tuple[str, int, int]]:
     return set(get_entities(usual))
 
 
-class TagScorer(Scorer):
-    """A tag a word. With `by_entity`, an entity is right only if its kind and both its ends are."""
+def _placed(tags: Sequence[str]) -> set[tuple[str, int]]:
+    return {(tag, position) for position, tag in enumerate(tags)}
 
-    prediction_type = reference_type = datasets.List(_TEXT)
+
+class TagMetric(Metric):
+    """A tag a word. With `by_entity`, which is the default for tags of a scheme, an entity's kind and ends count."""
+
+    column_types: ClassVar = [(datasets.List(_TEXT), datasets.List(_TEXT))]
+
+    def statistics(self, predictions: list[Any], references: list[Any], **options: Any) -> dict[str, Statistic]:
+        by_entity, matches = self._matches(predictions, references, **options)
+        if by_entity:
+            return {name: matches.pooled(name) for name in ("precision", "recall", "f1")}
+        return {"accuracy": matches.pooled("f1")}  # with one guess for each word, the two are equal
+
+    def per_class(self, predictions: list[Any], references: list[Any], **options: Any) -> PerClass:
+        return self._matches(predictions, references, **options)[1].per_class()
 
     def is_constant(self, values: list[list[str]]) -> bool:
         return len({tag for tags in values for tag in tags}) == 1
 
-    def figures(self, predictions: list[list[str]], references: list[list[str]], **options: Any) -> dict[str, Any]:
-        if options.get("by_entity"):
-            return _set_figures([*map(entities, predictions)], [*map(entities, references)], lambda entity: entity[0])
-        by_word = _set_figures(_placed(predictions), _placed(references), lambda word: word[1])
-        return {"accuracy": by_word["f1"], "per_class": by_word["per_class"]}
-
-    def statistic(self, name: str, predictions: list[list[str]], references: list[list[str]]) -> Statistic:
-        if name == "accuracy":
-            return _set_f1(_placed(predictions), _placed(references))
-        return _set_f1([*map(entities, predictions)], [*map(entities, references)])
-
-
-def _placed(sentences: list[list[str]]) -> list[set[tuple[int, str]]]:
-    """With one guess for each word, F1 over (position, tag) is the accuracy."""
-    return [set(enumerate(tags)) for tags in sentences]
+    def _matches(
+        self, predictions: list[Any], references: list[Any], by_entity: bool | None = None
+    ) -> tuple[bool, _Matches]:
+        if by_entity is None:
+            by_entity = all(SCHEME_TAG.fullmatch(tag) for tags in references for tag in tags)
+        items = entities if by_entity else _placed
+        return by_entity, _Matches([items(tags) for tags in predictions], [items(tags) for tags in references])
 
 
 def answer_scores(prediction: str, answers: Sequence[str]) -> tuple[float, float]:
     """Exact match and F1 against the best of `answers`: SQuAD's by word, and CMRC 2018's by character for Chinese."""
     in_chinese = chinese.census("".join([prediction, *answers])).characters > 0
-    guess, best = _answer_tokens(prediction, in_chinese), (0.0, 0.0)
-    for gold in [tokens for answer in answers if (tokens := _answer_tokens(answer, in_chinese))] or [[]]:
+    guess = _answer_tokens(prediction, in_chinese)
+    golds = [tokens for answer in answers if (tokens := _answer_tokens(answer, in_chinese))] or [[]]
+    if guess in golds:
+        return 1.0, 1.0
+    f1 = 0.0
+    for gold in golds:
         if in_chinese:
             shared = difflib.SequenceMatcher(None, guess, gold, autojunk=False).find_longest_match().size
         else:
             shared = (Counter(guess) & Counter(gold)).total()
-        best = (
-            max(best[0], float(guess == gold)),
-            max(best[1], _f1(shared, len(guess), len(gold)), float(guess == gold)),
-        )
-    return best
+        f1 = max(f1, _precision_recall_f1(shared, len(guess), len(gold))["f1"])
+    return 0.0, f1
 
 
 def _answer_tokens(text: str, in_chinese: bool) -> list[str]:
     if in_chinese:
         return chinese.split_characters("".join(c for c in text.lower() if not unicodedata.category(c).startswith("P")))
-    return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(str.maketrans("", "", string.punctuation))).split()
+    unpunctuated = text.lower().translate(str.maketrans("", "", string.punctuation))
+    return re.sub(r"\b(a|an|the)\b", " ", unpunctuated).split()
 
 
-class AnswerScorer(Scorer):
-    """An answer a row, against any number of right ones. The empty answer is right where there are none."""
+class AnswerMetric(Metric):
+    """An answer a row, against a list of right ones. The empty answer is right where there are none."""
 
-    prediction_type, reference_type = _TEXT, datasets.List(_TEXT)
+    column_types: ClassVar = [(_TEXT, datasets.List(_TEXT))]
 
-    def figures(self, predictions: list[str], references: list[list[str]], **options: Any) -> dict[str, Any]:
-        scores = np.array([*map(answer_scores, predictions, references)])
+    def statistics(self, predictions: list[Any], references: list[Any], **options: Any) -> dict[str, Statistic]:
+        exact, f1 = np.array([*map(answer_scores, predictions, references)]).T
+        return {"exact_match": lambda rows: exact[rows].mean(), "f1": lambda rows: f1[rows].mean()}
+
+    def per_class(self, predictions: list[Any], references: list[Any], **options: Any) -> PerClass:
         answerable = np.array([bool(answers) for answers in references])
+        if answerable.all() or not answerable.any():
+            return {}
+        statistics = self.statistics(predictions, references)
+        groups = {"has an answer": np.flatnonzero(answerable), "has none": np.flatnonzero(~answerable)}
+        return {
+            group: {name: float(statistic(rows)) for name, statistic in statistics.items()} | {"support": len(rows)}
+            for group, rows in groups.items()
+        }
 
-        def means(rows: np.ndarray) -> dict[str, float]:
-            return dict(zip(("exact_match", "f1"), rows.mean(0).tolist(), strict=True))
 
-        groups = {"has an answer": scores[answerable], "has none": scores[~answerable]}
-        per_class = {name: means(rows) | {"support": len(rows)} for name, rows in groups.items() if len(rows)}
-        return {**means(scores), "per_class": per_class if len(per_class) > 1 else {}}
+_METRICS: dict[str, type[Metric]] = {
+    "classification": ClassMetric,
+    "multi_label": MultiLabelMetric,
+    "regression": NumberMetric,
+    "nli": ClassMetric,
+    "tagging": TagMetric,
+    "qa": AnswerMetric,
+}
 
-    def statistic(self, name: str, predictions: list[str], references: list[list[str]]) -> Statistic:
-        f1 = np.array([*map(answer_scores, predictions, references)])[:, 1]
-        return lambda rows: f1[rows].mean()
+
+def load_metric(task: str) -> evaluate.Metric:
+    """The `evaluate` module that scores this kind of task, for a `compute_metrics` of your own."""
+    if task not in _METRICS:
+        raise UserError(f"There is no metric for {task}. {suggest(str(task), _METRICS)}")
+    return _METRICS[task]()

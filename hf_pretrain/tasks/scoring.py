@@ -1,4 +1,4 @@
-"""A model's guesses beside the right answers, with the scorer that suits them."""
+"""A model's guesses beside the right answers, with the metric that suits them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,16 +9,16 @@ import numpy as np
 from hf_pretrain.messages import UserError, log
 
 if TYPE_CHECKING:
-    from hf_pretrain.tasks.metrics import Scorer
+    from hf_pretrain.tasks.metrics import Metric
 
 
 @dataclass(frozen=True)
 class Scoring:
-    scorer: "Scorer"
+    metric: "Metric"
     guesses: list[Any]
     labels: list[Any]  # in the model's own names
     constant: list[Any]  # the best guesses that ignore the text
-    names: Sequence[str] | None = None  # of the metrics, the main one first; None for all that the scorer has
+    names: Sequence[str] | None = None  # of the figures, the main one first; None for all that the metric has
     note: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     withheld: frozenset[int] = frozenset()  # the places of the given rows that are left out here
@@ -28,30 +28,32 @@ class Scoring:
             raise UserError("No row has a label, so there is nothing to score. `predict` takes unlabelled data.")
 
     def metrics(self) -> dict[str, float]:
-        return self._figures(self.guesses)[0]
+        return self._figures(self.guesses)
 
     def report(self) -> dict[str, Any]:
         """The metrics beside those of the constant guesses, with the main one's interval."""
-        if self.scorer.is_constant(self.guesses) and not self.scorer.is_constant(self.labels):
+        if self.metric.is_constant(self.guesses) and not self.metric.is_constant(self.labels):
             log.warning("The model gives every row the same answer: it has not learned the task. Compare the baseline.")
-        metrics, per_class = self._figures(self.guesses)
+        metrics = self.metrics()
         main = next(iter(metrics))
         return {
             "metrics": metrics,
             "rows": len(self.labels),
-            "baseline": self._figures(self.constant)[0],
+            "baseline": self._figures(self.constant),
             "interval": {main: interval(self.resampled(main))},
-            "per_class": per_class,
+            "per_class": self.per_class(),
             "note": self.note,
         }
 
-    def resampled(self, metric: str) -> np.ndarray:
-        return self.scorer.resampled(metric, self.guesses, self.labels)
+    def per_class(self) -> dict[str, dict[str, float]]:
+        return self.metric.per_class(self.guesses, self.labels, **self.options)
 
-    def _figures(self, guesses: list[Any]) -> tuple[dict[str, float], dict[str, Any]]:
-        figures = self.scorer.compute(predictions=guesses, references=self.labels, **self.options)
-        per_class = figures.pop("per_class", {})
-        return {name: figures[name] for name in self.names or figures}, per_class
+    def resampled(self, name: str) -> np.ndarray:
+        return self.metric.resampled(name, self.guesses, self.labels, **self.options)
+
+    def _figures(self, guesses: list[Any]) -> dict[str, float]:
+        figures = self.metric.compute(predictions=guesses, references=self.labels, **self.options)
+        return {name: figures[name] for name in self.names or figures}
 
 
 def interval(resampled: np.ndarray) -> list[float]:

@@ -2,58 +2,94 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.task import Row, Task
 from hf_pretrain.training.arguments import RunArguments
 
 
-def data_seed(training: dict[str, Any]) -> int:
+class Splits(NamedTuple):
+    task: Task[Any]  # as learned from the training rows
+    train: list[Any]
+    valid: list[Any]
+
+
+@dataclass(frozen=True)
+class LabelledData:
+    """All rows of a run's sources, by the name of their split."""
+
+    task_class: type[Task[Any]]
+    settings: TaskSettings
+    rows: dict[str, list[Any]]
+
+    @classmethod
+    def read(cls, task_class: type[Task[Any]], settings: TaskSettings, sources: Mapping[str, Source]) -> Self:
+        rows = {}
+        for name, source in sources.items():
+            rows[name] = list(task_class.read(source, settings))
+            settings = task_class.settings_after(settings, rows[name])
+        return cls(task_class, settings, rows)
+
+    def identity(self) -> dict[str, str]:
+        """A hash of each split, for run.json."""
+        hashes = {}
+        for name, rows in self.rows.items():
+            digest = hashlib.sha256()
+            for row in rows:
+                digest.update(ascii((self.task_class.text(row), self.task_class.label(row, self.settings))).encode())
+            hashes[f"the {name} data"] = digest.hexdigest()[:24]
+        return hashes
+
+    def split(self, seed: int) -> Splits:
+        """The rows to train on and to score, with a word about each that is left out or that flatters the score."""
+        given = self.rows["train"]
+        labelled = [row for row in given if self.task_class.label(row, self.settings) is not None]
+        if not labelled:
+            raise UserError("No training row has a label. Check the file, or name the column with data.label_column.")
+        task = self.task_class.learn(self.settings, labelled)
+        train = task.trainable(labelled)
+        if left_out := len(given) - len(train):
+            log.warning(f"{left_out:,} of {len(given):,} training rows have no usable label, and are left out.")
+        if "valid" in self.rows:
+            valid = self.rows["valid"]
+        else:
+            train, valid = hold_out(self.task_class, train, self.settings.valid_share, seed)
+            log.info(f"Holding out {len(valid):,} training rows to score on; --valid gives your own.")
+        train = sample(train, self.settings.max_train_rows, seed)
+        valid = sample(valid, self.settings.max_valid_rows, seed)
+        _warn_of_leaks(task, train, valid)
+        return Splits(task, train, valid)
+
+
+def _warn_of_leaks(task: Task[Any], train: list[Any], valid: list[Any]) -> None:
+    seen = {task.text(row) for row in train}
+    if leaked := [row for row in valid if task.text(row) in seen]:
+        log.warning(
+            f"{len(leaked):,} of {len(valid):,} validation rows are in the training data too, which flatters the score "
+            f"(the first is {leaked[0].where})."
+        )
+
+
+def data_seed(training: Mapping[str, Any]) -> int:
     given = (training.get("data_seed"), training.get("seed"), RunArguments.seed)
     return next(seed for seed in given if seed is not None)
-
-
-def rows_fingerprint(task: Task[Any], rows: list[Any]) -> str:
-    digest = hashlib.sha256()
-    for row in rows:
-        digest.update(ascii((task.text(row), task.label(row))).encode())
-    return digest.hexdigest()[:24]
-
-
-def choose_rows(task: Task[Any], rows: dict[str, list[Any]], seed: int) -> tuple[list[Any], list[Any]]:
-    """The rows to train on and to score, with a word about each that is left out or that flatters the score."""
-    settings = task.settings
-    labelled = [row for row in rows["train"] if task.label(row) is not None]
-    if not labelled:
-        raise UserError("No training row has a label. Check the file, or name the column with data.label_column.")
-    train = task.learn(labelled)
-    if left_out := len(rows["train"]) - len(train):
-        log.warning(f"{left_out:,} of {len(rows['train']):,} training rows have no usable label, and are left out.")
-    if "valid" in rows:
-        valid = rows["valid"]
-    else:
-        train, valid = split(task, train, settings.valid_share, seed)
-        log.info(f"Holding out {len(valid):,} training rows to score on; --valid gives your own.")
-    train, valid = sample(train, settings.max_train_rows, seed), sample(valid, settings.max_valid_rows, seed)
-    seen = {task.text(row) for row in train}
-    if shared := [row for row in valid if task.text(row) in seen]:
-        log.warning(
-            f"{len(shared):,} of {len(valid):,} validation rows are in the training data too, which flatters the score "
-            f"(the first is {shared[0].where})."
-        )
-    return train, valid
 
 
 def sample(rows: list[Row], most: int | None, seed: int) -> list[Row]:
     if most is None or len(rows) <= most:
         return rows
-    return [rows[i] for i in np.sort(np.random.default_rng(seed).choice(len(rows), most, replace=False))]
+    chosen = np.random.default_rng(seed).choice(len(rows), most, replace=False)
+    return [rows[i] for i in np.sort(chosen)]
 
 
-def split(task: Task[Row], rows: list[Row], share: float, seed: int) -> tuple[list[Row], list[Row]]:
+def hold_out(task: type[Task[Row]], rows: list[Row], fraction: float, seed: int) -> tuple[list[Row], list[Row]]:
     """Training and validation rows, alike in their labels. Repeats of a text stay together, and no class leaves whole.
 
     The groups are shuffled, sorted by stratum, and taken at even intervals, which works for numbers as for classes.
@@ -69,11 +105,14 @@ def split(task: Task[Row], rows: list[Row], share: float, seed: int) -> tuple[li
     held: set[int] = set()
     owed = 0.0  # rows that the validation side is short of
     for group in groups:
-        owed += share * len(group)
+        owed += fraction * len(group)
         stratum = repr(task.stratum(rows[group[0]]))
-        spare = len(held) + len(group) < len(rows) and (not has_classes or left[stratum] > len(group))
-        if spare and owed >= len(group) / 2:
+        leaves_rows = len(held) + len(group) < len(rows)
+        leaves_its_class = not has_classes or left[stratum] > len(group)
+        if leaves_rows and leaves_its_class and owed >= len(group) / 2:
             held.update(group)
             left[stratum] -= len(group)
             owed -= len(group)
-    return [row for i, row in enumerate(rows) if i not in held], [row for i, row in enumerate(rows) if i in held]
+    train = [row for i, row in enumerate(rows) if i not in held]
+    valid = [row for i, row in enumerate(rows) if i in held]
+    return train, valid

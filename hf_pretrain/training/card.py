@@ -3,46 +3,28 @@
 import math
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from huggingface_hub import EvalResult, ModelCardData
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from hf_pretrain.models import family_of
 from hf_pretrain.models.base import HfpPreTrainedModel
+from hf_pretrain.training.model_kinds import kind_of
 
-
-class Use(NamedTuple):
-    task: str  # as the Hub names it
-    auto_class: str
-    output: str  # the one that the example shows
-
-
-# By the end of the model's class name.
-_USES = {
-    ("ForSequenceClassification",): Use("text-classification", "AutoModelForSequenceClassification", "logits"),
-    ("ForTokenClassification",): Use("token-classification", "AutoModelForTokenClassification", "logits"),
-    ("ForQuestionAnswering",): Use("question-answering", "AutoModelForQuestionAnswering", "start_logits"),
-    ("ForCausalLM", "LMHeadModel"): Use("text-generation", "AutoModelForCausalLM", "logits"),
-    ("ForMaskedLM", "BertForPreTraining"): Use("fill-mask", "AutoModelForMaskedLM", "logits"),
-    ("",): Use("feature-extraction", "AutoModel", "last_hidden_state"),
-}
 _LIMITS = "The model knows only the text that it was trained on, and carries that text's biases and errors."
-
-
-def use_of(class_name: str) -> Use:
-    return next(use for endings, use in _USES.items() if class_name.endswith(endings))
 
 
 def write_card(
     folder: Path, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, results: dict[str, Any]
 ) -> None:
     """The card of a finished run."""
-    data, base, task = results["data"], results.get("base_model"), use_of(type(model).__name__).task
+    data, base = results["data"], results.get("base_model")
+    task = kind_of(type(model).__name__).pipeline_tag
     scores = {metric: value for metric, value in results["metrics"].items() if isinstance(value, float)}
     origin = (
         f"trained from {code(base) if base else 'random weights'} on {code(data['train'])} by hf-pretrain's recipe "
-        f"{code(results['recipe'])}: {results['steps']:,} steps, {results['epochs']:.3g} passes, "
+        f"{code(results['recipe'])}: {results['steps']:,} steps, {results['epochs']:.3g} epochs, "
         f"{results['seconds']:,.0f} seconds on {results['hardware']['device']}. "
         "`recipe.yaml` has every setting and `results.json` every figure."
     )
@@ -93,7 +75,7 @@ def _write(
     name = folder.resolve().name
     metadata = ModelCardData(
         library_name="transformers",
-        pipeline_tag=use_of(type(model).__name__).task,
+        pipeline_tag=kind_of(type(model).__name__).pipeline_tag,
         tags=["hf-pretrain", family_of(model.config) or model.config.model_type],
         base_model=base if base and "/" in base else None,  # a folder's name means nothing on the Hub
         model_name=name,
@@ -110,17 +92,18 @@ def _write(
 
 
 def _usage(name: str, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -> list[str]:
-    use, ours = use_of(type(model).__name__), isinstance(model, HfpPreTrainedModel)
-    texts = '"Who wrote it?", "Ada wrote it."' if use.task == "question-answering" else '"a river bank"'
+    kind = kind_of(type(model).__name__)
+    ours = isinstance(model, HfpPreTrainedModel)
+    texts = '"Who wrote it?", "Ada wrote it."' if kind.pipeline_tag == "question-answering" else '"a river bank"'
     trust = ", trust_remote_code=True" if ours else ""
     lines = [
         "## Use\n",
         "```python",
-        f"from transformers import {use.auto_class}, AutoTokenizer\n",
+        f"from transformers import {kind.auto_class}, AutoTokenizer\n",
         f"checkpoint = {name!r}  # this folder, or its id on the Hub",
         f"tokenizer = AutoTokenizer.from_pretrained(checkpoint{trust})",
-        f"model = {use.auto_class}.from_pretrained(checkpoint{trust})",
-        f'print(model(**tokenizer({texts}, return_tensors="pt")).{use.output}.shape)',
+        f"model = {kind.auto_class}.from_pretrained(checkpoint{trust})",
+        f'print(model(**tokenizer({texts}, return_tensors="pt")).{kind.output}.shape)',
         "```\n",
     ]
     if ours:

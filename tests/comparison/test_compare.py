@@ -86,7 +86,7 @@ def ranked(correct, costs):
     entries[0].record["name"] = "majority"
     for name, right in correct.items():
         guesses = [{"label": "yes" if (n % 2 == 0) == (n in right) else "no"} for n in range(400)]
-        entries.append(evaluator.judge(lambda _, guesses=guesses: guesses))
+        entries.append(evaluator.evaluate(lambda _, guesses=guesses: guesses))
         entries[-1].record |= {"name": name, "seconds": costs[name], "predictions_per_second": 1e6}
     return rank(entries, evaluator)
 

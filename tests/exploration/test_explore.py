@@ -15,6 +15,7 @@ import hf_pretrain
 from hf_pretrain.cli.main import main
 from hf_pretrain.exploration.context import _groups
 from hf_pretrain.models import FAMILIES
+from hf_pretrain.models.word_table import WordTable
 
 SENTENCES = ["The cats chase mice.", "Cats chase mice.", "The poets write verse. The CATS forge iron.", "Iron cats!"]
 
@@ -41,7 +42,7 @@ def test_a_word_has_one_vector_only_in_the_models_without_context(pretrained, fa
         vectors.append(model(**inputs).last_hidden_state[0, inputs.tokens().index("cats")])
     expected = torch.cosine_similarity(torch.stack(vectors)[None], torch.stack(vectors)[:, None], dim=-1)
     torch.testing.assert_close(torch.tensor(found["cosines"]), expected)
-    assert (max(found["groups"]) > 1) == FAMILIES[family].contextual
+    assert (max(found["groups"]) > 1) == (not issubclass(FAMILIES[family], WordTable))
 
 
 def test_groups_are_as_many_as_there_are():

@@ -2,14 +2,12 @@ import random
 from collections import Counter
 
 import pytest
-from transformers import AutoConfig, AutoTokenizer
 
 from hf_pretrain import UserError
+from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.labels import LabelMatcher, learn_classes
 from hf_pretrain.tasks.readers import ClassName, TextExample
-from hf_pretrain.tasks.sequence import Classification
-from hf_pretrain.tasks.settings import TaskSettings
-from hf_pretrain.tasks.splitting import split
+from hf_pretrain.tasks.splitting import hold_out
 
 NLI = ["entailment", "neutral", "contradiction"]
 
@@ -72,17 +70,14 @@ def test_a_rare_unseen_label_is_an_error_of_the_model_and_is_named(capsys):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_a_split_is_stratified_and_keeps_repeats_together(pretrained, seed):
-    rng, checkpoint = random.Random(seed), pretrained("nnlm")
-    task = Classification(
-        TaskSettings(), AutoTokenizer.from_pretrained(checkpoint), AutoConfig.from_pretrained(checkpoint)
-    )
+def test_a_split_is_stratified_and_keeps_repeats_together(seed):
+    rng = random.Random(seed)
     sizes = {"a": rng.randrange(200, 400), "b": rng.randrange(30, 60), "alone": 1}
     rows = [TextExample(f"{name} {i}", None, name, "", None) for name, size in sizes.items() for i in range(size)]
     rows += rng.sample(rows[: sizes["a"]], 20)
     rng.shuffle(rows)
-    train, valid = split(task, rows, 0.1, seed)
-    assert (train, valid) == split(task, rows, 0.1, seed) != split(task, rows, 0.1, seed + 1)
+    train, valid = hold_out(Classification, rows, 0.1, seed)
+    assert (train, valid) == hold_out(Classification, rows, 0.1, seed) != hold_out(Classification, rows, 0.1, seed + 1)
     assert Counter(row.text for row in train + valid) == Counter(row.text for row in rows)
     assert not {row.text for row in train} & {row.text for row in valid}
     held, every = Counter(row.label for row in valid), Counter(row.label for row in rows)

@@ -2,15 +2,20 @@ import random
 
 import numpy as np
 import pytest
+import torch
+from scipy import stats
 from seqeval import metrics as seqeval
 from sklearn import metrics as sklearn
+from support import tiny_model
+from transformers import Trainer, TrainingArguments
 
+import hf_pretrain
 from hf_pretrain.tasks.metrics import (
-    AnswerScorer,
-    ClassScorer,
-    MultiLabelScorer,
-    NumberScorer,
-    TagScorer,
+    AnswerMetric,
+    ClassMetric,
+    MultiLabelMetric,
+    NumberMetric,
+    TagMetric,
     answer_scores,
     entities,
 )
@@ -19,26 +24,59 @@ from hf_pretrain.tasks.scoring import interval
 
 def test_two_classes_by_hand():
     guesses, gold = list("yyynnnnnnn"), list("yynyyynnnn")  # 2 true and 1 false positives, 3 false negatives
-    figures = ClassScorer().compute(predictions=guesses, references=gold, positive="y")
+    figures = ClassMetric().compute(predictions=guesses, references=gold, positive="y")
     assert figures["accuracy"] == 0.6
     assert figures["f1"] == pytest.approx(2 * 2 / (3 + 5))
     assert figures["matthews_correlation"] == pytest.approx((2 * 4 - 1 * 3) / (3 * 5 * 5 * 7) ** 0.5)
-    assert figures["per_class"]["y"] == pytest.approx({"precision": 2 / 3, "recall": 0.4, "f1": 0.5, "support": 5})
+    assert ClassMetric().per_class(guesses, gold)["y"] == pytest.approx(
+        {"precision": 2 / 3, "recall": 0.4, "f1": 0.5, "support": 5}
+    )
+
+
+def test_classes_agree_with_scikit_learn():
+    guessed, gold = np.random.default_rng(0).integers(4, size=(2, 60))
+    assert hf_pretrain.load_metric("classification").compute(predictions=guessed, references=gold) == pytest.approx(
+        {
+            "accuracy": sklearn.accuracy_score(gold, guessed),
+            "f1": sklearn.f1_score(gold, guessed, average="macro"),
+            "matthews_correlation": sklearn.matthews_corrcoef(gold, guessed),
+        }
+    )
+
+
+def test_correlations_agree_with_scipy():
+    guessed, gold = np.random.default_rng(0).integers(9, size=(2, 60)) / 2
+    figures = hf_pretrain.load_metric("regression").compute(predictions=guessed, references=gold)
+    expected = stats.pearsonr(guessed, gold).statistic, stats.spearmanr(guessed, gold).statistic
+    assert (figures["pearson"], figures["spearmanr"]) == pytest.approx(expected)
+
+
+def test_a_metric_serves_a_users_own_trainer(tmp_path):
+    metric = hf_pretrain.load_metric("classification")
+
+    def compute_metrics(output):
+        return metric.compute(predictions=output.predictions.argmax(-1), references=output.label_ids)
+
+    model = tiny_model("word2vec", "AutoModelForSequenceClassification")
+    rows = [{"input_ids": [7, 8], "labels": label} for label in (0, 0, 0, 1)]
+    trainer = Trainer(model, TrainingArguments(tmp_path, use_cpu=True), compute_metrics=compute_metrics)
+    guess = model(torch.tensor([[7, 8]])).logits.argmax().item()
+    assert trainer.evaluate(rows)["eval_accuracy"] == [0.75, 0.25][guess]
 
 
 def test_constant_predictions_have_no_correlation():
-    assert ClassScorer().compute(predictions=list("aaaa"), references=list("abab"))["matthews_correlation"] == 0
-    assert NumberScorer().compute(predictions=[1.0] * 3, references=[1, 2, 3])["pearson"] == 0
+    assert ClassMetric().compute(predictions=list("aaaa"), references=list("abab"))["matthews_correlation"] == 0
+    assert NumberMetric().compute(predictions=[1.0] * 3, references=[1, 2, 3])["pearson"] == 0
 
 
 def test_fractions_are_not_rounded_when_the_labels_are_whole():
-    figures = NumberScorer().compute(predictions=[0.1, 0.2, 0.9], references=[1, 2, 3])
+    figures = NumberMetric().compute(predictions=[0.1, 0.2, 0.9], references=[1, 2, 3])
     assert figures["pearson"] == pytest.approx(np.corrcoef([0.1, 0.2, 0.9], [1, 2, 3])[0, 1])
     assert figures["spearmanr"] == pytest.approx(1)
 
 
 def test_the_interval_of_an_accuracy_is_the_binomial_one():
-    low, high = interval(ClassScorer().resampled("accuracy", ["a"] * 800 + ["b"] * 200, ["a"] * 1000))
+    low, high = interval(ClassMetric().resampled("accuracy", ["a"] * 800 + ["b"] * 200, ["a"] * 1000))
     margin = 1.96 * (0.8 * 0.2 / 1000) ** 0.5
     assert (low, high) == pytest.approx((0.8 - margin, 0.8 + margin), abs=0.004)
 
@@ -46,7 +84,7 @@ def test_the_interval_of_an_accuracy_is_the_binomial_one():
 def test_several_labels_agree_with_scikit_learn():
     guessed, gold = np.random.default_rng(0).random((2, 60, 4)) < 0.4
     names = [[[str(i) for i in np.flatnonzero(row)] for row in side] for side in (guessed, gold)]
-    figures = MultiLabelScorer().compute(predictions=names[0], references=names[1])
+    figures = MultiLabelMetric().compute(predictions=names[0], references=names[1])
     assert figures["f1"] == pytest.approx(sklearn.f1_score(gold, guessed, average="micro"))
     assert figures["f1_macro"] == pytest.approx(sklearn.f1_score(gold, guessed, average="macro"))
     assert figures["accuracy"] == pytest.approx((gold == guessed).all(1).mean())
@@ -55,7 +93,7 @@ def test_several_labels_agree_with_scikit_learn():
 def test_entities_agree_with_seqeval():
     rng = random.Random(0)
     guessed, gold = ([rng.choices(["O", "B-A", "I-A", "B-B", "I-B"], k=9) for _ in range(50)] for _ in range(2))
-    figures = TagScorer().compute(predictions=guessed, references=gold, by_entity=True)
+    figures = TagMetric().compute(predictions=guessed, references=gold, by_entity=True)
     expected = [score(gold, guessed) for score in (seqeval.precision_score, seqeval.recall_score, seqeval.f1_score)]
     assert [figures[name] for name in ("precision", "recall", "f1")] == pytest.approx(expected)
 
@@ -75,7 +113,7 @@ def test_every_scheme_gives_the_same_entities(tags):
 
 
 def test_tags_with_no_scheme_are_scored_by_word():
-    figures = TagScorer().compute(predictions=[["NOUN", "VERB"], ["NOUN"] * 3], references=[["NOUN"] * 2, ["NOUN"] * 3])
+    figures = TagMetric().compute(predictions=[["NOUN", "VERB"], ["NOUN"] * 3], references=[["NOUN"] * 2, ["NOUN"] * 3])
     assert figures["accuracy"] == pytest.approx(0.8)
 
 
@@ -98,6 +136,10 @@ def test_answers(guess, answers, scores):
 
 
 def test_questions_with_and_without_an_answer_are_shown_apart():
-    figures = AnswerScorer().compute(predictions=["x", "", "y"], references=[["x"], [], []])
+    figures = AnswerMetric().compute(predictions=["x", "", "y"], references=[["x"], [], []])
     assert figures["f1"] == pytest.approx(2 / 3)
-    assert figures["per_class"]["has none"] == {"exact_match": 0.5, "f1": 0.5, "support": 2}
+    assert AnswerMetric().per_class(["x", "", "y"], [["x"], [], []])["has none"] == {
+        "exact_match": 0.5,
+        "f1": 0.5,
+        "support": 2,
+    }

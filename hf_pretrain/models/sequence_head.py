@@ -1,0 +1,64 @@
+"""The sequence head: one text or a pair, to classes, several labels at once, or a number."""
+
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers.modeling_outputs import SequenceClassifierOutput
+from transformers.utils import can_return_tuple
+
+from .base import IGNORED, HfpConfig, Linear, average
+from .heads import TaskHead
+from .readers import Tokens
+
+
+class SequenceHead(TaskHead):
+    auto_classes = ("AutoModelForSequenceClassification",)
+    pipeline_tag = "text-classification"
+
+    def __init__(self, config: HfpConfig) -> None:
+        super().__init__(config)
+        width = self.reader.add_pooler(self)
+        self.classifier = Linear(width, config.num_labels, std=0.02)
+        self.post_init()
+
+    @property
+    def output_layer(self) -> nn.Linear:
+        return self.classifier
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        *,
+        char_ids: Tensor | None = None,
+        labels: Tensor | None = None,
+        num_items_in_batch: Tensor | None = None,
+        **kwargs: Any,
+    ) -> SequenceClassifierOutput:
+        tokens = Tokens(input_ids, attention_mask, token_type_ids, char_ids)
+        vectors, output = self.encode(tokens, **kwargs)
+        pooled = self.reader.summarize(self, vectors, tokens)  # [batch, width]
+        logits = self.classifier(self.dropout(pooled))  # [batch, labels]
+        loss = None if labels is None else self._loss(logits.float(), labels, num_items_in_batch)
+        return SequenceClassifierOutput(loss, logits, output.hidden_states, output.attentions)
+
+    def _loss(self, logits: Tensor, labels: Tensor, num_items_in_batch: Tensor | None) -> Tensor:
+        if self.config.problem_type is None:  # saved for `pipeline`
+            self.config.problem_type = _problem_type(labels, self.config.num_labels)
+        if self.config.problem_type == "single_label_classification":
+            total = F.cross_entropy(logits, labels.flatten(), reduction="sum")
+        elif self.config.problem_type == "regression":
+            total = F.mse_loss(logits, labels.float().view_as(logits), reduction="sum")
+        else:
+            total = F.binary_cross_entropy_with_logits(logits, labels.float().view_as(logits), reduction="sum")
+        return average(total, (labels != IGNORED).sum(), num_items_in_batch)
+
+
+def _problem_type(labels: Tensor, num_labels: int) -> str:
+    """Told from the labels, as the stock heads do."""
+    if num_labels == 1:
+        return "regression"
+    return "multi_label_classification" if labels.is_floating_point() else "single_label_classification"

@@ -1,0 +1,96 @@
+"""The span head: where an answer starts and ends in `[CLS] question [SEP] passage [SEP]`; at `[CLS]` if nowhere."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers.modeling_outputs import QuestionAnsweringModelOutput
+from transformers.utils import can_return_tuple
+
+from .base import HfpConfig, Linear, average
+from .heads import TaskHead
+from .readers import SeparateReader, Tokens
+
+
+class QuestionAttention(nn.Module):
+    """Shows each token the question, for backbones that cannot, after the reader of Chen et al. (2017).
+
+    A token gets the question's tokens that resemble it, the question as a whole, and whether it occurs in the question.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.match = nn.Linear(width, width)
+        self.salience = nn.Linear(width, 1, bias=False)
+        self.occurrence = nn.Embedding(2, width)
+        self.merge = nn.Linear(5 * width, width)
+
+    def forward(self, vectors: Tensor, tokens: Tokens) -> Tensor:
+        question = tokens.first[:, None]  # [batch, 1, tokens]
+
+        def attend(scores: Tensor) -> Tensor:
+            return scores.masked_fill(~question, torch.finfo(scores.dtype).min).softmax(-1) @ vectors
+
+        keys = self.match(vectors).relu()
+        aligned = attend(keys @ keys.mT)  # [batch, tokens, width]
+        summary = attend(self.salience(vectors).mT).expand_as(vectors)
+        words = _word_ids(tokens)
+        occurs = ((words[:, :, None] == words[:, None]) & question).any(-1)  # [batch, tokens]
+        features = torch.cat([vectors, aligned, vectors * aligned, summary, vectors * summary], dim=-1)
+        return (self.merge(features) + self.occurrence(occurs.long())).tanh()
+
+
+def _word_ids(tokens: Tokens) -> Tensor:
+    """A character model's unknown words share an id, so they are told apart by a hash of their spelling."""
+    if tokens.char_ids is None:
+        return tokens.input_ids
+    powers = tokens.char_ids.new_tensor([pow(263, i, 2**31 - 1) for i in range(tokens.char_ids.shape[-1])])
+    return (tokens.char_ids * powers).sum(-1)
+
+
+class SpanHead(TaskHead):
+    auto_classes = ("AutoModelForQuestionAnswering",)
+    pipeline_tag = "question-answering"
+
+    def __init__(self, config: HfpConfig) -> None:
+        super().__init__(config)
+        separate = isinstance(self.reader, SeparateReader)
+        self.question_reader = QuestionAttention(config.hidden_size) if separate else None
+        width = self.add_task_encoder(config.hidden_size)
+        # The start and end vectors. A bias would cancel in the softmax over positions.
+        self.span_vectors = Linear(width, 2, std=0.02, bias=False)
+        self.post_init()
+
+    @property
+    def output_layer(self) -> nn.Linear:
+        return self.span_vectors
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        *,
+        char_ids: Tensor | None = None,
+        start_positions: Tensor | None = None,
+        end_positions: Tensor | None = None,
+        num_items_in_batch: Tensor | None = None,
+        **kwargs: Any,
+    ) -> QuestionAnsweringModelOutput:
+        tokens = Tokens(input_ids, attention_mask, token_type_ids, char_ids)
+        vectors, output = self.encode(tokens, **kwargs)
+        if self.question_reader is not None:
+            vectors = self.question_reader(self.dropout(vectors), tokens)
+        if self.task_encoder is not None:
+            vectors = self.dropout(self.task_encoder(vectors, tokens.real))
+        logits = self.span_vectors(vectors).float()  # [batch, tokens, 2]
+        logits = logits.masked_fill(~tokens.real[..., None], torch.finfo(logits.dtype).min)
+        start, end = logits.unbind(-1)
+        loss = None
+        if start_positions is not None and end_positions is not None:
+            total = F.cross_entropy(start, start_positions.flatten(), reduction="sum")
+            total = total + F.cross_entropy(end, end_positions.flatten(), reduction="sum")
+            loss = average(total / 2, len(start), num_items_in_batch)
+        return QuestionAnsweringModelOutput(loss, start, end, output.hidden_states, output.attentions)

@@ -1,0 +1,140 @@
+"""One class, or any number of them, for a text or a pair. NLI is classification of pairs."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit, softmax
+from transformers import PreTrainedModel
+
+from hf_pretrain.messages import UserError, log
+from hf_pretrain.tasks.glue import GLUE
+from hf_pretrain.tasks.labels import learn_classes
+from hf_pretrain.tasks.readers import TextExample
+from hf_pretrain.tasks.scoring import Scoring
+from hf_pretrain.tasks.sequence import SequenceCodec, SequenceTask
+from hf_pretrain.tasks.settings import TaskSettings
+from hf_pretrain.tasks.task import Prediction
+
+_SHOWN_CLASSES = 12
+
+
+def _as_tuple(label: Any) -> tuple[str, ...]:
+    return label if isinstance(label, tuple) else (label,)
+
+
+def _count(labels: Iterable[Any]) -> Counter[str]:
+    return Counter(name for label in labels for name in _as_tuple(label))
+
+
+class Classification(SequenceTask):
+    label_kind = "class"
+
+    @classmethod
+    def learn(cls, settings: TaskSettings, rows: list[TextExample]) -> Self:
+        counts = _count(row.label for row in rows)
+        glue = GLUE.get(settings.glue or "")
+        classes = glue.classes if glue else learn_classes(counts, settings.label_map)
+        multi_label = any(len(_as_tuple(row.label)) != 1 for row in rows)
+        problem_type = "multi_label_classification" if multi_label else "single_label_classification"
+        task = cls(settings, classes, problem_type, lenient=True)
+        task._require_learnable(counts, len(rows))
+        task._announce()
+        return task
+
+    def _require_learnable(self, counts: Counter[str], rows: int) -> None:
+        found = set(self.matcher.match(counts).values()) - {None}
+        if len(found) < 2:
+            raise UserError(
+                f"Every training row has the label {next(iter(found), 'none')}, and a classifier needs two classes. "
+                "Check the file, or name the right column with data.label_column."
+            )
+        if len(found) > max(50, rows / 2) and not self.multi_label:
+            raise UserError(
+                f"There are {len(found):,} classes in {rows:,} rows. Name the right column with "
+                "data.label_column, or use the recipe `regression` if the labels are numbers."
+            )
+
+    def _announce(self) -> None:
+        shown = [f"{i} = {name}" for i, name in enumerate(self.classes[:_SHOWN_CLASSES])]
+        if len(self.classes) > _SHOWN_CLASSES:
+            shown.append("...")
+        kind = "classes, any number a row" if self.multi_label else "classes"
+        log.info(f"{len(self.classes)} {kind}: {', '.join(shown)}")
+
+    @property
+    def multi_label(self) -> bool:
+        return self.problem_type == "multi_label_classification"
+
+    @staticmethod
+    def stratum(row: TextExample) -> Any:
+        return sorted(label.casefold() for label in _as_tuple(row.label))
+
+    def _matched(self, labels: list[Any], lenient: bool) -> list[list[Any]]:
+        """The classes that each label means, with None for one that is withheld."""
+        classes = self.matcher.match(_count(labels), lenient)
+        return [[classes[name] for name in _as_tuple(label)] for label in labels]
+
+    def trainable(self, rows: list[TextExample]) -> list[TextExample]:
+        matched = self._matched([row.label for row in rows], lenient=False)
+        return [row for row, names in zip(rows, matched, strict=True) if self.class_ids.keys() >= set(names)]
+
+    def label_ids(self, rows: list[TextExample]) -> list[list[int]]:
+        """The classes of each trainable row."""
+        matched = self._matched([row.label for row in rows], lenient=False)
+        return [[self.class_ids[name] for name in names] for names in matched]
+
+    def decode(self, logits: np.ndarray) -> list[Prediction]:
+        """From `logits` [rows, classes]."""
+        if not self.multi_label:
+            return [{"label": self.classes[row.argmax()], "score": float(row.max())} for row in softmax(logits, axis=1)]
+        predictions = []
+        for probabilities in expit(logits):
+            ids = [i for i in np.argsort(-probabilities) if probabilities[i] > 0.5]
+            predictions.append({"label": [self.classes[i] for i in ids], "score": probabilities[ids].tolist()})
+        return predictions
+
+    def any_guess(self, label: Any) -> Any:
+        return [] if self.multi_label else self.classes[0]
+
+    def scoring(self, guesses: list[Any], labels: list[Any]) -> Scoring:
+        from hf_pretrain.tasks.metrics import ClassMetric, MultiLabelMetric
+
+        matched = self._matched(labels, self.lenient)
+        withheld = frozenset(i for i, names in enumerate(matched) if None in names)
+        guesses = [guess for i, guess in enumerate(guesses) if i not in withheld]
+        gold = [names for names in matched if None not in names]
+        counts = Counter(name for names in gold for name in names)
+        if self.multi_label:
+            usual = [name for name, count in counts.items() if count > len(gold) / 2]
+            note = "f1 pools all labels; accuracy needs every label of a row."
+            return Scoring(MultiLabelMetric(), guesses, gold, [usual] * len(gold), note=note, withheld=withheld)
+        if any(len(names) != 1 for names in gold):
+            raise UserError("Some rows have several labels or none, but this model gives exactly one.")
+        positive = self.classes[1] if len(self.classes) == 2 else None
+        note = f"f1 is that of the class {positive}." if positive else "f1 is the mean over the classes."
+        shows_f1 = self.official_metrics is None or "f1" in self.official_metrics
+        return Scoring(
+            ClassMetric(),
+            guesses,
+            labels=[names[0] for names in gold],
+            constant=[name for name, _ in counts.most_common(1)] * len(gold),
+            names=self.official_metrics,
+            note=note if shows_f1 else None,
+            options={"positive": positive},
+            withheld=withheld,
+        )
+
+
+class ClassificationCodec(SequenceCodec):
+    task: Classification
+
+    def targets(self, rows: list[TextExample]) -> list[Any]:
+        ids = self.task.label_ids(rows)
+        if self.task.multi_label:
+            return [np.isin(range(len(self.task.classes)), row).astype(np.float32) for row in ids]
+        return [row[0] for row in ids]
+
+    def predict(self, model: PreTrainedModel, rows: list[TextExample]) -> list[Prediction]:
+        return self.task.decode(self.logits(model, rows))

@@ -1,0 +1,206 @@
+"""Between rows and a model: rows are encoded as its inputs, and its outputs are decoded as predictions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, ClassVar, Generic, Self
+
+import numpy as np
+import torch
+from torch import nn
+from transformers import BatchEncoding, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
+
+from hf_pretrain.files.sources import Source
+from hf_pretrain.messages import UserError, log
+from hf_pretrain.tasks.settings import REMEMBERED, TaskSettings
+from hf_pretrain.tasks.task import Prediction, Row, Task
+from hf_pretrain.text import chinese
+from hf_pretrain.text.chunks import keeps_chinese_words
+from hf_pretrain.text.tokenizer import our_fields
+from hf_pretrain.training.batches import pad
+from hf_pretrain.training.method import Method
+from hf_pretrain.training.model_kinds import output_layer
+
+Features = dict[str, Any]  # one input of the model
+
+ROWS_AT_ONCE = 2048  # predicted together, so that like lengths meet while memory stays level
+_TOKENS_IN_A_BATCH = 2048
+
+
+class Codec(ABC, Generic[Row]):
+    """Runs a model over rows. `config` is the model's own."""
+
+    auto_class: ClassVar[str]
+    usual_length: ClassVar[int] = 512
+
+    def __init__(self, settings: TaskSettings, tokenizer: PreTrainedTokenizerFast, config: PreTrainedConfig) -> None:
+        self.settings = settings
+        self.tokenizer = tokenizer
+        self.config = config
+        if tokenizer.pad_token is None:  # the stock GPTs have none
+            tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
+        if getattr(config, "pad_token_id", None) is None:
+            config.pad_token_id = tokenizer.pad_token_id
+        self.max_length = self._max_length()
+        self.truncated = 0  # inputs that lost their end, since this was last reset
+        fields = our_fields(tokenizer)
+        self.segment = chinese.segmenter(fields.get("segmenter"))
+        self._expects_spaces = "whole_words" in fields and keeps_chinese_words(tokenizer.backend_tokenizer)
+
+    def _max_length(self) -> int:
+        positions = getattr(self.config, "max_position_embeddings", None) or 10**9
+        limit = min(self.tokenizer.model_max_length, positions)
+        asked = self.settings.max_length
+        if asked is None:
+            return min(limit, self.usual_length)
+        if asked > limit and getattr(self.config, "positions", None) != "rotary":
+            raise UserError(f"This model reads at most {limit} tokens. Lower data.max_length.")
+        return asked
+
+    @abstractmethod
+    def read(self, source: Source) -> Iterator[Row]:
+        """The rows to predict, which need no labels."""
+
+    @abstractmethod
+    def predict(self, model: PreTrainedModel, rows: list[Row]) -> list[Prediction]: ...
+
+    def predictions(self, model: PreTrainedModel, rows: Iterable[Row]) -> Iterator[tuple[Row, Prediction]]:
+        self.truncated = 0
+        remaining = iter(rows)
+        while chunk := list(islice(remaining, ROWS_AT_ONCE)):
+            yield from zip(chunk, self.predict(model, chunk), strict=True)
+
+    def report_truncation(self, what: str) -> int:
+        if self.truncated:
+            log.warning(f"{self.truncated:,} {what} were cut to fit {self.max_length} tokens (data.max_length).")
+        return self.truncated
+
+    def tokenize(self, texts: list[str], pairs: list[str] | None = None, **options: Any) -> BatchEncoding:
+        self._warn_if_unsegmented(texts)
+        if pairs is None:
+            return self.tokenizer(texts, max_length=self.max_length, **options)
+        if options.get("truncation") is True:  # or each overflow is paired with each other
+            texts = self.shortened(texts, self.max_length)
+            pairs = self.shortened(pairs, self.max_length)
+        return self.tokenizer(list(zip(texts, pairs, strict=True)), max_length=self.max_length, **options)
+
+    def _warn_if_unsegmented(self, texts: list[str]) -> None:
+        if not self._expects_spaces:
+            return
+        found = chinese.census("\n".join(texts[:200]))
+        if found.unsegmented and found.share > 0.1:
+            self._expects_spaces = False
+            log.warning(
+                "The tokenizer learned segmented Chinese, but this is not. "
+                "Segment it, or fine-tune with tokenizer.segmenter."
+            )
+
+    def shortened(self, texts: list[str], room: int) -> list[str]:
+        """Each text up to the end of its first `room` tokens."""
+        shortened = list(texts)
+        long = [i for i, text in enumerate(texts) if len(text.encode()) > room]  # a token is a byte at least
+        if long:
+            encoded = self.tokenizer([texts[i] for i in long], add_special_tokens=False, verbose=False)
+            for i, encoding in zip(long, encoded.encodings, strict=True):
+                if len(encoding) > room:
+                    shortened[i] = texts[i][: encoding.offsets[room][0]]
+        return shortened
+
+    def features(self, encoded: BatchEncoding) -> list[Features]:
+        """Each encoded input on its own. One with no tokens at all gets a filler, so that it still has a result."""
+        names = [name for name in encoded if name in self.tokenizer.model_input_names and name != "attention_mask"]
+        filler = {name: [self.tokenizer.pad_token_id if name == "input_ids" else 0] for name in names}
+        rows = zip(*(encoded[name] for name in names), strict=True)
+        return [
+            {name: np.array(values or filler[name], np.int32) for name, values in zip(names, row, strict=True)}
+            for row in rows
+        ]
+
+    def collate(self, features: Sequence[Any]) -> dict[str, torch.Tensor]:
+        return pad(features, self.config.pad_token_id)
+
+    def batches(self, features: list[Features], device: torch.device) -> Iterator[tuple[list[int], dict[str, Any]]]:
+        """Batches of like length, each with the numbers of its inputs."""
+        lengths = [len(item["input_ids"]) for item in features]
+        order = sorted(range(len(features)), key=lambda i: -lengths[i])
+        start = 0
+        while start < len(order):
+            size = max(1, _TOKENS_IN_A_BATCH // lengths[order[start]])
+            chosen = order[start : start + size]
+            batch = self.collate([features[i] for i in chosen])
+            yield chosen, {name: values.to(device) for name, values in batch.items()}
+            start += size
+
+    @torch.no_grad()
+    def run(
+        self, model: PreTrainedModel, features: list[Features], keep: Callable[[Any, list[int]], Any]
+    ) -> list[np.ndarray]:
+        """For each input, in order, its row of the tensor that `keep(output, numbers of the inputs)` picks."""
+        model.eval()
+        results: list[Any] = [None] * len(features)
+        for chosen, batch in self.batches(features, model.device):
+            kept = keep(model(**batch), chosen).float().cpu().numpy()
+            for i, row in zip(chosen, kept, strict=True):
+                results[i] = row
+        return results
+
+
+class TaskCodec(Codec[Row], Method):
+    """The codec of a task's head. It encodes labels too, and is the method by which the head is trained."""
+
+    def __init__(self, task: Task[Row], tokenizer: PreTrainedTokenizerFast, config: PreTrainedConfig) -> None:
+        super().__init__(task.settings, tokenizer, config)
+        self.task = task
+        self.has_new_labels = False  # whether the checkpoint's output layer, if it has one, was for others
+
+    @classmethod
+    def for_training(
+        cls, task: Task[Row], tokenizer: PreTrainedTokenizerFast, config: PreTrainedConfig, rows: list[Row]
+    ) -> Self:
+        """Changes `config` into that of the model to be trained on `rows`."""
+        codec = cls(task, tokenizer, config)
+        codec.has_new_labels = task.classes != task.from_config(task.settings, config).classes
+        config.id2label = dict(enumerate(task.classes))
+        config.label2id = dict(task.class_ids)
+        config.problem_type = task.problem_type
+        config.hfp_data = {name: getattr(task.settings, name) for name in REMEMBERED} | {"max_length": codec.max_length}
+        return codec
+
+    def prepare(self, model: PreTrainedModel, rows: list[Row]) -> list[Features]:
+        """Make the head ready for training on `rows`, and return their inputs."""
+        if self.has_new_labels:
+            reset_output_layer(model)
+        return self.encode(rows)
+
+    @abstractmethod
+    def encode(self, rows: list[Row]) -> list[Features]:
+        """The training inputs, with their labels."""
+
+    def finish(self, model: PreTrainedModel) -> None:
+        """Called after training, before the last evaluation."""
+
+    def metrics(self, model: PreTrainedModel, rows: list[Row]) -> dict[str, float]:
+        return self.task.score(self.predictions(model, rows)).metrics()
+
+    def evaluate(self, model: PreTrainedModel, rows: Iterable[Row]) -> dict[str, Any]:
+        """The metrics with all else that results hold, and with warnings."""
+        total = 0
+
+        def counted() -> Iterator[Row]:
+            nonlocal total
+            for row in rows:
+                total += 1
+                yield row
+
+        scoring = self.task.score(self.predictions(model, counted()))
+        if unlabelled := total - len(scoring.labels):
+            log.warning(f"{unlabelled:,} of {total:,} rows have no label, and are not scored.")
+        report = self.task.report(scoring)
+        return report | {"unlabelled": unlabelled, "truncated": self.report_truncation("scored inputs")}
+
+
+def reset_output_layer(model: PreTrainedModel) -> None:
+    layer = output_layer(model)
+    nn.init.normal_(layer.weight, std=0.02)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)

@@ -1,0 +1,41 @@
+"""What a model is for: its task as the Hub names it, its Auto class, and its output layer."""
+
+from typing import NamedTuple
+
+from torch import nn
+from transformers import PreTrainedModel
+
+from hf_pretrain.models import CLASSES
+from hf_pretrain.models.heads import TaskHead
+
+
+class ModelKind(NamedTuple):
+    pipeline_tag: str
+    auto_class: str
+    output: str  # the main one
+    stock_suffixes: tuple[str, ...]  # how transformers ends the names of such classes
+
+
+_KINDS = [
+    ModelKind("text-classification", "AutoModelForSequenceClassification", "logits", ("ForSequenceClassification",)),
+    ModelKind("token-classification", "AutoModelForTokenClassification", "logits", ("ForTokenClassification",)),
+    ModelKind("question-answering", "AutoModelForQuestionAnswering", "start_logits", ("ForQuestionAnswering",)),
+    ModelKind("text-generation", "AutoModelForCausalLM", "logits", ("ForCausalLM", "LMHeadModel")),
+    ModelKind("fill-mask", "AutoModelForMaskedLM", "logits", ("ForMaskedLM", "BertForPreTraining")),
+    ModelKind("feature-extraction", "AutoModel", "last_hidden_state", ("",)),
+]
+
+
+def kind_of(architecture: str) -> ModelKind:
+    """By the name of a class, which is all that a config records. Ours say what they are for."""
+    if tag := getattr(CLASSES.get(architecture), "pipeline_tag", None):
+        return next(kind for kind in _KINDS if kind.pipeline_tag == tag)
+    return next(kind for kind in _KINDS if architecture.endswith(kind.stock_suffixes))
+
+
+def output_layer(model: PreTrainedModel) -> nn.Linear:
+    """The layer that gives a task's logits. A stock head ends in it, under one of many names."""
+    if isinstance(model, TaskHead):
+        return model.output_layer
+    in_backbone = set(model.base_model.modules())
+    return [layer for layer in model.modules() if isinstance(layer, nn.Linear) and layer not in in_backbone][-1]
