@@ -4,11 +4,10 @@ Importing the package registers the six families with the Auto classes.
 """
 
 import importlib
-import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hf_pretrain.messages import UserError as UserError
+from hf_pretrain.registration import register_with_transformers
 
 if TYPE_CHECKING:
     from hf_pretrain.comparison.run import compare as compare
@@ -71,6 +70,8 @@ __all__ = ["UserError", *_HOMES]
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f"hf_pretrain.{_HOMES[name]}"), name)
+    if name == "models":
+        return importlib.import_module("hf_pretrain.models")
     if name.startswith("Hfp") and name in (classes := importlib.import_module("hf_pretrain.models").CLASSES):
         return classes[name]
     raise AttributeError(f"module 'hf_pretrain' has no attribute {name!r}")
@@ -80,13 +81,4 @@ def __dir__() -> list[str]:
     return sorted([*__all__, *importlib.import_module("hf_pretrain.models").CLASSES])
 
 
-def _is_the_command() -> bool:
-    """Registering imports torch, which takes seconds. The command line does it later, so that `--help` is instant."""
-    arguments = getattr(sys, "argv", None) or [""]
-    if arguments[0] == "-m":  # Python is still looking for the module to run
-        return sys.orig_argv[-len(arguments)] == __name__
-    return Path(arguments[0]).stem == "hf-pretrain"
-
-
-if not _is_the_command():
-    importlib.import_module("hf_pretrain.models")
+register_with_transformers()
