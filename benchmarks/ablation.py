@@ -17,7 +17,7 @@ from measuring import parser_for, print_row
 from step_costs import median_step_seconds
 
 import hf_pretrain
-from hf_pretrain.pretraining.start import read_config
+from hf_pretrain.pretraining.plan import resolve
 from hf_pretrain.storage import write_json
 from hf_pretrain.training.recipe import Recipe
 
@@ -63,7 +63,7 @@ def variants(arguments: argparse.Namespace) -> dict[str, dict[str, Any]]:
     on_trial = every_method(arguments.recipe)
     written = Recipe.load(arguments.recipe, on_trial).sections
     used = [name for name in arguments.methods if name in {"seed", *written["model"], *written["training"]}]
-    shipped = read_config(Recipe.load(arguments.recipe), None, {})[0]
+    shipped = resolve(arguments.recipe).config
     kept = {key: getattr(shipped, key.removeprefix("model.")) for key in on_trial}
     dropped = {key: value for key, value in kept.items() if value != on_trial[key]}
     return {"nothing": {}} | {name: WITHOUT[name] for name in used} | ({"shipped": dropped} if dropped else {})

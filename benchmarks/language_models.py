@@ -29,7 +29,7 @@ def train_stock(arguments: argparse.Namespace) -> dict[str, float]:
 
     import hf_pretrain
     from hf_pretrain.models import FAMILIES
-    from hf_pretrain.pretraining.objective import objective_for
+    from hf_pretrain.pretraining.families import objective_for
     from hf_pretrain.pretraining.settings import CorpusSettings
     from hf_pretrain.text.corpus import Corpus
     from hf_pretrain.text.store import encode_corpus

@@ -11,30 +11,27 @@ import torch
 
 import hf_pretrain
 from hf_pretrain.pretraining import sizing
-from hf_pretrain.pretraining.objective import objective_for
-from hf_pretrain.pretraining.settings import CorpusSettings
-from hf_pretrain.pretraining.start import new_model, read_config
+from hf_pretrain.pretraining.plan import Plan, resolve
+from hf_pretrain.pretraining.start import new_model
 from hf_pretrain.text.store import encode_corpus
-from hf_pretrain.training.arguments import build_arguments, read_training
+from hf_pretrain.training import hardware
+from hf_pretrain.training.arguments import build_arguments
 from hf_pretrain.training.batches import ShuffledBatches
-from hf_pretrain.training.method import Method
-from hf_pretrain.training.recipe import Recipe
 from hf_pretrain.training.trainer import RunTrainer
 
 ROUNDS = 30
 
 
-def _timed_steps(plan: Recipe, data: list[str], scratch: Path) -> Iterator[float]:
-    config, reading = read_config(plan, None, {})[0], CorpusSettings(**plan.read("data", CorpusSettings))
-    usual = {"per_device_train_batch_size": sizing.SIZES[0].batch_tokens // reading.max_length}
-    arguments = build_arguments(usual | read_training(plan) | {"use_cpu": True}, scratch)
-    tokenizer = objective_for(config).adapt_tokenizer(hf_pretrain.train_tokenizer(data), config)
-    model, store = new_model(config, tokenizer, arguments).train(), encode_corpus(reading.open(data), tokenizer)[0]
+def _timed_steps(plan: Plan, data: list[str], scratch: Path) -> Iterator[float]:
+    arguments = build_arguments(plan.training_at(sizing.SIZES[0]) | {"use_cpu": True}, scratch)
+    tokenizer = plan.objective.adapt_tokenizer(hf_pretrain.train_tokenizer(data), plan.config)
+    model = new_model(plan.config, tokenizer, arguments).train()
+    store, _ = encode_corpus(plan.data.open(data), tokenizer)
     model.set_token_counts(torch.from_numpy(store.counts))
-    objective = objective_for(config)(model, tokenizer, reading)
+    objective = plan.objective(model, tokenizer, plan.data)
     size = arguments.per_device_train_batch_size
     batches = ShuffledBatches(objective.examples(store), objective.run_collator(), size, seed=0)
-    optimizer = RunTrainer(model, tokenizer, arguments, batches, Method(), None).optimizer
+    optimizer = RunTrainer(model, tokenizer, arguments, batches, objective, None).optimizer
     for index in range(ROUNDS):
         start = time.perf_counter()
         inputs = batches[index]["inputs"]
@@ -50,7 +47,7 @@ def _timed_steps(plan: Recipe, data: list[str], scratch: Path) -> Iterator[float
 def median_step_seconds(
     recipe: str, variants: dict[str, dict[str, Any]], data: list[str], threads: int
 ) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as scratch:
-        plans = [Recipe.load(recipe, changes | {"training.threads": threads}) for changes in variants.values()]
+    with tempfile.TemporaryDirectory() as scratch, hardware.configured(threads):
+        plans = [resolve(recipe, changes | {"training.threads": threads}) for changes in variants.values()]
         rounds = list(zip(*(_timed_steps(plan, data, Path(scratch)) for plan in plans), strict=True))
     return dict(zip(variants, map(median, zip(*rounds, strict=True)), strict=True))

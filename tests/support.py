@@ -8,7 +8,7 @@ import transformers
 import yaml
 
 from hf_pretrain.models import CLASSES, FAMILIES
-from hf_pretrain.pretraining.objective import objective_for
+from hf_pretrain.pretraining.families import objective_for
 from hf_pretrain.pretraining.standalone import train_tokenizer
 from hf_pretrain.training.recipe import find_recipe
 

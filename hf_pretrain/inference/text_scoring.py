@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from hf_pretrain.files.sources import Source
-from hf_pretrain.pretraining.objective import objective_for
+from hf_pretrain.pretraining.families import objective_for
 from hf_pretrain.pretraining.settings import CorpusSettings
 from hf_pretrain.text.store import encode_corpus
 from hf_pretrain.training.arguments import inference_device

@@ -102,6 +102,3 @@ class MaskedLM(TokenPrediction):
                 right += int((guesses == batch["is_random_next"]).sum())
             metrics["next_sentence_accuracy"] = right / len(pairs)
         return metrics
-
-
-OBJECTIVE = MaskedLM

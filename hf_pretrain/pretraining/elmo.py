@@ -64,6 +64,3 @@ class BothDirections(NextToken):
         blocks = len(store) // (self.max_length - 2)
         counts[[self.tokenizer.cls_token_id, self.tokenizer.sep_token_id]] += blocks // 2  # each ends one direction
         return counts
-
-
-OBJECTIVE = BothDirections

@@ -14,7 +14,7 @@ from transformers import PreTrainedConfig
 
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.glove import HfpGloveForPreTraining
-from hf_pretrain.pretraining.kernel_trainer import Kernel, in_threads
+from hf_pretrain.pretraining.kernels.base import Kernel, in_threads
 from hf_pretrain.pretraining.objective import Objective, require_neighbours
 from hf_pretrain.text.cache import cached
 from hf_pretrain.text.store import TokenStore, mapped, parts
@@ -176,6 +176,3 @@ class Glove(Objective):
     def baseline(self, training: TokenStore, held_out: TokenStore) -> dict[str, float]:
         require_neighbours(held_out, "held-out")
         return {"initial_loss": self.validate(held_out)["loss"]}
-
-
-OBJECTIVE = Glove

@@ -4,46 +4,18 @@ Schedules, callbacks, logs, checkpoints and resuming are Trainer's as ever; the 
 rate and whatever a kernel needs to remember.
 """
 
-import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from hf_pretrain.training import processes
-from hf_pretrain.training.batches import Batch, Batches
+from hf_pretrain.training.batches import Batch
 from hf_pretrain.training.trainer import RunTrainer
 
 _OVERSHOOT = 1.8  # below 2, an error still shrinks from step to step
-
-
-class Kernel(Batches):
-    def __getitem__(self, index: int) -> Batch:
-        """Only where the batch lies. `step` reads it, and counts its tokens."""
-        return Batch(inputs={"epoch": self.epoch, "index": index}, tokens=0, loss_weight=1.0)
-
-    def step(self, epoch: int, index: int, rate: float, memory: dict[Tensor, Any]) -> tuple[float, int]:
-        """Train on this process's part of a batch; return its mean loss and its size. Checkpoints keep `memory`."""
-        raise NotImplementedError
-
-    def remembered(self, memory: dict[Tensor, Any]) -> list[Tensor]:
-        """What the kernel keeps in `memory`, made if it is not there yet."""
-        return []
-
-
-@cache
-def _pool(threads: int, process: int) -> ThreadPoolExecutor:
-    """One for each process, because threads do not survive a fork."""
-    return ThreadPoolExecutor(threads)
-
-
-def in_threads(work: Callable[[Any], Any], items: Iterable[Any], threads: int) -> list[Any]:
-    """The kernels release the GIL, so plain threads use every core."""
-    return list(_pool(threads, os.getpid()).map(work, items))
 
 
 @contextmanager

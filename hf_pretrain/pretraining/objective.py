@@ -1,10 +1,9 @@
-"""What a family supplies to be pre-trained. Each has a module of its own name here, whose `OBJECTIVE` is its class."""
+"""What a family supplies to be pre-trained. `families.py` says which has which."""
 
-import importlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 
 from hf_pretrain.messages import UserError
-from hf_pretrain.models import family_of
+from hf_pretrain.pretraining.kernels.base import Kernel
 from hf_pretrain.pretraining.settings import CorpusSettings
 from hf_pretrain.text.corpus import Boundary
 from hf_pretrain.text.store import TokenStore
@@ -21,9 +20,6 @@ from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.batches import Collator, Example, Examples
 from hf_pretrain.training.method import Method
 
-if TYPE_CHECKING:
-    from hf_pretrain.pretraining.kernel_trainer import Kernel
-
 _VALIDATION_TOKENS = 4096  # in a batch. Fixed, like the seed, so that no setting changes the held-out masks.
 
 
@@ -31,7 +27,10 @@ class Objective(Method, ABC):
     continues_text: ClassVar[bool] = False  # whether a single text is left open, with no closing [SEP]
 
     def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, data: CorpusSettings) -> None:
-        self.model, self.tokenizer, self.data, self.max_length = model, tokenizer, data, data.max_length
+        self.model = model
+        self.tokenizer = tokenizer
+        self.data = data
+        self.max_length = data.max_length
 
     @classmethod
     def tokenizer_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
@@ -70,7 +69,7 @@ class Objective(Method, ABC):
         probabilities = (training.counts + 1) / (training.counts + 1).sum()
         return {"unigram_loss": float(-(held_out.counts * np.log(probabilities)).sum() / held_out.counts.sum())}
 
-    def kernel(self, store: TokenStore, arguments: RunArguments) -> "Kernel":
+    def kernel(self, store: TokenStore, arguments: RunArguments) -> Kernel:
         raise UserError("Only word2vec and GloVe have kernels. Leave training.kernels off for this model.")
 
     def validate(self, held_out: TokenStore) -> dict[str, float]:
@@ -86,17 +85,13 @@ class Objective(Method, ABC):
             yield {name: values.to(self.model.device) for name, values in batch.items()}
 
 
-def objective_for(config: PreTrainedConfig) -> type[Objective]:
-    if (family := family_of(config)) is None:
-        raise UserError(f"This is a stock {config.model_type} checkpoint. Convert it with `hf-pretrain import` first.")
-    return importlib.import_module(f"hf_pretrain.pretraining.{family}").OBJECTIVE
-
-
 class Blocks(Sequence[Example]):
     """The store cut into pieces that are `length` long with their added tokens. The last may be shorter."""
 
     def __init__(self, store: TokenStore, length: int, before: Sequence[int] = (), after: Sequence[int] = ()) -> None:
-        self.store, self.before, self.after = store, np.array(before, np.int32), np.array(after, np.int32)
+        self.store = store
+        self.before = np.array(before, np.int32)
+        self.after = np.array(after, np.int32)
         self.width = length - len(before) - len(after)
 
     def __len__(self) -> int:

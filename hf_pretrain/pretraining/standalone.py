@@ -7,7 +7,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerFast
 from hf_pretrain import storage
 from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError
-from hf_pretrain.pretraining.objective import objective_for
+from hf_pretrain.pretraining.families import objective_for
 from hf_pretrain.pretraining.settings import CorpusSettings
 from hf_pretrain.text.store import encode_corpus
 from hf_pretrain.text.tokenizer import TokenizerSettings, fingerprint, learn_tokenizer
@@ -24,13 +24,13 @@ def train_tokenizer(
     overwrite: bool = False,
 ) -> PreTrainedTokenizerFast:
     """Train a WordPiece tokenizer on `data` and, given `output`, save it there for `AutoTokenizer`."""
-    plan = Recipe.of("tokenizer", settings or {})
-    plan.refuse("model", "training", because="a tokenizer takes tokenizer.* and data.* settings")
-    tokenizer_settings = TokenizerSettings(**plan.read("tokenizer", TokenizerSettings, without=["add_words"]))
+    recipe = Recipe.of("tokenizer", settings or {})
+    recipe.refuse("model", "training", because="a tokenizer takes tokenizer.* and data.* settings")
+    tokenizer_settings = TokenizerSettings(**recipe.read("tokenizer", TokenizerSettings, without=["add_words"]))
     output = None if output is None else storage.output_path(output)
     if output is not None and output.is_file():
         raise UserError(f"{output} is a file. Give --output a folder.")
-    tokenizer = learn_tokenizer(CorpusSettings(**plan.read("data", CorpusSettings)).open(data), tokenizer_settings)
+    tokenizer = learn_tokenizer(CorpusSettings(**recipe.read("data", CorpusSettings)).open(data), tokenizer_settings)
     if output is not None:
         if (output / "config.json").exists():
             raise UserError(f"{output} holds a model, which needs the tokenizer that it has. Choose another --output.")

@@ -12,7 +12,7 @@ from transformers import PreTrainedConfig, PreTrainedTokenizerFast
 from hf_pretrain.messages import log
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.models.word2vec import HfpWord2VecForPreTraining, HuffmanTree
-from hf_pretrain.pretraining.kernel_trainer import Kernel, in_threads
+from hf_pretrain.pretraining.kernels.base import Kernel, in_threads
 from hf_pretrain.pretraining.objective import Objective, require_neighbours
 from hf_pretrain.text.corpus import Boundary
 from hf_pretrain.text.store import TokenStore, parts
@@ -194,6 +194,3 @@ class Word2Vec(Objective):
     def baseline(self, training: TokenStore, held_out: TokenStore) -> dict[str, float]:
         require_neighbours(held_out, "held-out")
         return {"initial_loss": self.validate(held_out)["loss"]}
-
-
-OBJECTIVE = Word2Vec

@@ -12,7 +12,7 @@ import torch
 from transformers import TrainingArguments
 from transformers.trainer_utils import SaveStrategy
 
-from hf_pretrain.messages import UserError, log
+from hf_pretrain.messages import UserError
 from hf_pretrain.training import hardware, processes
 from hf_pretrain.training.recipe import Recipe, Settings
 
@@ -84,7 +84,8 @@ def read_training(recipe: Recipe) -> dict[str, Any]:
 
 def join_processes(values: Mapping[str, Any]) -> None:
     _, on_cpu = hardware.placement(values.get("use_cpu"))
-    processes.join(on_cpu, values.get("ddp_backend"), values.get("ddp_timeout", RunArguments.ddp_timeout))
+    with hardware.restoring():  # Accelerate may set the threads
+        processes.join(on_cpu, values.get("ddp_backend"), values.get("ddp_timeout", RunArguments.ddp_timeout))
 
 
 def thread_count(values: Mapping[str, Any]) -> int:
@@ -101,11 +102,10 @@ def thread_count(values: Mapping[str, Any]) -> int:
 
 def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
     on_gpu, on_cpu = hardware.placement(values.get("use_cpu"))
-    native_bf16 = on_cpu and hardware.cpu_has_bf16()
     if on_gpu:
         native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    if values.get("bf16") and on_cpu and not native_bf16:
-        log.warning("This CPU only emulates bfloat16, which is slow. Set training.bf16=false.")
+    else:
+        native_bf16 = on_cpu and hardware.cpu_has_bf16()
     threads = thread_count(values)
     defaults: dict[str, Any] = {
         "bf16": bool(native_bf16) and not values.get("fp16") and not values.get("kernels"),
@@ -125,7 +125,7 @@ def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
     if fields.get("num_train_epochs") is None and not until_the_clock:
         fields["num_train_epochs"] = 3.0  # max_steps overrides it, but Trainer then needs a number
     try:
-        with hardware.restoring_tf32():  # TrainingArguments switches it on, for `tf32` or `torch_compile`
+        with hardware.restoring():  # TrainingArguments may switch TF32 on, and Accelerate set the threads
             return RunArguments(output_dir=str(output), **fields)
     except ValueError as error:
         raise UserError(f"The training settings do not fit together: {error}") from None

@@ -64,9 +64,17 @@ def configured(threads: int) -> Iterator[None]:
 
     A generator must not yield inside it, or its caller would run under these settings.
     """
-    with _restoring_threads(), _restoring_environment(), _restoring_determinism(), using_tf32(False):
+    with restoring():
         _set_threads(threads, threads)
         os.environ.setdefault("RAYON_NUM_THREADS", str(threads))  # the tokenizers library reads it at its first use
+        allow_tf32(False)
+        yield
+
+
+@contextmanager
+def restoring() -> Iterator[None]:
+    """Undo what we, transformers and Accelerate set for the whole process."""
+    with _restoring_threads(), _restoring_environment(), _restoring_determinism(), _restoring_tf32():
         yield
 
 
@@ -113,13 +121,13 @@ def _restoring_determinism() -> Iterator[None]:
 
 @contextmanager
 def using_tf32(allowed: bool) -> Iterator[None]:
-    with restoring_tf32():
+    with _restoring_tf32():
         allow_tf32(allowed)
         yield
 
 
 @contextmanager
-def restoring_tf32() -> Iterator[None]:
+def _restoring_tf32() -> Iterator[None]:
     before = _Tf32Flags.read()
     try:
         yield

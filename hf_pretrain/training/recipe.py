@@ -16,7 +16,8 @@ from hf_pretrain import storage
 from hf_pretrain.messages import UserError, suggest
 
 SECTIONS = ("model", "tokenizer", "data", "training")
-_MOST_BYTES, _DEEPEST = 1 << 18, 20
+_MOST_BYTES = 1 << 18
+_DEEPEST = 20
 # What people type for a setting, gensim's users above all, where the nearest spelling would lead them astray.
 _OTHER_NAMES = {
     "model.hidden_size": ("vector_size", "size", "dim"),
@@ -119,10 +120,12 @@ class Recipe:
             storage.require_readable(content.pop("format_version", 1), path)
         if not isinstance(content, dict) or not all(isinstance(part, dict | None) for part in content.values()):
             raise UserError(f"{path}: a recipe has the sections {', '.join(SECTIONS)}, each of `key: value` lines.")
-        written = {
-            f"{section}.{key}": value for section, part in content.items() for key, value in (part or {}).items()
-        }
-        return cls.of(str(name) if str(name) in built_in_recipes() else path.name, {**written, **(settings or {})})
+        written = {}
+        for section, part in content.items():
+            for key, value in (part or {}).items():
+                written[f"{section}.{key}"] = value
+        shown_name = str(name) if str(name) in built_in_recipes() else path.name
+        return cls.of(shown_name, {**written, **(settings or {})})
 
     @classmethod
     def of(cls, name: str, settings: Settings) -> Self:
@@ -135,6 +138,12 @@ class Recipe:
                 raise UserError(f"{setting}: there is no section {section}. {suggest(section, SECTIONS)}")
             sections[section][key] = value
         return cls(name, sections)
+
+    def without(self, setting: str) -> Self:
+        """A copy that lacks `section.key`."""
+        section, _, key = setting.partition(".")
+        rest = {name: value for name, value in self.sections[section].items() if name != key}
+        return dataclasses.replace(self, sections=self.sections | {section: rest})
 
     def read(self, section: str, schema: type, without: Collection[str] = ()) -> dict[str, Any]:
         """The section's values, in the types of the dataclass `schema`, whose fields `without` are not on offer."""
@@ -168,15 +177,7 @@ def _typed(setting: str, value: Any, kind: Any) -> Any:
     choices = [choice for option in options for choice in _choices(option)]
     classes = [typing.get_origin(option) or option for option in options if not _choices(option)]
     if isinstance(value, str) and value not in choices:  # from the command line, everything is text
-        try:
-            parsed = _parse(value)
-        except yaml.YAMLError:
-            parsed = value
-        # Text stays as it was typed: to YAML, "|" and "#1 String" are an empty block and a comment.
-        means_other = (
-            type(parsed) in classes and not isinstance(parsed, str) and (parsed is not None or value == "null")
-        )
-        value = parsed if means_other or str not in classes else value
+        value = _from_text(value, classes)
     if choices and value is not None and not isinstance(value, dict):
         if value in choices:
             return value
@@ -189,6 +190,24 @@ def _typed(setting: str, value: Any, kind: Any) -> Any:
         return int(value)
     names = {int: "a whole number", float: "a number", bool: "true or false", str: "text", list: "a list"}
     raise UserError(f"{setting} must be {names.get(classes[0], 'a mapping') if classes else 'set'}, not {value!r}.")
+
+
+def _from_text(text: str, classes: list[Any]) -> Any:
+    """Where text is allowed it stays as it was typed, unless it spells a value of another allowed class.
+
+    To YAML, "|" and "#1 String" are an empty block and a comment.
+    """
+    try:
+        parsed = _parse(text)
+    except yaml.YAMLError:
+        return text
+    if str not in classes:
+        return parsed
+    if parsed is None and text != "null":
+        return text
+    if type(parsed) in classes and not isinstance(parsed, str):
+        return parsed
+    return text
 
 
 def _choices(kind: Any) -> list[Any]:

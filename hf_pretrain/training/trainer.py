@@ -21,14 +21,13 @@ from transformers import (
 )
 
 from hf_pretrain.messages import UserError, log, suggest
-from hf_pretrain.training import processes
+from hf_pretrain.training import hardware, processes
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.batches import Batch, Batches, seed_of
 from hf_pretrain.training.best import BestWeights
 from hf_pretrain.training.checkpoint import quiet_transformers
 from hf_pretrain.training.checkpointer import Checkpointer, require_all_weights
 from hf_pretrain.training.divergence import DivergenceCheck, require_finite_weights
-from hf_pretrain.training.hardware import using_tf32
 from hf_pretrain.training.loader import build_loader
 from hf_pretrain.training.method import Method, Step
 from hf_pretrain.training.optimizers import MuonWithAdamW, parameter_groups
@@ -62,6 +61,8 @@ class RunTrainer(Trainer):
             raise UserError(
                 "training.eval_strategy needs held-out data, and there is too little to spare. Add --valid."
             )
+        if arguments.bf16 and arguments.use_cpu and not hardware.cpu_has_bf16():
+            log.warning("This CPU only emulates bfloat16, which is slow. Set training.bf16=false.")
         with _keeping_use_cache(model):
             super().__init__(model, arguments, train_dataset=batches, eval_dataset=batches, processing_class=tokenizer)
         self.method = method
@@ -89,7 +90,7 @@ class RunTrainer(Trainer):
         if checkpoint is not None:
             log.info(f"Resuming from {checkpoint}.")
             require_all_weights(checkpoint, self.model)
-        with self.pacer.catching_signals(), using_tf32(self.args.tf32 is not False):
+        with self.pacer.catching_signals(), hardware.using_tf32(self.args.tf32 is not False):
             try:
                 with _explaining_out_of_memory(), quiet_transformers():
                     self.train(resume_from_checkpoint=None if checkpoint is None else str(checkpoint))
@@ -218,7 +219,7 @@ def _in_full_precision(model: PreTrainedModel) -> Iterator[None]:
     """Accelerate replaces `forward` with one under autocast, which no outer context can switch off."""
     mixed_forward = model.__dict__.pop("forward", None)
     try:
-        with using_tf32(False):
+        with hardware.using_tf32(False):
             yield
     finally:
         if mixed_forward is not None:

@@ -10,7 +10,7 @@ from huggingface_hub import ModelCard, constants
 from huggingface_hub.utils import httpx
 from support import VARIANTS, scrambled, tiny_model
 
-from hf_pretrain.pretraining.objective import objective_for
+from hf_pretrain.pretraining.families import objective_for
 from hf_pretrain.training.checkpoint import load_tokenizer, save_checkpoint
 
 

@@ -9,7 +9,7 @@ from support import CLS, SEP, corpus_text, model_and_tokenizer, scrambled
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from hf_pretrain.models import FAMILIES
-from hf_pretrain.pretraining.objective import objective_for
+from hf_pretrain.pretraining.families import objective_for
 from hf_pretrain.pretraining.settings import CorpusSettings
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.store import encode_corpus

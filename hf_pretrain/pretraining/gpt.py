@@ -1,5 +1,0 @@
-"""GPT predicts the next token."""
-
-from hf_pretrain.pretraining.language_model import NextToken
-
-OBJECTIVE = NextToken

@@ -1,0 +1,210 @@
+"""From a recipe and its overrides to all that a pre-training run is to do. Nothing here reads text or writes a file."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from types import MappingProxyType
+from typing import Any
+
+import torch
+from transformers import AutoModelForPreTraining, PreTrainedConfig
+
+from hf_pretrain.messages import UserError, log, suggest
+from hf_pretrain.models import FAMILIES
+from hf_pretrain.models.transformer import TransformerConfig
+from hf_pretrain.pretraining import sizing
+from hf_pretrain.pretraining.families import objective_for
+from hf_pretrain.pretraining.objective import Objective
+from hf_pretrain.pretraining.settings import CorpusSettings
+from hf_pretrain.text.corpus import Corpus
+from hf_pretrain.text.tokenizer import TokenizerSettings
+from hf_pretrain.training import checkpoint as checkpoints
+from hf_pretrain.training.arguments import read_training
+from hf_pretrain.training.checkpoint import Checkpoint
+from hf_pretrain.training.output import flatten
+from hf_pretrain.training.recipe import Recipe, Settings
+
+_WIDEST_KERNEL = 4096  # a kernel's code grows with its width
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Two things wait for the corpus: the vocabulary and, if `chooses_size`, the model's depth and width."""
+
+    name: str  # the recipe's
+    objective: type[Objective]
+    config: PreTrainedConfig  # if `chooses_size`, of the smallest size
+    model_settings: Mapping[str, Any]  # the fields of `config` that the recipe sets
+    chooses_size: bool
+    tokenizer: TokenizerSettings
+    data: CorpusSettings
+    training: Mapping[str, Any]  # fields of `RunArguments`: the recipe's over the objective's, without the machine's
+    tokenizer_from: Checkpoint | None
+    start_from: Checkpoint | None
+
+    @property
+    def learns_tokenizer(self) -> bool:
+        return self.tokenizer_from is None and self.start_from is None
+
+    def config_at(self, size: sizing.Size) -> PreTrainedConfig:
+        return checkpoints.build_config(type(self.config), {**self.model_settings, **size.fields})
+
+    def training_at(self, size: sizing.Size) -> dict[str, Any]:
+        """What `build_arguments` takes. A Transformer's batch follows its size, unless the recipe sets it."""
+        defaults: dict[str, Any] = {"ddp_find_unused_parameters": False}
+        if isinstance(self.config, TransformerConfig):
+            defaults["per_device_train_batch_size"] = max(1, size.batch_tokens // self.data.max_length)
+        return defaults | dict(self.training)
+
+    def identity(self, corpus: Corpus, valid: Corpus | None) -> dict[str, Any]:
+        """What tells this run from another, for `OutputFolder`."""
+        sections = {
+            "model": model_section(self.config),
+            "tokenizer": asdict(self.tokenizer),
+            "data": asdict(self.data),
+            "training": dict(self.training),
+        }
+        return flatten(sections) | {
+            "whether the size is given": not self.chooses_size,
+            "--data": corpus.fingerprint,
+            "--valid": None if valid is None else valid.fingerprint,
+            "--tokenizer": _fingerprint(self.tokenizer_from),
+            "--from": _fingerprint(self.start_from),
+        }
+
+    def tokenizer_section(self) -> dict[str, Any]:
+        """The settings that take effect. Few do on a tokenizer that is trained already."""
+        settings = asdict(self.tokenizer)
+        if self.learns_tokenizer:
+            return settings
+        names = ["add_words", "min_count"] if self.tokenizer.add_words else ["add_words"]
+        return {name: settings[name] for name in names}
+
+
+def model_section(config: PreTrainedConfig) -> dict[str, Any]:
+    return {"model_type": config.model_type, **checkpoints.resolved_model_settings(config)}
+
+
+def _fingerprint(checkpoint: Checkpoint | None) -> str | None:
+    return None if checkpoint is None else checkpoints.checkpoint_fingerprint(checkpoint)
+
+
+def resolve(
+    name: str | os.PathLike[str],
+    overrides: Settings | None = None,
+    tokenizer_from: Checkpoint | None = None,
+    start_from: Checkpoint | None = None,
+) -> Plan:
+    """It refuses whatever would otherwise be ignored, or fail after the corpus has been prepared."""
+    overrides = overrides or {}
+    recipe = Recipe.load(name, overrides)
+    if tokenizer_from is not None:
+        tokenizer_from = checkpoints.as_checkpoint(tokenizer_from)
+    if start_from is not None:
+        start_from = checkpoints.as_checkpoint(start_from)
+
+    config_class = _config_class(recipe)
+    model_settings = checkpoints.read_model_settings(recipe.without("model.model_type"), config_class)
+    smallest = sizing.SIZES[0].fields if issubclass(config_class, TransformerConfig) else {}
+    if start_from is None:
+        config = checkpoints.build_config(config_class, smallest | model_settings)
+        chooses_size = bool(smallest) and smallest.keys().isdisjoint(model_settings)
+    else:
+        config = _continued_config(start_from, recipe, model_settings, overrides)
+        chooses_size = False
+
+    objective = objective_for(config)
+    tokenizer = TokenizerSettings(**objective.tokenizer_defaults(config) | recipe.read("tokenizer", TokenizerSettings))
+    plan = Plan(
+        name=recipe.name,
+        objective=objective,
+        config=config,
+        model_settings=MappingProxyType(model_settings),
+        chooses_size=chooses_size,
+        tokenizer=tokenizer,
+        data=CorpusSettings(**recipe.read("data", CorpusSettings)),
+        training=MappingProxyType(_training(recipe, objective.training_defaults(config))),
+        tokenizer_from=tokenizer_from,
+        start_from=start_from,
+    )
+    _check_tokenizer(plan, overrides)
+    plan.data.check_fits(config)
+    _check_training(plan.training, config)
+    return plan
+
+
+def _config_class(recipe: Recipe) -> type[PreTrainedConfig]:
+    classes = {backbone.config_class.model_type: backbone.config_class for backbone in FAMILIES.values()}
+    model_type = recipe.sections["model"].get("model_type")
+    if model_type is None:
+        raise UserError(f"{recipe.name} sets no model.model_type, so it is not a pre-training recipe. Try `finetune`.")
+    if str(model_type) not in classes:
+        raise UserError(f"There is no model.model_type {model_type}. {suggest(str(model_type), classes)}")
+    return classes[model_type]
+
+
+def _continued_config(
+    checkpoint: Checkpoint, recipe: Recipe, model_settings: dict[str, Any], overrides: Settings
+) -> PreTrainedConfig:
+    """The checkpoint's config, changed by the overrides but not by the rest of the recipe."""
+    earlier = checkpoints.load_config(checkpoint)
+    objective_for(earlier)  # refuses a stock model
+    model_type = recipe.sections["model"]["model_type"]
+    if earlier.model_type != model_type:
+        raise UserError(
+            f"{checkpoint} is an {earlier.model_type} model, but the recipe {recipe.name} is for {model_type}."
+        )
+    kept = {field.name: getattr(earlier, field.name) for field in dataclasses.fields(earlier)}
+    changes = {name: value for name, value in model_settings.items() if f"model.{name}" in overrides}
+    fields = kept | changes
+    unused = [f"model.{name}" for name, value in model_settings.items() if value != fields[name]]
+    if unused:
+        log.info(f"The checkpoint's {', '.join(unused)} stay as they are, not as in the recipe. --set changes them.")
+    config = checkpoints.build_config(type(earlier), fields)
+    if _shapes(config) != _shapes(earlier):
+        changed = ", ".join(f"model.{name}" for name, value in changes.items() if value != kept[name])
+        raise UserError(f"The weights of {checkpoint} do not fit the new {changed}. Keep the checkpoint's own.")
+    return config
+
+
+def _shapes(config: PreTrainedConfig) -> dict[str, torch.Size]:
+    """The weights that a config calls for, but for the next-sentence task's, which may be added or dropped."""
+    with torch.device("meta"):
+        weights = AutoModelForPreTraining.from_config(config).named_parameters()
+    return {name: weight.shape for name, weight in weights if not name.startswith(("pooler.", "next_sentence."))}
+
+
+def _training(recipe: Recipe, defaults: dict[str, Any]) -> dict[str, Any]:
+    training = defaults | read_training(recipe)
+    if training.get("kernels") and "use_cpu" not in training:
+        return training | {"use_cpu": True}
+    return training
+
+
+def _check_tokenizer(plan: Plan, overrides: Settings) -> None:
+    if plan.tokenizer_from is not None and plan.start_from is not None:
+        raise UserError("A checkpoint keeps its own tokenizer. Leave out --tokenizer; tokenizer.add_words extends it.")
+    if plan.tokenizer.add_words and plan.start_from is None:
+        raise UserError("tokenizer.add_words extends the vocabulary of a checkpoint, so it needs --from.")
+    for setting in overrides:
+        section, _, key = setting.partition(".")
+        if section == "tokenizer" and key not in plan.tokenizer_section():
+            raise UserError(f"{setting} cannot change a tokenizer that is trained already. Leave the setting out.")
+
+
+def _check_training(training: Mapping[str, Any], config: PreTrainedConfig) -> None:
+    checkpointing = training.get("activation_checkpointing") or training.get("gradient_checkpointing")
+    if checkpointing and not isinstance(config, TransformerConfig):
+        raise UserError("training.activation_checkpointing is for BERT and GPT. Leave it out.")
+    if training.get("freeze_backbone"):
+        raise UserError("training.freeze_backbone is for fine-tuning. Leave it out.")
+    if not training.get("kernels"):
+        return
+    if not training["use_cpu"]:
+        raise UserError("The kernels run on the CPU. To train on a device, set training.kernels=false as well.")
+    if config.hidden_size > _WIDEST_KERNEL:
+        raise UserError(f"The kernels take a model.hidden_size up to {_WIDEST_KERNEL}. Set training.kernels=false.")
+    for name in ("weight_decay", "embedding_learning_rate", "muon_learning_rate", "data_seed"):
+        if training.get(name):
+            raise UserError(f"The kernels have no training.{name}. To use it, set training.kernels=false.")
