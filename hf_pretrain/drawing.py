@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
@@ -83,11 +83,18 @@ def name_points(axes: Any, points: np.ndarray, names: list[str], colours: list[s
     taken = [Bbox.from_bounds(x - 4, y - 4, 8, 8) for x, y in axes.transData.transform(points)]
     for point, name, colour in zip(points, names, colours, strict=True):
         text = axes.annotate(name, point, (0, 0), textcoords="offset points", color=colour, size=size, in_layout=False)
-
-        def clashes(place: tuple[int, int], text: Any = text) -> int:
-            text.set(position=place, ha="left" if place[0] > 0 else "right", va="center")
-            box = text.get_window_extent()
-            return box.count_overlaps(taken) + 2 * (2 - frame.count_contains(box.get_points()))
-
-        clashes(min(_PLACES, key=clashes))
+        best = min(_PLACES, key=partial(_clashes, text, taken, frame))
+        _move(text, best)
         taken.append(text.get_window_extent())
+
+
+def _move(text: Any, place: tuple[int, int]) -> None:
+    text.set(position=place, ha="left" if place[0] > 0 else "right", va="center")
+
+
+def _clashes(text: Any, taken: list[Any], frame: Any, place: tuple[int, int]) -> int:
+    """How many boxes `text` covers once it is moved to `place`. A corner outside the frame counts for two."""
+    _move(text, place)
+    box = text.get_window_extent()
+    corners_outside = 2 - frame.count_contains(box.get_points())
+    return box.count_overlaps(taken) + 2 * corners_outside

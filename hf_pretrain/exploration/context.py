@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from transformers import BatchEncoding
 
 from hf_pretrain.drawing import Picture, require_picture_path
 from hf_pretrain.exploration import pictures
@@ -31,7 +32,8 @@ _BANKS = [
     "He opened an account and deposited the money in the bank.",
     "Interest rates on mortgages were raised by the bank.",
 ]
-_FROM_A_CORPUS, _LONGEST_SENTENCE = 16, 300  # sentences; characters
+_CORPUS_SENTENCES = 16
+_LONGEST_SENTENCE = 300  # characters
 _MOST_GROUPS = 5
 _SAME = 1e-5  # a cosine distance that is only rounding
 
@@ -51,7 +53,9 @@ def senses(
     `groups` from 1, and the groups' `separation`, their mean silhouette. `layer` counts from 0; it is the last if None.
     """
     require_picture_path(plot)
-    texts, models, points = _sentences(word, sentences, data), [], []
+    texts = _sentences(word, sentences, data)
+    models = []
+    points = []
     for reader in _readers(model):
         vectors = unit(np.stack([_vector_in(text, word, reader, layer) for text in texts]))
         cosines = (vectors @ vectors.T).clip(-1, 1)
@@ -82,14 +86,7 @@ def _sentences(word: str, given: Iterable[str], data: Source | None) -> list[str
         raise UserError("The word is empty. Give the word first, and then the sentences.")
     texts = [given] if isinstance(given, str) else list(given)
     if data is not None:
-        found = (
-            sentence.strip()
-            for passage in Corpus(data)
-            if _find(word, passage.text)
-            for sentence in split_sentences(passage.text)
-            if len(sentence) <= _LONGEST_SENTENCE and _find(word, sentence)
-        )
-        texts += islice(found, _FROM_A_CORPUS)
+        texts += islice(_sentences_with(word, Corpus(data)), _CORPUS_SENTENCES)
     elif not texts and word.lower() == "bank":
         texts = list(_BANKS)
     for text in texts:
@@ -100,13 +97,24 @@ def _sentences(word: str, given: Iterable[str], data: Source | None) -> list[str
     return texts
 
 
+def _sentences_with(word: str, corpus: Corpus) -> Iterator[str]:
+    for passage in corpus:
+        if not _find(word, passage.text):
+            continue
+        for sentence in split_sentences(passage.text):
+            if len(sentence) <= _LONGEST_SENTENCE and _find(word, sentence):
+                yield sentence.strip()
+
+
 def _vector_in(text: str, word: str, reader: Reader, layer: int | None) -> np.ndarray:
     """The mean of the tokens of the word's first occurrence."""
-    match = _find(word, segmented := reader.segment(text))
+    segmented = reader.segment(text)
+    match = _find(word, segmented)
     encoded = reader.encode(segmented)
     offsets = encoded.encodings[0].offsets
     inside = [i for i, (start, end) in enumerate(offsets) if match and start < match.end() and end > match.start()]
-    unknown = reader.tokenizer.unk_token_id in encoded["input_ids"][0, inside].tolist() and "char_ids" not in encoded
+    reads_characters = "char_ids" in encoded
+    unknown = reader.tokenizer.unk_token_id in encoded["input_ids"][0, inside].tolist() and not reads_characters
     if unknown or not inside:
         raise UserError(f"{reader.name} has no vector for {word!r}, whole or in pieces. Try a word from its own text.")
     states = reader.run(encoded, output_hidden_states=True).hidden_states
@@ -125,8 +133,11 @@ def _groups(distances: np.ndarray) -> dict[str, Any]:
     if count == 2 and distances.any():  # a silhouette needs a third
         return {"groups": [1, 2], "separation": None}
     tree = linkage(distances[np.triu_indices(count, 1)], "average")
-    cuts = [fcluster(tree, groups, "maxclust") for groups in range(2, min(_MOST_GROUPS, count - 1) + 1)]
-    scored = [(silhouette_score(distances, cut, metric="precomputed"), cut.tolist()) for cut in cuts if cut.max() > 1]
+    scored = []
+    for group_count in range(2, min(_MOST_GROUPS, count - 1) + 1):
+        groups = fcluster(tree, group_count, "maxclust")
+        if groups.max() > 1:
+            scored.append((silhouette_score(distances, groups, metric="precomputed"), groups.tolist()))
     separation, best = max(scored, key=lambda pair: pair[0], default=(0.0, [1] * count))
     order = list(dict.fromkeys(best))
     return {"groups": [order.index(group) + 1 for group in best], "separation": float(separation)}
@@ -150,19 +161,26 @@ def attention(
         if not isinstance(reader.model, Backbone):
             with quiet_transformers():
                 reader.model.set_attn_implementation("eager")  # the fused kernels keep no weights
-        encoded = reader.encode(segmented := reader.segment(text))
+        segmented = reader.segment(text)
+        encoded = reader.encode(segmented)
         layers = getattr(reader.run(encoded, output_attentions=True), "attentions", None)
         if not layers:
             raise UserError(f"{reader.name} has no attention. Give a BERT or a GPT.")
         weights = torch.cat(layers)  # [layers, heads, from, to]
         weights = weights.mean(0) if layer is None else numbered(weights, layer, 1, "layer", reader.name)
         weights = weights.mean(0) if head is None else numbered(weights, head, 1, "head", reader.name)
-        pieces = zip(encoded.tokens(), encoded.encodings[0].offsets, strict=True)
-        # Byte pairs are unreadable as they are stored, so the text itself is shown wherever a token has some.
-        tokens = [
-            token if token[:2] == "##" else segmented[start:end].strip() or token for token, (start, end) in pieces
-        ]
-        models.append({"name": reader.name, "tokens": tokens, "weights": weights.tolist()})
+        models.append(
+            {"name": reader.name, "tokens": _readable_tokens(encoded, segmented), "weights": weights.tolist()}
+        )
     if plot is not None:
         pictures.draw_attention(plot, models)
     return {"models": models}
+
+
+def _readable_tokens(encoded: BatchEncoding, text: str) -> list[str]:
+    """Byte pairs are unreadable as they are stored, so the text itself is shown wherever a token has some."""
+    tokens = []
+    for token, (start, end) in zip(encoded.tokens(), encoded.encodings[0].offsets, strict=True):
+        spelling = text[start:end].strip()
+        tokens.append(spelling if spelling and not token.startswith("##") else token)
+    return tokens

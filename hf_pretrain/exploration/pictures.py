@@ -32,10 +32,12 @@ def draw_words(path: Picture, words: list[str], vectors: np.ndarray, given: int)
         axes.margins(0.15)
         _bare(axes)
         asked = [label(word) for word in words[:given]]
-        axes.set_title("{} is to {} as {} is to …".format(*asked) if given == 3 else f"The neighbours of {asked[0]}")
+        is_analogy = given == 3
+        axes.set_title("{} is to {} as {} is to …".format(*asked) if is_analogy else f"The neighbours of {asked[0]}")
         axes.set_xlabel("the first two principal components of these vectors", color=GREY)
-        for start in (0, 2) if given == 3 and len(words) > 3 else ():
-            axes.annotate("", points[start + 1], points[start], arrowprops={"arrowstyle": "->", "color": GREY})
+        if is_analogy and len(words) > given:
+            for start in (0, 2):
+                axes.annotate("", points[start + 1], points[start], arrowprops={"arrowstyle": "->", "color": GREY})
         name_points(axes, points, [*map(label, words)], colours, size=11)
 
 
@@ -45,30 +47,43 @@ def draw_senses(
     planes = [*map(_on_a_plane, vectors)]
     reach = 1.3 * max(np.abs(planes).max(), 0.05)  # one scale for all, so that a single point looks like one
     columns = min(len(models), _IN_A_ROW)
-    rows, key_height = math.ceil(len(models) / columns), 0.19 * len(sentences) + 0.1
+    rows = math.ceil(len(models) / columns)
+    key_height = 0.19 * len(sentences) + 0.1  # inches
     with drawing(path, max(6.4, 3.3 * columns), 3.4 * rows + key_height + 0.3) as figure:
         figure.suptitle(f"“{label(word)}” in {len(sentences)} sentences")
         panels, key = figure.subfigures(2, height_ratios=[3.4 * rows, key_height])
         for number, (model, points) in enumerate(zip(models, planes, strict=True), 1):
-            axes, groups = panels.add_subplot(rows, columns, number), np.array(model["groups"]) - 1
-            for group in set(groups):
-                axes.scatter(*points[groups == group].T, color=COLOURS[group], marker=_MARKERS[group], s=40)
-            spots, shared = np.unique(points, axis=0, return_inverse=True)
-            numbers = [" ".join(map(str, np.flatnonzero(shared == spot) + 1)) for spot in range(len(spots))]
-            found = f"{groups.max() + 1} groups, separation {model['separation']:.2f}" if model["separation"] else ""
-            axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect=1)
-            axes.set_title(f"{label(model['name'], 36)}\n{'a single point' if len(spots) == 1 else found}")
-            _bare(axes)
-            name_points(axes, spots, ["all"] if len(spots) == 1 else numbers, ["black"] * len(spots))
+            _draw_groups(panels.add_subplot(rows, columns, number), model, points, reach)
         lines = [f"{number}. {_around(word, text, 30 * max(columns, 3))}" for number, text in enumerate(sentences, 1)]
         key.text(0.02, 0.98, "\n".join(lines), va="top", linespacing=1.3)
 
 
+def _draw_groups(axes: Any, model: dict[str, Any], points: np.ndarray, reach: float) -> None:
+    """One model's panel. A point is named by the numbers of the sentences that fall on it."""
+    groups = np.array(model["groups"]) - 1
+    for group in set(groups):
+        axes.scatter(*points[groups == group].T, color=COLOURS[group], marker=_MARKERS[group], s=40)
+    spots, spot_of = np.unique(points, axis=0, return_inverse=True)
+    if len(spots) == 1:
+        names = ["all"]
+        finding = "a single point"
+    else:
+        names = [" ".join(map(str, np.flatnonzero(spot_of == spot) + 1)) for spot in range(len(spots))]
+        finding = f"{groups.max() + 1} groups, separation {model['separation']:.2f}" if model["separation"] else ""
+    axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect=1)
+    axes.set_title(f"{label(model['name'], 36)}\n{finding}")
+    _bare(axes)
+    name_points(axes, spots, names, ["black"] * len(spots))
+
+
 def _around(word: str, text: str, room: int) -> str:
-    """As much of the text as fits, with the word in it. A Chinese character takes the room of two letters."""
-    room //= 1 if len(text.encode()) < 2 * len(text) else 2
-    start = max(0, min(text.lower().find(word.lower()) - room // 2, len(text) - room))
-    return "…" * (start > 0) + label(text[start:], room)
+    """As much of the text as fits, with the word in it."""
+    if len(text.encode()) >= 2 * len(text):  # mostly Chinese, whose characters take the room of two letters
+        room //= 2
+    centred = text.lower().find(word.lower()) - room // 2
+    start = max(0, min(centred, len(text) - room))
+    excerpt = label(text[start:], room)
+    return f"…{excerpt}" if start > 0 else excerpt
 
 
 def draw_attention(path: Picture, models: list[dict[str, Any]]) -> None:

@@ -16,7 +16,8 @@ _LONGEST = 512  # tokens
 class Reader:
     def __init__(self, checkpoint: Checkpoint, auto_class: str = "AutoModel") -> None:
         self.name = public_name(checkpoint)
-        self.model, self.tokenizer = load_model(auto_class, checkpoint), load_tokenizer(checkpoint)
+        self.model = load_model(auto_class, checkpoint)
+        self.tokenizer = load_tokenizer(checkpoint)
         if auto_class == "AutoModel" and getattr(self.model.config, "is_encoder_decoder", False):
             self.model = self.model.get_encoder()
         self.segment = chinese.segmenter(our_fields(self.tokenizer).get("segmenter"))
@@ -24,7 +25,8 @@ class Reader:
 
     def encode(self, segmented: str) -> BatchEncoding:
         encoded = self.tokenizer(segmented, return_tensors="pt", verbose=False)
-        if not 0 < (length := encoded["input_ids"].shape[1]) <= self.limit:
+        length = encoded["input_ids"].shape[1]
+        if not 0 < length <= self.limit:
             raise UserError(f"The text has {length:,} tokens, and {self.name} reads from 1 to {self.limit} here.")
         return encoded
 

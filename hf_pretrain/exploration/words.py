@@ -44,7 +44,8 @@ def _nearest(
 def _vector(word: str, space: WordSpace, reader: Reader) -> np.ndarray:
     """The word's own vector, in the case given if the model has that; or else the mean of its pieces."""
     if places := space.places(word):
-        return space.vectors[next((place for place in places if space.words[place] == word), places[0])]
+        as_given = [place for place in places if space.words[place] == word]
+        return space.vectors[(as_given or places)[0]]
     encoded = reader.tokenizer(word, add_special_tokens=False)
     ids, spellings = encoded["input_ids"], encoded.get("char_ids")
     if not ids or (reader.tokenizer.unk_token_id in ids and spellings is None):

@@ -12,6 +12,8 @@ from hf_pretrain.tasks.kinds import task_of
 from hf_pretrain.text.store import start_token
 from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_config, quiet_transformers
 
+_TOP_K = 50
+
 
 def _reader(model: Checkpoint, auto_class: str, refusal: str) -> Reader:
     model = as_checkpoint(model)
@@ -19,7 +21,9 @@ def _reader(model: Checkpoint, auto_class: str, refusal: str) -> Reader:
     if task_of(config) is not None:
         raise UserError(f"{model} is fine-tuned, and no longer predicts words. Give the checkpoint that it came from.")
     is_encoder = type(config) in transformers.AutoModelForMaskedLM._model_mapping  # stock BERT has a causal head too
-    if type(config) not in getattr(transformers, auto_class)._model_mapping or is_encoder != ("Masked" in auto_class):
+    has_head = type(config) in getattr(transformers, auto_class)._model_mapping
+    needs_encoder = auto_class == "AutoModelForMaskedLM"
+    if not has_head or is_encoder != needs_encoder:
         raise UserError(f"{model} is a {config.model_type.removeprefix('hfp_')} model, which cannot {refusal}.")
     return Reader(model, auto_class)
 
@@ -29,17 +33,20 @@ def fill(model: Checkpoint, text: str, *, top: int = 5) -> list[list[dict[str, A
     require_positive(top=top)
     reader = _reader(model, "AutoModelForMaskedLM", "fill in a mask. Give a BERT")
     tokenizer = reader.tokenizer
-    encoded = reader.encode(reader.segment(re.sub(r"(?i)\[mask\]", lambda _: tokenizer.mask_token, text)))
+    text = re.sub(r"(?i)\[mask\]", lambda _: tokenizer.mask_token, text)
+    encoded = reader.encode(reader.segment(text))
     masked = encoded["input_ids"][0] == tokenizer.mask_token_id
     if not masked.any():
         raise UserError("There is nothing to fill in. Put [MASK] in the place of a word.")
-    chances = reader.run(encoded).logits[0, masked].softmax(-1)[:, : len(tokenizer)]  # [masks, vocab]
-    chances[:, tokenizer.all_special_ids] = 0
-    scores, ids = (part.tolist() for part in chances.topk(min(top, len(tokenizer) - len(tokenizer.all_special_ids))))
-    return [
-        [{"token": tokenizer.decode([i]).strip(), "score": score} for score, i in zip(*mask, strict=True)]
-        for mask in zip(scores, ids, strict=True)
-    ]
+    probabilities = reader.run(encoded).logits[0, masked].softmax(-1)[:, : len(tokenizer)]  # [masks, vocab]
+    probabilities[:, tokenizer.all_special_ids] = 0
+    top = min(top, len(tokenizer) - len(tokenizer.all_special_ids))
+    scores, ids = probabilities.topk(top)  # [masks, top]
+    results = []
+    for mask_scores, mask_ids in zip(scores.tolist(), ids.tolist(), strict=True):
+        tokens = [tokenizer.decode([i]).strip() for i in mask_ids]
+        results.append([{"token": token, "score": score} for token, score in zip(tokens, mask_scores, strict=True)])
+    return results
 
 
 def generate(model: Checkpoint, prompt: str = "", *, tokens: int = 50, temperature: float = 0.8, seed: int = 0) -> str:
@@ -49,14 +56,13 @@ def generate(model: Checkpoint, prompt: str = "", *, tokens: int = 50, temperatu
         raise UserError(f"--temperature must be 0 or more, not {temperature}.")
     reader = _reader(model, "AutoModelForCausalLM", "continue a text. Give a GPT or an NNLM")
     tokenizer = reader.tokenizer
-    ids = (
-        reader.encode(reader.segment(prompt.rstrip()))["input_ids"]
-        if prompt.strip()
-        else torch.tensor([[start_token(tokenizer)]])
-    )
-    sampling = (
-        {"do_sample": True, "temperature": float(temperature), "top_k": 50} if temperature else {"do_sample": False}
-    )
+    if prompt.strip():
+        ids = reader.encode(reader.segment(prompt.rstrip()))["input_ids"]
+    else:
+        ids = torch.tensor([[start_token(tokenizer)]])
+    sampling: dict[str, Any] = {"do_sample": False}
+    if temperature > 0:
+        sampling = {"do_sample": True, "temperature": float(temperature), "top_k": _TOP_K}
     with torch.random.fork_rng(devices=[]), quiet_transformers():
         torch.default_generator.manual_seed(seed)
         [written] = reader.model.generate(
@@ -67,6 +73,10 @@ def generate(model: Checkpoint, prompt: str = "", *, tokens: int = 50, temperatu
             **sampling,
         )
     # The prompt is kept as it was typed. What decoding adds to it shows whether a space belongs between the two.
-    before, after = (tokenizer.decode(part, skip_special_tokens=True) for part in (ids[0], written))
-    added = after[len(before) :] if after.startswith(before) else tokenizer.decode(written[ids.shape[1] :], True)
+    before = tokenizer.decode(ids[0], skip_special_tokens=True)
+    after = tokenizer.decode(written, skip_special_tokens=True)
+    if after.startswith(before):
+        added = after.removeprefix(before)
+    else:
+        added = tokenizer.decode(written[ids.shape[1] :], skip_special_tokens=True)
     return (prompt.rstrip() + added).strip()

@@ -11,7 +11,8 @@ from hf_pretrain.messages import UserError
 from hf_pretrain.training.checkpoint import Checkpoint, load_with_gaps
 from hf_pretrain.training.model_kinds import kind_of
 
-SEQUENCE_HEAD, SPAN_HEAD = "AutoModelForSequenceClassification", "AutoModelForQuestionAnswering"
+SEQUENCE_HEAD = "AutoModelForSequenceClassification"
+SPAN_HEAD = "AutoModelForQuestionAnswering"
 _TASK_HEADS = (SEQUENCE_HEAD, "AutoModelForTokenClassification", SPAN_HEAD)
 _NEXT_SENTENCE_HEAD = re.compile("pooler|next_sentence|seq_relationship")  # by our names and the stock ones
 OUTPUTS = ("last_hidden_state", "logits", "start_logits", "end_logits")
@@ -51,7 +52,8 @@ def read_transformer(checkpoint: Checkpoint, config: PreTrainedConfig) -> tuple[
 def probe(tokenizer: PreTrainedTokenizerFast, rows: int = 2, length: int = 12) -> BatchEncoding:
     """A padded batch of text pairs, at most `length` tokens long."""
     words = "the river ran past an old mill and on to the sea".split()
-    firsts, seconds = ([" ".join(words[row : step * row + 1]) for row in range(rows)] for step in (2, 4))
+    firsts = [" ".join(words[row : 2 * row + 1]) for row in range(rows)]  # each row has a length of its own
+    seconds = [" ".join(words[row : 4 * row + 1]) for row in range(rows)]
     return tokenizer(firsts, seconds, padding=True, truncation=True, max_length=length, return_tensors="pt")
 
 
@@ -65,5 +67,7 @@ def require_same(expected: Mapping[str, Tensor], found: Mapping[str, Tensor], re
             both = (both - both[:, :1])[real.bool()]
         elif both.dim() == 4:
             both = both[real.bool()]
-        if not (gap := both.diff().abs().max()) <= _TOLERANCE * both.abs().max().clamp(min=1):
+        gap = both.diff().abs().max()
+        allowed = _TOLERANCE * both.abs().max().clamp(min=1)
+        if not gap <= allowed:  # NaN too
             raise UserError(f"{copy} would not compute the same function: its {name} differ by {gap:.2g}.")

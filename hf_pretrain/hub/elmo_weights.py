@@ -35,9 +35,12 @@ def read_elmo(path: Path, encoding: str | None, split_punctuation: bool) -> tupl
     options = _options_beside(path)
     config = _config(options)
     tokenizer = _tokenizer(_words_beside(path, encoding), config.max_characters, split_punctuation)
-    config.vocab_size, config.pad_token_id = len(tokenizer), tokenizer.pad_token_id
-    config.bos_token_id, config.eos_token_id = tokenizer.cls_token_id, tokenizer.sep_token_id
-    model, unread = HfpElmoModel(config), set()
+    config.vocab_size = len(tokenizer)
+    config.pad_token_id = tokenizer.pad_token_id
+    config.bos_token_id = tokenizer.cls_token_id
+    config.eos_token_id = tokenizer.sep_token_id
+    model = HfpElmoModel(config)
+    unread: set[str] = set()
     try:
         with h5py.File(path, "r") as file:
             file.visititems(lambda name, item: unread.add(name) if isinstance(item, h5py.Dataset) else None)
@@ -111,8 +114,8 @@ def _speller_weights(read: Callable[[str], Tensor], config: HfpElmoConfig) -> di
 
 def _lstm_weights(read: Callable[[str], Tensor], config: HfpElmoConfig) -> dict[str, Tensor]:
     def in_torch_order(gates: Tensor, forget_bias: float = 0) -> Tensor:
-        enter, candidate, keep, emit = gates.chunk(4)
-        return torch.cat([enter, keep + forget_bias, candidate, emit])
+        input_gate, candidate, forget_gate, output_gate = gates.chunk(4)
+        return torch.cat([input_gate, forget_gate + forget_bias, candidate, output_gate])
 
     weights: dict[str, Tensor] = {}
     for direction, stack in enumerate(("forward_layers", "backward_layers")):
@@ -120,8 +123,13 @@ def _lstm_weights(read: Callable[[str], Tensor], config: HfpElmoConfig) -> dict[
             cell = f"RNN_{direction}/RNN/MultiRNNCell/Cell{depth}/LSTMCell"
             from_input, from_state = in_torch_order(read(f"{cell}/W_0").T).chunk(2, dim=1)
             bias = in_torch_order(read(f"{cell}/B"), forget_bias=1)  # TensorFlow adds this 1 as it runs
-            layer = {"weight_ih": from_input, "weight_hh": from_state, "weight_hr": read(f"{cell}/W_P_0").T}
-            layer |= {"bias_ih": bias, "bias_hh": torch.zeros_like(bias)}
+            layer = {
+                "weight_ih": from_input,
+                "weight_hh": from_state,
+                "weight_hr": read(f"{cell}/W_P_0").T,
+                "bias_ih": bias,
+                "bias_hh": torch.zeros_like(bias),
+            }
             weights |= {f"{stack}.{depth}.{name}_l0": values for name, values in layer.items()}
     return weights
 
@@ -133,7 +141,7 @@ def _words_beside(weights: Path, encoding: str | None) -> list[str]:
         return []
     log.info(f"Taking the vocabulary from {lists[0]}.")
     lines = TextFile(File(lists[0], str(lists[0])), encoding).lines()
-    return [word for line in lines for word in line.split()[:1]]
+    return [line.split()[0] for line in lines if line.strip()]
 
 
 def _tokenizer(words: list[str], max_characters: int, split_punctuation: bool) -> HfpElmoTokenizer:

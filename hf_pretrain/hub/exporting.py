@@ -39,10 +39,15 @@ def export_model(model: Checkpoint, format: str, output: str | os.PathLike[str],
 
 def _export_onnx(checkpoint: Checkpoint, output: Path, overwrite: bool) -> None:
     require_extra("onnx", "onnxscript", "onnxruntime")
-    config, alone = load_config(checkpoint), output.suffix.lower() == ".onnx"
-    with new_file(output, overwrite) if alone else new_folder(output, overwrite, checkpoint) as path:
-        model, tokenizer = load_model(task_head(config) or "AutoModel", checkpoint, config), load_tokenizer(checkpoint)
-        if not alone:
+    config = load_config(checkpoint)
+    graph_only = output.suffix.lower() == ".onnx"
+    destination = new_file(output, overwrite) if graph_only else new_folder(output, overwrite, checkpoint)
+    with destination as path:
+        model = load_model(task_head(config) or "AutoModel", checkpoint, config)
+        tokenizer = load_tokenizer(checkpoint)
+        if graph_only:
+            write_onnx(model, tokenizer, path)
+        else:
             config.to_json_file(path / "config.json")
             tokenizer.save_pretrained(path)
-        write_onnx(model, tokenizer, path if alone else path / "model.onnx")
+            write_onnx(model, tokenizer, path / "model.onnx")

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from transformers import AutoConfig, AutoModel
@@ -66,13 +66,17 @@ def import_model(
 def _file_in(source: Path) -> File | None:
     """The file that `source` stands for, or None if it is a checkpoint."""
     if source.is_dir():
-        found = [] if (source / "config.json").exists() else list(source.glob("*weights*.hdf5"))
-        if len(found) != 1 and not (source / "config.json").exists():
+        if (source / "config.json").exists():
+            return None
+        elmo_weights = list(source.glob("*weights*.hdf5"))
+        if len(elmo_weights) != 1:
             raise UserError(f"{source} is a folder with no config.json. Name the file of weights or vectors in it.")
-        return files_at(found[0])[0] if found else None
-    if not source.exists() and source.suffix in _FILE_SUFFIXES:
+        return files_at(elmo_weights[0])[0]
+    if source.exists():
+        return files_at(source)[0]
+    if source.suffix in _FILE_SUFFIXES:
         raise UserError(f"There is no file {source}.")
-    return files_at(source)[0] if source.exists() else None
+    return None
 
 
 def _import_elmo(file: File, plan: Recipe, folder: Path) -> None:
@@ -96,14 +100,21 @@ def _import_vectors(file: File, plan: Recipe, folder: Path) -> None:
         raise UserError(f"tokenizer.vocab_size must be at least 1, not {limit}.")
     vectors = read_vectors(file, _Decoding(**plan.read("data", _Decoding)).encoding, limit)
     tokenizer = word_list_tokenizer(vectors.words)
-    fields: dict[str, Any] = {"vocab_size": len(tokenizer), "hidden_size": vectors.values.shape[1]}
-    fields |= {f"{role}_token_id": getattr(tokenizer, f"{role}_token_id") for role in ("pad", "bos", "eos")}
-    config = AutoConfig.for_model(model_type or ("hfp_word2vec" if vectors.had_header else "hfp_glove"), **fields)
+    config = AutoConfig.for_model(
+        model_type or ("hfp_word2vec" if vectors.had_header else "hfp_glove"),
+        vocab_size=len(tokenizer),
+        hidden_size=vectors.values.shape[1],
+        pad_token_id=tokenizer.pad_token_id,
+        bos_token_id=tokenizer.bos_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+    )
     with torch.device("meta"):  # the tables can be gigabytes, and every value is about to be replaced
         model = AutoModel.from_config(config)
     tables = list(model.to_empty(device="cpu").requires_grad_(False).parameters())
     for table in tables:  # GloVe's vector is the sum of two tables, so each gets half
-        table.zero_()[-len(vectors.words) :].add_(torch.from_numpy(vectors.values), alpha=1 / len(tables))
+        table.zero_()
+        word_rows = table[-len(vectors.words) :]  # after the special tokens
+        word_rows.add_(torch.from_numpy(vectors.values), alpha=1 / len(tables))
     log.info(f"Read {len(vectors.words):,} words of {config.hidden_size} numbers, as an {config.model_type} model.")
     save_checkpoint(model, tokenizer, folder)
     remarks = "It has the word vectors only, not the weights that trained them. An unknown word gets zeros."

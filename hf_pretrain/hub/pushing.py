@@ -69,7 +69,8 @@ def _files_and_card(checkpoint: Checkpoint, name: str, api: HfApi) -> tuple[dict
     if "README.md" in files:
         return files, (folder / "README.md").read_text("utf-8")
     with tempfile.TemporaryDirectory() as scratch:
-        (folder := Path(scratch) / name).mkdir()
+        folder = Path(scratch) / name
+        folder.mkdir()
         write_unscored_card(folder, model, tokenizer, "saved with no record of its training.")
         return files, (folder / "README.md").read_text("utf-8")
 

@@ -34,30 +34,41 @@ def read_vectors(file: File, encoding: str | None = None, limit: int | None = No
     head = file.head(_HEAD_BYTES)
     if head.startswith(_FASTTEXT_MODEL):
         raise UserError(f"{file.name} is a whole fastText model. Import the .vec file that comes with it.")
-    header = _HEADER.match(head)
-    if header:
-        _require_room(min(int(header[1]), limit or int(header[1])), int(header[2]), file.name)
-    if header and _is_binary(head[header.end() :], int(header[2])):
-        with file.open() as stream:
-            stream.seek(header.end())
-            rows = _binary_rows(stream, int(header[2]), file.name)
-            spelt, values = _collect(rows, int(header[1]), limit, file.name)
-        encoding = choose_encoding(spool([b"\n".join(spelt)], f"the words of {file.name}"), encoding)
-        return _checked([word.decode(encoding) for word in spelt], values, True, file.name)
+    if header := _HEADER.match(head):
+        count, width = int(header[1]), int(header[2])
+        _require_room(min(count, limit or count), width, file.name)
+        if _is_binary(head[header.end() :], width):
+            return _read_binary(file, header, encoding, limit)
+    return _read_text(file, encoding, limit)
 
+
+def _read_binary(file: File, header: re.Match[bytes], encoding: str | None, limit: int | None) -> Vectors:
+    count, width = int(header[1]), int(header[2])
+    with file.open() as stream:
+        stream.seek(header.end())
+        spelt, values = _collect(_binary_rows(stream, width, file.name), count, limit, file.name)
+    word_list = spool([b"\n".join(spelt)], f"the words of {file.name}")
+    encoding = choose_encoding(word_list, encoding)
+    return _checked([word.decode(encoding) for word in spelt], values, True, file.name)
+
+
+def _read_text(file: File, encoding: str | None, limit: int | None) -> Vectors:
     # As bytes, lines split at ASCII spaces only, and a no-break space stays in its word.
     numbered = enumerate((line.encode() for line in TextFile(file, encoding).lines()), 1)
     lines: Iterator[tuple[int, bytes]] = ((number, line) for number, line in numbered if not line.isspace())
     first = next(lines, None)
     if first is None:
         raise UserError(f"{file.name} is empty. Give a file of word vectors.")
-    if header := _HEADER.match(first[1]):
+    first_number, first_line = first
+    if header := _HEADER.match(first_line):
         count, width = int(header[1]), int(header[2])
     else:
-        count, width, lines = None, len(first[1].split()) - 1, chain([first], lines)
-    if not width or not _closing_numbers(first[1]):
+        count = None
+        width = len(first_line.split()) - 1
+        lines = chain([first], lines)
+    if not width or not _closing_numbers(first_line):
         raise UserError(
-            f"{file.name}, line {first[0]}: expected `count width`, or a word and its numbers with spaces between. "
+            f"{file.name}, line {first_number}: expected `count width`, or a word and its numbers with spaces between. "
             "Give a word2vec, GloVe or fastText .vec file."
         )
     spelt, values = _collect(_text_rows(lines, width, file.name), count, limit, file.name)
@@ -117,10 +128,12 @@ def _text_rows(lines: Iterator[tuple[int, bytes]], width: int, name: str) -> Ite
 
 def _binary_rows(stream: IO[bytes], width: int, name: str) -> Iterator[Row]:
     """The authors' program ends each vector with a line feed; older gensim does not."""
-    size, pending = 4 * width, b""
+    size = 4 * width
+    pending = b""
     while block := stream.read(_HEAD_BYTES):
-        pending, start = pending + block, 0
-        while 0 <= (space := pending.find(b" ", start)) < len(pending) - size:
+        pending += block
+        start = 0
+        while 0 <= (space := pending.find(b" ", start)) < len(pending) - size:  # a word and its whole vector
             word = pending[start:space].removeprefix(b"\n")
             if not 0 < len(word) <= _LONGEST_WORD or b"\n" in word:
                 raise UserError(f"{name} is damaged, or its vectors are not {width} float32s as its first line says.")
@@ -149,12 +162,18 @@ def _collect(rows: Iterator[Row], count: int | None, limit: int | None, name: st
 
 
 def _checked(words: list[str], values: np.ndarray, had_header: bool, name: str) -> Vectors:
-    for row in np.flatnonzero(~np.isfinite(values).all(axis=1)):
-        raise UserError(f"{name}: the vector of {words[row]!r} is not finite. Mend or remove it.")
+    is_finite = np.isfinite(values).all(axis=1)
+    if not is_finite.all():
+        raise UserError(f"{name}: the vector of {words[is_finite.argmin()]!r} is not finite. Mend or remove it.")
     if spaced := [word for word in words if " " in word]:
         log.warning(f"{name} has spaces inside {len(spaced):,} of its words, such as {spaced[0]!r}.")
     rows: dict[str, int] = {}
-    repeated = [word for row, word in enumerate(words) if rows.setdefault(word, row) != row]
+    repeated = []
+    for row, word in enumerate(words):
+        if word in rows:
+            repeated.append(word)
+        else:
+            rows[word] = row
     if repeated:
         log.warning(
             f"{name} repeats {len(repeated):,} of its words, such as {repeated[0]!r}. The first vector is kept."

@@ -24,7 +24,9 @@ def import_stock(source: Checkpoint, folder: Path) -> None:
     architecture = _architecture_to_import(source, theirs)
     head, weights = read_transformer(source, theirs)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token or tokenizer.unk_token  # GPT-2 comes with none
-    fields = {ours: value for name, ours in architecture.fields.items() if (value := getattr(theirs, name)) is not None}
+    fields = {
+        ours: getattr(theirs, name) for name, ours in architecture.fields.items() if getattr(theirs, name) is not None
+    }
     fields["activation"] = architecture.activations[getattr(theirs, architecture.activation_field)]
     fields["pad_token_id"] = tokenizer.pad_token_id
     fields.setdefault("classifier_dropout", fields["dropout"])
@@ -37,8 +39,9 @@ def import_stock(source: Checkpoint, folder: Path) -> None:
 
     converted = {}
     for name in _weight_names(task_head(theirs) or "AutoModelForPreTraining", _with_every_head(config)):
-        if all(part in weights for part in architecture.their_names(name)):
-            parts = [weights[part] for part in architecture.their_names(name)]
+        their_names = architecture.their_names(name)
+        if all(part in weights for part in their_names):
+            parts = [weights[part] for part in their_names]
             stacked = parts[0] if len(parts) == 1 else torch.cat(parts)  # no copy, so that tied weights stay tied
             converted[name] = stacked.t() if architecture.is_transposed(name) else stacked
     model = _save(source, head, config, converted, tokenizer, folder, "The imported model")
@@ -86,8 +89,10 @@ def _architecture_to_import(source: Checkpoint, config: PreTrainedConfig) -> Arc
     if architecture is None:
         raise UserError(f"{source} is a {config.model_type} model, and only BERT and GPT can be imported. {advice}")
     allowed = {name: [value] for name, value in architecture.their_switches.items()}
-    for name, values in (allowed | {architecture.activation_field: list(architecture.activations)}).items():
-        if (value := getattr(config, name, values[0])) not in values:
+    allowed[architecture.activation_field] = list(architecture.activations)
+    for name, values in allowed.items():
+        value = getattr(config, name, values[0])
+        if value not in values:
             raise UserError(f"{source} has {name}={value}, which our {architecture.title} does not offer. {advice}")
     return architecture
 
@@ -98,7 +103,8 @@ def _architecture_to_export(source: Checkpoint, config: PreTrainedConfig) -> Arc
     candidates = [each for each in ARCHITECTURES if each.our_model_type == config.model_type]
     if not candidates:
         raise _no_stock_form(source, f"transformers has no {family} architecture")
-    architecture = min(candidates, key=lambda each: each.our_switches["norm_position"] != config.norm_position)
+    same_norm = [each for each in candidates if each.our_switches["norm_position"] == config.norm_position]
+    architecture = (same_norm or candidates)[0]
     needed = dict(architecture.our_switches)
     if architecture is OPENAI_GPT:
         needed |= {"intermediate_size": 4 * config.hidden_size, "activation": "gelu_tanh"}
@@ -115,13 +121,19 @@ def _no_stock_form(source: Checkpoint, reason: str) -> UserError:
 
 def _fit_gpt_head(source: Checkpoint, head: str, config: PreTrainedConfig, weights: Weights) -> None:
     """Stock GPTs have no bias in the output layer, nor in the sequence head."""
-    if weights.pop("lm_head.bias", torch.zeros(1)).any() and head != "AutoModel":
+    output_bias = weights.pop("lm_head.bias", None)
+    if output_bias is not None and output_bias.any() and head != "AutoModel":
         raise _no_stock_form(source, "the stock GPTs need model.output_bias=False")
-    if head == SEQUENCE_HEAD and (bias := weights.pop("classifier.bias")).any():
+    if head != SEQUENCE_HEAD:
+        return
+    bias = weights.pop("classifier.bias")
+    if bias.any():
         # W h + b = W (h + d) wherever W d = b, and the last normalisation's own bias can add d.
         shift = torch.linalg.pinv(weights["classifier.weight"].double()) @ bias.double()
-        last_block = f"blocks.{config.num_hidden_layers - 1}.feed_forward_norm"
-        name = f"backbone.{'final_norm' if config.norm_position == 'pre' else last_block}.bias"
+        if config.norm_position == "pre":
+            name = "backbone.final_norm.bias"
+        else:
+            name = f"backbone.blocks.{config.num_hidden_layers - 1}.feed_forward_norm.bias"
         weights[name] = weights[name] + shift.float()
 
 
@@ -146,7 +158,7 @@ def _save(
     folder: Path,
     title: str,
 ) -> PreTrainedModel:
-    """Save exactly `weights`, then load the folder as a user would and hold it to the source."""
+    """Save exactly `weights`, then load the folder as a user would and compare it with the source."""
     original = checkpoints.load_model(head, source)
     if hasattr(original.config, "hfp_data"):
         config.hfp_data = original.config.hfp_data

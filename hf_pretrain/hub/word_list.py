@@ -32,7 +32,9 @@ def word_list_tokenizer(words: list[str]) -> PreTrainedTokenizerFast:
         found_first += capitalised
     backend.add_tokens([AddedToken(word, single_word=True, normalized=False) for word in found_first])
 
-    choices = [rf"{_LETTER}+?(?=n't\b)"] * ("n't" in known) + [rf"{_LETTER}+", r"\S"]
+    choices = [rf"{_LETTER}+", r"\S"]
+    if "n't" in known:
+        choices.insert(0, rf"{_LETTER}+?(?=n't\b)")  # the "do" of "don't"
     cut = _splitter(choices).pre_tokenize_str
     if broken := sorted(word for word in words if cut(word) != [(word, (0, len(word)))]):
         choices.insert(0, rf"{_any_of(broken)}(?:(?<!{_LETTER})|(?!{_LETTER}))")  # never ending between two letters
@@ -48,16 +50,20 @@ def _splitter(choices: list[str]) -> pre_tokenizers.Split:
 
 def _any_of(words: list[str]) -> str:
     """A pattern for the longest of the sorted `words` that fits. It is a search tree, so a million stay fast."""
-    shared = os.path.commonprefix(words)  # noqa: RUF071  (these are words, not paths)
+    prefix = os.path.commonprefix(words)  # noqa: RUF071  (these are words, not paths)
     if len(words) == 1:
-        return re.escape(shared)
-    groups = [list(group) for _, group in groupby((word[len(shared) :] for word in words), lambda rest: rest[:1])]
-    return f"{re.escape(shared)}(?:{_branches(groups)})"
+        return re.escape(prefix)
+    endings = [word.removeprefix(prefix) for word in words]
+    groups = [list(group) for _, group in groupby(endings, lambda ending: ending[:1])]
+    return f"{re.escape(prefix)}(?:{_branches(groups)})"
 
 
 def _branches(groups: list[list[str]]) -> str:
     """Each group has a first character of its own. The first may be the empty ending, which must be tried last."""
     if len(groups) <= _FLAT_BRANCHES:
         return "|".join(map(_any_of, reversed(groups)))
-    low, high = groups[: len(groups) // 2], groups[len(groups) // 2 :]
-    return f"(?=[{re.escape(high[0][0][0])}-{re.escape(high[-1][0][0])}])(?:{_branches(high)})|{_branches(low)}"
+    middle = len(groups) // 2
+    low, high = groups[:middle], groups[middle:]
+    initials = [group[0][0] for group in high]
+    is_high = f"(?=[{re.escape(initials[0])}-{re.escape(initials[-1])}])"
+    return f"{is_high}(?:{_branches(high)})|{_branches(low)}"

@@ -27,9 +27,11 @@ def write_onnx(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, path:
     if 4 * model.num_parameters() > _MOST_BYTES:
         raise UserError(f"{model.num_parameters():,} parameters are more than one ONNX file can hold.")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    traced, other = probe(tokenizer, rows=2, length=7), probe(tokenizer, rows=3, length=8)
+    traced = probe(tokenizer, rows=2, length=7)
+    other = probe(tokenizer, rows=3, length=8)
     expected = model(**other)
-    inputs, outputs = list(traced), [name for name in OUTPUTS if name in expected]
+    inputs = list(traced)
+    outputs = [name for name in OUTPUTS if name in expected]
     for module in model.modules():
         if isinstance(module, Lstm):
             module.__class__ = _ScannedLstm
@@ -47,14 +49,17 @@ def write_onnx(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, path:
         node.metadata_props.clear()  # stack traces, with this machine's paths
     program.save(path, external_data=False)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    found = session.run(outputs, {name: values.numpy() for name, values in other.items()})
-    require_same(expected, dict(zip(outputs, map(torch.from_numpy, found), strict=True)), other.attention_mask, "ONNX")
+    arrays = session.run(outputs, {name: values.numpy() for name, values in other.items()})
+    found = {name: torch.from_numpy(array) for name, array in zip(outputs, arrays, strict=True)}
+    require_same(expected, found, other.attention_mask, "ONNX")
 
 
 class _Positional(nn.Module):
     def __init__(self, model: PreTrainedModel, inputs: list[str], outputs: list[str]) -> None:
         super().__init__()
-        self.model, self.inputs, self.outputs = model, inputs, outputs
+        self.model = model
+        self.inputs = inputs
+        self.outputs = outputs
 
     def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
         output = self.model(**dict(zip(self.inputs, values, strict=True)))
@@ -69,19 +74,20 @@ class _ScannedLstm(Lstm):
             state, cell = self.step(from_input, *carried)
             return (state, cell), state.clone()
 
-        start = tuple(
-            inputs.new_zeros(inputs.shape[0], n) for n in (self.proj_size or self.hidden_size, self.hidden_size)
-        )
+        state = inputs.new_zeros(inputs.shape[0], self.proj_size or self.hidden_size)
+        cell = inputs.new_zeros(inputs.shape[0], self.hidden_size)
         from_inputs = F.linear(inputs, self.weight_ih_l0, self.bias_ih_l0 + self.bias_hh_l0)
-        return scan(advance, start, from_inputs.transpose(0, 1))[1].transpose(0, 1)
+        _, states = scan(advance, (state, cell), from_inputs.transpose(0, 1))  # [tokens, batch, width]
+        return states.transpose(0, 1)
 
 
 @contextmanager
 def _quiet_exporter() -> Iterator[None]:
     """Without the exporter's remarks on its own workings: we check the graph that it makes."""
-    logging.disable(logging.WARNING)
+    hosts_level = logging.root.manager.disable
+    logging.disable(max(hosts_level, logging.WARNING))
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(hosts_level)

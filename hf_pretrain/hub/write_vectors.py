@@ -16,6 +16,7 @@ from hf_pretrain.messages import UserError
 from hf_pretrain.training.word_vectors import word_table
 
 _BLOCK_WORDS = 1024
+_WORD_END = re.compile("[ \r\n]")
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
@@ -24,12 +25,15 @@ def write_vectors(
 ) -> None:
     """One word and its vector to a line, after a `words width` line if `header`. The suffix may ask for compression."""
     words, vectors = word_table(model, tokenizer)
-    for word in filter(re.compile("[ \r\n]").search, words):
-        raise UserError(f"The word {word!r} cannot be written: in these formats a space or a line break ends a word.")
+    if unwritable := [word for word in words if _WORD_END.search(word)]:
+        raise UserError(
+            f"The word {unwritable[0]!r} cannot be written: in these formats a space or a line break ends a word."
+        )
     with _OPENERS.get(path.suffix, open)(path, "wb") as stream:
         if header:
             stream.write(f"{len(words)} {vectors.shape[1]}\n".encode())
-        for block in (slice(start, start + _BLOCK_WORDS) for start in range(0, len(words), _BLOCK_WORDS)):
+        for start in range(0, len(words), _BLOCK_WORDS):
+            block = slice(start, start + _BLOCK_WORDS)
             rows = [row.tobytes() for row in vectors[block].astype("<f4")] if binary else _decimals(vectors[block])
             stream.writelines(b"%s %s\n" % (word.encode(), row) for word, row in zip(words[block], rows, strict=True))
 

@@ -22,7 +22,10 @@ from hf_pretrain.training.recipe import Recipe
 _VOCABULARY = 3000
 _LENGTH = 64
 # Both stages go by the clock, so that the demo takes about as long on any machine.
-_PRETRAINING_MINUTES, _FINETUNING_MINUTES = 0.25, 0.15
+_PRETRAINING_MINUTES = 0.25
+_FINETUNING_MINUTES = 0.15
+_WORD_VECTOR_EPOCHS = 30
+_BATCH_SIZE = 64
 
 
 def demo(output: str | os.PathLike[str] = "runs/demo", *, overwrite: bool = False) -> dict[str, Any]:
@@ -30,9 +33,11 @@ def demo(output: str | os.PathLike[str] = "runs/demo", *, overwrite: bool = Fals
     folder = output_path(output)
     log.info(f"Reading the docstrings of {', '.join(LIBRARIES.values())}.")
     found = paragraphs()
-    train, valid = ([paragraph for paragraph in found if paragraph.held_out == held] for held in (False, True))
+    train = [paragraph for paragraph in found if not paragraph.held_out]
+    valid = [paragraph for paragraph in found if paragraph.held_out]
     files = {
-        name: _write(folder / "data" / f"{name}.jsonl", rows) for name, rows in (("train", train), ("valid", valid))
+        "train": _write(folder / "data" / "train.jsonl", train),
+        "valid": _write(folder / "data" / "valid.jsonl", valid),
     }
     train_tokenizer(
         files["train"], folder / "tokenizer", settings={"tokenizer.vocab_size": _VOCABULARY}, overwrite=overwrite
@@ -43,14 +48,16 @@ def demo(output: str | os.PathLike[str] = "runs/demo", *, overwrite: bool = Fals
         log.info(f"\n{family}")
         backbone, classifier = folder / family, folder / f"{family}-classifier"
         has_own_words = "kind" in Recipe.load(family).sections["tokenizer"]
+        settings: dict[str, Any] = {"training.max_minutes": _PRETRAINING_MINUTES, "data.max_length": _LENGTH}
+        if has_own_words:
+            settings["training.num_train_epochs"] = _WORD_VECTOR_EPOCHS
         pretrained = pretrain(
             family,
             files["train"],
             backbone,
             valid=files["valid"],
             tokenizer=None if has_own_words else folder / "tokenizer",
-            settings={"training.max_minutes": _PRETRAINING_MINUTES, "data.max_length": _LENGTH}
-            | ({"training.num_train_epochs": 30} if has_own_words else {}),
+            settings=settings,
             overwrite=overwrite,
         )
         settings = {
@@ -79,8 +86,8 @@ def _reloaded_accuracy(checkpoint: Path, rows: list[Paragraph]) -> float:
         model = AutoModelForSequenceClassification.from_pretrained(checkpoint)
         tokenizer = AutoTokenizer.from_pretrained(checkpoint)
     right = 0
-    for start in range(0, len(rows), 64):
-        batch = rows[start : start + 64]
+    for start in range(0, len(rows), _BATCH_SIZE):
+        batch = rows[start : start + _BATCH_SIZE]
         inputs = tokenizer(
             [row.text for row in batch], padding=True, truncation=True, max_length=_LENGTH, return_tensors="pt"
         )

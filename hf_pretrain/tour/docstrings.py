@@ -15,6 +15,7 @@ _NOT_THEIR_PROSE = {"tests", "testing", "_vendor", "externals", "_external", "ar
 _DOCSTRING = re.compile(r'^\s*[rR]?""".*?"""', re.MULTILINE | re.DOTALL)
 _CODE_OR_MARKUP = re.compile(r">>>|^\.\. |^:|----|====| : |[{}\\|=]")
 _LEAST_WORDS = 12
+_MIN_PLAIN_FRACTION = 0.8  # of a paragraph's words, that are letters only
 
 
 class Paragraph(NamedTuple):
@@ -47,9 +48,12 @@ def _prose(source: str) -> Iterator[str]:
                 docstring = ast.literal_eval(literal.strip())
         except (SyntaxError, ValueError):  # the code between two strings, rather than a string
             continue
-        for block in re.split(r"\n\s*\n", docstring if isinstance(docstring, str) else ""):
+        if not isinstance(docstring, str):
+            continue
+        for block in re.split(r"\n\s*\n", docstring):
             words = re.sub(r":\w+:|[`*]", "", block).split()
-            text = " ".join(words)
-            plain = sum(word.strip(".,;:()").isalpha() for word in words)
-            if plain >= max(_LEAST_WORDS, 0.8 * len(words)) and not _CODE_OR_MARKUP.search(" ".join(block.split())):
-                yield text
+            plain = [word for word in words if word.strip(".,;:()").isalpha()]
+            if len(plain) < max(_LEAST_WORDS, _MIN_PLAIN_FRACTION * len(words)):
+                continue
+            if not _CODE_OR_MARKUP.search(" ".join(block.split())):
+                yield " ".join(words)
