@@ -17,6 +17,7 @@ from measuring import parser_for, print_row
 from step_costs import median_step_seconds
 
 import hf_pretrain
+from hf_pretrain.cli import process
 from hf_pretrain.pretraining.plan import resolve
 from hf_pretrain.storage import write_json
 from hf_pretrain.training.recipe import Recipe
@@ -118,4 +119,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    process.set_up()  # as the command line does
     main()

@@ -16,6 +16,7 @@ from measuring import parser_for, print_row, read_text
 from transformers import AutoModelForCausalLM
 
 import hf_pretrain
+from hf_pretrain.cli import process
 
 ORDER = 5
 TRAIN, VALID, TEST = slice(0, 800_000), slice(800_000, 1_000_000), slice(1_000_000, None)
@@ -73,4 +74,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    process.set_up()  # as the command line does
     main()

@@ -19,6 +19,8 @@ from pathlib import Path
 
 from measuring import measure, parser_for, print_row, results_in
 
+from hf_pretrain.cli import process
+
 REFERENCE_STEPS, REFERENCE_MINUTES = 1960, 4
 RATIOS = {"bert": [100, 70, 55, 35, 22, 10, 5, 2], "gpt": [15, 11, 8, 6, 4.5, 3, 2, 1]}
 
@@ -99,4 +101,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    process.set_up()  # as the command line does
     main()

@@ -11,6 +11,7 @@ from statistics import fmean
 from measuring import parser_for, print_row
 
 import hf_pretrain
+from hf_pretrain.cli import process
 
 
 def main() -> None:
@@ -39,4 +40,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    process.set_up()  # as the command line does
     main()

@@ -15,6 +15,7 @@ from scipy.stats import pearsonr
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, get_linear_schedule_with_warmup, set_seed
 
 import hf_pretrain
+from hf_pretrain.cli import process
 from hf_pretrain.tasks.glue import GLUE
 from hf_pretrain.tasks.readers import ReadOptions, TextExample, find_splits, read_texts
 
@@ -78,4 +79,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    process.set_up()  # as the command line does
     main()

@@ -16,6 +16,7 @@ import numpy as np
 from measuring import parser_for, print_row
 
 import hf_pretrain
+from hf_pretrain.cli import process
 from hf_pretrain.comparison.candidates import MAJORITY, TFIDF
 from hf_pretrain.comparison.evaluator import Evaluator
 from hf_pretrain.comparison.tfidf import BASELINES
@@ -105,4 +106,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    process.set_up()  # as the command line does
     main()

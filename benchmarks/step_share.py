@@ -15,7 +15,9 @@ from measuring import parser_for, print_row
 from transformers import AutoModelForPreTraining
 
 import hf_pretrain
+from hf_pretrain.cli import process
 from hf_pretrain.pretraining.sizing import product_speed
+from hf_pretrain.training.hardware import configured
 
 
 def flops_a_token(folder: Path) -> float:
@@ -54,9 +56,11 @@ def main() -> None:
             rate, hardware = results["tokens"] / results["seconds"], results["hardware"]
             speed = rate * flops_a_token(Path(folder))
         device = torch.device(hardware["device"] if hardware["device"] in ("cpu", "mps") else "cuda")
-        peak = product_speed(device, half=hardware["precision"] != "float32")
+        with configured(hardware["threads"]):
+            peak = product_speed(device, half=hardware["precision"] != "float32")
         print_row(recipe, hardware["precision"], rate, speed / 1e9, peak / 1e9, f"{speed / peak:.0%}")
 
 
 if __name__ == "__main__":
+    process.set_up()  # as the command line does
     main()

@@ -16,6 +16,7 @@ from measuring import parser_for, print_row, read_text
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hf_pretrain
+from hf_pretrain.cli import process
 
 
 @torch.no_grad()
@@ -50,4 +51,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    process.set_up()  # as the command line does
     main()

@@ -84,8 +84,9 @@ def to_json(content: Any, indent: int | None = None) -> str:
 
 def write_json(path: Path, content: Any) -> Any:
     """Returns the content as it will be read back."""
+    text = to_json(content, indent=2) + "\n"
     with atomic_write(path) as scratch:
-        scratch.write_text(text := to_json(content, indent=2) + "\n", "utf-8")
+        scratch.write_text(text, "utf-8")
     return json.loads(text)
 
 

@@ -57,7 +57,7 @@ def pretrained(tmp_path_factory, corpus_file):
     @cache
     def checkpoint(family):
         folder = tmp_path_factory.mktemp("pretrained") / family
-        steps = {"nnlm": 300, "glove": 640}.get(family, 120)  # a pass of GloVe is 64 small steps
+        steps = {"nnlm": 300, "glove": 640}.get(family, 120)  # an epoch of GloVe is 64 small steps
         pretrain(family, corpus_file, folder, settings=shrunk(family, {"training.max_steps": steps}))
         return folder
 

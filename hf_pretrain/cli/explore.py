@@ -21,7 +21,9 @@ def add_views(parser: argparse.ArgumentParser) -> None:
             name, help=summary, description=summary, allow_abbrev=False, argument_default=argparse.SUPPRESS
         )
         sub.set_defaults(run=partial(_run, name, show))
-        about = "a folder or a Hub id" + "; repeat it to see several side by side" * models
+        about = "a folder or a Hub id"
+        if models:
+            about += "; repeat it to see several side by side"
         sub.add_argument(
             "--model", required=True, action="append" if models else "store", metavar="CHECKPOINT", help=about
         )
@@ -80,7 +82,8 @@ def _print_senses(found: dict[str, Any]) -> None:
     for model in models:
         lowest = min(map(min, model["cosines"]))
         spread = f"the farthest two have a cosine of {lowest:.2f}"
-        spread += "" if model["separation"] is None else f"; separation {model['separation']:.2f}"
+        if model["separation"] is not None:
+            spread += f"; separation {model['separation']:.2f}"
         print(f"{model['name']}: {'the same vector in every sentence' if lowest > 0.99999 else spread}.")
 
 
@@ -90,7 +93,8 @@ def _print_attention(found: dict[str, Any]) -> None:
         for token, weights in zip(model["tokens"], model["weights"], strict=True):
             ranked = sorted(zip(weights, model["tokens"], strict=True), reverse=True)[:_LOOKED_AT]
             rows.append((token, "   ".join(f"{weight:.2f} {other}" for weight, other in ranked if weight)))
-        print("\n" * (number > 0), end="")
+        if number > 0:
+            print()
         print_table((model["name"], "looks most at"), rows, left=2)
 
 

@@ -18,7 +18,13 @@ _CLASSES_SHOWN = 30
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4f}" if abs(value) < 100 else f"{value:,.1f}"
-    return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+    if isinstance(value, int):
+        return f"{value:,}"
+    return "" if value is None else str(value)
+
+
+def _starred(name: str, has_footnote: bool) -> str:
+    return f"{name} *" if has_footnote else name
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1) -> None:
@@ -81,7 +87,7 @@ def print_comparison(results: dict[str, Any]) -> None:
     metric = results["metric"]
     rows = [
         (
-            model["name"] + " *" * model["as_good_as_best"],
+            _starred(model["name"], model["as_good_as_best"]),
             f"{model['metrics'][metric]:.3f}",
             "{:.3f} to {:.3f}".format(*model["interval"][metric]),
             f"{model['gain']['value']:+.3f}" if "gain" in model else None,
@@ -107,14 +113,14 @@ def print_glue(results: dict[str, Any]) -> None:
 
     rows = [
         (
-            name + " *" * (not task["official_size"]),
+            _starred(name, not task["official_size"]),
             " / ".join(task["metrics"]),
             joined(task["metrics"]),
             joined(task["baseline"]),
         )
         for name, task in results["tasks"].items()
     ]
-    average = ("average" + " *" * (not results["official_size"]), None, results["metrics"]["average"], None)
+    average = (_starred("average", not results["official_size"]), None, results["metrics"]["average"], None)
     print_table(("task", "metrics", "dev score", "majority baseline"), [*rows, average], left=2)
     if not results["official_size"]:
         print("\n* A split is not the official size, so this cannot be compared with published figures.")

@@ -1,5 +1,6 @@
 """BERT fills in masked tokens and, if its config asks, tells the next sentence from a random one."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -27,7 +28,9 @@ class MaskedLMCollator:
     def __init__(
         self, tokenizer: PreTrainedTokenizerFast, mask_rate: float = 0.15, mask_whole_words: bool = False
     ) -> None:
-        self.tokenizer, self.mask_rate, self.whole_words = tokenizer, mask_rate, mask_whole_words
+        self.tokenizer = tokenizer
+        self.mask_rate = mask_rate
+        self.whole_words = mask_whole_words
         tokens = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
         self._continues = torch.tensor([token.startswith("##") for token in tokens])
         self._ordinary = torch.ones(len(tokens), dtype=torch.bool)
@@ -43,7 +46,8 @@ class MaskedLMCollator:
             chosen = chosen.gather(1, (self._word_starts(examples, ids).cumsum(1) - 1).clamp(min=0))
         chosen &= self._ordinary[ids]
         random_ids = self._replacements[(pick * len(self._replacements)).long()]
-        corrupted = torch.where(fate < 0.8, self.tokenizer.mask_token_id, torch.where(fate < 0.9, random_ids, ids))
+        random_or_kept = torch.where(fate < 0.9, random_ids, ids)
+        corrupted = torch.where(fate < 0.8, self.tokenizer.mask_token_id, random_or_kept)
         return batch | {"input_ids": torch.where(chosen, corrupted, ids), "labels": ids.masked_fill(~chosen, IGNORED)}
 
     def _word_starts(self, examples: Sequence[Example], ids: Tensor) -> Tensor:
@@ -66,8 +70,10 @@ def _with_scored_positions(collator: Collator, examples: list[Example]) -> dict[
     """The positions are filled up with unlabelled ones, so that the same few sizes recur."""
     batch = collator(examples)
     unlabelled = batch["labels"].flatten() == IGNORED
-    count, unit = int((~unlabelled).sum()), max(len(unlabelled) // 128, 1)
-    return batch | {"scored": unlabelled.argsort(stable=True)[: count + -count % unit]}
+    labelled = int((~unlabelled).sum())
+    multiple = max(len(unlabelled) // 128, 1)
+    rounded_up = multiple * math.ceil(labelled / multiple)
+    return batch | {"scored": unlabelled.argsort(stable=True)[:rounded_up]}
 
 
 class MaskedLM(TokenPrediction):
@@ -88,17 +94,18 @@ class MaskedLM(TokenPrediction):
         """Always at 15% by piece with the same masks, however the model trains. There is no perplexity to give."""
         collator, blocks = MaskedLMCollator(self.tokenizer), CutBlocks(held_out, self.max_length, self.tokenizer)
         nats, count = 0.0, 0
-        for _ in range(100):  # one pass, unless the text is so short that nothing was chosen
+        for _ in range(100):  # one epoch, unless the text is so short that nothing was chosen
             for batch in self.validation_batches(blocks, collator):
                 chosen = int((batch["labels"] != IGNORED).sum())
-                nats, count = nats + self.model(**batch, skip_logits=True).loss.item() * chosen, count + chosen
+                nats += self.model(**batch, skip_logits=True).loss.item() * chosen
+                count += chosen
             if count:
                 break
         metrics = {"loss": nats / count if count else float("nan")}
         if self.model.config.next_sentence and len(pairs := SentencePairs(held_out, self.max_length, self.tokenizer)):
-            right = 0
+            correct = 0
             for batch in self.validation_batches(pairs, collator):
                 guesses = self.model(**batch, skip_logits=True).next_sentence_logits.argmax(-1)
-                right += int((guesses == batch["is_random_next"]).sum())
-            metrics["next_sentence_accuracy"] = right / len(pairs)
+                correct += int((guesses == batch["is_random_next"]).sum())
+            metrics["next_sentence_accuracy"] = correct / len(pairs)
         return metrics

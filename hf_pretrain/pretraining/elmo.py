@@ -20,7 +20,8 @@ class SpeltBlocks(Blocks):
 
     def __init__(self, store: TokenStore, length: int, tokenizer: HfpElmoTokenizer) -> None:
         super().__init__(store, length, [tokenizer.cls_token_id], [tokenizer.sep_token_id])
-        self.known, self.unknown = len(tokenizer), tokenizer.unk_token_id
+        self.known = len(tokenizer)
+        self.unknown = tokenizer.unk_token_id
         words = [*tokenizer.convert_ids_to_tokens(list(range(self.known))), *store.unknown_words]
         self.spellings = np.array([tokenizer.spell(word) for word in words], np.int16)
 

@@ -41,7 +41,7 @@ class GloveCollator:
         return batch | {"labels": batch["labels"].float()}
 
 
-def _room(folder: Path, most_bytes: float, length: int, dtype: np.dtype) -> np.ndarray:
+def _allocate(folder: Path, most_bytes: float, length: int, dtype: np.dtype) -> np.ndarray:
     """An array to fill: in memory if it is small enough, and otherwise in a temporary file."""
     size = int(length) * dtype.itemsize
     if size <= most_bytes:
@@ -59,16 +59,18 @@ class Cooccurrences(Sequence[Example]):
         from hf_pretrain.pretraining.kernels.glove import CELL, count_cells, deal_to_tiles
 
         run = min(_LONGEST_RUN, 1 + len(store.counts) // STRIPES // _LONGEST_RUN)
-        threads, stripe_of = torch.get_num_threads(), (np.arange(len(store.counts)) // run % STRIPES).astype(np.uint8)
+        threads = torch.get_num_threads()
+        stripe_of = (np.arange(len(store.counts)) // run % STRIPES).astype(np.uint8)
 
         def count(stripe: int, folder: Path) -> np.ndarray:
-            room = partial(_room, folder, megabytes * 2**20 / threads / 2)  # a thread holds two arrays at a time
+            most_bytes = megabytes * 2**20 / threads / 2  # a thread holds two arrays at a time
+            allocate = partial(_allocate, folder, most_bytes)
             words = np.flatnonzero(stripe_of == stripe)
-            cells = room(np.minimum(2 * window * store.counts[words], len(store.counts)).sum(), CELL)
-            positions = room(store.counts[words].sum(), np.dtype(np.int64))
+            cells = allocate(np.minimum(2 * window * store.counts[words], len(store.counts)).sum(), CELL)
+            positions = allocate(store.counts[words].sum(), np.dtype(np.int64))
             cells = cells[: count_cells(store.tokens, store.opens, store.counts, window, words, positions, cells)]
             del positions
-            tiled = room(len(cells), CELL)
+            tiled = allocate(len(cells), CELL)
             bounds = deal_to_tiles(cells, tiled, stripe_of, STRIPES, np.uint64(stripe))
             with (folder / f"{stripe}.cells").open("wb") as file:
                 file.write(tiled.data)
@@ -101,7 +103,10 @@ class GloveKernel(Kernel):
     def __init__(self, model: HfpGloveForPreTraining, cells: Cooccurrences, arguments: RunArguments) -> None:
         from hf_pretrain.pretraining.kernels.glove import updater
 
-        self.model, self.cells, self.seed, self.threads = model, cells, arguments.seed, arguments.threads or 1
+        self.model = model
+        self.cells = cells
+        self.seed = arguments.seed
+        self.threads = arguments.threads or 1
         self.update = updater(model.config.hidden_size)
         tables = model.backbone.embeddings.weight, model.backbone.context_embeddings.weight
         self.weights = [*tables, model.objective.word, model.objective.context]
@@ -170,8 +175,12 @@ class Glove(Objective):
             columns = torch.stack([torch.ones_like(targets), predictions, targets]).cpu().double()
             moments += (columns * self.model.cell_weights(targets.exp()).cpu()) @ columns.T
         moments = moments / moments[0, 0]
-        (spread, shared), (_, variance) = (moments - moments[0, :, None] * moments[0])[1:, 1:].tolist()
-        return {"loss": variance - (max(shared, 0) ** 2 / spread if spread > 0 else 0)}
+        covariances = moments - moments[0, :, None] * moments[0]
+        prediction_variance = covariances[1, 1].item()
+        target_variance = covariances[2, 2].item()
+        covariance = max(covariances[1, 2].item(), 0)  # a negative scale is no fit
+        explained = covariance**2 / prediction_variance if prediction_variance > 0 else 0
+        return {"loss": target_variance - explained}
 
     def baseline(self, training: TokenStore, held_out: TokenStore) -> dict[str, float]:
         require_neighbours(held_out, "held-out")

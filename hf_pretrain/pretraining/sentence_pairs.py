@@ -46,9 +46,12 @@ class SentencePairs(Sequence[Example]):
     """A is whole sentences. B is the sentences that follow it or, half the time, some from elsewhere; drawn afresh."""
 
     def __init__(self, store: TokenStore, length: int, tokenizer: PreTrainedTokenizerFast) -> None:
-        self.store, self.tokenizer, self.room = store, tokenizer, length - _ADDED_TOKENS
+        self.store = store
+        self.tokenizer = tokenizer
+        self.room = length - _ADDED_TOKENS
         # A "sentence" here is an index into `starts`. Each document ends with a separator, which counts as one.
-        self.starts, self.documents = store.positions(Boundary.SENTENCE), store.positions(Boundary.DOCUMENT)
+        self.starts = store.positions(Boundary.SENTENCE)
+        self.documents = store.positions(Boundary.DOCUMENT)
         self.leaders = store.index("leaders", self._leaders)
         self.anchors = store.index(("anchors", self.room), self._anchors)
 
@@ -76,12 +79,12 @@ class SentencePairs(Sequence[Example]):
             documents = self._document(self.anchors[part])
             documents = documents[self.documents[documents] == self.starts[self.anchors[part]]]  # once each
             paired += (self.documents[documents + 1] - self.documents[documents]).sum()
-        share = paired / len(self.store)
+        fraction = paired / len(self.store)
         advice = "Put blank lines between documents only, not between sentences, or set model.next_sentence=false."
-        if len(self.leaders) < 4 or share < 0.5:
+        if len(self.leaders) < 4 or fraction < 0.5:
             raise UserError(f"Next-sentence prediction needs documents of several sentences, and finds few. {advice}")
-        if share < 0.9:
-            log.warning(f"{1 - share:.0%} of the text is in one-sentence documents, and is left out. {advice}")
+        if fraction < 0.9:
+            log.warning(f"{1 - fraction:.0%} of the text is in one-sentence documents, and is left out. {advice}")
 
     def __len__(self) -> int:
         return len(self.anchors)
@@ -91,16 +94,22 @@ class SentencePairs(Sequence[Example]):
         end = max(self._fitting(first, self.room), first + 2)
         second = first + 1 + _below(end - first - 1)
         a = slice(self.starts[first], self.starts[second])
-        is_random = bool(_below(2))
-        if is_random:
-            stranger = self._stranger(first, second, end)
-            second, is_random = (second, False) if stranger is None else (stranger, True)
+        stranger = self._stranger(first, second, end) if _below(2) else None
+        is_random = stranger is not None
+        if stranger is not None:
+            second = stranger
+
         # Both kinds of B are measured out alike, so that its length says nothing about the label.
-        b = slice(
-            self.starts[second], self.starts[max(self._fitting(second, self.room - (a.stop - a.start)), second + 1)]
-        )
-        keep_a = min(a.stop - a.start, max(self.room - (b.stop - b.start), self.room // 2))
-        a, b = slice(a.stop - keep_a, a.stop), slice(b.start, min(b.stop, b.start + self.room - keep_a))
+        a_length = a.stop - a.start
+        after_b = max(self._fitting(second, self.room - a_length), second + 1)
+        b = slice(self.starts[second], self.starts[after_b])
+
+        # If the two overfill the room, A loses its beginning, down to half the room, and B its end.
+        b_length = b.stop - b.start
+        a_length = min(a_length, max(self.room - b_length, self.room // 2))
+        b_length = min(b_length, self.room - a_length)
+        a = slice(a.stop - a_length, a.stop)
+        b = slice(b.start, b.start + b_length)
         return _join(self.store, self.tokenizer, a, b) | {"is_random_next": int(is_random)}
 
     def _fitting(self, sentence: int, room: int) -> int:
@@ -113,9 +122,15 @@ class SentencePairs(Sequence[Example]):
         true_text = self._text(second)
         for attempt in range(40):
             other = self.leaders[_below(len(self.leaders))] + 1
-            elsewhere = self._document(other) != self._document(first)
-            apart = not first <= other < end if attempt < 25 else other != second
-            if (elsewhere or (attempt >= 10 and apart)) and not np.array_equal(self._text(other), true_text):
+            if self._document(other) != self._document(first):
+                far_enough = True
+            elif attempt < 10:
+                far_enough = False
+            elif attempt < 25:
+                far_enough = not first <= other < end
+            else:
+                far_enough = other != second
+            if far_enough and not np.array_equal(self._text(other), true_text):
                 return int(other)
         return None
 

@@ -1,5 +1,6 @@
 """How large a BERT or GPT to train when the recipe does not say: the largest that its budget can teach."""
 
+import math
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,9 +11,9 @@ from hf_pretrain.training import processes
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.checkpoint import load_config
 
-_TOKENS_A_WEIGHT = 15  # of the blocks. Hoffmann et al. (2022) find about 20 the best use of a fixed budget.
-_USEFUL_PASSES = 4  # beyond these, repeated text teaches much less (Muennighoff et al. 2023)
-_SHARE_OF_PEAK = 1 / 3  # how much of a large product's speed the blocks get, the rest of a step being overhead
+_TOKENS_PER_WEIGHT = 15  # of the blocks. Hoffmann et al. (2022) find about 20 the best use of a fixed budget.
+_USEFUL_EPOCHS = 4  # beyond these, repeated text teaches much less (Muennighoff et al. 2023)
+_FRACTION_OF_PEAK = 1 / 3  # how much of a large product's speed the blocks get, the rest of a step being overhead
 
 
 class Size(NamedTuple):
@@ -42,7 +43,7 @@ SIZES = [
 def largest_within(flops: float, tokens: float, steps: float) -> Size:
     def fits(size: Size) -> bool:
         seen = min(flops / (6 * size.weights), tokens, steps * size.batch_tokens)
-        return seen >= _TOKENS_A_WEIGHT * size.weights
+        return seen >= _TOKENS_PER_WEIGHT * size.weights
 
     return max(filter(fits, SIZES), default=SIZES[0], key=lambda size: size.weights)
 
@@ -52,19 +53,25 @@ def choose_size(arguments: RunArguments, corpus_tokens: int, resuming: Path | No
     if resuming is not None:  # the device's speed would not measure the same twice
         config = load_config(resuming)
         return next(size for size in SIZES if size[:2] == (config.num_hidden_layers, config.hidden_size))
-    by_steps = arguments.max_steps > 0
-    passes = _USEFUL_PASSES if by_steps else min(arguments.num_train_epochs or _USEFUL_PASSES, _USEFUL_PASSES)
-    limits = passes * corpus_tokens, arguments.max_steps if by_steps else float("inf")
-    if arguments.max_minutes is None or largest_within(float("inf"), *limits) == SIZES[0]:
+    if arguments.max_steps > 0:
+        steps: float = arguments.max_steps
+        epochs: float = _USEFUL_EPOCHS
+    else:
+        steps = math.inf
+        epochs = min(arguments.num_train_epochs or _USEFUL_EPOCHS, _USEFUL_EPOCHS)
+    tokens = epochs * corpus_tokens
+    if arguments.max_minutes is None or largest_within(math.inf, tokens, steps) == SIZES[0]:
         return SIZES[0]
     speed = product_speed(arguments.device, arguments.bf16 or arguments.fp16) * processes.count()
-    return largest_within(_SHARE_OF_PEAK * speed * 60 * arguments.max_minutes, *limits)
+    flops = _FRACTION_OF_PEAK * speed * 60 * arguments.max_minutes
+    return largest_within(flops, tokens, steps)
 
 
 def product_speed(device: torch.device, half: bool = False) -> float:
     """The FLOP/s of a large matrix product: the best of four."""
     side = 1536 if device.type == "cpu" else 4096
-    dtype = (torch.bfloat16 if device.type == "cpu" else torch.float16) if half else torch.float32
+    half_dtype = torch.bfloat16 if device.type == "cpu" else torch.float16
+    dtype = half_dtype if half else torch.float32
     matrix = torch.rand(side, side, generator=torch.Generator()).to(device, dtype) - 0.5
     seconds = []
     for _ in range(4):

@@ -20,11 +20,12 @@ from hf_pretrain.training import processes
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.batches import Example, Examples, pad, shuffled
 
-_LEAST_STEPS = 20  # in a pass, so that the rate decays smoothly on a small corpus too
+_LEAST_STEPS = 20  # in an epoch, so that the rate decays smoothly on a small corpus too
+_CHUNK_TOKENS = 1 << 14  # what is drawn for a chunk stays in the cache, and the threads finish together
 _SCORED_LINES = 1000
 
 
-class Thinning(NamedTuple):
+class Subsampling(NamedTuple):
     """Which tokens of the text are trained on."""
 
     keep: np.ndarray  # [vocab] chances
@@ -32,7 +33,7 @@ class Thinning(NamedTuple):
     fragment_share: float  # a further chance for the first piece of such a word, which may be a word itself
 
     @classmethod
-    def of(cls, model: HfpWord2VecForPreTraining, tokenizer: PreTrainedTokenizerFast | None) -> "Thinning":
+    def of(cls, model: HfpWord2VecForPreTraining, tokenizer: PreTrainedTokenizerFast | None) -> "Subsampling":
         tokens = [] if tokenizer is None else tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
         continues, fragments = np.zeros((2, model.config.vocab_size), bool)
         continues[: len(tokens)] = [token.startswith("##") for token in tokens]
@@ -57,16 +58,16 @@ class Word2VecCollator:
                 "This word2vec has no token counts, so all words count alike. Call model.set_token_counts first."
             )
         self.pad_token_id = model.config.pad_token_id or 0
-        self._thinning = Thinning.of(model, tokenizer)
+        self._subsampling = Subsampling.of(model, tokenizer)
 
     def __call__(self, examples: list[Example]) -> dict[str, Tensor]:
-        thinned = []
+        subsampled = []
         for example in examples:
             ids = torch.tensor(np.asarray(example["input_ids"]), dtype=torch.long)
             ids = ids[torch.tensor(np.asarray(example.get("attention_mask", np.ones(len(ids))))) == 1]
-            kept = ids[torch.rand(len(ids)) < torch.from_numpy(self._thinning.chances(ids.numpy()))]
-            thinned.append({"input_ids": kept if len(kept) else ids[:1]})
-        batch = pad(thinned, self.pad_token_id)
+            kept = ids[torch.rand(len(ids)) < torch.from_numpy(self._subsampling.chances(ids.numpy()))]
+            subsampled.append({"input_ids": kept if len(kept) else ids[:1]})
+        batch = pad(subsampled, self.pad_token_id)
         return batch | {"labels": batch["input_ids"].masked_fill(batch["attention_mask"] == 0, IGNORED)}
 
 
@@ -74,7 +75,8 @@ class Lines(Sequence[Example]):
     """The store's lines of two tokens or more, long ones cut to `length`."""
 
     def __init__(self, store: TokenStore, length: int) -> None:
-        self.store, self.length = store, length
+        self.store = store
+        self.length = length
         self.starts = store.index(("lines", length), lambda: self._starts(store.positions(Boundary.LINE)))
 
     def _starts(self, lines: np.ndarray) -> Iterator[np.ndarray]:
@@ -94,7 +96,7 @@ class Lines(Sequence[Example]):
 
 
 class Word2VecKernel(Kernel):
-    """Each step gives the threads a share each of some shuffled blocks of the store. They update without locks."""
+    """Each step gives the threads a chunk each of some shuffled blocks of the store. They update without locks."""
 
     def __init__(
         self,
@@ -106,21 +108,26 @@ class Word2VecKernel(Kernel):
     ) -> None:
         from hf_pretrain.pretraining.kernels import word2vec as loops
 
-        self.model, self.store, self.length = model, store, length
-        self.seed, self.threads = arguments.seed, arguments.threads or 1
+        self.model = model
+        self.store = store
+        self.length = length
+        self.seed = arguments.seed
+        self.threads = arguments.threads or 1
         self.blocks = math.ceil(len(store) / length)
         self.size = min(
             arguments.per_device_train_batch_size * processes.count(), math.ceil(self.blocks / _LEAST_STEPS)
         )
         config, objective = model.config, model.objective
-        no_links, no_noise = np.empty(0, np.int64), (np.empty(0, np.float32), np.empty(0, np.int32))
         if isinstance(objective, HuffmanTree):
-            self.links, noise = (objective.leaf_links.numpy(), objective.node_links.numpy()), no_noise
+            self.links = (objective.leaf_links.numpy(), objective.node_links.numpy())
+            noise = (np.empty(0, np.float32), np.empty(0, np.int32))
+            negatives = 0
         else:
-            self.links, noise = (no_links, no_links), loops.alias_table(objective.noise().double().numpy())
-        negatives = 0 if isinstance(objective, HuffmanTree) else config.negatives
+            self.links = (np.empty(0, np.int64), np.empty(0, np.int64))
+            noise = loops.alias_table(objective.noise().double().numpy())
+            negatives = config.negatives
         self.sampling = loops.Sampling(
-            *Thinning.of(model, tokenizer), *noise, config.window, config.shrink_windows, negatives
+            *Subsampling.of(model, tokenizer), *noise, config.window, config.shrink_windows, negatives
         )
         self.update = loops.updater(config.hidden_size, config.architecture == "cbow")
         self._train(np.empty(0, np.int64), np.random.SeedSequence(0), 0.0)  # compiling is no part of training
@@ -131,10 +138,9 @@ class Word2VecKernel(Kernel):
     def step(self, epoch: int, index: int, rate: float, memory: dict[Tensor, Any]) -> tuple[float, int]:
         blocks = shuffled(self.blocks, slice(index * self.size, (index + 1) * self.size), self.seed, epoch)
         starts = self.length * blocks[processes.rank() :: processes.count()]
-        # Shares of some 16,000 tokens: what is drawn for one stays in the cache, and the threads finish together.
-        shares = np.array_split(starts, max(self.threads, len(starts) * self.length >> 14))
-        seeds = np.random.SeedSequence((self.seed, epoch, index, processes.rank())).spawn(len(shares))
-        outcomes = in_threads(lambda i: self._train(shares[i], seeds[i], rate), range(len(shares)), self.threads)
+        chunks = np.array_split(starts, max(self.threads, len(starts) * self.length // _CHUNK_TOKENS))
+        seeds = np.random.SeedSequence((self.seed, epoch, index, processes.rank())).spawn(len(chunks))
+        outcomes = in_threads(lambda i: self._train(chunks[i], seeds[i], rate), range(len(chunks)), self.threads)
         loss, centres = np.sum(outcomes, axis=0)
         return loss / max(centres, 1), int(np.minimum(self.length, len(self.store) - starts).sum())
 

@@ -15,7 +15,8 @@ FILE = ".best.safetensors"
 
 class BestWeights:
     def __init__(self, folder: Path, metric: str) -> None:
-        self.path, self.metric = folder / FILE, metric
+        self.path = folder / FILE
+        self.metric = metric
         self.sign = -1 if metric.endswith(("loss", "perplexity", "bits_per_byte", "rmse")) else 1
 
     @on_main_process

@@ -32,7 +32,8 @@ def parameter_groups(model: PreTrainedModel, arguments: RunArguments, decayed: C
             rate = arguments.embedding_learning_rate
         elif id(parameter) in matrices and arguments.muon_learning_rate is not None:
             rate, muon = arguments.muon_learning_rate, True
-        groups[rate, arguments.weight_decay * (name in decayed), muon].append(parameter)
+        decay = arguments.weight_decay if name in decayed else 0.0
+        groups[rate, decay, muon].append(parameter)
     # Trainer logs the first group's rate, which should be learning_rate.
     ordered = sorted(groups.items(), key=lambda group: group[0][0] != arguments.learning_rate)
     return [
@@ -90,4 +91,4 @@ class MuonWithAdamW(torch.optim.AdamW):
         rows, columns = parameters[0].shape
         torch._foreach_add_(parameters, updates.unbind(), alpha=-rate * max(1, rows / columns) ** 0.5)
         for parameter in parameters:
-            parameter.grad = None  # AdamW passes over a weight with no gradient
+            parameter.grad = None  # AdamW skips a weight with no gradient

@@ -30,14 +30,14 @@ OUR_FILES = (
     "results.json run.json recipe.yaml README.md config.json generation_config.json model.safetensors "
     "model-*-of-*.safetensors model.safetensors.index.json tokenizer.json tokenizer_config.json"
 ).split() + [path.name for path in Path(hf_pretrain.models.__file__).parent.glob("[!_]*.py")]
-# Settings that may change between the sittings of one run.
+# Settings that may change when a run is resumed.
 _INCIDENTAL = (
     *(f"training.{start}" for start in ("threads", "logging_", "save_", "disable_tqdm", "report_to", "dataloader_")),
     "data.counts_megabytes",
 )
 # These sections are recorded whole, so a key that only one side has was added by a later release, at its old behaviour.
 _RESOLVED = ("model.", "tokenizer.", "data.")
-OPTIONAL_STAGE = "the pre-training's "  # starts the keys that are compared only if both sittings have them
+OPTIONAL_STAGE = "the pre-training's "  # starts the keys that are compared only if both runs have them
 
 
 class OutputFolder:
@@ -55,16 +55,20 @@ class OutputFolder:
         reads: Iterable[Checkpoint | None] = (),
         writes: Collection[str] = OUR_FILES,
     ) -> None:
-        self.path, self.overwrite, self.writes = Path(path), overwrite, writes
+        self.path = Path(path)
+        self.overwrite = overwrite
+        self.writes = writes
         self.reads = [Path(checkpoint).resolve() for checkpoint in reads if checkpoint and Path(checkpoint).is_dir()]
-        self.identity = json.loads(json.dumps({k: v for k, v in identity.items() if not k.startswith(_INCIDENTAL)}))
+        essential = {key: value for key, value in identity.items() if not key.startswith(_INCIDENTAL)}
+        self.identity = json.loads(json.dumps(essential))  # as it will be read back
         self.identity["the number of processes"] = processes.count()  # which multiplies the batch
         self.resume_from: Path | None = None
         self._lock = FileLock(self.path / ".lock")
 
     def __enter__(self) -> Self:
-        firsts = on_main_process(lambda: self.identity)()
-        if differing := [key for key in firsts if firsts[key] != self.identity.get(key)]:
+        main_identity = on_main_process(lambda: self.identity)()
+        differing = [key for key, value in main_identity.items() if value != self.identity.get(key)]
+        if differing:
             raise UserError(f"Process {processes.rank()} differs from the first in {differing[0]}. Give all the same.")
         try:
             self.resume_from = self._open()
@@ -118,11 +122,7 @@ class OutputFolder:
         earlier = _read_json(self.path / "run.json")
         if earlier is None:
             return f"already holds files that this run would replace ({', '.join(sorted(present))})"
-        before = earlier.get("identity", {})
-        compared = [key for key in before | self.identity if key in before or not key.startswith(_RESOLVED)]
-        in_both = before.keys() & self.identity
-        compared = [key for key in compared if key in in_both or not key.startswith(OPTIONAL_STAGE)]
-        changed = [key for key in compared if before.get(key) != self.identity.get(key)]
+        changed = _changed_keys(earlier.get("identity", {}), self.identity)
         return f"holds a different run (it differs in {', '.join(changed[:4])})" if changed else None
 
     @on_main_process
@@ -139,7 +139,12 @@ class OutputFolder:
         if self.resume_from is None and processes.count() == 1:
             return
         own = fingerprint(tokenizer)
-        if own != on_main_process(lambda: fingerprint(load_tokenizer(self.resume_from)) if self.resume_from else own)():
+
+        @on_main_process
+        def expected() -> str:
+            return own if self.resume_from is None else fingerprint(load_tokenizer(self.resume_from))
+
+        if own != expected():
             raise UserError(
                 f"The tokenizer here is not the one that the run in {self.path} began with. "
                 "Use the same versions of hf-pretrain and tokenizers, or start again with --overwrite."
@@ -148,7 +153,8 @@ class OutputFolder:
     def begin(self) -> Path | None:
         """Claim the folder, once the inputs have proved sound. Returns the checkpoint to resume from, if any."""
         self._prepare()
-        if processes.totals(not (self.path / "run.json").exists())[0]:
+        [without_the_folder] = processes.totals(not (self.path / "run.json").exists())
+        if without_the_folder:
             log.warning(f"Not every machine sees {self.path}. To resume, each will need a copy of it.")
         if processes.rank() and self.resume_from and (name := resuming.damaged_file(self.resume_from)):
             raise UserError(
@@ -188,10 +194,23 @@ class OutputFolder:
             (scratch / "recipe.yaml").write_text(text, "utf-8")
             write_card(scratch, model, tokenizer, results)
             results = write_json(scratch / "results.json", results)
-        spent = [] if arguments.save_steps else resuming.checkpoints(self.path).values()  # those asked for are kept
-        for path in (self.path / best.FILE, *spent):
-            storage.discard(path)
+        storage.discard(self.path / best.FILE)
+        if not arguments.save_steps:  # checkpoints that were asked for are kept
+            for path in resuming.checkpoints(self.path).values():
+                storage.discard(path)
         return results
+
+
+def _changed_keys(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    changed = []
+    for key in before | now:
+        if key.startswith(_RESOLVED) and key not in before:
+            continue
+        if key.startswith(OPTIONAL_STAGE) and not (key in before and key in now):
+            continue
+        if before.get(key) != now.get(key):
+            changed.append(key)
+    return changed
 
 
 def protect_user_files(folder: Path, replaced: Iterable[Path]) -> None:
@@ -217,6 +236,12 @@ def _read_json(path: Path) -> dict[str, Any] | None:
     return content
 
 
+def _precision(arguments: RunArguments) -> str:
+    if arguments.bf16:
+        return "bfloat16"
+    return "float16" if arguments.fp16 else "float32"
+
+
 def _environment(arguments: RunArguments) -> dict[str, Any]:
     device = arguments.device
     processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
@@ -228,6 +253,6 @@ def _environment(arguments: RunArguments) -> dict[str, Any]:
             "processor": processor,
             "processes": processes.count(),
             "threads": arguments.threads,
-            "precision": "bfloat16" if arguments.bf16 else "float16" if arguments.fp16 else "float32",
+            "precision": _precision(arguments),
         },
     }

@@ -18,10 +18,10 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-def join(on_cpu: bool, backend: str | None, patience: float) -> None:
+def join(on_cpu: bool, backend: str | None, timeout: float) -> None:
     if int(os.environ.get("WORLD_SIZE", "1")) > 1 and count() == 1:
-        PartialState(cpu=on_cpu, backend=backend, timeout=timedelta(seconds=patience))
-        _hosts()  # now, while all the processes are at the same point
+        PartialState(cpu=on_cpu, backend=backend, timeout=timedelta(seconds=timeout))
+        _cpu_group()  # now, while all the processes are at the same point
         atexit.register(distributed.destroy_process_group)
 
 
@@ -34,15 +34,15 @@ def rank() -> int:
 
 
 @cache
-def _hosts() -> Any:
+def _cpu_group() -> Any:
     """A group on the CPUs, so that agreeing on a number does not wait for the devices."""
-    return distributed.new_group(backend="gloo", timeout=timedelta(days=7))  # the first may work alone for long
+    return distributed.new_group(backend="gloo", timeout=timedelta(days=7))  # the main process may work alone for long
 
 
 def add_up(values: Tensor) -> Tensor:
     """In place: the sum over all processes."""
     if count() > 1:
-        distributed.all_reduce(values, group=_hosts())
+        distributed.all_reduce(values, group=_cpu_group())
     return values
 
 
@@ -51,17 +51,19 @@ def totals(*numbers: float) -> list[float]:
 
 
 def on_main_process(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """All processes call it, the first runs it, and all get its result or its `UserError`."""
+    """All processes call it, the main one runs it, and all get its result or its `UserError`."""
 
     @wraps(function)
     def shared(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if count() == 1:
             return function(*args, **kwargs)
-        group = _hosts()
-        try:
-            outcome: list[Any] = [None if rank() else function(*args, **kwargs)]
-        except UserError as error:
-            outcome = [error]
+        group = _cpu_group()
+        outcome: list[Any] = [None]
+        if rank() == 0:
+            try:
+                outcome = [function(*args, **kwargs)]
+            except UserError as error:
+                outcome = [error]
         distributed.broadcast_object_list(outcome, group=group)
         if isinstance(outcome[0], UserError):
             raise outcome[0]

@@ -20,7 +20,9 @@ def describe(metrics: dict[str, Any]) -> str:
 
 class ProgressDisplay(TrainerCallback):
     def __init__(self, unit: str) -> None:
-        self.unit, self.loss, self.last_line = unit, "", 0.0
+        self.unit = unit
+        self.loss = ""  # as it is shown
+        self.last_line = 0.0  # seconds into the training
         columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
         self.bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
         self.task = self.bar.add_task("", total=1)
@@ -35,7 +37,7 @@ class ProgressDisplay(TrainerCallback):
 
     def on_evaluate(self, args: TrainingArguments, state: TrainerState, *_: Any, metrics: dict, **kwargs: Any) -> None:
         scores = {name.removeprefix("eval_"): value for name, value in metrics.items() if name.startswith("eval_")}
-        log.info(f"After {state.epoch or 0:.3g} passes: {describe(scores)}")
+        log.info(f"After {state.epoch or 0:.3g} epochs: {describe(scores)}")
 
     def on_step_end(
         self,

@@ -13,8 +13,12 @@ _SEAL = "checksums.json"
 
 def checkpoints(folder: Path) -> dict[int, Path]:
     """By step, the newest first."""
-    steps = {path: path.name.removeprefix("checkpoint-") for path in folder.glob("checkpoint-*")}
-    return dict(sorted(((int(step), path) for path, step in steps.items() if step.isdecimal()), reverse=True))
+    found = {}
+    for path in folder.glob("checkpoint-*"):
+        step = path.name.removeprefix("checkpoint-")
+        if step.isdecimal():
+            found[int(step)] = path
+    return dict(sorted(found.items(), reverse=True))
 
 
 def save(folder: Path, step: int, write: Callable[[Path], None], keep: int | None) -> None:
@@ -24,7 +28,8 @@ def save(folder: Path, step: int, write: Callable[[Path], None], keep: int | Non
         checksums = {path.name: _checksum(path) for path in sorted(scratch.iterdir())}
         (scratch / _SEAL).write_text(json.dumps(checksums, indent=2) + "\n")
     if keep:
-        for path in [path for earlier, path in checkpoints(folder).items() if earlier <= step][keep:]:
+        so_far = [path for saved_at, path in checkpoints(folder).items() if saved_at <= step]
+        for path in so_far[keep:]:
             storage.discard(path)
 
 
@@ -44,7 +49,10 @@ def damaged_file(checkpoint: Path) -> str | None:
     except (OSError, ValueError, TypeError):
         return _SEAL
     present = {path.name: path for path in checkpoint.iterdir() if path.is_file()}
-    return next((name for name in expected if name not in present or _checksum(present[name]) != expected[name]), None)
+    for name, checksum in expected.items():
+        if name not in present or _checksum(present[name]) != checksum:
+            return name
+    return None
 
 
 def _checksum(path: Path) -> str:

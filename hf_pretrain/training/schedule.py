@@ -16,9 +16,10 @@ class Schedule(LRScheduler):
     """Any of transformers' fixed shapes, read at the run's progress. Its state holds the time spent, for resuming."""
 
     def __init__(self, optimizer: torch.optim.Optimizer, arguments: RunArguments, steps: int) -> None:
-        self.steps, self.seconds = steps, 0.0
+        self.steps = steps
+        self.seconds = 0.0
         self.budget = None if arguments.max_minutes is None else 60 * arguments.max_minutes
-        # A warm-up given in steps stays in steps even when the clock leads; a share is a share of the progress.
+        # A warm-up given in steps stays in steps even when the clock leads; a fraction is one of the progress.
         self.warmup_steps = int(arguments.warmup_steps) if self.budget and arguments.warmup_steps >= 1 else 0
         stand_in = torch.optim.SGD([torch.zeros(1)], lr=arguments.learning_rate or 1)
         warmup = 0 if self.warmup_steps else arguments.get_warmup_steps(steps)
@@ -35,7 +36,9 @@ class Schedule(LRScheduler):
 
     @property
     def progress(self) -> float:
-        return min(1.0, max(self.last_epoch / self.steps, self.seconds / self.budget if self.budget else 0))
+        by_steps = self.last_epoch / self.steps  # `last_epoch` is torch's name for the step
+        by_clock = self.seconds / self.budget if self.budget else 0
+        return min(1.0, max(by_steps, by_clock))
 
     def start_clock(self) -> None:
         self._last_tick = time.monotonic()
@@ -44,12 +47,15 @@ class Schedule(LRScheduler):
         if self._last_tick is not None:
             now = time.monotonic()
             [elapsed] = processes.totals(now - self._last_tick)  # one clock for all, or their weights would drift apart
-            self.seconds, self._last_tick = self.seconds + elapsed / processes.count(), now
+            self.seconds += elapsed / processes.count()
+            self._last_tick = now
         super().step()
 
     def get_lr(self) -> list[float | torch.Tensor]:
-        # A warm-up starts at 0, which would waste the first step, and with it the whole of a one-step run.
-        factor = self._shape(max(self.progress * self.steps, 0.5 * self._warms_up))
+        step = self.progress * self.steps
+        if self._warms_up:  # from 0, which would waste the first step, and with it the whole of a one-step run
+            step = max(step, 0.5)
+        factor = self._shape(step)
         if self.warmup_steps:
             factor *= min(1, (self.last_epoch + 1) / self.warmup_steps)
         return [rate * factor for rate in self.base_lrs]

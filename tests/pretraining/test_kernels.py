@@ -14,7 +14,7 @@ from hf_pretrain.pretraining.glove import STRIPES, Cooccurrences, GloveKernel
 from hf_pretrain.pretraining.kernels.glove import CELL
 from hf_pretrain.pretraining.kernels.word2vec import Sampling, alias_table, draw
 from hf_pretrain.pretraining.standalone import train_tokenizer
-from hf_pretrain.pretraining.word2vec import Thinning, Word2VecKernel
+from hf_pretrain.pretraining.word2vec import Subsampling, Word2VecKernel
 from hf_pretrain.text.corpus import Boundary, Corpus
 from hf_pretrain.text.store import encode_corpus
 
@@ -110,7 +110,7 @@ def test_marks_numbers_and_pieces_are_thinned_but_words_and_rare_marks_are_not()
     model.set_token_counts(torch.from_numpy(encode_corpus(Corpus(iter(text)), tokenizer)[0].counts))
     ids = tokenizer("cats , 1998 catsa ;", add_special_tokens=False)["input_ids"]
     assert tokenizer.convert_ids_to_tokens(ids)[3:5] == ["cats", "##a"]
-    assert Thinning.of(model, tokenizer).chances(np.array(ids)) == pytest.approx([1, 0.1, 0.1, 0.1, 1, 1])
+    assert Subsampling.of(model, tokenizer).chances(np.array(ids)) == pytest.approx([1, 0.1, 0.1, 0.1, 1, 1])
 
 
 def test_windows_stop_at_the_end_of_a_line():
@@ -162,10 +162,10 @@ def test_a_pass_of_glove_meets_each_cell_once_and_threads_change_nothing(varied_
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_pass_of_word2vec_meets_each_token_once_in_a_new_order(store, threads):
     kernel = Word2VecKernel(tiny_model("word2vec", subsample=0), store, 32, arguments(threads), None)
-    passes = []
-    kernel.train_on = lambda words, *_: passes[-1].extend(words.tolist()) or 0.0
+    epochs = []
+    kernel.train_on = lambda words, *_: epochs[-1].extend(words.tolist()) or 0.0
     for epoch in range(2):
-        passes.append([])
+        epochs.append([])
         assert sum(kernel.step(epoch, index, 0.0, {})[1] for index in range(len(kernel))) == len(store)
-    assert passes[0] != passes[1]
-    assert sorted(passes[0]) == sorted(passes[1]) == sorted(store.tokens.tolist())
+    assert epochs[0] != epochs[1]
+    assert sorted(epochs[0]) == sorted(epochs[1]) == sorted(store.tokens.tolist())

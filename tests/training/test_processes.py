@@ -42,7 +42,7 @@ def free_port():
 
 
 def cases(folder, backbone, count):
-    """The text makes 9 blocks and the file 9 rows, so at the end of a pass one process has nothing."""
+    """The text makes 9 blocks and the file 9 rows, so at the end of an epoch one process has nothing."""
     text, out = str(folder / "text.txt"), folder / str(count)
     batch = {"training.per_device_train_batch_size": 4 // count}
     neural = SGD | batch | {"model.sampled_softmax": 16, "training.max_steps": 5}

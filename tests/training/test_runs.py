@@ -160,7 +160,7 @@ def test_overwriting_with_a_mistake_keeps_the_old_run(run, tmp_path):
         ({"training.max_steps": 7}, 7),
         ({"training.max_steps": -1, "training.num_train_epochs": 3}, 6),
     ],
-    ids=["alone", "before the steps", "after the steps", "after the passes"],
+    ids=["alone", "before the steps", "after the steps", "after the epochs"],
 )
 def test_a_time_limit_or_the_steps_end_the_run_whichever_is_first(run, steps, limits, taken):
     results = run(changes={"training.max_minutes": 0.5} | limits)
@@ -212,7 +212,7 @@ def test_bfloat16_trains_much_as_float32_does(recipe, run):
 @pytest.mark.parametrize("recipe", ["bert-paper", "word2vec"])
 def test_scoring_along_the_way_leaves_the_run_as_it_was(recipe, run, capsys):
     scored = run(recipe, "scored", {"training.eval_strategy": "steps", "training.eval_steps": 2})
-    assert capsys.readouterr().err.count("passes: loss") == 2
+    assert capsys.readouterr().err.count("epochs: loss") == 2
     assert scored["metrics"] == run(recipe)["metrics"]
 
 
@@ -224,7 +224,7 @@ def test_a_section_that_stands_twice_is_refused(corpus_file, tmp_path):
 
 def test_a_run_that_fails_leaves_no_loader_workers(run):
     changes = {"training.learning_rate": 1e30, "training.max_steps": 20, "training.dataloader_num_workers": 1}
-    changes |= {"training.logging_steps": 1, "training.per_device_train_batch_size": 1}  # it fails within a pass
+    changes |= {"training.logging_steps": 1, "training.per_device_train_batch_size": 1}  # it fails within an epoch
     with pytest.raises(UserError, match="diverged") as failure:
         run("nnlm-paper", changes=changes)
     assert failure.traceback and not multiprocessing.active_children()

@@ -129,7 +129,7 @@ def test_a_run_killed_as_it_saves_its_model_takes_no_further_step(run, tmp_path,
     assert not list(tmp_path.glob("run/.*"))
 
 
-@pytest.mark.parametrize("step", [5, 8], ids=["within a pass", "at the end of one"])
+@pytest.mark.parametrize("step", [5, 8], ids=["within an epoch", "at the end of one"])
 def test_fine_tuning_saves_on_ctrl_c_and_resumes_exactly(step, pretrained, tmp_path, monkeypatch):
     (rows := tmp_path / "rows.jsonl").write_text(labelled_rows(64))
     settings = {"training.num_train_epochs": 3, "training.per_device_train_batch_size": 8, "training.use_cpu": True}

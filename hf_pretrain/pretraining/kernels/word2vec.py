@@ -166,7 +166,9 @@ def updater(width: int, cbow: bool) -> Callable[..., float]:
                 continue
 
             # The vectors h that predict this word: each neighbour's, or their one sum or mean.
-            vectors, share, pooled = 1 if cbow else contexts, np.float32(1 / contexts if cbow and mean else 1), zero
+            vectors = 1 if cbow else contexts
+            scale = np.float32(1 / contexts if cbow and mean else 1)
+            pooled = zero
             for i in range(contexts):
                 context_words[i] = words[start + i + (start + i >= centre)]
                 if cbow:
@@ -174,7 +176,7 @@ def updater(width: int, cbow: bool) -> Callable[..., float]:
                 else:
                     store(hidden, i, load(inputs, context_words[i], width))
             if cbow:
-                store(hidden, 0, share * pooled)
+                store(hidden, 0, scale * pooled)
 
             for j in range(decisions):
                 output = np.float32(1 - 2 * np.int32(links[j] & 1)) * load(outputs, links[j] >> 1, width)
