@@ -26,6 +26,7 @@ class HfpConfig(PreTrainedConfig):
     bos_token_id: int | None = None
     eos_token_id: int | None = None
     classifier_dropout: float | int = 0.1
+    word_dropout: float | int = 0.0  # the fraction of tokens that a task head hides while it trains
     task_encoder: bool = False  # a BiLSTM under the token and span heads
     task_encoder_size: int = 128  # units in each of its directions
 
@@ -33,7 +34,7 @@ class HfpConfig(PreTrainedConfig):
         if self.format_version > FORMAT_VERSION:
             raise ValueError(f"it is in format {self.format_version}, which needs a newer hf-pretrain. Upgrade it.")
         self.require_positive("vocab_size", "hidden_size", "task_encoder_size")
-        self.require_fraction("classifier_dropout")
+        self.require_fraction("classifier_dropout", "word_dropout")
 
     def require_positive(self, *names: str) -> None:
         for name in names:

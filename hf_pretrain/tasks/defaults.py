@@ -1,84 +1,114 @@
-"""Fine-tuning settings that suit the backbone and the amount of data, for whatever the recipe leaves unset."""
+"""Fine-tuning settings by kind of backbone and of task, for whatever the recipe leaves unset."""
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
 
-import torch
 from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from hf_pretrain.models import FAMILIES, family_of
-from hf_pretrain.models.base import Backbone
-from hf_pretrain.models.readers import SeparateReader
-from hf_pretrain.models.transformer import Transformer
+from hf_pretrain.models.base import HfpConfig
+from hf_pretrain.models.elmo import HfpElmoConfig
+from hf_pretrain.models.transformer import TransformerConfig
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.training import processes
 
+BackboneKind = Literal["table", "elmo", "laptop", "narrow", "wide"]
+
 _BATCH = 32
-_LARGE_TABLE = 0.15  # a deviation well above a stock BERT's, which a higher rate only harms
-_WIDE = 512  # from this width up, a Transformer gets BERT's own settings
+_LEAST_STEPS, _LEAST_EPOCHS = 100, 2
+_WIDE = 512
 
 
-def _our_backbone(config: PreTrainedConfig) -> type[Backbone] | None:
-    return FAMILIES[family] if (family := family_of(config)) else None
+class Schedule(NamedTuple):
+    learning_rate: float  # the backbone's; a Transformer's is for a width of 128, and falls as it widens
+    head_learning_rate: float | None  # None for the backbone's
+    table_rate: float | None  # embedding_learning_rate over the table's standard deviation; None for the backbone's
+    steps: int  # the epochs are those that come nearest to this many steps
+    max_epochs: int
 
 
-def _reads_pairs_apart(config: PreTrainedConfig) -> bool:
-    backbone = _our_backbone(config)
-    return backbone is not None and isinstance(backbone.reader, SeparateReader)
+# fmt: off
+_SCHEDULES: dict[tuple[BackboneKind, str], Schedule] = {
+    #                                 rate  head  table   steps  epochs
+    ("table",  "sequence"): Schedule(2e-3, 2e-3, 1 / 64, 1500,  12),
+    ("table",  "tagging"):  Schedule(8e-3, 8e-3, 1 / 64, 1500,  12),
+    ("table",  "qa"):       Schedule(2e-3, 2e-3, 1 / 64, 1500,  12),
+    ("elmo",   "sequence"): Schedule(2e-3, 2e-3, 1 / 64, 1500,  12),
+    ("elmo",   "tagging"):  Schedule(8e-3, 8e-3, 1 / 64, 1500,  12),
+    ("elmo",   "qa"):       Schedule(2e-3, 2e-3, 1 / 64, 1500,  12),
+    ("laptop", "sequence"): Schedule(1e-3, 1e-3, 1 / 64,  800,   5),
+    ("laptop", "tagging"):  Schedule(4e-3, 4e-3, 1 / 64, 1500,  12),
+    ("laptop", "qa"):       Schedule(4e-3, 4e-3, None,    800,   5),
+    ("narrow", "sequence"): Schedule(3e-4, None, None,    800,   5),
+    ("narrow", "tagging"):  Schedule(3e-4, None, None,   1500,  12),
+    ("narrow", "qa"):       Schedule(3e-4, None, None,    800,   5),
+    ("wide",   "sequence"): Schedule(3e-4, None, None,   1000,   3),
+    ("wide",   "tagging"):  Schedule(3e-4, None, None,   1000,   3),
+    ("wide",   "qa"):       Schedule(3e-4, None, None,   1000,   3),
+}
+# fmt: on
+
+# The switches of the head. A model with `paper_heads` gets none.
+_HEADS: dict[tuple[BackboneKind, str], dict[str, Any]] = {
+    ("elmo", "qa"): {"task_encoder": True},
+}
+
+
+def backbone_kind(config: PreTrainedConfig) -> BackboneKind:
+    """A Transformer is of the `laptop` kind if it departs from the paper's; else it is narrow or wide."""
+    if isinstance(config, HfpElmoConfig):
+        return "elmo"
+    if isinstance(config, TransformerConfig):
+        if config.positions == "rotary" or config.neighbor_mixing or config.pair_matching or config.mean_pooling:
+            return "laptop"
+    elif isinstance(config, HfpConfig):
+        return "table"
+    return "wide" if _width(config) >= _WIDE else "narrow"
+
+
+def _width(config: PreTrainedConfig) -> int:
+    return config.get_text_config().hidden_size
+
+
+def _task_kind(data: TaskSettings) -> str:
+    return data.task if data.task in ("tagging", "qa") else "sequence"
 
 
 def model_defaults(config: PreTrainedConfig, data: TaskSettings, frozen: bool) -> dict[str, Any]:
-    """ELMo's span head needs a task encoder to bring question and passage together, and so does frozen ELMo."""
-    backbone = _our_backbone(config)
-    like_elmo = backbone is not None and backbone.reader == SeparateReader(contextual=True)
-    return {"task_encoder": True} if like_elmo and (data.task == "qa" or frozen) else {}
+    backbone = backbone_kind(config)
+    switches = _HEADS.get((backbone, _task_kind(data)), {})
+    return switches | {"task_encoder": True} if backbone == "elmo" and frozen else dict(switches)
 
 
-@torch.no_grad()
-def enlarge_small_outputs(model: PreTrainedModel, task: str | None, frozen: bool) -> None:
-    """Scale a Transformer's last norm up to a gain of 1, for a new head that scores each token.
+def training_defaults(
+    model: PreTrainedModel, data: TaskSettings, given: Mapping[str, Any], inputs: int
+) -> dict[str, Any]:
+    backbone = backbone_kind(model.config)
+    schedule = _SCHEDULES[backbone, _task_kind(data)]
+    defaults: dict[str, Any] = {"per_device_train_batch_size": _BATCH, "warmup_steps": 0.1, "weight_decay": 0.01}
+    if "learning_rate" not in given:  # which, if it is, holds for all weights
+        defaults |= _rates(model, backbone, schedule)
+    if given.get("max_steps", -1) < 0:
+        defaults["num_train_epochs"] = float(_epochs(schedule, defaults | dict(given), inputs))
+    return defaults
 
-    Pre-training can leave that gain far below 1, and a new head on such small vectors underfits.
-    """
-    backbone, has_its_head = model.base_model, type(model).__name__ in (model.config.architectures or ())
-    if task not in ("tagging", "qa") or frozen or has_its_head or not isinstance(backbone, Transformer):
-        return
-    if isinstance(norm := backbone.final_norm, nn.LayerNorm) and 0 < (gain := norm.weight.square().mean().sqrt()) < 1:
-        norm.weight.div_(gain)
-        norm.bias.div_(gain)
+
+def _rates(model: PreTrainedModel, backbone: BackboneKind, schedule: Schedule) -> dict[str, float | None]:
+    rate = schedule.learning_rate
+    if backbone not in ("table", "elmo"):
+        rate *= min(1, 128 / _width(model.config)) ** 1.3
+    rates = {"learning_rate": rate, "head_learning_rate": schedule.head_learning_rate}
+    if schedule.table_rate is not None:
+        # Adam's steps do not grow with the weights, and the size of a table depends on how it was trained.
+        tables = [module.weight for module in model.base_model.modules() if isinstance(module, nn.Embedding)]
+        rates["embedding_learning_rate"] = schedule.table_rate * max(tables, key=len).std().item()
+    return {name: None if value is None else float(f"{value:.2g}") for name, value in rates.items()}
 
 
-def training_defaults(model: PreTrainedModel, given: dict[str, Any], inputs: int, task: str | None) -> dict[str, Any]:
-    config = model.config
-    width = config.get_text_config().hidden_size
-    # Rare tags, and a Transformer's spans, are far from learned after a few hundred steps at a classifier's rate.
-    if _reads_pairs_apart(config):
-        rate, steps, most_passes = 8e-3 if task == "tagging" and width < _WIDE else 2e-3, 1500, 12
-    elif width >= _WIDE:
-        rate, steps, most_passes = 3e-5 * min(1, 768 / width), 1000, 3
-    else:  # narrower Transformers take higher rates, and those that we pre-train have larger weights than stock ones
-        ours = 4e-3 if task in ("tagging", "qa") else 1e-3
-        rate = (ours if getattr(config, "zero_init_outputs", False) else 3e-4) * min(1, 128 / width) ** 1.3
-        steps, most_passes = 800, 5
-    if given.get("freeze_backbone"):
-        rate, most_passes = 2e-3, 12
-    if task == "tagging" and width < _WIDE:
-        steps, most_passes = 1500, 12
-    batches = given.get("gradient_accumulation_steps", 1) * processes.count()  # in a step
-    per_pass = math.ceil(inputs / batches / given.get("per_device_train_batch_size", _BATCH))
-    # A few dozen rows make a pass of one or two steps, and would learn nothing in the usual number of passes.
-    passes = max(2, min(round(steps / per_pass), most_passes), math.ceil(100 / per_pass))
-    defaults = {
-        "per_device_train_batch_size": _BATCH,
-        "learning_rate": float(f"{rate:.2g}"),
-        "warmup_steps": 0.1,
-        "weight_decay": 0.01,
-    }
-    tables = [module.weight for module in model.base_model.modules() if isinstance(module, nn.Embedding)]
-    spread = max(tables, key=len).std().item()
-    transformer_qa = task == "qa" and not _reads_pairs_apart(config)  # which scores worse with a faster table
-    if width < _WIDE and spread > _LARGE_TABLE and "learning_rate" not in given and not transformer_qa:
-        # Adam's steps do not grow with the weights, and a table trained at a high rate is too large for them to move.
-        defaults["embedding_learning_rate"] = float(f"{max(rate, spread / 64):.2g}")
-    return defaults if given.get("max_steps", -1) > 0 else defaults | {"num_train_epochs": float(passes)}
+def _epochs(schedule: Schedule, training: Mapping[str, Any], inputs: int) -> int:
+    batches_in_a_step = training.get("gradient_accumulation_steps", 1) * processes.count()
+    steps_in_an_epoch = math.ceil(inputs / batches_in_a_step / training["per_device_train_batch_size"])
+    epochs = min(round(schedule.steps / steps_in_an_epoch), schedule.max_epochs)
+    # A few dozen rows make an epoch of one or two steps, and would learn nothing in the usual number of epochs.
+    return max(epochs, _LEAST_EPOCHS, math.ceil(_LEAST_STEPS / steps_in_an_epoch))

@@ -95,9 +95,8 @@ def _run(
         set_seed(plan.seed)
         codec, model = _load(plan, checkpoint, data, splits)
         features = codec.prepare(model, splits.train)
-        defaults.enlarge_small_outputs(model, plan.data.task, plan.frozen)
         truncated = codec.report_truncation("training inputs")
-        training = defaults.training_defaults(model, plan.training, len(features), plan.data.task) | plan.training
+        training = defaults.training_defaults(model, plan.data, plan.training, len(features)) | plan.training
         arguments = build_arguments(_keeping_the_best(splits, training), output)
 
         # Train.

@@ -31,8 +31,8 @@ _NOT_OFFERED = frozenset(
 # Always written to recipe.yaml, beside whatever else was set.
 _RECORDED = (
     "per_device_train_batch_size gradient_accumulation_steps num_train_epochs max_steps max_minutes learning_rate "
-    "embedding_learning_rate muon_learning_rate lr_scheduler_type warmup_steps optim weight_decay adam_beta1 "
-    "adam_beta2 adam_epsilon max_grad_norm freeze_backbone kernels bf16 seed threads"
+    "embedding_learning_rate head_learning_rate muon_learning_rate lr_scheduler_type warmup_steps optim "
+    "weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm freeze_backbone kernels bf16 seed threads"
 ).split()
 _POSITIVE = (
     "per_device_train_batch_size gradient_accumulation_steps num_train_epochs max_minutes save_minutes threads "
@@ -47,6 +47,7 @@ class RunArguments(TrainingArguments):
     threads: int | None = None
     freeze_backbone: bool = False
     embedding_learning_rate: float | None = None  # for the tables; None for learning_rate
+    head_learning_rate: float | None = None  # for all outside the backbone; None for learning_rate
     muon_learning_rate: float | None = None  # if set, Muon trains the backbone's matrices at this rate
     kernels: bool = False  # train word2vec or GloVe on the numba kernels, not through autograd
     save_minutes: float = 10
@@ -74,7 +75,7 @@ def read_training(recipe: Recipe) -> dict[str, Any]:
     for name in _POSITIVE:
         if values.get(name) is not None and not values[name] > 0:
             raise UserError(f"training.{name} must be above 0, not {values[name]}.")
-    for name in ("learning_rate", "embedding_learning_rate", "weight_decay", "warmup_steps"):
+    for name in ("learning_rate", "embedding_learning_rate", "head_learning_rate", "weight_decay", "warmup_steps"):
         if values.get(name) is not None and not values[name] >= 0:
             raise UserError(f"training.{name} cannot be negative.")
     if values.get("max_steps") == 0:

@@ -23,6 +23,7 @@ def parameter_groups(model: PreTrainedModel, arguments: RunArguments, decayed: C
         for parameter in module.parameters(recurse=False)
         if parameter.dim() == 2
     }
+    backbone = {id(parameter) for parameter in model.base_model.parameters()}
     groups = defaultdict(list)
     for name, parameter in model.named_parameters():
         if not parameter.requires_grad:
@@ -32,6 +33,8 @@ def parameter_groups(model: PreTrainedModel, arguments: RunArguments, decayed: C
             rate = arguments.embedding_learning_rate
         elif id(parameter) in matrices and arguments.muon_learning_rate is not None:
             rate, muon = arguments.muon_learning_rate, True
+        elif id(parameter) not in backbone and arguments.head_learning_rate is not None:
+            rate = arguments.head_learning_rate
         decay = arguments.weight_decay if name in decayed else 0.0
         groups[rate, decay, muon].append(parameter)
     # Trainer logs the first group's rate, which should be learning_rate.
