@@ -1,6 +1,7 @@
 # Devlin et al. (2019): BERT-base, uncased, with next-sentence prediction.
 model:
   model_type: hfp_bert
+  paper_heads: true
   hidden_size: 768
   num_hidden_layers: 12
   max_position_embeddings: 512

@@ -1,6 +1,7 @@
 # Peters et al. (2018): a character CNN under two layers of 4,096 LSTM units, projected to 512 in each direction.
 model:
   model_type: hfp_elmo
+  paper_heads: true
   hidden_size: 1024
   num_hidden_layers: 2
   cell_size: 4096

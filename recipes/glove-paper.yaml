@@ -1,6 +1,7 @@
 # Pennington et al. (2014): 300 wide, the 400,000 most frequent words, 100 passes of AdaGrad.
 model:
   model_type: hfp_glove
+  paper_heads: true
   hidden_size: 300
   window: 10
   x_max: 100

@@ -9,5 +9,5 @@ tokenizer:
   min_count: 5
 training:
   kernels: true
-  num_train_epochs: 15
+  # num_train_epochs is 15, and more for a small corpus
   learning_rate: 0.2

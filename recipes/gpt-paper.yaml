@@ -1,6 +1,7 @@
 # Radford et al. (2018): GPT-1, twelve post-norm layers over 512 tokens.
 model:
   model_type: hfp_gpt
+  paper_heads: true
   hidden_size: 768
   num_hidden_layers: 12
   max_position_embeddings: 512

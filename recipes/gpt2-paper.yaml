@@ -1,6 +1,7 @@
 # Radford et al. (2019): GPT-2 small, twelve pre-norm layers over 1,024 tokens.
 model:
   model_type: hfp_gpt
+  paper_heads: true
   hidden_size: 768
   num_hidden_layers: 12
   max_position_embeddings: 1024

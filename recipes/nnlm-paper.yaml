@@ -1,6 +1,7 @@
 # Bengio et al. (2003), their MLP9: a 5-gram over whole words, trained by plain SGD.
 model:
   model_type: hfp_nnlm
+  paper_heads: true
   order: 5
   hidden_size: 30
   intermediate_size: 100

@@ -1,6 +1,7 @@
 # Mikolov et al. (2013): skip-gram, 300 wide, 15 negatives, subsampling at 1e-5.
 model:
   model_type: hfp_word2vec
+  paper_heads: true
   architecture: skipgram
   objective: negative_sampling
   hidden_size: 300

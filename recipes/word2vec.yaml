@@ -15,5 +15,5 @@ data:
 training:
   kernels: true
   per_device_train_batch_size: 256
-  num_train_epochs: 5
+  # num_train_epochs is 5, and more for a small corpus
   # learning_rate is 0.025, but 0.05 for cbow with negative sampling

@@ -6,6 +6,7 @@ import random
 import torch
 import transformers
 import yaml
+from toy_tasks import ANIMALS, FILLERS, TRADES
 
 from hf_pretrain.models import CLASSES, FAMILIES
 from hf_pretrain.pretraining.families import objective_for
@@ -147,6 +148,19 @@ def head_outputs(folder):
     )
     output = model_class.from_pretrained(folder)(**inputs)
     return torch.cat([values.flatten() for name, values in output.items() if name.endswith("logits")]).tolist()
+
+
+def stock_checkpoint(kind, pretrained, folder):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(pretrained("bert"))
+    sizes = {"vocab_size": len(tokenizer), "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    if kind == "gpt2":  # byte pairs, no padding token, nothing added around a text
+        blank = transformers.GPT2Tokenizer()
+        tokenizer = blank.train_new_from_iterator([" ".join(ANIMALS + TRADES + FILLERS)] * 2, 400, show_progress=False)
+        sizes |= {"vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 0}
+    torch.manual_seed(0)
+    transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **sizes)).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
 
 
 def assert_same_weights(first, second, **tolerance):

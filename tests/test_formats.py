@@ -9,6 +9,8 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import load_file
 from support import assert_same_weights, head_outputs
 from transformers import AutoModel
 
@@ -81,6 +83,24 @@ def test_a_run_of_a_built_in_recipe_goes_on_though_the_recipe_may_have_been_tune
     hf_pretrain.pretrain("bert", text, stored / "interrupted-bert", valid=text, settings=settings)
     assert "Resuming from" in capsys.readouterr().err
     assert_same_weights(*(AutoModel.from_pretrained(stored / name) for name in ("bert", "interrupted-bert")), atol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["bert", "elmo", "word2vec"])
+def test_a_run_of_format_1_goes_on_under_the_defaults_that_it_began_with(family, tmp_path, capsys):
+    """Each was stopped at its fifth step. The weights beside it are those of the same run left alone."""
+    inputs, runs = FROZEN / "format-1", FROZEN / "format-1-defaults"
+    output = shutil.copytree(runs / family, tmp_path / "run")
+    settings = {"training.bf16": False, "training.use_cpu": True}
+    if family == "word2vec":
+        settings |= {"model.hidden_size": 16, "data.max_length": 32}
+        hf_pretrain.pretrain(family, inputs / "text.txt", output, settings=settings)
+    else:
+        settings |= {"training.eval_strategy": "no"} | ({"training.freeze_backbone": True} if family == "elmo" else {})
+        rows = inputs / "rows.jsonl"
+        hf_pretrain.finetune("classification", inputs / family, output, train=rows, valid=rows, settings=settings)
+    assert "Resuming from" in capsys.readouterr().err
+    expected = load_file(runs / f"{family}.safetensors")
+    torch.testing.assert_close(load_file(output / "model.safetensors"), expected, rtol=0, atol=2e-3)
 
 
 def test_the_models_files_name_the_same_format_as_the_rest():

@@ -12,6 +12,7 @@ from hf_pretrain.hub.contents import SEQUENCE_HEAD, SPAN_HEAD, probe, read_trans
 from hf_pretrain.hub.stock_names import ARCHITECTURES, BERT, OPENAI_GPT, Architecture
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import family_of
+from hf_pretrain.models.base import HfpConfig
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.card import code, write_unscored_card
 from hf_pretrain.training.checkpoint import Checkpoint
@@ -82,7 +83,7 @@ def export_stock(source: Checkpoint, folder: Path) -> None:
 
 
 def _architecture_to_import(source: Checkpoint, config: PreTrainedConfig) -> Architecture:
-    if family_of(config):
+    if isinstance(config, HfpConfig):
         raise UserError(f"{source} is an hf-pretrain checkpoint already. Use it as it is.")
     advice = "`finetune` takes it as it is."
     architecture = next((each for each in ARCHITECTURES if each.model_type == config.model_type), None)
@@ -99,6 +100,8 @@ def _architecture_to_import(source: Checkpoint, config: PreTrainedConfig) -> Arc
 
 def _architecture_to_export(source: Checkpoint, config: PreTrainedConfig) -> Architecture:
     if (family := family_of(config)) is None:
+        if isinstance(config, HfpConfig):
+            raise _no_stock_form(source, "no stock head pools as a sentence encoder does")
         raise UserError(f"{source} is a stock checkpoint already. Use it as it is.")
     candidates = [each for each in ARCHITECTURES if each.our_model_type == config.model_type]
     if not candidates:

@@ -9,6 +9,7 @@ from .elmo import HfpElmoModel
 from .glove import HfpGloveModel
 from .gpt import HfpGptModel
 from .nnlm import HfpNnlmModel
+from .sentence_encoder import HfpSentenceEncoderModel
 from .word2vec import HfpWord2VecModel
 
 FAMILIES: dict[str, type[Backbone]] = {
@@ -30,6 +31,8 @@ CLASSES: dict[str, type] = {HfpElmoTokenizer.__name__: HfpElmoTokenizer}  # what
 
 for backbone in FAMILIES.values():
     CLASSES |= {member.__name__: member for member in (backbone.config_class, *backbone.family().values())}
+
+for backbone in (*FAMILIES.values(), HfpSentenceEncoderModel):
     transformers.AutoConfig.register(backbone.config_class.model_type, backbone.config_class)
     for auto_class, model_class in backbone.family().items():
         getattr(transformers, auto_class).register(backbone.config_class, model_class)

@@ -26,6 +26,11 @@ class HfpConfig(PreTrainedConfig):
     bos_token_id: int | None = None
     eos_token_id: int | None = None
     classifier_dropout: float | int = 0.1
+    paper_heads: bool = False  # whether fine-tuning leaves the heads' switches below as they are, rather than choose
+    tfidf_features: bool = False  # the sequence head has a linear path from TF-IDF; its sizes follow from the data
+    tfidf_paired: bool = False
+    tfidf_unigrams: int = 0
+    tfidf_bigrams: int = 0
     word_dropout: float | int = 0.0  # the fraction of tokens that a task head hides while it trains
     task_encoder: bool = False  # a BiLSTM under the token and span heads
     task_encoder_size: int = 128  # units in each of its directions

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers.modeling_outputs import SequenceClassifierOutput
@@ -10,6 +11,7 @@ from transformers.utils import can_return_tuple
 from .base import IGNORED, HfpConfig, Linear, average
 from .heads import TaskHead
 from .readers import Tokens
+from .tfidf import TfidfPath
 
 
 class SequenceHead(TaskHead):
@@ -20,6 +22,7 @@ class SequenceHead(TaskHead):
         super().__init__(config)
         width = self.reader.add_pooler(self)
         self.classifier = Linear(width, config.num_labels, std=0.02)
+        self.tfidf = TfidfPath(config) if config.tfidf_features else None
         self.post_init()
 
     @property
@@ -42,8 +45,15 @@ class SequenceHead(TaskHead):
         vectors, output = self.encode(tokens, **kwargs)
         pooled = self.reader.summarize(self, vectors, tokens)  # [batch, width]
         logits = self.classifier(self.dropout(pooled))  # [batch, labels]
+        if self.tfidf is not None:
+            logits = logits + self.tfidf(self.tfidf.features(vectors, tokens, self._kept(tokens)))
         loss = None if labels is None else self._loss(logits.float(), labels, num_items_in_batch)
         return SequenceClassifierOutput(loss, logits, output.hidden_states, output.attentions)
+
+    def _kept(self, tokens: Tokens) -> Tensor:
+        if not (self.training and self.config.word_dropout):
+            return tokens.real
+        return tokens.real & (torch.rand_like(tokens.input_ids, dtype=torch.float) >= self.config.word_dropout)
 
     def _loss(self, logits: Tensor, labels: Tensor, num_items_in_batch: Tensor | None) -> Tensor:
         if self.config.problem_type is None:  # saved for `pipeline`

@@ -15,7 +15,7 @@ from transformers import PreTrainedConfig
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.glove import HfpGloveForPreTraining
 from hf_pretrain.pretraining.kernels.base import Kernel, in_threads
-from hf_pretrain.pretraining.objective import Objective, require_neighbours
+from hf_pretrain.pretraining.objective import Objective, epochs_for, require_neighbours
 from hf_pretrain.text.cache import cached
 from hf_pretrain.text.store import TokenStore, mapped, parts
 from hf_pretrain.training import processes
@@ -148,6 +148,10 @@ class Glove(Objective):
     @classmethod
     def training_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
         return {"kernels": True, "learning_rate": 0.05}
+
+    @classmethod
+    def corpus_defaults(cls, tokens: int) -> dict[str, Any]:
+        return {"num_train_epochs": epochs_for(tokens, least=15)}
 
     def examples(self, store: TokenStore) -> Cooccurrences:
         require_neighbours(store, "training")

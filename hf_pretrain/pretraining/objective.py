@@ -20,6 +20,7 @@ from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.batches import Collator, Example, Examples
 from hf_pretrain.training.method import Method
 
+_MOST_EPOCHS = 100
 _VALIDATION_TOKENS = 4096  # in a batch. Fixed, like the seed, so that no setting changes the held-out masks.
 
 
@@ -38,6 +39,11 @@ class Objective(Method, ABC):
 
     @classmethod
     def training_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
+        return {}
+
+    @classmethod
+    def corpus_defaults(cls, tokens: int) -> dict[str, Any]:
+        """Training settings for a corpus of this size, where the recipe has none."""
         return {}
 
     @classmethod
@@ -104,6 +110,11 @@ class Blocks(Sequence[Example]):
 
     def __getitem__(self, index: Any) -> Any:
         return {"input_ids": np.concatenate([self.before, self.store.tokens[self.span(index)], self.after])}
+
+
+def epochs_for(tokens: int, least: int) -> float:
+    """Word vectors need more epochs of a smaller corpus: 45 of 100,000 tokens, and half as many of four times that."""
+    return float(min(max(least, round(45 * math.sqrt(100_000 / tokens))), _MOST_EPOCHS))
 
 
 def require_neighbours(store: TokenStore, part: str) -> None:

@@ -26,6 +26,7 @@ from hf_pretrain.training.output import flatten
 from hf_pretrain.training.recipe import Recipe, Settings
 
 _WIDEST_KERNEL = 4096  # a kernel's code grows with its width
+_FORMAT_1_EPOCHS = {"word2vec": 5.0, "glove": 15.0}
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,11 @@ class Plan:
             "--tokenizer": _fingerprint(self.tokenizer_from),
             "--from": _fingerprint(self.start_from),
         }
+
+    @property
+    def format_1_epochs(self) -> dict[str, float]:
+        """What the recipe set in format 1, and now leaves to the corpus."""
+        return {"num_train_epochs": _FORMAT_1_EPOCHS[self.name]} if self.name in _FORMAT_1_EPOCHS else {}
 
     def tokenizer_section(self) -> dict[str, Any]:
         """The settings that take effect. Few do on a tokenizer that is trained already."""
@@ -197,8 +203,9 @@ def _check_training(training: Mapping[str, Any], config: PreTrainedConfig) -> No
     checkpointing = training.get("activation_checkpointing") or training.get("gradient_checkpointing")
     if checkpointing and not isinstance(config, TransformerConfig):
         raise UserError("training.activation_checkpointing is for BERT and GPT. Leave it out.")
-    if training.get("freeze_backbone"):
-        raise UserError("training.freeze_backbone is for fine-tuning. Leave it out.")
+    for name in ("freeze_backbone", "fit_head", "head_learning_rate"):
+        if training.get(name):
+            raise UserError(f"training.{name} is for fine-tuning. Leave it out.")
     if not training.get("kernels"):
         return
     if not training["use_cpu"]:

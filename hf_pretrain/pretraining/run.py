@@ -28,7 +28,7 @@ from hf_pretrain.training.arguments import (
 )
 from hf_pretrain.training.batches import ShuffledBatches
 from hf_pretrain.training.checkpoint import Checkpoint, load_tokenizer, public_name
-from hf_pretrain.training.output import OutputFolder
+from hf_pretrain.training.output import OutputFolder, flatten
 from hf_pretrain.training.recipe import Settings
 from hf_pretrain.training.trainer import RunTrainer
 
@@ -67,7 +67,9 @@ def pretrain(
         valid_corpus = None if valid is None else plan.data.open(valid)
 
         identity = plan.identity(corpus, valid_corpus)
-        with OutputFolder(output, identity, overwrite, reads=[plan.start_from, plan.tokenizer_from]) as folder:
+        reads = [plan.start_from, plan.tokenizer_from]
+        implied = flatten({"training": plan.format_1_epochs})
+        with OutputFolder(output, identity, overwrite, reads, implied_in_format_1=implied) as folder:
             if finished := folder.finished():
                 return finished
             prepared = _prepare(plan, corpus, valid_corpus, arguments, folder)
@@ -88,12 +90,14 @@ def _prepare(
     folder.require_the_tokenizer(tokenizer)
     store, held_out = _encode(corpus, valid, tokenizer)
 
-    config = plan.config
+    config, size = plan.config, sizing.SIZES[0]
     if plan.chooses_size:
         size = sizing.choose_size(arguments, len(store), folder.resume_from)
         log.info(f"For this budget and corpus: {size.layers} layers, {size.width} wide.")
         config = plan.config_at(size)
-        arguments = build_arguments(plan.training_at(size), folder.path)
+    by_corpus = plan.objective.corpus_defaults(len(store)) if plan.training.get("max_steps", -1) < 0 else {}
+    defaults = folder.defaults("training", by_corpus, in_format_1=plan.format_1_epochs)
+    arguments = build_arguments(defaults | plan.training_at(size), folder.path)
     if plan.start_from is None:
         model = new_model(config, tokenizer, arguments)
 

@@ -13,7 +13,7 @@ from hf_pretrain.messages import log
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.models.word2vec import HfpWord2VecForPreTraining, HuffmanTree
 from hf_pretrain.pretraining.kernels.base import Kernel, in_threads
-from hf_pretrain.pretraining.objective import Objective, require_neighbours
+from hf_pretrain.pretraining.objective import Objective, epochs_for, require_neighbours
 from hf_pretrain.text.corpus import Boundary
 from hf_pretrain.text.store import TokenStore, parts
 from hf_pretrain.training import processes
@@ -169,6 +169,10 @@ class Word2Vec(Objective):
     def training_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
         fast = (config.architecture, config.objective) == ("cbow", "negative_sampling")
         return {"kernels": True, "learning_rate": 0.05 if fast else 0.025}
+
+    @classmethod
+    def corpus_defaults(cls, tokens: int) -> dict[str, Any]:
+        return {"num_train_epochs": epochs_for(tokens, least=5)}
 
     def examples(self, store: TokenStore) -> Examples:
         require_neighbours(store, "training")

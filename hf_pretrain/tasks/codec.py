@@ -31,7 +31,6 @@ class Codec(ABC, Generic[Row]):
     """Runs a model over rows. `config` is the model's own."""
 
     auto_class: ClassVar[str]
-    usual_length: ClassVar[int] = 512
 
     def __init__(self, settings: TaskSettings, tokenizer: PreTrainedTokenizerFast, config: PreTrainedConfig) -> None:
         self.settings = settings
@@ -46,6 +45,10 @@ class Codec(ABC, Generic[Row]):
         fields = our_fields(tokenizer)
         self.segment = chinese.segmenter(fields.get("segmenter"))
         self._expects_spaces = "whole_words" in fields and keeps_chinese_words(tokenizer.backend_tokenizer)
+
+    @property
+    def usual_length(self) -> int:
+        return 512
 
     def _max_length(self) -> int:
         positions = getattr(self.config, "max_position_embeddings", None) or 10**9
@@ -159,12 +162,17 @@ class TaskCodec(Codec[Row], Method):
     ) -> Self:
         """Changes `config` into that of the model to be trained on `rows`."""
         codec = cls(task, tokenizer, config)
-        codec.has_new_labels = task.classes != task.from_config(task.settings, config).classes
+        codec.has_new_labels = not cls.fits_head_of(task, config)
         config.id2label = dict(enumerate(task.classes))
         config.label2id = dict(task.class_ids)
         config.problem_type = task.problem_type
         config.hfp_data = {name: getattr(task.settings, name) for name in REMEMBERED} | {"max_length": codec.max_length}
         return codec
+
+    @classmethod
+    def fits_head_of(cls, task: Task[Row], config: PreTrainedConfig) -> bool:
+        """Whether a head of this kind that was saved with `config` means the same as one for `task`."""
+        return task.classes == task.from_config(task.settings, config).classes
 
     def prepare(self, model: PreTrainedModel, rows: list[Row]) -> list[Features]:
         """Make the head ready for training on `rows`, and return their inputs."""

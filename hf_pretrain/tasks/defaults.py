@@ -9,11 +9,13 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from hf_pretrain.models.base import HfpConfig
 from hf_pretrain.models.elmo import HfpElmoConfig
+from hf_pretrain.models.sentence_encoder import HfpSentenceEncoderConfig
 from hf_pretrain.models.transformer import TransformerConfig
+from hf_pretrain.tasks.plan import FinetuningPlan, changed_config
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.training import processes
 
-BackboneKind = Literal["table", "elmo", "laptop", "narrow", "wide"]
+BackboneKind = Literal["table", "elmo", "laptop", "sentence", "narrow", "wide"]
 
 _BATCH = 32
 _LEAST_STEPS, _LEAST_EPOCHS = 100, 2
@@ -21,6 +23,7 @@ _WIDE = 512
 
 
 class Schedule(NamedTuple):
+    fit_head: bool
     learning_rate: float  # the backbone's; a Transformer's is for a width of 128, and falls as it widens
     head_learning_rate: float | None  # None for the backbone's
     table_rate: float | None  # embedding_learning_rate over the table's standard deviation; None for the backbone's
@@ -30,37 +33,47 @@ class Schedule(NamedTuple):
 
 # fmt: off
 _SCHEDULES: dict[tuple[BackboneKind, str], Schedule] = {
-    #                                 rate  head  table   steps  epochs
-    ("table",  "sequence"): Schedule(2e-3, 2e-3, 1 / 64, 1500,  12),
-    ("table",  "tagging"):  Schedule(8e-3, 8e-3, 1 / 64, 1500,  12),
-    ("table",  "qa"):       Schedule(2e-3, 2e-3, 1 / 64, 1500,  12),
-    ("elmo",   "sequence"): Schedule(2e-3, 2e-3, 1 / 64, 1500,  12),
-    ("elmo",   "tagging"):  Schedule(8e-3, 8e-3, 1 / 64, 1500,  12),
-    ("elmo",   "qa"):       Schedule(2e-3, 2e-3, 1 / 64, 1500,  12),
-    ("laptop", "sequence"): Schedule(1e-3, 1e-3, 1 / 64,  800,   5),
-    ("laptop", "tagging"):  Schedule(4e-3, 4e-3, 1 / 64, 1500,  12),
-    ("laptop", "qa"):       Schedule(4e-3, 4e-3, None,    800,   5),
-    ("narrow", "sequence"): Schedule(3e-4, None, None,    800,   5),
-    ("narrow", "tagging"):  Schedule(3e-4, None, None,   1500,  12),
-    ("narrow", "qa"):       Schedule(3e-4, None, None,    800,   5),
-    ("wide",   "sequence"): Schedule(3e-4, None, None,   1000,   3),
-    ("wide",   "tagging"):  Schedule(3e-4, None, None,   1000,   3),
-    ("wide",   "qa"):       Schedule(3e-4, None, None,   1000,   3),
+    #                                   fit    rate  head  table   steps epochs
+    ("table",    "sequence"): Schedule(True,  2e-3, 2e-3, 1 / 256, 1500,  5),
+    ("table",    "tagging"):  Schedule(False, 8e-3, 8e-3, 1 / 64,  1500, 12),
+    ("table",    "qa"):       Schedule(False, 2e-3, 2e-3, 1 / 64,  1500, 12),
+    ("elmo",     "sequence"): Schedule(True,  1e-3, 2e-3, 1 / 256, 1500,  5),
+    ("elmo",     "tagging"):  Schedule(False, 8e-3, 8e-3, 1 / 64,  1500, 12),
+    ("elmo",     "qa"):       Schedule(False, 2e-3, 2e-3, 1 / 64,  1500, 12),
+    ("laptop",   "sequence"): Schedule(True,  1e-3, 1e-3, 1 / 256,  800,  5),
+    ("laptop",   "tagging"):  Schedule(False, 4e-3, 4e-3, 1 / 64,  1500, 12),
+    ("laptop",   "qa"):       Schedule(False, 4e-3, 4e-3, None,     800,  5),
+    ("sentence", "sequence"): Schedule(True,  3e-4, 2e-3, None,     800,  4),
+    ("narrow",   "sequence"): Schedule(True,  3e-4, None, None,     800, 10),
+    ("narrow",   "tagging"):  Schedule(True,  3e-4, None, None,    1500, 12),
+    ("narrow",   "qa"):       Schedule(False, 3e-4, 2e-3, None,     800,  5),
+    ("narrow",   "glue"):     Schedule(False, 3e-4, None, None,     800,  5),
+    ("wide",     "sequence"): Schedule(True,  3e-4, None, None,    1000,  6),
+    ("wide",     "tagging"):  Schedule(True,  3e-4, None, None,    1000,  6),
+    ("wide",     "qa"):       Schedule(False, 3e-4, 2e-3, None,    1000,  3),
+    ("wide",     "glue"):     Schedule(False, 3e-4, None, None,    1000,  3),
 }
 # fmt: on
 
-# The switches of the head. A model with `paper_heads` gets none.
+# The switches of a new head. A model with `paper_heads` gets none.
+_TFIDF = {"tfidf_features": True, "word_dropout": 0.1}
 _HEADS: dict[tuple[BackboneKind, str], dict[str, Any]] = {
-    ("elmo", "qa"): {"task_encoder": True},
+    ("table", "sequence"): _TFIDF,
+    ("elmo", "sequence"): _TFIDF,
+    ("laptop", "sequence"): _TFIDF,
+    ("sentence", "sequence"): _TFIDF,
 }
 
 
-def backbone_kind(config: PreTrainedConfig) -> BackboneKind:
-    """A Transformer is of the `laptop` kind if it departs from the paper's; else it is narrow or wide."""
+def backbone_kind(config: PreTrainedConfig, data: TaskSettings) -> BackboneKind:
+    """A Transformer is of the `laptop` kind if it is built as our laptop recipes build it; else it is narrow or wide."""
     if isinstance(config, HfpElmoConfig):
         return "elmo"
-    if isinstance(config, TransformerConfig):
-        if config.positions == "rotary" or config.neighbor_mixing or config.pair_matching or config.mean_pooling:
+    if isinstance(config, HfpSentenceEncoderConfig):
+        if _task_kind(data) == "sequence":
+            return "sentence"
+    elif isinstance(config, TransformerConfig):
+        if config.positions == "rotary" or config.neighbor_mixing:
             return "laptop"
     elif isinstance(config, HfpConfig):
         return "table"
@@ -75,18 +88,27 @@ def _task_kind(data: TaskSettings) -> str:
     return data.task if data.task in ("tagging", "qa") else "sequence"
 
 
-def model_defaults(config: PreTrainedConfig, data: TaskSettings, frozen: bool) -> dict[str, Any]:
-    backbone = backbone_kind(config)
-    switches = _HEADS.get((backbone, _task_kind(data)), {})
-    return switches | {"task_encoder": True} if backbone == "elmo" and frozen else dict(switches)
+def model_defaults(plan: FinetuningPlan) -> dict[str, Any]:
+    """For a new head."""
+    config = changed_config(plan.config, (plan.pooling or {}) | plan.model)
+    backbone, task = backbone_kind(config, plan.data), _task_kind(plan.data)
+    switches = {} if getattr(config, "paper_heads", False) else _HEADS.get((backbone, task), {})
+    if backbone == "sentence":
+        return (plan.pooling or {}) | switches
+    if backbone == "elmo" and (task == "qa" or plan.frozen):  # its own layers cannot then bring the tokens together
+        return {"task_encoder": True} | switches
+    return dict(switches)
 
 
 def training_defaults(
-    model: PreTrainedModel, data: TaskSettings, given: Mapping[str, Any], inputs: int
+    model: PreTrainedModel, data: TaskSettings, given: Mapping[str, Any], inputs: int, new_head: bool
 ) -> dict[str, Any]:
-    backbone = backbone_kind(model.config)
-    schedule = _SCHEDULES[backbone, _task_kind(data)]
+    backbone, task = backbone_kind(model.config, data), _task_kind(data)
+    if data.glue and (backbone, "glue") in _SCHEDULES and not given.get("freeze_backbone"):
+        task = "glue"
+    schedule = _SCHEDULES[backbone, task]
     defaults: dict[str, Any] = {"per_device_train_batch_size": _BATCH, "warmup_steps": 0.1, "weight_decay": 0.01}
+    defaults["fit_head"] = schedule.fit_head and new_head
     if "learning_rate" not in given:  # which, if it is, holds for all weights
         defaults |= _rates(model, backbone, schedule)
     if given.get("max_steps", -1) < 0:

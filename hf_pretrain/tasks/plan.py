@@ -8,8 +8,10 @@ from typing import Any
 from transformers import PreTrainedConfig
 
 from hf_pretrain.messages import UserError, suggest
-from hf_pretrain.tasks import defaults
+from hf_pretrain.models.base import HfpConfig
+from hf_pretrain.models.sentence_encoder import HfpSentenceEncoderConfig
 from hf_pretrain.tasks.kinds import TASKS, TaskKind
+from hf_pretrain.tasks.sentence_encoders import wrapper_config
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.splitting import data_seed
 from hf_pretrain.text.tokenizer import TokenizerSettings
@@ -19,14 +21,17 @@ from hf_pretrain.training.output import flatten
 from hf_pretrain.training.recipe import Recipe, Settings
 
 _FIXED_TOKENIZER_SETTINGS = [name for name in asdict(TokenizerSettings()) if name != "segmenter"]
+_WRAPPER_KEYS = {"pooling", "normalize", "paper_heads", "tfidf_features", "word_dropout"}
 
 
 @dataclass(frozen=True)
 class FinetuningPlan:
-    """`model` and `tokenizer` hold only the changes to the checkpoint's own."""
+    """`model` and `tokenizer` hold only the user's changes to the checkpoint. The defaults wait for the data."""
 
     recipe: str
     kind: TaskKind
+    config: PreTrainedConfig  # the checkpoint's
+    pooling: dict[str, Any] | None  # a sentence encoder's own, if the task pools
     model: dict[str, Any]
     tokenizer: dict[str, Any]
     data: TaskSettings
@@ -61,21 +66,38 @@ def read_recipe(name: str | os.PathLike[str], settings: Settings | None) -> tupl
     return recipe, TaskSettings(**recipe.read("data", TaskSettings))
 
 
-def plan_finetuning(recipe: Recipe, data: TaskSettings, config: PreTrainedConfig) -> FinetuningPlan:
-    """`config` is that of the checkpoint to start from."""
+def plan_finetuning(
+    recipe: Recipe, data: TaskSettings, config: PreTrainedConfig, pooling: dict[str, Any] | None
+) -> FinetuningPlan:
+    """`config` is that of the checkpoint to start from, and `pooling` is its own if it is a sentence encoder."""
     if data.task is None:
         raise UserError(f"{recipe.name} sets no data.task. {suggest('', TASKS)}")
     training = read_training(recipe)
     if training.get("kernels"):
         raise UserError("training.kernels is for pre-training word2vec and GloVe. Leave it out.")
-    model = defaults.model_defaults(config, data, training.get("freeze_backbone", False))
-    model |= checkpoints.read_model_settings(recipe, type(config))
-    changed_config(config, model)  # which checks the changes
+    if data.task in ("tagging", "qa"):
+        pooling = None
+    model = _model_settings(recipe, config, wraps=pooling is not None)
+    changed_config(config, (pooling or {}) | model)  # which checks the changes
     tokenizer = recipe.read("tokenizer", TokenizerSettings, without=_FIXED_TOKENIZER_SETTINGS)
-    return FinetuningPlan(recipe.name, TASKS[data.task], model, tokenizer, data, training)
+    return FinetuningPlan(recipe.name, TASKS[data.task], config, pooling, model, tokenizer, data, training)
+
+
+def _model_settings(recipe: Recipe, config: PreTrainedConfig, wraps: bool) -> dict[str, Any]:
+    """A sentence encoder takes the settings of our head around it, beside its own."""
+    head = {f"model.{key}": value for key, value in recipe.sections["model"].items() if wraps and key in _WRAPPER_KEYS}
+    for setting in head:
+        recipe = recipe.without(setting)
+    own = checkpoints.read_model_settings(recipe, type(config))
+    return own | checkpoints.read_model_settings(Recipe.of(recipe.name, head), HfpSentenceEncoderConfig)
 
 
 def changed_config(config: PreTrainedConfig, changes: dict[str, Any]) -> PreTrainedConfig:
+    """A stock model that is given a `pooling` becomes the encoder of a wrapper, unless it is to keep `paper_heads`."""
+    if not isinstance(config, HfpConfig) and changes.keys() & _WRAPPER_KEYS:
+        head = {key: value for key, value in changes.items() if key in _WRAPPER_KEYS}
+        encoder = changed_config(config, {key: value for key, value in changes.items() if key not in head})
+        return encoder if head.get("paper_heads") else wrapper_config(encoder, head)
     changed = copy.deepcopy(config)
     with checkpoints.checking_model_settings():
         changed.update(changes)

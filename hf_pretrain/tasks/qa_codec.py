@@ -1,7 +1,7 @@
 """A question is paired with its passage. A long passage is covered by overlapping windows."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -30,7 +30,10 @@ class Window(NamedTuple):
 class QuestionAnsweringCodec(TaskCodec[Question]):
     task: QuestionAnswering
     auto_class = "AutoModelForQuestionAnswering"
-    usual_length: ClassVar[int] = 384
+
+    @property
+    def usual_length(self) -> int:
+        return 384
 
     @classmethod
     def for_training(

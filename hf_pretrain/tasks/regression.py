@@ -4,15 +4,15 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from transformers import PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from hf_pretrain.messages import UserError
-from hf_pretrain.tasks.codec import Features, reset_output_layer
+from hf_pretrain.tasks.codec import Features
 from hf_pretrain.tasks.readers import TextExample
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.sequence import SequenceCodec, SequenceTask
 from hf_pretrain.tasks.settings import TaskSettings
-from hf_pretrain.tasks.task import Prediction
+from hf_pretrain.tasks.task import Prediction, Task
 from hf_pretrain.training.model_kinds import output_layer
 
 
@@ -54,12 +54,15 @@ class RegressionCodec(SequenceCodec):
     label_kind = "number"
     offset, scale = 0.0, 1.0  # from the head's output to the labels' units
 
+    @classmethod
+    def fits_head_of(cls, task: Task[TextExample], config: PreTrainedConfig) -> bool:
+        return False  # an earlier head has its own data's scale folded in
+
     def prepare(self, model: PreTrainedModel, rows: list[TextExample]) -> list[Features]:
-        reset_output_layer(model)  # an earlier head has its own data's scale folded in
         self.offset, self.scale = self.task.mean, self.task.deviation
         if output_layer(model).bias is None:  # as in stock GPT-2: there is nothing to fold an offset into
             self.offset, self.scale = 0.0, float(np.hypot(self.task.mean, self.task.deviation))
-        return self.encode(rows)
+        return super().prepare(model, rows)
 
     def targets(self, rows: list[TextExample]) -> list[Any]:
         return [(self.task.label(row, self.settings) - self.offset) / self.scale for row in rows]
@@ -70,6 +73,9 @@ class RegressionCodec(SequenceCodec):
         layer.weight.mul_(self.scale)
         if layer.bias is not None:
             layer.bias.mul_(self.scale).add_(self.offset)
+        if (path := getattr(model, "tfidf", None)) is not None:
+            for weights in path.parameters():
+                weights.mul_(self.scale)
         self.offset, self.scale = 0.0, 1.0
 
     def predict(self, model: PreTrainedModel, rows: list[TextExample]) -> list[Prediction]:

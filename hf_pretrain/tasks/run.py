@@ -1,7 +1,7 @@
 """Fine-tuning from end to end: resolve the recipe, prepare the data and the head, train, score and save."""
 
 import os
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,17 +10,20 @@ from transformers import PreTrainedModel, set_seed
 
 from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError, suggest
-from hf_pretrain.models.base import HfpPreTrainedModel
 from hf_pretrain.storage import output_path
-from hf_pretrain.tasks import defaults
-from hf_pretrain.tasks.codec import TaskCodec
+from hf_pretrain.tasks import defaults, format_1
+from hf_pretrain.tasks.codec import Features, TaskCodec
+from hf_pretrain.tasks.diagnosis import diagnose
 from hf_pretrain.tasks.glue import HUB_ID
 from hf_pretrain.tasks.glue_suite import run_suite
-from hf_pretrain.tasks.plan import FinetuningPlan, changed_config, plan_finetuning, read_recipe
+from hf_pretrain.tasks.plan import FinetuningPlan, plan_finetuning, read_recipe
+from hf_pretrain.tasks.sentence_encoders import read_pooling
 from hf_pretrain.tasks.sources import find_sources, source_name
 from hf_pretrain.tasks.splitting import LabelledData, Splits, sample
+from hf_pretrain.tasks.start import freeze_backbone, has_its_head, load_for_training, start_head
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import (
+    RunArguments,
     build_arguments,
     hardware_settings,
     join_processes,
@@ -35,6 +38,16 @@ from hf_pretrain.training.recipe import Recipe, Settings
 from hf_pretrain.training.trainer import RunTrainer
 
 _ROWS_TO_CHOOSE_BY = 30  # with fewer validation rows the best epoch is luck, and the last is kept
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    codec: TaskCodec[Any]
+    model: PreTrainedModel
+    features: list[Features]  # the training inputs
+    truncated: int  # how many of them were cut
+    arguments: RunArguments
+    recipe: dict[str, dict[str, Any]]  # with every default filled in
 
 
 def finetune(
@@ -66,7 +79,8 @@ def finetune(
             raise UserError("The nine tasks need --data, the folder that has a folder for each.")
         return _finetune_glue(loaded_recipe, checkpoint, folder, data, overwrite)
     sources = find_sources(data, train, valid, task_settings.glue)
-    plan = plan_finetuning(loaded_recipe, task_settings, checkpoints.load_config(checkpoint))
+    config = checkpoints.load_config(checkpoint)
+    plan = plan_finetuning(loaded_recipe, task_settings, config, read_pooling(checkpoint))
     join_processes(plan.training)
     with configured(thread_count(plan.training)):
         return _run(plan, checkpoint, sources, folder, overwrite)
@@ -86,61 +100,68 @@ def _run(
 ) -> dict[str, Any]:
     data = LabelledData.read(plan.kind.task, plan.data, sources)
     identity = plan.identity() | {"--model": checkpoints.checkpoint_fingerprint(checkpoint)} | data.identity()
-    with OutputFolder(output, identity, overwrite, reads=[checkpoint]) as folder:
+    in_format_1 = format_1.model_defaults(plan.config, plan.data.task, plan.frozen)
+    implied = {f"the given model.{key}": value for key, value in in_format_1.items()}
+    with OutputFolder(output, identity, overwrite, reads=[checkpoint], implied_in_format_1=implied) as folder:
         if finished := folder.finished():
             return finished
-
-        # Prepare.
         splits = data.split(plan.data_seed)
-        set_seed(plan.seed)
-        codec, model = _load(plan, checkpoint, data, splits)
-        features = codec.prepare(model, splits.train)
-        truncated = codec.report_truncation("training inputs")
-        training = defaults.training_defaults(model, plan.data, plan.training, len(features)) | plan.training
-        arguments = build_arguments(_keeping_the_best(splits, training), output)
+        prepared = _prepare(plan, checkpoint, data, splits, folder)
+        facts = _train(prepared, splits, plan.data_seed, folder)
 
-        # Train.
-        lengths = [len(item["input_ids"]) for item in features]
-        size = arguments.per_device_train_batch_size
-        batches = ShuffledBatches(features, codec.collate, size, plan.data_seed, lengths)
-        validate = partial(codec.metrics, model, splits.valid) if splits.valid else None
-        if plan.frozen:
-            _freeze_backbone(model, arguments.device.type)
-        facts = RunTrainer(model, codec.tokenizer, arguments, batches, codec, validate).run(folder.begin())
-        codec.finish(model)
-
-        # Finish.
-        results = _scores(codec, model, data, splits, plan.data_seed) | {
+        codec, model = prepared.codec, prepared.model
+        base_model = checkpoints.public_name(checkpoint)
+        results = _scores(codec, model, data, splits, plan.data_seed)
+        results |= {
+            "warnings": diagnose(f"{output} (from {base_model})", codec, model, splits.train, results),
             "recipe": plan.recipe,
-            "base_model": checkpoints.public_name(checkpoint),
-            "data": _describe(sources, splits) | {"train_truncated": truncated},
+            "base_model": base_model,
+            "data": _describe(sources, splits) | {"train_truncated": prepared.truncated},
             **_layer_weights(model),
             **facts,
         }
-        recipe = {
-            "model": plan.model,
-            "tokenizer": plan.tokenizer,
-            "data": asdict(codec.settings) | model.config.hfp_data,
-            "training": resolved_training(arguments, training),
-        }
-        return folder.finish(model, codec.tokenizer, arguments, recipe, results)
+        return folder.finish(model, codec.tokenizer, prepared.arguments, prepared.recipe, results)
 
 
-def _load(
-    plan: FinetuningPlan, checkpoint: Checkpoint, data: LabelledData, splits: Splits
-) -> tuple[TaskCodec[Any], PreTrainedModel]:
-    """The checkpoint under the task's head."""
-    tokenizer = checkpoints.load_tokenizer(checkpoint)
-    tokenizer.init_kwargs.update(plan.tokenizer)
-    config = changed_config(checkpoints.load_config(checkpoint), plan.model)
-    codec = plan.kind.codec.for_training(splits.task, tokenizer, config, data.rows["train"])
-    return codec, checkpoints.load_model(codec.auto_class, checkpoint, config, new_head=True)
+def _prepare(
+    plan: FinetuningPlan, checkpoint: Checkpoint, data: LabelledData, splits: Splits, folder: OutputFolder
+) -> _Prepared:
+    task = plan.data.task
+    new_head = not has_its_head(plan.config, plan.kind.codec, splits.task)
+    today = defaults.model_defaults(plan) if new_head else {}
+    changes = folder.defaults("model", today, format_1.model_defaults(plan.config, task, plan.frozen)) | plan.model
+
+    set_seed(plan.seed)
+    codec, model = load_for_training(plan, checkpoint, changes, splits.task, data.rows["train"])
+    features = codec.prepare(model, splits.train)
+    truncated = codec.report_truncation("training inputs")
+
+    today = defaults.training_defaults(model, plan.data, plan.training, len(features), new_head)
+    in_format_1 = format_1.training_defaults(model, task, plan.training, len(features))
+    training = folder.defaults("training", today, in_format_1) | plan.training
+    arguments = build_arguments(_keeping_the_best(splits, training), folder.path)
+    if new_head or arguments.fit_head:
+        start_head(model, codec, features, arguments, resumes=folder.resume_from is not None)
+    if plan.frozen:
+        freeze_backbone(model, arguments.device)
+
+    recipe = {
+        "model": changes,
+        "tokenizer": plan.tokenizer,
+        "data": asdict(codec.settings) | model.config.hfp_data,
+        "training": resolved_training(arguments, training),
+    }
+    return _Prepared(codec, model, features, truncated, arguments, recipe)
 
 
-def _freeze_backbone(model: PreTrainedModel, device: str) -> None:
-    model.base_model.requires_grad_(False)
-    if device == "mps" and not isinstance(model, HfpPreTrainedModel):
-        model.set_attn_implementation("eager")  # without gradients, MPS's fused attention refuses dropout
+def _train(prepared: _Prepared, splits: Splits, seed: int, folder: OutputFolder) -> dict[str, Any]:
+    codec, model, arguments = prepared.codec, prepared.model, prepared.arguments
+    lengths = [len(item["input_ids"]) for item in prepared.features]
+    batches = ShuffledBatches(prepared.features, codec.collate, arguments.per_device_train_batch_size, seed, lengths)
+    validate = partial(codec.metrics, model, splits.valid) if splits.valid else None
+    facts = RunTrainer(model, codec.tokenizer, arguments, batches, codec, validate).run(folder.begin())
+    codec.finish(model)
+    return facts
 
 
 def _keeping_the_best(splits: Splits, training: dict[str, Any]) -> dict[str, Any]:

@@ -30,6 +30,9 @@ class Scoring:
     def metrics(self) -> dict[str, float]:
         return self._figures(self.guesses)
 
+    def baseline(self) -> dict[str, float]:
+        return self._figures(self.constant)
+
     def report(self) -> dict[str, Any]:
         """The metrics beside those of the constant guesses, with the main one's interval."""
         if self.metric.is_constant(self.guesses) and not self.metric.is_constant(self.labels):
@@ -39,7 +42,7 @@ class Scoring:
         return {
             "metrics": metrics,
             "rows": len(self.labels),
-            "baseline": self._figures(self.constant),
+            "baseline": self.baseline(),
             "interval": {main: interval(self.resampled(main))},
             "per_class": self.per_class(),
             "note": self.note,

@@ -11,6 +11,7 @@ from transformers import BatchEncoding, PreTrainedModel
 
 from hf_pretrain.files.sources import Source
 from hf_pretrain.models.readers import pool
+from hf_pretrain.models.word_table import WordTableConfig
 from hf_pretrain.tasks.codec import Codec, Features, TaskCodec
 from hf_pretrain.tasks.glue import GLUE
 from hf_pretrain.tasks.readers import TextExample, read_texts
@@ -93,6 +94,11 @@ class EmbeddingCodec(TextCodec):
 
 class SequenceCodec(TextCodec, TaskCodec[TextExample]):
     auto_class = "AutoModelForSequenceClassification"
+
+    @property
+    def usual_length(self) -> int:
+        """A table of word vectors reads a long document at little cost, and its TF-IDF path gains by the whole."""
+        return 4096 if isinstance(self.config, WordTableConfig) and self.config.tfidf_features else 512
 
     def targets(self, rows: list[TextExample]) -> list[Any]:
         """Each row's label, as the head's loss takes it."""

@@ -32,7 +32,7 @@ _NOT_OFFERED = frozenset(
 _RECORDED = (
     "per_device_train_batch_size gradient_accumulation_steps num_train_epochs max_steps max_minutes learning_rate "
     "embedding_learning_rate head_learning_rate muon_learning_rate lr_scheduler_type warmup_steps optim "
-    "weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm freeze_backbone kernels bf16 seed threads"
+    "weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm freeze_backbone fit_head kernels bf16 seed threads"
 ).split()
 _POSITIVE = (
     "per_device_train_batch_size gradient_accumulation_steps num_train_epochs max_minutes save_minutes threads "
@@ -46,6 +46,7 @@ class RunArguments(TrainingArguments):
     max_minutes: float | None = None
     threads: int | None = None
     freeze_backbone: bool = False
+    fit_head: bool = False  # start a new head from a convex fit on the frozen backbone
     embedding_learning_rate: float | None = None  # for the tables; None for learning_rate
     head_learning_rate: float | None = None  # for all outside the backbone; None for learning_rate
     muon_learning_rate: float | None = None  # if set, Muon trains the backbone's matrices at this rate

@@ -3,7 +3,7 @@
 import json
 import os
 import platform
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -45,6 +45,7 @@ class OutputFolder:
     are shown to the user and stored in run.json, so they cannot be reworded.
 
     `reads` are the checkpoints that the run needs, and `writes` are the patterns of all that it leaves.
+    `implied_in_format_1` are the defaults that an identity of that format held, though the user had not given them.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class OutputFolder:
         overwrite: bool,
         reads: Iterable[Checkpoint | None] = (),
         writes: Collection[str] = OUR_FILES,
+        implied_in_format_1: Mapping[str, Any] | None = None,
     ) -> None:
         self.path = Path(path)
         self.overwrite = overwrite
@@ -63,6 +65,8 @@ class OutputFolder:
         self.identity = json.loads(json.dumps(essential))  # as it will be read back
         self.identity["the number of processes"] = processes.count()  # which multiplies the batch
         self.resume_from: Path | None = None
+        self._implied_in_format_1 = implied_in_format_1 or {}
+        self._defaults: dict[str, dict[str, Any]] = {}
         self._lock = FileLock(self.path / ".lock")
 
     def __enter__(self) -> Self:
@@ -122,7 +126,12 @@ class OutputFolder:
         earlier = _read_json(self.path / "run.json")
         if earlier is None:
             return f"already holds files that this run would replace ({', '.join(sorted(present))})"
-        changed = _changed_keys(earlier.get("identity", {}), self.identity)
+        before = earlier.get("identity", {})
+        if "defaults" not in earlier:
+            for key, value in self._implied_in_format_1.items():
+                if key not in self.identity and before.get(key) == value:
+                    del before[key]
+        changed = _changed_keys(before, self.identity)
         return f"holds a different run (it differs in {', '.join(changed[:4])})" if changed else None
 
     @on_main_process
@@ -133,6 +142,14 @@ class OutputFolder:
             return None
         log.info(f"{self.path} holds this run already, finished. Add --overwrite to train it again.")
         return results
+
+    def defaults(self, section: str, today: dict[str, Any], in_format_1: dict[str, Any]) -> dict[str, Any]:
+        """A new run takes today's, which `begin` records. A resumed one takes those that it began with."""
+        self._defaults[section] = today
+        if self.resume_from is not None:
+            recorded = (on_main_process(_read_json)(self.path / "run.json") or {}).get("defaults", {})
+            self._defaults[section] = recorded.get(section, in_format_1)
+        return self._defaults[section]
 
     def require_the_tokenizer(self, tokenizer: PreTrainedTokenizerFast) -> None:
         """The same text and settings could give other ids under another version of `tokenizers`."""
@@ -174,7 +191,8 @@ class OutputFolder:
                     storage.discard(path)
         if self.resume_from is None:
             storage.discard(self.path / best.FILE)
-        write_json(self.path / "run.json", {"format_version": storage.FORMAT_VERSION, "identity": self.identity})
+        record = {"format_version": storage.FORMAT_VERSION, "identity": self.identity, "defaults": self._defaults}
+        write_json(self.path / "run.json", record)
 
     @on_main_process
     def finish(

@@ -7,7 +7,8 @@ import pytest
 import torch
 import transformers
 from datasets import Dataset
-from toy_tasks import ANIMALS, FILLERS, TRADES, classification, nli, qa, regression, rows, tagging
+from support import stock_checkpoint
+from toy_tasks import ANIMALS, TRADES, classification, nli, qa, regression, rows, tagging
 
 import hf_pretrain
 from hf_pretrain.models import FAMILIES
@@ -79,41 +80,14 @@ def test_a_frozen_backbone_stays_as_it_was_while_elmo_learns_its_layer_weights(p
     assert len({round(weight, 3) for weight in results["layer_weights"]}) == 3
 
 
-@pytest.mark.parametrize(
-    ("make", "saved_as", "gain", "frozen", "factor"),
-    [
-        (tagging, "AutoModelForMaskedLM", 0.25, False, 4),
-        (qa, "AutoModel", 0.25, False, 4),
-        (tagging, "AutoModelForMaskedLM", 2, False, 1),
-        (tagging, "AutoModelForMaskedLM", 0.25, True, 1),
-        (qa, "AutoModelForQuestionAnswering", 0.25, False, 1),
-        (classification, "AutoModelForMaskedLM", 0.25, False, 1),
-    ],
-)
-def test_small_vectors_are_enlarged_only_for_a_new_head_on_each_token(
-    pretrained, tmp_path, make, saved_as, gain, frozen, factor
-):
-    start, tuned = tmp_path / "start", tmp_path / "tuned"
-    model = getattr(transformers, saved_as).from_pretrained(pretrained("bert"))
-    torch.nn.init.constant_(model.base_model.final_norm.weight, gain)
-    torch.nn.init.constant_(model.base_model.final_norm.bias, 0.1)
-    model.save_pretrained(start)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(pretrained("bert"))
-    tokenizer.save_pretrained(start)
-    standing_still = {"training.learning_rate": 1e-9, "training.max_steps": 1, "training.freeze_backbone": frozen}
-    tune(make, start, tuned, **standing_still)
-    inputs = tokenizer("the owls make", return_tensors="pt")
-    before, after = (transformers.AutoModel.from_pretrained(path)(**inputs)[0] for path in (start, tuned))
-    torch.testing.assert_close(after, factor * before, rtol=0, atol=1e-4)
-
-
-def test_the_best_pass_is_kept(pretrained, tmp_path):
-    """Validation labels that contradict training make every pass after the first few worse."""
+def test_the_best_epoch_is_kept(pretrained, tmp_path):
+    """Validation labels that contradict training make every epoch after the first few worse."""
     flipped = rows(regression, 40, seed=1).map(lambda row: {"score": 1750 - (row["score"] - 1750)})
     settings = {
         "training.num_train_epochs": 6,
         "training.learning_rate": 1e-2,
         "training.metric_for_best_model": "rmse",
+        "training.fit_head": False,
     }
     train = rows(regression, 160, seed=0)
     best, last = (
@@ -130,19 +104,6 @@ def test_the_best_pass_is_kept(pretrained, tmp_path):
     assert best["best_epoch"] < 6
     assert best["metrics"]["rmse"] < last["metrics"]["rmse"] - 50
     assert not list((tmp_path / "epoch").glob("checkpoint-*"))
-
-
-def stock_checkpoint(kind, pretrained, folder):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(pretrained("bert"))
-    sizes = {"vocab_size": len(tokenizer), "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    if kind == "gpt2":  # byte pairs, no padding token, nothing added around a text
-        blank = transformers.GPT2Tokenizer()
-        tokenizer = blank.train_new_from_iterator([" ".join(ANIMALS + TRADES + FILLERS)] * 2, 400, show_progress=False)
-        sizes |= {"vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 0}
-    torch.manual_seed(0)
-    transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **sizes)).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return folder
 
 
 @pytest.mark.parametrize("kind", ["bert", "gpt2"])
@@ -185,7 +146,7 @@ def test_a_separator_that_means_something_in_yaml_stays_text(pretrained, tmp_pat
 
 def test_accumulation_does_not_multiply_a_stock_heads_loss(pretrained, tmp_path):
     checkpoint = stock_checkpoint("bert", pretrained, tmp_path / "stock")
-    settings = {"training.max_steps": 1, "training.gradient_accumulation_steps": 4}
+    settings = {"training.max_steps": 1, "training.gradient_accumulation_steps": 4, "training.fit_head": False}
     train = rows(classification, 320, seed=0)
     results = hf_pretrain.finetune("classification", checkpoint, tmp_path / "run", train=train, settings=settings)
     assert results["training_loss"] == [[1, pytest.approx(0.693, abs=0.02)]]

@@ -1,0 +1,250 @@
+"""A penalised linear model on several blocks of features, which finds its penalties from the training rows.
+
+It is a blend of two convex fits. Ridge regression does best on sparse features, and its leave-one-out error, which has a
+closed form, weighs the blocks against each other. The task's own loss does best on dense features and many classes;
+cross-validation finds its strength, and then the blend. The searches work on the blocks' kernels, so their cost does
+not grow with the features.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy import optimize, sparse
+from scipy.special import expit, log_expit, log_softmax, logit, softmax
+
+_SEARCHED_ROWS = 1000
+_FOLDS = 4
+_STRENGTHS = (1, 5, 25, 100)  # scikit-learn's C, for rows of unit length
+_TILTS = (4, 16)  # toward the dense blocks, which ridge regression underrates where there are many classes
+_BLEND_BOUNDS = ((0, 3), (0, 20))  # of the two fits' factors, which rows that are told apart easily would drive up
+_MOST_ITERATIONS = 400
+_WORTHWHILE = 0.999  # a weaker penalty must take the held-out loss below this much of the last
+_EVENNESS = 0.5  # the pull of the blocks' log strengths toward each other
+
+
+class Link(NamedTuple):
+    """What makes the model a multinomial, a binary or a linear regression."""
+
+    predict: Callable[[np.ndarray], np.ndarray]
+    inverse: Callable[[np.ndarray], np.ndarray]
+    loss: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    curvature: float  # the most that the loss has
+
+
+LINKS = {
+    "single_label_classification": Link(
+        predict=partial(softmax, axis=-1),
+        inverse=lambda means: np.log(means.clip(1e-4)),
+        loss=lambda logits, targets: -targets * log_softmax(logits, axis=-1),
+        curvature=0.5,
+    ),
+    "multi_label_classification": Link(
+        predict=expit,
+        inverse=lambda means: logit(means.clip(1e-4, 1 - 1e-4)),
+        loss=lambda logits, targets: -log_expit(logits * (2 * targets - 1)),
+        curvature=0.25,
+    ),
+    "regression": Link(
+        predict=lambda values: values,
+        inverse=lambda means: means,
+        loss=lambda values, targets: (values - targets) ** 2 / 2,
+        curvature=1.0,
+    ),
+}
+_RIDGE = LINKS["regression"]
+
+
+@dataclass
+class Block:
+    """The features `values @ basis`. The weights are for `values` alone, so nobody needs the basis afterwards."""
+
+    values: Any  # [rows, width], dense or sparse
+    basis: Any = None  # [width, features], sparse; None for the identity
+    centered: bool = True
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        mean = np.asarray(self.values.mean(0), np.float32).ravel()
+        return mean if self.centered else np.zeros_like(mean)
+
+    def kernel(self, rows: np.ndarray) -> np.ndarray:
+        features = self.values[rows] if self.basis is None else self.values[rows] @ self.basis
+        products = features @ features.T
+        products = np.asarray(products.toarray() if sparse.issparse(products) else products, np.float32)
+        if not self.centered:
+            return products
+        return products - products.mean(0) - products.mean(1, keepdims=True) + products.mean()
+
+    def weights(self, duals: np.ndarray) -> np.ndarray:
+        """[rows, outputs] -> [width, outputs]."""
+        weights = self.values.T @ duals - np.outer(self.mean, duals.sum(0))
+        return weights if self.basis is None else self.basis @ (self.basis.T @ weights)
+
+    def outputs(self, weights: np.ndarray) -> np.ndarray:
+        return self.values @ weights - self.mean @ weights
+
+
+def dense_block(values: np.ndarray, centered: bool = True) -> tuple[Block, np.ndarray]:
+    """The block, and what its weights are to be divided by. A feature that hardly varies is not blown up."""
+    mean = values.mean(0) if centered else np.zeros(values.shape[1], np.float32)
+    variances = ((values - mean) ** 2).mean(0)
+    scale = np.sqrt(variances + 0.1 * np.median(variances) + 1e-12)
+    return Block(values / scale, centered=centered), scale[:, None]
+
+
+class LinearFit(NamedTuple):
+    weights: list[np.ndarray]  # [width, outputs] for each block
+    bias: np.ndarray  # [outputs]; zeros if the blocks are not centred
+
+
+def fit_linear(blocks: Sequence[Block], targets: np.ndarray, link: Link) -> LinearFit:
+    """`targets` are [rows, outputs], with classes as 0 and 1. The rows should be in no particular order."""
+    rows = np.arange(min(len(targets), _SEARCHED_ROWS))
+    kernels = np.stack([block.kernel(rows) for block in blocks])
+    sizes = kernels.diagonal(axis1=1, axis2=2).mean(1)
+    units = np.where(sizes > 1e-4, 1 / sizes.clip(1e-4), 0)  # to rows of unit length; 0 for what is constant
+    is_dense = np.array([not sparse.issparse(block.values) for block in blocks])
+    means = targets.mean(0) if blocks[0].centered else None
+    parts = _search(kernels * units[:, None, None], is_dense, targets[rows], means, link)
+
+    weights = [np.zeros((block.values.shape[1], targets.shape[1]), np.float32) for block in blocks]
+    for part in parts:
+        for total, fitted in zip(weights, _fit(blocks, part.strengths * units, targets, means, part.link), strict=True):
+            total += part.factor * fitted
+    offset = np.sum([block.mean @ each for block, each in zip(blocks, weights, strict=True)], axis=0)
+    return LinearFit(weights, _prior(means, link) - offset)
+
+
+def _prior(means: np.ndarray | None, link: Link) -> Any:
+    """The outputs for an average row."""
+    return 0.0 if means is None else link.inverse(means)
+
+
+def _fit(
+    blocks: Sequence[Block], strengths: np.ndarray, targets: np.ndarray, means: np.ndarray | None, link: Link
+) -> list[np.ndarray]:
+    def all_weights(duals: np.ndarray) -> list[np.ndarray]:
+        return [strength * block.weights(duals) for block, strength in zip(blocks, strengths, strict=True)]
+
+    def times_kernel(duals: np.ndarray) -> np.ndarray:
+        return np.sum([block.outputs(each) for block, each in zip(blocks, all_weights(duals), strict=True)], axis=0)
+
+    every_row = np.ones((len(targets), 1), bool)
+    return all_weights(_solve(times_kernel, targets, _prior(means, link), link, every_row)[:, 0])
+
+
+class _Part(NamedTuple):
+    """One of the fits that are blended."""
+
+    link: Link
+    strengths: np.ndarray  # of each block's kernel
+    factor: float
+
+
+def _search(
+    kernels: np.ndarray, is_dense: np.ndarray, targets: np.ndarray, means: np.ndarray | None, link: Link
+) -> list[_Part]:
+    """The parts with the least held-out loss. Strength and tilt each go on rising until that stops paying."""
+    ridge = _ridge_strengths(kernels, targets)
+    of_ridge = _held_out(np.tensordot(ridge, kernels, 1), targets, means, _RIDGE)
+    best: list[_Part] = []
+    least_loss = np.inf
+
+    def improves(strengths: np.ndarray) -> bool:
+        nonlocal best, least_loss
+        own = _held_out(np.tensordot(strengths, kernels, 1), targets, means, link)
+        loss, factors = _blend(np.stack([own, of_ridge]), targets, _prior(means, link), link)
+        if loss >= _WORTHWHILE * least_loss:
+            return False
+        best, least_loss = [_Part(link, strengths, factors[0]), _Part(_RIDGE, ridge, factors[1])], loss
+        return True
+
+    proportions = ridge / ridge.sum()
+    for strength in _STRENGTHS:
+        if not improves(strength * proportions):
+            break
+    even = best[0].strengths
+    if is_dense.any() and not is_dense.all():
+        for tilt in _TILTS:
+            if not improves(np.where(is_dense, even, even / tilt)):
+                break
+    return [part for part in best if part.factor > 0]
+
+
+@torch.enable_grad()
+def _ridge_strengths(kernels: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Of each kernel: those that give ridge regression the least leave-one-out error."""
+    matrices, wanted = torch.from_numpy(kernels), torch.from_numpy(targets - targets.mean(0))
+    logs = torch.full((len(kernels),), -1.0, requires_grad=True)
+    optimizer = torch.optim.LBFGS([logs], max_iter=8, max_eval=10, line_search_fn="strong_wolfe")
+
+    def strengths() -> torch.Tensor:
+        return logs.clamp(-10, 3).exp()
+
+    def objective() -> torch.Tensor:
+        optimizer.zero_grad()
+        kernel = torch.tensordot(strengths(), matrices, 1) + 1  # the 1 is an intercept
+        inverse = torch.linalg.inv(kernel + torch.eye(len(kernel)))
+        errors = inverse @ wanted / inverse.diagonal()[:, None]
+        loss = len(kernel) / 2 * (errors.square().sum() + 1e-9).log()
+        loss = loss + _EVENNESS * (logs - logs.mean()).square().sum()
+        loss.backward()
+        return loss
+
+    optimizer.step(objective)
+    return strengths().detach().numpy()
+
+
+def _held_out(kernel: np.ndarray, targets: np.ndarray, means: np.ndarray | None, link: Link) -> np.ndarray:
+    """[rows, outputs]: what a fit to the other folds adds to each row's prior."""
+    rows = np.arange(len(targets))
+    folds = np.argsort(np.argsort(targets.argmax(1), kind="stable")) % _FOLDS  # each has its part of every class
+    trained = folds[:, None] != np.arange(_FOLDS)  # [rows, folds]
+    duals = _solve(partial(np.matmul, kernel), targets, _prior(means, link), link, trained)
+    return np.tensordot(kernel, duals, 1)[rows, folds]
+
+
+def _blend(outputs: np.ndarray, targets: np.ndarray, prior: Any, link: Link) -> tuple[float, list[float]]:
+    """The least loss of a weighted sum of `outputs` [fits, rows, outputs], and its factors."""
+
+    def loss_and_gradient(factors: np.ndarray) -> tuple[float, np.ndarray]:
+        blended = np.tensordot(factors, outputs, 1) + prior
+        errors = link.predict(blended) - targets
+        return link.loss(blended, targets).sum(), np.tensordot(outputs, errors, 2)
+
+    found = optimize.minimize(loss_and_gradient, np.array([1.0, 0.0]), jac=True, bounds=_BLEND_BOUNDS)
+    return float(found.fun), found.x.tolist()
+
+
+def _solve(
+    times_kernel: Callable[[np.ndarray], np.ndarray],
+    targets: np.ndarray,
+    prior: Any,
+    link: Link,
+    trained: np.ndarray,
+) -> np.ndarray:
+    """The duals [rows, folds, outputs] that minimise the loss plus half the squared weights, by Nesterov's method.
+
+    Each fold is a model of its own, fitted to the rows where `trained` [rows, folds] is true.
+    """
+    condition = link.curvature * _largest_eigenvalue(times_kernel, len(targets)) + 1
+    most_momentum = (condition**0.5 - 1) / (condition**0.5 + 1)
+    duals = ahead = np.zeros((*trained.shape, targets.shape[1]), np.float32)
+    for iteration in range(min(5 + int(4 * condition**0.5), _MOST_ITERATIONS)):
+        momentum = min(iteration / (iteration + 3), most_momentum)
+        outputs = times_kernel(ahead.reshape(len(ahead), -1)).reshape(ahead.shape) + prior
+        errors = (link.predict(outputs) - targets[:, None]) * trained[..., None]
+        stepped = ahead - (errors + ahead) / condition
+        duals, ahead = stepped, stepped + momentum * (stepped - duals)
+    return duals
+
+
+def _largest_eigenvalue(times_kernel: Callable[[np.ndarray], np.ndarray], rows: int) -> float:
+    vector = np.random.default_rng(0).standard_normal((rows, 1), np.float32)
+    for _ in range(15):
+        vector = times_kernel(vector / max(float(np.linalg.norm(vector)), 1e-12))
+    return 1.1 * float(np.linalg.norm(vector))  # the power method comes from below

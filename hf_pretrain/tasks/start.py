@@ -1,0 +1,73 @@
+"""The model that fine-tuning starts from: a checkpoint's backbone under the task's head."""
+
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from hf_pretrain import storage
+from hf_pretrain.messages import UserError, log
+from hf_pretrain.models.base import HfpConfig, HfpPreTrainedModel
+from hf_pretrain.tasks import sentence_encoders
+from hf_pretrain.tasks.codec import Features, TaskCodec
+from hf_pretrain.tasks.plan import FinetuningPlan, changed_config
+from hf_pretrain.tasks.task import Task
+from hf_pretrain.training import checkpoint as checkpoints
+from hf_pretrain.training.arguments import RunArguments
+from hf_pretrain.training.checkpoint import Checkpoint
+from hf_pretrain.training.model_kinds import kind_of
+
+
+def load_for_training(
+    plan: FinetuningPlan, checkpoint: Checkpoint, changes: dict[str, Any], task: Task[Any], rows: list[Any]
+) -> tuple[TaskCodec[Any], PreTrainedModel]:
+    """`changes` are to the checkpoint's config. With `pooling` among them, it is a sentence encoder to be wrapped."""
+    tokenizer = checkpoints.load_tokenizer(checkpoint)
+    tokenizer.init_kwargs.update(plan.tokenizer)
+    config = changed_config(plan.config, changes)
+    if isinstance(config, HfpConfig):
+        config.format_version = storage.FORMAT_VERSION  # an earlier release could not run today's heads
+    codec = plan.kind.codec.for_training(task, tokenizer, config, rows)
+    if config.model_type != plan.config.model_type:
+        return codec, sentence_encoders.load_wrapped(codec.auto_class, checkpoint, config)
+    return codec, checkpoints.load_model(codec.auto_class, checkpoint, config, new_head=True)
+
+
+def has_its_head(config: PreTrainedConfig, codec: type[TaskCodec[Any]], task: Task[Any]) -> bool:
+    """Whether the checkpoint of `config` was fine-tuned for this very task, so that training goes on from there."""
+    if kind_of((config.architectures or [""])[0]).auto_class != codec.auto_class:
+        return False
+    return codec.fits_head_of(task, config)
+
+
+def start_head(
+    model: PreTrainedModel, codec: TaskCodec[Any], features: list[Features], arguments: RunArguments, resumes: bool
+) -> None:
+    """For a new head. One that is about to be loaded from a checkpoint needs only its shapes."""
+    from hf_pretrain.tasks.head_fitting import add_terms, fit_head  # which imports scikit-learn
+
+    spelling = add_terms(model, codec, features)
+    if not arguments.fit_head:
+        return
+    if "labels" not in features[0]:
+        raise UserError("training.fit_head is for classes, numbers and tags, not for answers. Leave it out.")
+    if not isinstance(model, HfpPreTrainedModel):
+        _switch_off_head_dropout(model)
+    if not resumes:
+        log.info("Fitting the head to the frozen backbone.")
+        fit_head(model.to(arguments.device), codec, features, spelling, arguments.seed)
+
+
+def _switch_off_head_dropout(model: PreTrainedModel) -> None:
+    """A stock head's features differ little between texts, and a fitted layer would magnify the noise in them."""
+    in_backbone = set(model.base_model.modules())
+    for module in model.modules():
+        if isinstance(module, nn.Dropout) and module not in in_backbone:
+            module.p = 0.0
+
+
+def freeze_backbone(model: PreTrainedModel, device: torch.device) -> None:
+    model.base_model.requires_grad_(False)
+    if device.type == "mps" and not isinstance(model, HfpPreTrainedModel):
+        model.set_attn_implementation("eager")  # without gradients, MPS's fused attention refuses dropout
