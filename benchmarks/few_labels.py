@@ -1,0 +1,189 @@
+"""What the defaults learn from 1,000 labels, beside scikit-learn, CRFsuite and a frozen sentence encoder.
+
+    python benchmarks/few_labels.py --data few_labels --output runs classes --families word2vec
+    python benchmarks/few_labels.py --data few_labels --output runs encoder
+    python benchmarks/few_labels.py --data few_labels --output runs tags --model runs/wikipedia-word2vec
+    python benchmarks/few_labels.py --data few_labels --output runs speed --model runs/wikipedia-word2vec
+
+`--data` has a folder for each set, with `train`, `dev` and `unlabelled` files. Each score is the task's first metric
+on `dev`, after the last epoch. A rerun goes on where it stopped. `tags` needs `pip install python-crfsuite`.
+"""
+
+import argparse
+import json
+import re
+import tempfile
+import time
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from measuring import parser_for, print_row
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.svm import LinearSVC
+
+import hf_pretrain
+from hf_pretrain.cli import process
+from hf_pretrain.models import FAMILIES
+from hf_pretrain.tasks.loading import open_checkpoint
+from hf_pretrain.tasks.settings import TaskSettings
+from hf_pretrain.tasks.tagging import Tagging
+
+CLASS_SETS = ["banking77", "goemotions", "scicite", "imdb", "20news", "thucnews"]
+SHORT_ENGLISH_SETS = ["banking77", "goemotions", "scicite"]
+TAG_SETS = ["conll2003", "bc5cdr"]
+CHINESE_SETS = ["thucnews"]
+MOST_EPOCHS = 20  # of a language model's pre-training, as in `compare`
+
+
+def split(folder: Path, name: str) -> Path:
+    return next(folder.glob(f"{name}.*"))
+
+
+def texts_and_labels(folder: Path, name: str) -> tuple[list[str], list[str]]:
+    rows = [json.loads(line) for line in split(folder, name).read_bytes().splitlines()]
+    return [row["text"] for row in rows], [row["label"] for row in rows]
+
+
+def finetuned(recipe: str, model: Any, folder: Path, output: Path, settings: dict[str, Any]) -> float:
+    sources = {"train": split(folder, "train"), "valid": split(folder, "dev")}
+    results = hf_pretrain.finetune(
+        recipe, model, output, **sources, settings=settings | {"training.eval_strategy": "no"}
+    )
+    return next(iter(results["metrics"].values()))
+
+
+def scikit_learn(folder: Path) -> float:
+    """Sublinear TF-IDF of words and of character n-grams, under a linear SVM."""
+    if folder.name in CHINESE_SETS:
+        features = TfidfVectorizer(analyzer="char", ngram_range=(1, 2), sublinear_tf=True)
+    else:
+        characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+        features = make_union(TfidfVectorizer(sublinear_tf=True), characters)
+    model = make_pipeline(features, LinearSVC(C=0.5)).fit(*texts_and_labels(folder, "train"))
+    return model.score(*texts_and_labels(folder, "dev"))
+
+
+def classes(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
+    """Each family is pre-trained on the set's own unlabelled text."""
+    folders = [arguments.data / name for name in arguments.sets or CLASS_SETS]
+    print_row("accuracy", *(folder.name for folder in folders), "mean")
+    scores = [scikit_learn(folder) for folder in folders]
+    print_row("scikit-learn", *scores, fmean(scores))
+    for family in arguments.families:
+        budget = {"training.max_minutes": arguments.minutes}
+        if family not in ("word2vec", "glove"):
+            budget["training.num_train_epochs"] = MOST_EPOCHS
+        scores = []
+        for folder in folders:
+            backbone = arguments.output / f"{folder.name}-{family}"
+            hf_pretrain.pretrain(family, split(folder, "unlabelled"), backbone, settings=settings | budget)
+            scores.append(finetuned("classification", backbone, folder, Path(f"{backbone}-tuned"), settings))
+        print_row(f"`{family}`", *scores, fmean(scores))
+
+
+def frozen_under_regression(model: str, folder: Path) -> float:
+    from sentence_transformers import SentenceTransformer
+
+    encoder = SentenceTransformer(model, device="cpu")
+    (train, train_labels), (dev, dev_labels) = (texts_and_labels(folder, name) for name in ("train", "dev"))
+    regression = LogisticRegressionCV(Cs=[1, 3, 10, 30, 100, 300], cv=3, max_iter=500)
+    return regression.fit(encoder.encode(train), train_labels).score(encoder.encode(dev), dev_labels)
+
+
+def encoder(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
+    model = arguments.model or "sentence-transformers/all-MiniLM-L6-v2"
+    print_row("accuracy", "frozen, under scikit-learn's regression", "ours, frozen", "ours, tuned")
+    for name in arguments.sets or SHORT_ENGLISH_SETS:
+        folder, output = arguments.data / name, arguments.output / f"{name}-encoder"
+        freezing = settings | {"training.freeze_backbone": True}
+        frozen = finetuned("classification", model, folder, Path(f"{output}-frozen"), freezing)
+        tuned = finetuned("classification", model, folder, Path(f"{output}-tuned"), settings)
+        print_row(name, frozen_under_regression(model, folder), frozen, tuned)
+
+
+def crf_features(words: list[str]) -> list[list[str]]:
+    """Affixes, and the words and shapes two to each side."""
+    shapes = [
+        re.sub(r"(.)\1+", r"\1", re.sub(r"\d", "9", re.sub("[a-z]", "a", re.sub("[A-Z]", "A", word)))) for word in words
+    ]
+    sentence = []
+    for i, word in enumerate(map(str.lower, words)):
+        features = ["bias", *(f"{n}<{word[:n]}" for n in range(1, 5)), *(f"{n}>{word[-n:]}" for n in range(1, 5))]
+        for j in range(max(i - 2, 0), min(i + 3, len(words))):
+            features += [f"{j - i} word {words[j].lower()}", f"{j - i} shape {shapes[j]}"]
+        sentence.append(features)
+    return sentence
+
+
+def crfsuite(folder: Path) -> float:
+    import pycrfsuite
+
+    train, dev = (list(Tagging.read(split(folder, name), TaskSettings())) for name in ("train", "dev"))
+    trainer = pycrfsuite.Trainer(params={"c1": 0.02, "c2": 0.05, "max_iterations": 150}, verbose=False)
+    for row in train:
+        trainer.append(crf_features(row.words), row.tags)
+    tagger = pycrfsuite.Tagger()
+    with tempfile.TemporaryDirectory() as scratch:
+        trainer.train(f"{scratch}/crf")
+        with tagger.open(f"{scratch}/crf"):
+            guesses = [tagger.tag(crf_features(row.words)) for row in dev]
+    return hf_pretrain.load_metric("tagging").compute(predictions=guesses, references=[row.tags for row in dev])["f1"]
+
+
+def tags(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
+    print_row("F1", "CRFsuite", "ours")
+    for name in arguments.sets or TAG_SETS:
+        folder, output = arguments.data / name, arguments.output / f"{name}-{Path(arguments.model).name}-tuned"
+        print_row(name, crfsuite(folder), finetuned("tagging", arguments.model, folder, output, settings))
+
+
+def rows_a_second(checkpoint: Path, data: Path) -> float:
+    """Tokenising included, and loading not. The best of three."""
+    codec, model = open_checkpoint(checkpoint, {"data.encoding": "utf-8"})
+    rows, seconds = list(codec.task.read(data, codec.settings))[:1000], []
+    for _ in range(3):
+        start = time.perf_counter()
+        list(codec.predictions(model, rows))
+        seconds.append(time.perf_counter() - start)
+    return len(rows) / min(seconds)
+
+
+def speed(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
+    """The default heads beside those of `model.paper_heads`. A step of training is enough to give them their size."""
+    cases = [("classification", split(arguments.data / name, "train")) for name in ("banking77", "imdb", "snli")]
+    cases.append(("tagging", split(arguments.data / "conll2003", "train")))
+    if arguments.squad:
+        cases.append(("qa", arguments.squad))
+    brief = settings | {"training.max_steps": 1, "data.max_train_rows": 1000, "data.max_valid_rows": 10}
+    print_row("rows a second", "paper heads", "default heads", "ratio")
+    for recipe, data in cases:
+        rates = []
+        for paper_heads in (True, False):
+            with tempfile.TemporaryDirectory() as output:
+                changes = brief | {"model.paper_heads": paper_heads}
+                hf_pretrain.finetune(recipe, arguments.model, output, train=data, settings=changes)
+                rates.append(rows_a_second(Path(output), data))
+        print_row(data.parent.name, *rates, rates[1] / rates[0])
+
+
+def main() -> None:
+    tables = {table.__name__: table for table in (classes, encoder, tags, speed)}
+    parser = parser_for(__doc__)
+    parser.add_argument("table", choices=tables)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--output", type=Path, required=True)
+    parser.add_argument("--sets", nargs="+", help="only these")
+    parser.add_argument("--families", nargs="+", default=list(FAMILIES), help="for `classes`")
+    parser.add_argument("--minutes", type=float, default=2, help="at most, for each pre-training")
+    parser.add_argument("--model", help="the backbone of the other tables")
+    parser.add_argument("--squad", type=Path, help="questions, for `speed`")
+    arguments = parser.parse_args()
+    tables[arguments.table](arguments, {"training.threads": arguments.threads})
+
+
+if __name__ == "__main__":
+    process.set_up()  # as the command line does
+    main()
