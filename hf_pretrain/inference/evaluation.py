@@ -9,7 +9,14 @@ from hf_pretrain.inference.words.files import Analogies, Similarities, read_benc
 from hf_pretrain.messages import UserError, each_message_once, log
 from hf_pretrain.tasks.kinds import task_of
 from hf_pretrain.training.arguments import inference_device, inference_threads
-from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_config, load_model, load_tokenizer
+from hf_pretrain.training.checkpoint import (
+    Checkpoint,
+    as_checkpoint,
+    is_baseline,
+    load_config,
+    load_model,
+    load_tokenizer,
+)
 from hf_pretrain.training.hardware import configured
 from hf_pretrain.training.recipe import Recipe, Settings
 from hf_pretrain.training.word_vectors import word_table
@@ -37,7 +44,8 @@ def evaluate(model: Checkpoint, data: Source, *, settings: Settings | None = Non
 
 
 def _evaluate(model: Checkpoint, data: Source, settings: dict[str, Any]) -> dict[str, Any]:
-    if task_of(load_config(model)) is not None and "data.kind" not in settings:
+    has_task = is_baseline(model) or task_of(load_config(model)) is not None
+    if has_task and "data.kind" not in settings:
         from hf_pretrain.inference.prediction import evaluate_task
 
         return evaluate_task(model, data, settings)

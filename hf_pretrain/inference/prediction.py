@@ -8,10 +8,11 @@ from typing import Any
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from hf_pretrain.files.sources import Source
+from hf_pretrain.inference.predictors import Network, Predictor, open_predictor
 from hf_pretrain.messages import UserError
-from hf_pretrain.tasks.codec import ROWS_AT_ONCE, TaskCodec
-from hf_pretrain.tasks.loading import codec_for, open_checkpoint
-from hf_pretrain.tasks.qa_codec import QuestionAnsweringCodec
+from hf_pretrain.tasks.codec import ROWS_AT_ONCE
+from hf_pretrain.tasks.loading import codec_for
+from hf_pretrain.tasks.qa import QuestionAnswering
 from hf_pretrain.tasks.readers import Question
 from hf_pretrain.tasks.task import Prediction
 from hf_pretrain.training.arguments import inference_threads
@@ -21,10 +22,11 @@ from hf_pretrain.training.recipe import Recipe, Settings
 
 
 def evaluate_task(model: Checkpoint, data: Source, settings: Settings | None) -> dict[str, Any]:
-    codec, network = open_checkpoint(model, settings)
-    assert isinstance(codec, TaskCodec)
-    rows = codec.task.read(data, codec.settings)
-    return codec.evaluate(network, islice(rows, codec.settings.max_valid_rows))
+    predictor = open_predictor(model, settings)
+    task = predictor.task
+    assert task is not None
+    rows = task.read(data, task.settings)
+    return predictor.evaluate(islice(rows, task.settings.max_valid_rows))
 
 
 def predict(model: Checkpoint, data: Source, *, settings: Settings | None = None) -> Iterator[Prediction]:
@@ -35,8 +37,8 @@ def predict(model: Checkpoint, data: Source, *, settings: Settings | None = None
     """
     threads = inference_threads(settings)
     with configured(threads):
-        codec, network = open_checkpoint(as_checkpoint(model), settings)
-        predictions = codec.predictions(network, codec.read(data))
+        predictor = open_predictor(as_checkpoint(model), settings)
+        predictions = predictor.predictions(predictor.read(data))
 
     def next_chunk() -> list[Prediction]:
         with configured(threads):  # left before each yield, so that the caller's code runs under its own settings
@@ -45,7 +47,7 @@ def predict(model: Checkpoint, data: Source, *, settings: Settings | None = None
     def results() -> Iterator[Prediction]:
         while chunk := next_chunk():
             yield from chunk
-        codec.report_truncation("inputs")
+        predictor.report_truncation("inputs")
 
     return results()
 
@@ -59,18 +61,20 @@ def answer_question(
     settings: Settings | None = None,
 ) -> Prediction:
     """The `answer`, which is `passage[start:end]`, and its `score`. For many questions, pass a loaded model."""
+    predictor: Predictor
     if isinstance(model, PreTrainedModel):
         recipe = Recipe.of("inference", settings or {})
         recipe.refuse("model", "tokenizer", "training", because="a loaded model takes data.* settings only")
-        codec, network = codec_for(model.config, tokenizer or load_tokenizer(model.name_or_path), recipe), model
+        codec = codec_for(model.config, tokenizer or load_tokenizer(model.name_or_path), recipe)
+        predictor = Network(codec, model)
     elif tokenizer is not None:
         raise UserError("A checkpoint has its own tokenizer. Pass `tokenizer` only with a loaded model.")
     else:
-        codec, network = open_checkpoint(as_checkpoint(model), settings)
-    if not isinstance(codec, QuestionAnsweringCodec):
+        predictor = open_predictor(as_checkpoint(model), settings)
+    if not isinstance(predictor.task, QuestionAnswering):
         raise UserError("This checkpoint has no head for questions. Fine-tune it with the recipe `qa` first.")
     # A loaded model is its caller's, and runs under its caller's settings.
-    with nullcontext() if network is model else configured(inference_threads(settings)):
-        [answer] = codec.predict(network, [Question(question, passage, None, "the question")])
-    codec.report_truncation("inputs")
+    with nullcontext() if isinstance(model, PreTrainedModel) else configured(inference_threads(settings)):
+        [(_, answer)] = predictor.predictions([Question(question, passage, None, "the question")])
+    predictor.report_truncation("inputs")
     return answer

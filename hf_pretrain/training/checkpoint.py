@@ -25,6 +25,7 @@ from hf_pretrain.messages import UserError
 from hf_pretrain.training.recipe import Recipe
 
 Checkpoint = str | os.PathLike[str]  # a folder or a Hub id
+BASELINE_CONFIG = "baseline.json"  # in place of config.json, in the folder of a TF-IDF baseline
 
 # Config fields that follow from the tokenizer, the labels or transformers itself.
 _DERIVED = {"format_version", "vocab_size", "pad_token_id", "bos_token_id", "eos_token_id"}
@@ -43,6 +44,10 @@ def as_checkpoint(given: object) -> Checkpoint:
 def as_checkpoints(given: object) -> list[Checkpoint]:
     """One or several."""
     return list(map(as_checkpoint, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]))
+
+
+def is_baseline(checkpoint: Checkpoint) -> bool:
+    return Path(checkpoint, BASELINE_CONFIG).is_file() and not Path(checkpoint, "config.json").exists()
 
 
 def read_model_settings(recipe: Recipe, config_class: type[PreTrainedConfig]) -> dict[str, Any]:
@@ -217,6 +222,8 @@ def quiet_transformers() -> Iterator[None]:
 @contextmanager
 def _opening(checkpoint: Checkpoint, *needs_one_of: str) -> Iterator[None]:
     path = Path(checkpoint)
+    if is_baseline(path):
+        raise UserError(f"{checkpoint} is a TF-IDF baseline, not a network. Only `predict` and `evaluate` take it.")
     if path.is_dir():
         if not any((path / name).exists() for name in needs_one_of):
             raise UserError(f"{checkpoint} has no {needs_one_of[0]}. Give the output folder of a finished run.")

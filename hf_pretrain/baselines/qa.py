@@ -1,0 +1,138 @@
+"""Each word is scored as a start and as an end, by how much of the question is near it and by what it looks like.
+
+As in a network, position 0 stands for no answer and the passage's words follow.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Self
+
+import numpy as np
+
+from hf_pretrain.baselines.baseline import Baseline
+from hf_pretrain.baselines.linear import fit_logistic
+from hf_pretrain.baselines.terms import WORD, bigrams, count, count_words, split_words, word_shape
+from hf_pretrain.baselines.tfidf import Tfidf
+from hf_pretrain.files.sources import Source
+from hf_pretrain.tasks.qa import QuestionAnswering, WindowLogits, located_answers
+from hf_pretrain.tasks.readers import Question, read_questions
+from hf_pretrain.tasks.task import Prediction
+from hf_pretrain.text.sentences import split_sentences
+
+_NEGATIVES = 40  # positions of a passage that a training answer is contrasted with
+_QUESTION_TERMS = 60  # the commonest, which tell a question's kind: who, how many, 什么
+_OVERLAP_LEVELS = 8
+_WINDOWS = (3, 10)  # words to one side
+_FEW_ROWS = 50  # with no more than these, even a term that is seen once is kept
+
+
+class QuestionAnsweringBaseline(Baseline[Question]):
+    task: QuestionAnswering
+
+    @classmethod
+    def fit(cls, task: QuestionAnswering, rows: list[Question]) -> Self:
+        task = task.allowing([len(WORD.findall(text)) for text in located_answers(rows)])
+        passages = list(dict.fromkeys(row.context for row in rows))
+        questions = count(_question_terms(row.question) for row in rows)
+        vocabularies = {
+            "passages": Tfidf.fit(count_words(passages)),
+            "questions": Tfidf.fit(questions, max_terms=_QUESTION_TERMS),
+        }
+        terms, targets = [], []
+        random = np.random.default_rng(0)
+        for row in rows:
+            passage = _Passage(row, vocabularies)
+            start, end = _answer_positions(row, passage.offsets)
+            negatives = random.permutation(len(passage.words))[:_NEGATIVES] + 1
+            for position in sorted({0, start, end, *negatives.tolist()}):
+                terms.append(passage.terms(position))
+                targets.append((position == start, position == end))
+        counts = count(terms)
+        tfidf = Tfidf.fit(counts, min_documents=2 if len(rows) > _FEW_ROWS else 1)
+        linear = fit_logistic(tfidf.transform(counts), np.array(targets))
+        return cls(task, vocabularies | {"positions": tfidf}, linear)
+
+    def read(self, source: Source) -> Iterator[Question]:
+        return read_questions(source, self.task.settings.reading, labelled=False)
+
+    def predict(self, rows: list[Question]) -> list[Prediction]:
+        predictions = []
+        for row in rows:
+            passage = _Passage(row, self.vocabularies)
+            counts = count(map(passage.terms, range(len(passage.words) + 1)))
+            logits = self.linear(self.vocabularies["positions"].transform(counts))
+            predictions.append(self.task.decode(row, [WindowLogits(logits, 1, passage.offsets)]))
+        return predictions
+
+
+class _Passage:
+    """A passage in the light of its question."""
+
+    def __init__(self, row: Question, vocabularies: dict[str, Tfidf]) -> None:
+        matches = list(WORD.finditer(row.context))
+        self.offsets = np.array([match.span() for match in matches], int).reshape(-1, 2)
+        self.words = [match[0].lower() for match in matches]
+        self._padded_words = ["", *self.words, ""]
+        self._padded_shapes = ["", *(word_shape(match[0]) for match in matches), ""]
+
+        self._question_kinds = [term for term in _question_terms(row.question) if term in vocabularies["questions"].ids]
+        self._question_idf = _idf(split_words(row.question), vocabularies["passages"])
+        self._total_idf = sum(self._question_idf.values()) or 1
+
+        sentences = split_sentences(row.context)
+        ends = list(accumulate(map(len, sentences)))
+        overlaps = [self._overlap(split_words(sentence)) for sentence in sentences]
+        self._sentence_overlaps = [overlaps[bisect_right(ends, match.start())] for match in matches]
+        self._best_overlap = max(overlaps, default=0)
+
+    def _overlap(self, words: list[str]) -> int:
+        """How much of the question these words have, by IDF, in whole levels."""
+        shared = sum(self._question_idf.get(word, 0) for word in dict.fromkeys(words))
+        return round(_OVERLAP_LEVELS * shared / self._total_idf)
+
+    def terms(self, position: int) -> list[str]:
+        if position == 0:
+            return ["none", f"none {self._best_overlap}"]
+        i = position - 1
+        left, word, right = self._padded_words[i : i + 3]
+        shapes = self._padded_shapes[i : i + 3]
+        asked = [each in self._question_idf for each in (left, word, right)]
+        terms = [
+            f"sentence {self._sentence_overlaps[i]}",
+            f"behind {self._best_overlap - self._sentence_overlaps[i]}",
+            f"asked {asked[1]}",
+            f"asked nearby {asked}",
+            f"shapes {' '.join(shapes)}",
+            f"word-1 {left}",
+            f"word {word}",
+            f"word+1 {right}",
+        ]
+        for size in _WINDOWS:
+            terms.append(f"overlap-{size} {self._overlap(self.words[max(i - size, 0) : i])}")
+            terms.append(f"overlap+{size} {self._overlap(self.words[i + 1 : i + 1 + size])}")
+        for kind in self._question_kinds:
+            terms.append(f"{kind} | {shapes[1]}")
+            terms.append(f"{kind} | {word}")
+        return terms
+
+
+def _question_terms(question: str) -> list[str]:
+    words = split_words(question)
+    return [*words, *bigrams(words)]
+
+
+def _idf(words: list[str], passages: Tfidf) -> dict[str, float]:
+    """An unknown word counts as the rarest, which is the last."""
+    return {word: float(passages.idf[passages.ids.get(word, -1)]) for word in words}
+
+
+def _answer_positions(row: Question, offsets: np.ndarray) -> tuple[int, int]:
+    for answer in row.answers or ():
+        if answer.start is None:
+            continue
+        end = answer.start + len(answer.text)
+        inside = np.flatnonzero((offsets[:, 1] > answer.start) & (offsets[:, 0] < end))
+        if len(inside):
+            return int(inside[0]) + 1, int(inside[-1]) + 1
+    return 0, 0

@@ -1,0 +1,135 @@
+"""Classes or a number for a text or a pair. Two texts u and v are given as (u, v, |u - v|, u * v) and their cosine."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from hf_pretrain.baselines import terms
+from hf_pretrain.baselines.baseline import Baseline
+from hf_pretrain.baselines.linear import fit_ridge, fit_svm
+from hf_pretrain.baselines.tfidf import Tfidf
+from hf_pretrain.files.sources import Source
+from hf_pretrain.tasks.classification import Classification
+from hf_pretrain.tasks.readers import TextExample, read_texts
+from hf_pretrain.tasks.regression import Regression
+from hf_pretrain.tasks.sequence import SequenceTask
+from hf_pretrain.tasks.task import Prediction
+from hf_pretrain.text import chinese
+
+
+class Block(NamedTuple):
+    """One kind of term. A text's TF-IDF vector of them has the length `norm`."""
+
+    count_terms: Callable[[list[str]], terms.Counts]
+    norm: float
+
+
+# A saved baseline names its blocks, so a block that changes needs a new name.
+BLOCKS = {
+    "words": Block(terms.count_words, norm=1.0),
+    "word bigrams": Block(terms.count_word_bigrams, norm=0.5),
+    "character n-grams": Block(terms.count_character_ngrams, norm=1.0),
+    "characters and bigrams": Block(terms.count_characters_and_bigrams, norm=1.5),
+}
+
+# The SVM's C. A pair has four times the features, and a label of its own needs a margin above 0, not just the best.
+_C_FOR_ONE_TEXT = 0.5
+_C_FOR_PAIRS = 0.1
+_C_FOR_MULTI_LABEL = 2.0
+_CHINESE_FRACTION = 0.3  # of the characters, above which the text is Chinese
+_MAX_CHARACTERS_FOR_NGRAMS = 20_000_000  # of training text. Each costs about a hundred bytes while the model is fitted.
+_MAX_WEIGHTS = 30_000_000  # beyond these, the rarest terms are left out
+
+
+class SequenceBaseline(Baseline[TextExample]):
+    task: SequenceTask
+
+    def read(self, source: Source) -> Iterator[TextExample]:
+        settings = self.task.settings
+        return read_texts(source, settings.reading, label=self.task.label_kind, pair=settings.pair, labelled=False)
+
+    def logits(self, rows: list[TextExample]) -> np.ndarray:
+        texts = _texts(rows, self.pair)
+        blocks = []
+        for name, tfidf in self.vocabularies.items():
+            counts = BLOCKS[name].count_terms(texts)
+            blocks.append(_block(name, tfidf, counts, self.pair))
+        return self.linear(sparse.hstack(blocks, "csr"))
+
+
+class ClassificationBaseline(SequenceBaseline):
+    task: Classification
+
+    @classmethod
+    def fit(cls, task: Classification, rows: list[TextExample]) -> Self:
+        vocabularies, features = _fit_features(task, rows)
+        targets = np.zeros((len(rows), len(task.classes)), bool)
+        for row_targets, ids in zip(targets, task.label_ids(rows), strict=True):
+            row_targets[ids] = True
+        linear = fit_svm(features, targets, _svm_c(task), task.multi_label)
+        return cls(task, vocabularies, linear, pair=bool(task.settings.pair))
+
+    def predict(self, rows: list[TextExample]) -> list[Prediction]:
+        return self.task.decode(self.logits(rows))
+
+
+class RegressionBaseline(SequenceBaseline):
+    task: Regression
+
+    @classmethod
+    def fit(cls, task: Regression, rows: list[TextExample]) -> Self:
+        vocabularies, features = _fit_features(task, rows)
+        linear = fit_ridge(features, np.array([row.label for row in rows], float))
+        return cls(task, vocabularies, linear, pair=bool(task.settings.pair))
+
+    def predict(self, rows: list[TextExample]) -> list[Prediction]:
+        return self.task.decode(self.logits(rows)[:, 0])
+
+
+def _svm_c(task: Classification) -> float:
+    if task.multi_label:
+        return _C_FOR_MULTI_LABEL
+    return _C_FOR_PAIRS if task.settings.pair else _C_FOR_ONE_TEXT
+
+
+def _texts(rows: list[TextExample], pair: bool) -> list[str]:
+    """The first texts, and then the second."""
+    texts = [row.text for row in rows]
+    if pair:
+        texts += [row.pair or "" for row in rows]
+    return texts
+
+
+def _choose_blocks(texts: list[str]) -> list[str]:
+    if chinese.census("".join(texts[:1000])).share > _CHINESE_FRACTION:
+        return ["characters and bigrams"]
+    if sum(map(len, texts)) > _MAX_CHARACTERS_FOR_NGRAMS:
+        return ["words", "word bigrams"]
+    return ["words", "word bigrams", "character n-grams"]
+
+
+def _fit_features(task: SequenceTask, rows: list[TextExample]) -> tuple[dict[str, Tfidf], sparse.csr_matrix]:
+    pair = bool(task.settings.pair)
+    texts = _texts(rows, pair)
+    names = _choose_blocks(texts)
+    weights_per_term = len(task.classes) * (4 if pair else 1)
+    max_terms = _MAX_WEIGHTS // (weights_per_term * len(names))
+    vocabularies, blocks = {}, []
+    for name in names:
+        counts = BLOCKS[name].count_terms(texts)
+        vocabularies[name] = Tfidf.fit(counts, max_terms=max_terms)
+        blocks.append(_block(name, vocabularies[name], counts, pair))
+    return vocabularies, sparse.hstack(blocks, "csr")
+
+
+def _block(name: str, tfidf: Tfidf, counts: terms.Counts, pair: bool) -> sparse.csr_matrix:
+    vectors = tfidf.transform(counts)
+    if pair:
+        rows = vectors.shape[0] // 2
+        u, v = vectors[:rows], vectors[rows:]
+        product = u.multiply(v)
+        cosine = sparse.csr_matrix(product.sum(axis=1))
+        vectors = sparse.hstack([u, v, abs(u - v), product, cosine], "csr")
+    return vectors * BLOCKS[name].norm
