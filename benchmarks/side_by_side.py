@@ -16,10 +16,10 @@ import numpy as np
 from measuring import parser_for, print_row
 
 import hf_pretrain
+from hf_pretrain.baselines.kinds import fit_baseline
 from hf_pretrain.cli import process
 from hf_pretrain.comparison.candidates import MAJORITY, TFIDF
 from hf_pretrain.comparison.evaluator import Evaluator
-from hf_pretrain.comparison.tfidf import BASELINES
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.tasks.glue import GLUE
 from hf_pretrain.tasks.plan import read_recipe
@@ -48,7 +48,7 @@ def list_tasks(arguments: argparse.Namespace) -> dict[str, Task]:
 
 def print_task(name: str, task: Task, backbones: list[Path], settings: dict[str, Any], output: Path) -> None:
     evaluator = Evaluator(read_recipe(task.recipe, settings)[1], task.sources, data_seed({}))
-    tfidf = BASELINES[type(evaluator.task)](evaluator.task, evaluator.train)
+    tfidf = fit_baseline(evaluator.task, evaluator.train)
     results = [evaluator.majority().record, evaluator.evaluate(tfidf.predict).record]
     for backbone in backbones:
         folder = output / f"{backbone.name}-{name}"
@@ -66,7 +66,10 @@ def print_few_rows(tasks: dict[str, Task], backbones: list[Path], settings: dict
         pairs = [(models[family]["from_random_weights"], models[family]) for family in FAMILIES]
         rows.append([[each["metrics"][metric] for each in pair] for pair in pairs])
         intervals = [models[family]["gain"]["interval"] for family in FAMILIES]
-        cells = [arrow(pair) + " ~" * (low <= 0 <= high) for pair, (low, high) in zip(rows[-1], intervals, strict=True)]
+        cells = [
+            f"{arrow(pair)} ~" if low <= 0 <= high else arrow(pair)
+            for pair, (low, high) in zip(rows[-1], intervals, strict=True)
+        ]
         print_row(name, *(models[baseline]["metrics"][metric] for baseline in (MAJORITY, TFIDF)), *cells)
     print_row("mean", "", "", *map(arrow, np.mean(rows, axis=0)))
 

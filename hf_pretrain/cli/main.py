@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import hf_pretrain
 from hf_pretrain.cli import explore, printing, process
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.storage import output_path
 from hf_pretrain.training.recipe import built_in_recipes, find_recipe
 
 _TEXT = "files, folders, globs, - for standard input, or a Hub dataset id"
@@ -93,6 +94,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--corpus", **many, metavar="TEXT", help="text to pre-train on (default: that of the training data)")
     add("--models", **many, metavar="CHECKPOINT", help="checkpoints, or families to pre-train (default: the six)")
     add("--minutes", type=float, help="of pre-training for each (default: training.max_minutes, or else 2)")
+    add("--no-random-twins", dest="random_twins", action="store_false", help="do not fine-tune from random weights too")
 
     summary = "Look inside a model: its words, senses, attention and writing."
     explore.add_views(commands.add_parser("explore", help=summary, description=summary))
@@ -171,9 +173,11 @@ def _push(arguments: argparse.Namespace) -> None:
 
 
 def _compare(arguments: argparse.Namespace) -> None:
-    options = {name: getattr(arguments, name) for name in ("output", "corpus", "models", "minutes", "overwrite")}
+    names = ("output", "corpus", "models", "minutes", "random_twins", "overwrite")
+    options = {name: getattr(arguments, name) for name in names}
     options |= {name: _one_or_all(getattr(arguments, name)) for name in ("train", "valid")}
-    printing.print_comparison(hf_pretrain.compare(arguments.recipe, settings=_settings(arguments), **options))
+    results = hf_pretrain.compare(arguments.recipe, settings=_settings(arguments), **options)
+    printing.print_comparison(results, output_path(arguments.output))
     log.info(f"The report is {Path(arguments.output, 'report.html')}.")
 
 

@@ -1,5 +1,6 @@
 """Results as tables on standard output. Every cell is plain text, so a user's label is never read as markup."""
 
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -83,28 +84,47 @@ def _print_word_benchmarks(files: dict[str, Any]) -> None:
     print("\n" + ". ".join(dict.fromkeys(sentences)) + ".")
 
 
-def print_comparison(results: dict[str, Any]) -> None:
+def print_comparison(results: dict[str, Any], output: Path) -> None:
     metric = results["metric"]
-    rows = [
-        (
-            _starred(model["name"], model["as_good_as_best"]),
-            f"{model['metrics'][metric]:.3f}",
-            "{:.3f} to {:.3f}".format(*model["interval"][metric]),
-            f"{model['gain']['value']:+.3f}" if "gain" in model else None,
-            model["parameters"],
-            f"{model['megabytes']:,.1f}",
-            round(model["seconds"]),
-            round(model.get("predictions_per_second", 0)) or None,
-        )
-        for model in results["models"]
-        if "metrics" in model
-    ]
+    scored = [model for model in results["models"] if "metrics" in model]
+    rows = [_comparison_row(model, metric) for model in scored]
     print_table(("model", metric, "95% interval", "gain", "parameters", "MB", "train s", "rows/s"), rows)
-    print("\n* The best, or as good on a paired test. The gain is over the same model from random weights.")
+    twins = [model["from_random_weights"] for model in scored if "gain" in model]
+    print("\n* The best, or as good on a paired test.")
+    if any(model.get("warnings") for model in scored):
+        print("! after a name: that model did not converge.")
+    if any(twin.get("warnings") for twin in twins):
+        print("! after a gain: the model's twin from random weights did not converge.")
+    if twins:
+        print("The gain is over the same model from random weights.")
     for model in results["models"]:
         if "error" in model:
             print(f"{model['name']} failed: {model['error']}")
     print("\n" + results["verdict"])
+    recommended = next(model for model in scored if model["name"] == results["recommended"])
+    if "checkpoint" in recommended:
+        folder = (output / recommended["checkpoint"]).as_posix()
+        print(f"\n    hf-pretrain predict --model {shlex.quote(folder)} --data FILE")
+
+
+def _comparison_row(model: dict[str, Any], metric: str) -> tuple[Any, ...]:
+    gain = None
+    if "gain" in model:
+        gain = _flagged(f"{model['gain']['value']:+.3f}", model["from_random_weights"])
+    return (
+        _flagged(_starred(model["name"], model["as_good_as_best"]), model),
+        f"{model['metrics'][metric]:.3f}",
+        "{:.3f} to {:.3f}".format(*model["interval"][metric]),
+        gain,
+        model["parameters"],
+        f"{model['megabytes']:,.1f}",
+        round(model["seconds"]),
+        round(model.get("predictions_per_second", 0)) or None,
+    )
+
+
+def _flagged(cell: str, run: dict[str, Any]) -> str:
+    return f"{cell} !" if run.get("warnings") else cell
 
 
 def print_glue(results: dict[str, Any]) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from hf_pretrain.comparison.mistakes import confusion, worst_mistakes
+from hf_pretrain.comparison.confusion import confused_pairs, confusion, worst_classes
+from hf_pretrain.comparison.mistakes import worst_mistakes
 from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.kinds import TASKS
@@ -20,6 +21,9 @@ from hf_pretrain.tasks.splitting import LabelledData
 from hf_pretrain.tasks.task import Prediction
 from hf_pretrain.text import chinese
 
+Predict = Callable[[list[Any]], list[Prediction]]
+
+_WARM_UP_ROWS = 8
 _TIMED_SECONDS = 0.3  # a quick model predicts the rows again and again for this long
 
 
@@ -56,40 +60,54 @@ class Evaluator:
         """Whether it has no spaces or, as in many tagged files, a space after every character."""
         text = "".join(islice(self.own_text(), 1000))
         found = chinese.census(text)
-        return found.unsegmented or (found.characters > 0 and not re.search(f"[{chinese.HAN}]{{2}}", text))
+        all_spaced = found.characters > 0 and not re.search(f"[{chinese.HAN}]{{2}}", text)
+        return found.unsegmented or all_spaced
 
     def majority(self) -> Entry:
         entry = self._entry(self._constant)
         entry.record |= {"parameters": 0, "megabytes": 0.0, "seconds": 0.0}
         return entry
 
-    def evaluate(self, predict: Callable[[list[Any]], list[Prediction]]) -> Entry:
-        predict(self.valid[:8])  # the first call sets things up
-        start, rounds = time.perf_counter(), 0
-        while not rounds or time.perf_counter() - start < _TIMED_SECONDS:
-            predictions, rounds = predict(self.valid), rounds + 1
-        rate = rounds * len(self.valid) / (time.perf_counter() - start)
+    def evaluate(self, predict: Predict) -> Entry:
+        predictions, rate = _timed(predict, self.valid)
         scoring = self.task.score(zip(self.valid, predictions, strict=True))
         entry = self._entry(scoring)
         entry.record |= {
             "predictions_per_second": rate,
             "confusion": confusion(scoring),
+            "confused_pairs": confused_pairs(scoring),
+            "worst_classes": worst_classes(scoring),
             "mistakes": worst_mistakes(scoring, self.valid, predictions),
         }
         return entry
 
     def _entry(self, scoring: Scoring) -> Entry:
         resampled = scoring.resampled(self.metric)
-        return Entry({"metrics": scoring.metrics(), "interval": {self.metric: interval(resampled)}}, resampled)
+        record = {"metrics": scoring.metrics(), "interval": {self.metric: interval(resampled)}}
+        return Entry(record, resampled)
 
     def lead(self, first: Entry, second: Entry) -> dict[str, Any]:
         """By how much `first` beats `second`, with the paired bootstrap's 95% interval."""
         assert first.resampled is not None and second.resampled is not None
-        scores = [entry.record["metrics"][self.metric] for entry in (first, second)]
-        return {"value": scores[0] - scores[1], "interval": interval(first.resampled - second.resampled)}
+        gap = first.record["metrics"][self.metric] - second.record["metrics"][self.metric]
+        return {"value": gap, "interval": interval(first.resampled - second.resampled)}
+
+
+def _timed(predict: Predict, rows: list[Any]) -> tuple[list[Prediction], float]:
+    """The predictions, and how many are made in a second."""
+    predict(rows[:_WARM_UP_ROWS])
+    start = time.perf_counter()
+    predictions = predict(rows)
+    rounds = 1
+    while time.perf_counter() - start < _TIMED_SECONDS:
+        predict(rows)
+        rounds += 1
+    return predictions, rounds * len(rows) / (time.perf_counter() - start)
 
 
 def _texts(row: Any) -> list[str]:
     if isinstance(row, Question):
         return [row.context, row.question]
-    return [" ".join(row.words)] if isinstance(row, TaggedSentence) else [row.text, row.pair or ""]
+    if isinstance(row, TaggedSentence):
+        return [" ".join(row.words)]
+    return [row.text, row.pair or ""]

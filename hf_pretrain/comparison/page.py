@@ -10,10 +10,13 @@ import numpy as np
 
 from hf_pretrain import storage
 from hf_pretrain.comparison.candidates import MAJORITY
+from hf_pretrain.comparison.confusion import MAX_CLASSES
 from hf_pretrain.comparison.verdict import ROWS_PRICED
 from hf_pretrain.drawing import COLOURS, GREY, drawing, label, name_points
 
 PAGE = "report.html"
+
+_MAX_HEADING = 80  # characters in all of a matrix's column names. Beyond these, the columns are numbered.
 
 
 def write_page(path: Path, results: dict[str, Any]) -> None:
@@ -25,7 +28,8 @@ def write_page(path: Path, results: dict[str, Any]) -> None:
     page = environment.get_template("page.html").render(
         **results,
         scored=scored,
-        rows_priced=ROWS_PRICED,
+        max_classes=MAX_CLASSES,
+        max_heading=_MAX_HEADING,
         cost_chart=_score_against_cost(priced, results) if priced else None,
         curves={model["name"]: _loss_curves(model) for model in scored if model.get("training_loss")},
     )
@@ -33,39 +37,53 @@ def write_page(path: Path, results: dict[str, Any]) -> None:
         scratch.write_text(page, "utf-8", errors="replace")
 
 
-def _address(svg: io.StringIO) -> str:
+def _data_url(svg: io.StringIO) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue().encode()).decode()
 
 
 def _score_against_cost(models: list[dict[str, Any]], results: dict[str, Any]) -> str:
     from matplotlib.ticker import LogLocator, NullFormatter
 
-    metric, svg = results["metric"], io.StringIO()
+    metric = results["metric"]
     points = np.array([(model["cost"], model["metrics"][metric]) for model in models])
-    colours = [
-        COLOURS[1] if model["name"] == results["recommended"] else COLOURS[0] if model["as_good_as_best"] else GREY
-        for model in models
-    ]
+    lows, highs = np.transpose([model["interval"][metric] for model in models])
+    colours = [_colour(model, results["recommended"]) for model in models]
+    svg = io.StringIO()
     with drawing(svg, 5, 3.6) as figure:
         axes = figure.subplots()
-        axes.vlines(points[:, 0], *np.transpose([model["interval"][metric] for model in models]), colours, alpha=0.4)
+        axes.vlines(points[:, 0], lows, highs, colours, alpha=0.4)
         axes.scatter(*points.T, c=colours, zorder=3)
         axes.set(xscale="log", xlabel=f"seconds to train and to predict {ROWS_PRICED:,} rows", ylabel=metric)
         axes.set_xlim(points[:, 0].min() / 2, points[:, 0].max() * 2.5)
         axes.xaxis.set(major_locator=LogLocator(subs=(1, 3)), minor_formatter=NullFormatter())
         axes.xaxis.set_major_formatter(lambda seconds, _: f"{seconds:,.10g}")
         name_points(axes, points, [label(model["name"]) for model in models], colours)
-    return _address(svg)
+    return _data_url(svg)
+
+
+def _colour(model: dict[str, Any], recommended: str) -> str:
+    if model["name"] == recommended:
+        return COLOURS[1]
+    return COLOURS[0] if model["as_good_as_best"] else GREY
 
 
 def _loss_curves(model: dict[str, Any]) -> str:
-    random = model.get("from_random_weights", {}).get("training_loss")
-    stages = {"pre-training": [model["pretraining_loss"]], "fine-tuning": [model["training_loss"], random]}
-    stages, svg = {name: curves for name, curves in stages.items() if curves[0]}, io.StringIO()
+    stages = {"pre-training": model["pretraining_loss"], "fine-tuning": model["training_loss"]}
+    stages = {name: curve for name, curve in stages.items() if curve}
+    twin = model.get("from_random_weights", {}).get("training_loss")
+    svg = io.StringIO()
     with drawing(svg, 4.4, 2) as figure:
-        for axes, (name, curves) in zip(figure.subplots(1, len(stages), squeeze=False)[0], stages.items(), strict=True):
-            for curve, colour, line in zip(filter(None, curves), (COLOURS[0], GREY), ("-", "--"), strict=False):
-                axes.plot(*np.transpose(curve), line, color=colour, linewidth=1.2, marker="." * (len(curve) < 3))
+        [panels] = figure.subplots(1, len(stages), squeeze=False)
+        for axes, (name, curve) in zip(panels, stages.items(), strict=True):
+            _plot_curve(axes, curve, "-", COLOURS[0])
             axes.set(title=name, xlabel="step")
             axes.locator_params(nbins=4)
-    return _address(svg)
+        if twin:
+            _plot_curve(panels[-1], twin, "--", GREY)
+    return _data_url(svg)
+
+
+def _plot_curve(axes: Any, curve: list[list[float]], style: str, colour: str) -> None:
+    steps, losses = np.transpose(curve)
+    marker = "." if len(curve) < 3 else ""  # a line through so few points is hard to see
+    axes.plot(steps, losses, style, color=colour, linewidth=1.2, marker=marker)

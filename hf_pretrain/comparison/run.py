@@ -1,42 +1,26 @@
 """A comparison from end to end: one split, the two baselines, each candidate in turn, the verdict and the page."""
 
 import os
-import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hf_pretrain import storage
-from hf_pretrain.comparison.candidates import (
-    FOLDER,
-    FOR_BOTH_STAGES,
-    MAJORITY,
-    TFIDF,
-    Candidate,
-    Procedure,
-    list_candidates,
-    reason,
-)
-from hf_pretrain.comparison.evaluator import Entry, Evaluator
+from hf_pretrain.comparison.candidates import FOLDER, MAJORITY, TFIDF, TFIDF_FOLDER
+from hf_pretrain.comparison.evaluator import Entry
 from hf_pretrain.comparison.page import PAGE, write_page
-from hf_pretrain.comparison.tfidf import BASELINES
+from hf_pretrain.comparison.plan import Plan, resolve
+from hf_pretrain.comparison.procedure import Procedure, reason
 from hf_pretrain.comparison.verdict import rank
-from hf_pretrain.files.sources import Source, find_parts
-from hf_pretrain.messages import UserError, each_message_once, log, suggest
-from hf_pretrain.tasks.kinds import TASKS
-from hf_pretrain.tasks.plan import read_recipe
-from hf_pretrain.tasks.settings import TaskSettings
+from hf_pretrain.files.sources import Source
+from hf_pretrain.messages import UserError, each_message_once, log
 from hf_pretrain.tasks.sources import source_name
-from hf_pretrain.tasks.splitting import data_seed
-from hf_pretrain.text.corpus import Corpus
-from hf_pretrain.training.arguments import read_training
-from hf_pretrain.training.checkpoint import Checkpoint
-from hf_pretrain.training.output import OPTIONAL_STAGE, OutputFolder, flatten
+from hf_pretrain.training.checkpoint import Checkpoint, is_baseline
+from hf_pretrain.training.output import OutputFolder
 from hf_pretrain.training.recipe import Settings
 
-_MINUTES = 2.0
+_WRITES = ("results.json", "run.json", PAGE, FOLDER)
 
 
 def compare(
@@ -48,112 +32,95 @@ def compare(
     corpus: Source | None = None,
     models: Sequence[Checkpoint] | None = None,
     minutes: float | None = None,
+    random_twins: bool = True,
     settings: Settings | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Rank `models` on the task of `recipe`, write results.json and report.html in `output`, and return the former.
 
     A model is a checkpoint, or the name of a family, which is then pre-trained for `minutes` on `corpus`, or on the
-    training rows' own text. The default is all six families.
+    training rows' own text. The default is all six families. With `random_twins`, each is also fine-tuned from random
+    weights, which shows what pre-training gains.
     """
-    plan, task_settings = read_recipe(recipe, settings)
-    training, candidates = read_training(plan), list_candidates(models)
-    pretrains = any(candidate.checkpoint is None for candidate in candidates)
-    output = storage.output_path(output)
-    _check(task_settings, output, pretrains, corpus, minutes)
-    sources = {name: _rereadable(given) for name, given in (("train", train), ("valid", valid)) if given is not None}
+    plan = resolve(recipe, settings, output, models, minutes, corpus is not None, random_twins)
     with each_message_once() as said:
-        evaluator = Evaluator(task_settings, sources, data_seed(training))
-        parts = find_parts(evaluator.own_text() if corpus is None else corpus)
-        text = Corpus(parts, encoding=task_settings.encoding)
-        if corpus is not None:
-            _require_readable(text)
-        chosen = {key: value for key, value in flatten(plan.sections).items() if key in FOR_BOTH_STAGES}
-        chosen |= settings or {}
-        if pretrains and "tokenizer.segmenter" not in chosen and evaluator.reads_chinese_by_character():
-            chosen.setdefault("tokenizer.chinese", "characters")  # a segmented corpus's words would never turn up
-        procedure = Procedure(
-            evaluator, recipe, sources, parts, minutes or training.get("max_minutes") or _MINUTES, chosen
-        )
-        procedure.check_settings(candidates)
-
-        # The models are no part of it, so that one can be added, or its name mended, without training the rest again.
-        identity = flatten({"data": asdict(task_settings), "training": training}) | evaluator.identity
-        if pretrains:
-            shapes = flatten({name: plan.sections[name] for name in ("model", "tokenizer")})
-            stage: dict[str, Any] = {"text": text.fingerprint, "minutes": float(procedure.minutes)}
-            stage["settings"] = {key: str(value).lower() for key, value in shapes.items()}
-            identity |= {OPTIONAL_STAGE + key: value for key, value in stage.items()}
-        reads = [candidate.checkpoint for candidate in candidates]
-        with OutputFolder(output, identity, overwrite, reads, ("results.json", "run.json", PAGE, FOLDER)) as folder:
-            fingerprints = {candidate.name: candidate.fingerprint for candidate in candidates}
-            if finished := folder.finished(lambda results: results.get("finished") == fingerprints):
+        procedure = Procedure.prepare(plan, train, valid, corpus)
+        identity = plan.identity(procedure.corpus) | procedure.evaluator.identity
+        reads = [candidate.checkpoint for candidate in plan.candidates]
+        with OutputFolder(plan.output, identity, overwrite, reads, _WRITES) as folder:
+            finished = folder.finished(partial(_covers, plan))
+            if finished and not _should_add_baseline(plan.output, finished):
                 return finished
             folder.begin()
-            results = _rank_all(procedure, candidates, folder.path, said)
-            succeeded = [model["name"] for model in results["models"] if "metrics" in model]
-            results |= {
-                "recipe": plan.name,
-                "data": {name: source_name(source) for name, source in sources.items()}
-                | {"train_rows": len(evaluator.train), "corpus": None if corpus is None else text.name},
-                "minutes": procedure.minutes if pretrains else None,
-                "finished": {name: fingerprint for name, fingerprint in fingerprints.items() if name in succeeded},
-                "format_version": storage.FORMAT_VERSION,
-            }
-            write_page(folder.path / PAGE, results)
-            results = storage.write_json(folder.path / "results.json", results)
+            entries = _run_all(procedure, _jobs(procedure, finished), said)
+            results = _results(procedure, entries)
+            write_page(plan.output / PAGE, results)
+            results = storage.write_json(plan.output / "results.json", results)
     if not results["finished"]:
-        raise UserError(f"Every model failed, for the reasons above. {folder.path / PAGE} has only the baselines.")
+        raise UserError(f"Every model failed, for the reasons above. {plan.output / PAGE} has only the baselines.")
     return results
 
 
-def _check(task: TaskSettings, output: Path, pretrains: bool, corpus: Source | None, minutes: float | None) -> None:
-    if task.task is None or task.glue == "all":
-        raise UserError(f"A comparison needs the recipe of one task. {suggest('', TASKS)}")
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise UserError("A comparison runs in one process. Start it without a launcher.")
-    if minutes is not None and not 0 < minutes < float("inf"):
-        raise UserError(f"--minutes must be above 0, not {minutes}.")
-    if (corpus is not None or minutes) and not pretrains:
-        raise UserError("--corpus and --minutes are for pre-training, and --models names no family, such as bert.")
-    if (output / "config.json").exists():
-        raise UserError(f"{output} holds a model. Give the comparison a folder of its own with --output.")
+def _covers(plan: Plan, results: dict[str, Any]) -> bool:
+    """Whether earlier results have all that the plan asks for."""
+    fingerprints = {candidate.name: candidate.fingerprint for candidate in plan.candidates}
+    lacks_twins = plan.random_twins and not results.get("random_twins", True)
+    return results.get("finished") == fingerprints and not lacks_twins
 
 
-def _rereadable(source: Source) -> Source:
-    """A pipe or an iterator can be read only once. A folder keeps its name, by which its splits are checked."""
-    return source if isinstance(source, str | os.PathLike) and os.path.isdir(source) else find_parts(source)  # noqa: PTH112
+def _should_add_baseline(output: Path, results: dict[str, Any]) -> bool:
+    """A new baseline has a new score, so the networks must be there to be ranked against it."""
+    models = {model["name"]: model for model in results["models"]}
+    if "checkpoint" in models[TFIDF] and is_baseline(output / TFIDF_FOLDER):
+        return False
+    has_networks = all((output / models[name]["checkpoint"]).is_dir() for name in results["finished"])
+    if not has_networks or not os.access(output, os.W_OK):
+        log.warning("It has no saved TF-IDF baseline. For one, run the comparison with another --output.")
+        return False
+    log.info("It has no saved TF-IDF baseline, so one is fitted now and the models are ranked again.")
+    return True
 
 
-def _require_readable(corpus: Corpus) -> None:
-    try:
-        next(iter(corpus))
-    except UserError as error:
-        aside = " Here that setting is the labelled file's, so give a corpus with one column of text."
-        raise UserError(f"{error}{aside * ('data.text_column' in str(error))}") from None
+def _jobs(procedure: Procedure, finished: dict[str, Any] | None) -> dict[str, Callable[[], Entry]]:
+    jobs: dict[str, Callable[[], Entry]] = {MAJORITY: procedure.evaluator.majority, TFIDF: procedure.run_baseline}
+    records = {model["name"]: model for model in finished["models"]} if finished else {}
+    for candidate in procedure.plan.candidates:
+        if candidate.name in records:
+            jobs[candidate.name] = partial(procedure.score_again, records[candidate.name])
+        else:
+            jobs[candidate.name] = partial(procedure.run_candidate, candidate)
+    return jobs
 
 
-def _rank_all(procedure: Procedure, candidates: list[Candidate], output: Path, said: set[str]) -> dict[str, Any]:
-    evaluator, about_the_data, entries = procedure.evaluator, set(said), []
-    contests: dict[str, Callable[[], Entry]] = {MAJORITY: evaluator.majority, TFIDF: partial(_tfidf, evaluator)}
-    contests |= {candidate.name: partial(procedure.run, candidate, output) for candidate in candidates}
-    for name, run in contests.items():
-        said &= about_the_data  # what was said of one model may be true of the next as well
+def _run_all(procedure: Procedure, jobs: dict[str, Callable[[], Entry]], said: set[str]) -> list[Entry]:
+    metric = procedure.evaluator.metric
+    said_of_the_data = set(said)
+    entries = []
+    for name, job in jobs.items():
+        said &= said_of_the_data  # what was said of one model may be true of the next as well
         log.info(f"\n{name}")
         try:
-            entry = run()
-            log.info(f"{name}: {evaluator.metric} {entry.record['metrics'][evaluator.metric]:.4f}")
+            entry = job()
+            log.info(f"{name}: {metric} {entry.record['metrics'][metric]:.4f}")
         except Exception as error:
             entry = Entry({"error": reason(error)})
             log.warning(f"{name} failed, and the others go on: {reason(error)}")
         entries.append(Entry({"name": name} | entry.record, entry.resampled))
-    return {"metric": evaluator.metric, "rows": len(evaluator.valid), **rank(entries, evaluator)}
+    return entries
 
 
-def _tfidf(evaluator: Evaluator) -> Entry:
-    start = time.perf_counter()
-    baseline = BASELINES[type(evaluator.task)](evaluator.task, evaluator.train)
-    seconds = time.perf_counter() - start
-    entry = evaluator.evaluate(baseline.predict)
-    entry.record |= baseline.size() | {"seconds": seconds}
-    return entry
+def _results(procedure: Procedure, entries: list[Entry]) -> dict[str, Any]:
+    plan, evaluator = procedure.plan, procedure.evaluator
+    succeeded = {entry.record["name"] for entry in entries if entry.resampled is not None}
+    sources = {name: source_name(source) for name, source in procedure.sources.items()}
+    return {
+        "metric": evaluator.metric,
+        "rows": len(evaluator.valid),
+        **rank(entries, evaluator),
+        "recipe": plan.recipe.name,
+        "data": sources | {"train_rows": len(evaluator.train), "corpus": procedure.corpus_name},
+        "minutes": plan.minutes if plan.families else None,
+        "random_twins": plan.random_twins or any("gain" in entry.record for entry in entries),
+        "finished": {each.name: each.fingerprint for each in plan.candidates if each.name in succeeded},
+        "format_version": storage.FORMAT_VERSION,
+    }

@@ -1,5 +1,6 @@
 """The ranking, and which model is the cheapest that is good enough."""
 
+from collections import defaultdict
 from typing import Any
 
 from hf_pretrain.comparison.candidates import MAJORITY, TFIDF
@@ -7,41 +8,83 @@ from hf_pretrain.comparison.evaluator import Entry, Evaluator
 
 ROWS_PRICED = 100_000  # a model's cost is the seconds to train it and to predict this many rows
 
+Record = dict[str, Any]
+
 
 def rank(entries: list[Entry], evaluator: Evaluator) -> dict[str, Any]:
     """`models`, best first and the failed ones last; the `best`, the `recommended`, and the `verdict` in words."""
     scored = [entry for entry in entries if entry.resampled is not None]
-    for record in (entry.record for entry in scored):
-        rate = record.get("predictions_per_second")
-        record["cost"] = record["seconds"] + ROWS_PRICED / rate if rate else 0.0
+    failed = [entry.record for entry in entries if entry.resampled is None]
+    for entry in scored:
+        entry.record["cost"] = _cost(entry.record)
     scored.sort(key=lambda entry: (-entry.record["metrics"][evaluator.metric], entry.record["cost"]))
     for entry in scored:
         behind = evaluator.lead(scored[0], entry)
-        entry.record |= {"behind_best": behind, "as_good_as_best": behind["interval"][0] <= 0}
+        entry.record["behind_best"] = behind
+        entry.record["as_good_as_best"] = behind["interval"][0] <= 0
+
     records = [entry.record for entry in scored]
-    choice = min((record for record in records if record["as_good_as_best"]), key=lambda record: record["cost"])
+    best = records[0]
+    good_enough = [record for record in records if record["as_good_as_best"]]
+    choice = min(good_enough, key=lambda record: record["cost"])
     return {
-        "best": records[0]["name"],
+        "best": best["name"],
         "recommended": choice["name"],
-        "verdict": _in_words(choice, records[0], evaluator),
-        "models": records + [entry.record for entry in entries if entry.resampled is None],
+        "verdict": " ".join([*_advice(choice, best, evaluator), *_caveats(records)]),
+        "models": records + failed,
     }
 
 
-def _in_words(choice: dict[str, Any], best: dict[str, Any], evaluator: Evaluator) -> str:
+def _cost(record: Record) -> float:
+    rate = record.get("predictions_per_second")
+    return record["seconds"] + ROWS_PRICED / rate if rate else 0.0
+
+
+def _advice(choice: Record, best: Record, evaluator: Evaluator) -> list[str]:
     rows = f"these {len(evaluator.valid):,} rows"
     if choice["name"] == MAJORITY:
-        return (
-            f"On {rows}, no model can be told from giving every row the same answer. "
-            "Use none of them yet: add rows to train and to score on, and check the labels."
-        )
+        return [
+            f"On {rows}, no model can be told from giving every row the same answer.",
+            "Use none of them yet: add rows to train and to score on, and check the labels.",
+        ]
     advice = f"Use {choice['name']}."
     if choice["name"] == TFIDF:
         advice = "Use TF-IDF with a linear model: nothing here shows that you need a neural one."
     if choice is best:
-        return f"{advice} It has the best {evaluator.metric} on {rows}, and every cheaper model is measurably worse."
-    low, high = choice["behind_best"]["interval"]
-    return (
-        f"{advice} It is the cheapest whose {evaluator.metric} cannot be told from that of the best, {best['name']}, "
-        f"on {rows}: it is {choice['behind_best']['value']:.3f} behind, with a 95% interval of {low:.3f} to {high:.3f}."
-    )
+        evidence = f"It has the best {evaluator.metric} on {rows}, and every cheaper model is measurably worse."
+    else:
+        gap = choice["behind_best"]["value"]
+        low, high = choice["behind_best"]["interval"]
+        evidence = (
+            f"It is the cheapest whose {evaluator.metric} cannot be told from that of the best, {best['name']}, "
+            f"on {rows}: it is {gap:.3f} behind, with a 95% interval of {low:.3f} to {high:.3f}."
+        )
+    # The page may be passed around, so the path does not leave the comparison's folder.
+    where = f"It is saved as {choice['checkpoint']} in the comparison's folder, ready for predict and evaluate."
+    return [advice, evidence, where]
+
+
+def _caveats(records: list[Record]) -> list[str]:
+    """Of the models that did not converge, and apart from them, of the twins that did not."""
+    models = _flagged({record["name"]: record for record in records})
+    twins = _flagged({record["name"]: record.get("from_random_weights", {}) for record in records})
+    caveats = []
+    if models:
+        caveats.append(
+            f"Did not converge: {models}. "
+            "Such a model may do better with more training: see training.num_train_epochs and training.max_steps."
+        )
+    if twins:
+        caveats.append(
+            f"Did not converge from random weights, which may overstate the gain from pre-training: {twins}."
+        )
+    return caveats
+
+
+def _flagged(runs: dict[str, Record]) -> str:
+    """Such as `elmo, gpt (underfitted); bert (no better than the constant answer)`."""
+    names = defaultdict(list)
+    for name, run in runs.items():
+        if warnings := run.get("warnings", []):
+            names[", ".join(warnings)].append(name)
+    return "; ".join(f"{', '.join(group)} ({warnings})" for warnings, group in names.items())

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 from html.parser import HTMLParser
 
@@ -16,7 +17,7 @@ from transformers import AutoModel, AutoTokenizer
 import hf_pretrain
 from hf_pretrain import UserError
 from hf_pretrain.cli.main import main
-from hf_pretrain.comparison import candidates
+from hf_pretrain.comparison import plan, procedure
 from hf_pretrain.comparison.evaluator import Evaluator
 from hf_pretrain.comparison.verdict import rank
 from hf_pretrain.models import FAMILIES
@@ -32,6 +33,14 @@ def by_name(results):
 def several(rng):
     labels = rng.sample(["cats", "dogs", "bees"], rng.randrange(3))
     return {"text": " ".join(["the", *labels]), "labels": labels}
+
+
+def assert_interchangeable(baseline, network, data):
+    def shapes(folder):
+        return [{key: type(value) for key, value in line.items()} for line in hf_pretrain.predict(folder, data)]
+
+    assert shapes(baseline) == shapes(network)
+    assert hf_pretrain.evaluate(baseline, data).keys() == hf_pretrain.evaluate(network, data).keys()
 
 
 @pytest.mark.parametrize("make", [classification, several, regression, nli, tagging, qa])
@@ -52,6 +61,9 @@ def test_each_kind_of_task_is_scored_on_the_rows_that_finetune_holds_out(pretrai
     assert models["tf-idf"]["metrics"][metric] > 0.9
     assert results["recommended"] == "tf-idf"
     assert "Use TF-IDF" in results["verdict"]
+    assert models["tf-idf"]["checkpoint"] in results["verdict"]
+    baseline, network = (tmp_path / models[name]["checkpoint"] for name in ("tf-idf", "gpt"))
+    assert_interchangeable(baseline, network, rows(make, 9, seed=2))
     assert np.sum(models["gpt"]["confusion"]["counts"]) == results["rows"] * (4 if make is tagging else 1)
     assert models["gpt"]["mistakes"]
     assert all(mistake["actual"] != mistake["predicted"] for mistake in models["gpt"]["mistakes"])
@@ -70,6 +82,8 @@ def test_the_six_are_pretrained_on_the_training_rows_alone(tmp_path):
         folder, model = tmp_path / "candidates" / family, models[family]
         assert model["seconds"] > model["pretraining_seconds"] > 0
         assert "max_minutes: 0.002" in (folder / "pretrained/recipe.yaml").read_text()
+        identity = json.loads((folder / "pretrained/run.json").read_text())["identity"]
+        assert (identity.get("training.num_train_epochs") == 20) == (family not in ("word2vec", "glove"))
         assert "zebras" not in (folder / "pretrained/tokenizer.json").read_text()
         trained, fresh = (
             AutoModel.from_pretrained(folder / name).embeddings.weight for name in ("pretrained", "random")
@@ -87,7 +101,7 @@ def ranked(correct, costs):
     for name, right in correct.items():
         guesses = [{"label": "yes" if (n % 2 == 0) == (n in right) else "no"} for n in range(400)]
         entries.append(evaluator.evaluate(lambda _, guesses=guesses: guesses))
-        entries[-1].record |= {"name": name, "seconds": costs[name], "predictions_per_second": 1e6}
+        entries[-1].record |= {"name": name, "seconds": costs[name], "predictions_per_second": 1e6, "checkpoint": name}
     return rank(entries, evaluator)
 
 
@@ -133,7 +147,7 @@ def test_a_failure_or_an_interruption_costs_only_its_own_model(pretrained, tmp_p
 
     given = [pretrained("nnlm"), pretrained("bert"), tmp_path / "later"]
     with monkeypatch.context() as patch:
-        patch.setattr(candidates, "finetune", finetune)
+        patch.setattr(procedure, "finetune", finetune)
         trouble = KeyboardInterrupt()
         with pytest.raises(KeyboardInterrupt):
             compare(*given)
@@ -161,6 +175,86 @@ def test_a_failure_or_an_interruption_costs_only_its_own_model(pretrained, tmp_p
         compare(tmp_path / "absent", overwrite=True)
     assert not weights.exists()
     assert (tmp_path / "run/README.md").read_text() == "mine"
+
+
+def test_the_twins_can_be_skipped_and_added_later(pretrained, tmp_path):
+    def compare(**options):
+        train = rows(classification, 60, seed=0)
+        return hf_pretrain.compare(
+            "classification", train, tmp_path, models=[pretrained("nnlm")], settings=BRIEF, **options
+        )
+
+    assert "gain" not in by_name(compare(random_twins=False))["nnlm"]
+    assert not list(tmp_path.glob("candidates/*/random*"))
+    assert "random weights" not in (tmp_path / "report.html").read_text()
+    with_twins = compare()
+    assert "gain" in by_name(with_twins)["nnlm"]
+    assert compare(random_twins=False) == with_twins
+
+
+def test_a_flag_says_which_model_did_not_converge(pretrained, tmp_path, monkeypatch, capsys):
+    def finetune(recipe, model, output, **options):
+        results = hf_pretrain.finetune(recipe, model, output, **options)
+        warnings = {
+            ("nnlm", "finetuned"): ["underfitted"],
+            ("gpt", "random-finetuned"): ["no better than the constant answer"],
+        }
+        return results | {"warnings": warnings.get((output.parent.name.partition("-")[0], output.name), [])}
+
+    monkeypatch.setattr(procedure, "finetune", finetune)
+    rows(classification, 200, seed=0).to_json(tmp_path / "train.jsonl")
+    command = ["compare", "classification", "--train", tmp_path / "train.jsonl", "--output", tmp_path / "run"]
+    command += ["--models", pretrained("nnlm"), pretrained("gpt"), "--set", "training.max_steps=2"]
+    assert main(list(map(str, command))) == 0
+    printed = capsys.readouterr().out
+    assert re.search(r"(?m)^nnlm( \*)? ![^!\n]*$", printed)
+    assert re.search(r"(?m)^gpt[^!\n]*[+-]\d\.\d{3} !", printed)
+    assert "Did not converge: nnlm (underfitted)." in printed
+    assert "from random weights, which may overstate the gain from pre-training: gpt (no better" in printed
+    assert f"predict --model {(tmp_path / 'run/candidates/tf-idf').as_posix()} " in printed
+    page = (tmp_path / "run/report.html").read_text("utf-8")
+    assert sorted(re.findall('class="flag">(.*?)<', page)) == [
+        "from random weights: no better than the constant answer",
+        "underfitted",
+    ]
+
+
+def test_a_comparison_from_before_baselines_were_saved_gets_one_and_trains_nothing(tmp_path, monkeypatch):
+    def compare(*models):
+        train, settings = rows(classification, 100, seed=0), BRIEF | {"model.hidden_size": WIDTH}
+        return hf_pretrain.compare("classification", train, tmp_path, models=models, minutes=0.002, settings=settings)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(plan, "_CHOOSE_THEIR_EPOCHS", ())
+        old = compare("word2vec")
+    shutil.rmtree(tmp_path / "candidates/tf-idf")
+    del by_name(old)["tf-idf"]["checkpoint"], old["random_twins"]
+    (tmp_path / "results.json").write_text(json.dumps(old))
+
+    (tmp_path / "candidates").rename(tmp_path / "elsewhere")
+    assert compare("word2vec") == old  # with no networks to rank it against, it stays as it is
+    (tmp_path / "elsewhere").rename(tmp_path / "candidates")
+    with monkeypatch.context() as patch:
+        patch.setattr(procedure, "finetune", None)
+        new = by_name(compare("word2vec"))
+    assert all(new["word2vec"][key] == by_name(old)["word2vec"][key] for key in ("metrics", "gain", "seconds"))
+    assert next(hf_pretrain.predict(tmp_path / new["tf-idf"]["checkpoint"], iter(["cats"])))["label"] == "animal"
+    assert "metrics" in by_name(compare("word2vec", "glove"))["word2vec"]  # under the epochs that it began with
+
+
+def test_many_classes_are_listed_rather_than_drawn_as_a_matrix(pretrained, tmp_path):
+    names = [f"a_long_<b>name</b>_{n}" for n in range(20)]
+    train = Dataset.from_list([{"text": f"w{n % 20}x", "label": names[n % 20]} for n in range(100)])
+    right = [{"text": f"w{n}x", "label": names[n]} for n in range(20)]
+    valid = Dataset.from_list(right + 3 * [{"text": "w1x", "label": names[0]}])
+    options = {"valid": valid, "models": [pretrained("nnlm")], "random_twins": False, "settings": BRIEF}
+    baseline = by_name(hf_pretrain.compare("classification", train, tmp_path, **options))["tf-idf"]
+    assert baseline["confused_pairs"] == [{"actual": names[0], "predicted": names[1], "count": 3, "support": 4}]
+    assert [(each["name"], each["f1"]) for each in baseline["worst_classes"]] == [(names[0], 0.4), (names[1], 0.4)]
+    assert np.sum(baseline["confusion"]["counts"]) == 23
+    page = Page((tmp_path / "report.html").read_text("utf-8"))
+    assert ("Most confused pairs" in page.text, "Confusion matrix" in page.text) == (True, False)
+    assert "<b>name" not in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_characters_that_are_tagged_one_by_one_are_learned_so_from_a_segmented_corpus(tmp_path):

@@ -1,0 +1,146 @@
+"""What a comparison is to do: its arguments, checked, and the settings of each stage."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from hf_pretrain import storage
+from hf_pretrain.comparison.candidates import Candidate, list_candidates
+from hf_pretrain.messages import UserError, suggest
+from hf_pretrain.models import FAMILIES
+from hf_pretrain.tasks.kinds import TASKS
+from hf_pretrain.tasks.plan import read_recipe
+from hf_pretrain.tasks.settings import TaskSettings
+from hf_pretrain.text.corpus import Corpus
+from hf_pretrain.text.tokenizer import TokenizerSettings
+from hf_pretrain.training.arguments import HARDWARE, read_training
+from hf_pretrain.training.checkpoint import Checkpoint, read_model_settings
+from hf_pretrain.training.output import OPTIONAL_STAGE, flatten
+from hf_pretrain.training.recipe import Recipe, Settings, unknown_setting
+
+MAX_EPOCHS = 20  # of pre-training. A network would otherwise learn a small corpus by heart.
+
+_MINUTES = 2.0
+_CHOOSE_THEIR_EPOCHS = ("word2vec", "glove")
+_FOR_BOTH_STAGES = (
+    *HARDWARE,
+    "training.bf16",
+    "training.fp16",
+    "training.seed",
+    "training.disable_tqdm",
+    "data.encoding",
+    "tokenizer.segmenter",
+)
+_FOR_THE_HEAD = ("tokenizer.segmenter", "model.task_encoder")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Of `settings`, model.* and tokenizer.* shape the families that are pre-trained."""
+
+    recipe_source: str | os.PathLike[str]  # the name or the file
+    recipe: Recipe
+    data: TaskSettings
+    training: dict[str, Any]
+    settings: dict[str, Any]
+    candidates: list[Candidate]
+    output: Path
+    minutes: float
+    random_twins: bool
+
+    @property
+    def families(self) -> list[str]:
+        return [candidate.name for candidate in self.candidates if candidate.checkpoint is None]
+
+    @property
+    def segmenter(self) -> str | None:
+        return self.recipe.read("tokenizer", TokenizerSettings).get("segmenter")
+
+    def pretraining_settings(self, family: str) -> dict[str, Any]:
+        wanted = {*_FOR_BOTH_STAGES, *_model_keys(family)}
+        settings = {key: value for key, value in self.settings.items() if key in wanted or key.startswith("tokenizer.")}
+        settings["training.max_minutes"] = self.minutes
+        if family not in _CHOOSE_THEIR_EPOCHS:
+            settings["training.num_train_epochs"] = MAX_EPOCHS
+        return settings
+
+    def finetuning_settings(self) -> dict[str, Any]:
+        given = {key: value for key, value in self.settings.items() if not _is_for_pretraining_only(key)}
+        # Keeping the best epoch would fit the networks, and not the baselines, to the rows that rank them.
+        return {"training.eval_strategy": "no"} | given
+
+    def identity(self, corpus: Corpus) -> dict[str, Any]:
+        """For run.json. The models are no part of it, so that one can be added without training the rest again."""
+        identity = flatten({"data": asdict(self.data), "training": self.training})
+        if not self.families:
+            return identity
+        shapes = flatten({section: self.recipe.sections[section] for section in ("model", "tokenizer")})
+        pretraining = {
+            "text": corpus.fingerprint,
+            "minutes": float(self.minutes),
+            "settings": {key: str(value).lower() for key, value in shapes.items()},
+        }
+        return identity | {OPTIONAL_STAGE + key: value for key, value in pretraining.items()}
+
+
+def resolve(
+    recipe_source: str | os.PathLike[str],
+    settings: Settings | None,
+    output: str | os.PathLike[str],
+    models: Sequence[Checkpoint] | None,
+    minutes: float | None,
+    has_corpus: bool,
+    random_twins: bool,
+) -> Plan:
+    """A mistake is the user's to mend now, rather than the failure of each model in turn."""
+    recipe, data = read_recipe(recipe_source, settings)
+    training = read_training(recipe)
+    from_recipe = {key: value for key, value in flatten(recipe.sections).items() if key in _FOR_BOTH_STAGES}
+    plan = Plan(
+        recipe_source=recipe_source,
+        recipe=recipe,
+        data=data,
+        training=training,
+        settings=from_recipe | dict(settings or {}),
+        candidates=list_candidates(models),
+        output=storage.output_path(output),
+        minutes=minutes or training.get("max_minutes") or _MINUTES,
+        random_twins=random_twins,
+    )
+    if data.task is None or data.glue == "all":
+        raise UserError(f"A comparison needs the recipe of one task. {suggest('', TASKS)}")
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise UserError("A comparison runs in one process. Start it without a launcher.")
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise UserError(f"--minutes must be above 0, not {minutes}.")
+    if (has_corpus or minutes) and not plan.families:
+        raise UserError("--corpus and --minutes are for pre-training, and --models names no family, such as bert.")
+    if (plan.output / "config.json").exists():
+        raise UserError(f"{plan.output} holds a model. Give the comparison a folder of its own with --output.")
+    _check_pretraining_settings(plan)
+    return plan
+
+
+def _check_pretraining_settings(plan: Plan) -> None:
+    offered = {key for family in plan.families for key in _model_keys(family)}
+    for key in filter(_is_for_pretraining_only, plan.settings):
+        if not plan.families:
+            raise UserError(f"{key} shapes the models that are pre-trained here, and --models has none.")
+        if key.startswith("model.") and key not in offered:
+            raise unknown_setting(key, [name.removeprefix("model.") for name in offered])
+    for family in plan.families:
+        recipe = Recipe.of(family, plan.pretraining_settings(family))
+        TokenizerSettings(**recipe.read("tokenizer", TokenizerSettings))
+        read_model_settings(recipe, FAMILIES[family].config_class)
+
+
+def _is_for_pretraining_only(key: str) -> bool:
+    return key.startswith(("model.", "tokenizer.")) and key not in _FOR_THE_HEAD
+
+
+def _model_keys(family: str) -> list[str]:
+    return [f"model.{field.name}" for field in dataclasses.fields(FAMILIES[family].config_class)]
