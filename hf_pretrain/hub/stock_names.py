@@ -46,6 +46,7 @@ _SHARED_FIELDS = {
 _ACTIVATIONS = {"gelu": "gelu", "gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh", "relu2": "relu_squared"}
 _PLAIN = {"positions": "learned", "normalize_queries_and_keys": False, "neighbor_mixing": 0, "task_encoder": False}
 _PLAIN |= {"pair_matching": False, "mean_pooling": False}
+_PLAIN |= {"tfidf_features": False, "spelling_features": False, "crf": False, "span_features": False}
 
 BERT = Architecture(
     title="BERT",

@@ -32,6 +32,10 @@ class HfpConfig(PreTrainedConfig):
     tfidf_unigrams: int = 0
     tfidf_bigrams: int = 0
     word_dropout: float | int = 0.0  # the fraction of tokens that a task head hides while it trains
+    spelling_features: bool = False  # the token head labels words, and sees their case, shape and affixes
+    crf: bool = False  # the token head's logits are a CRF's log marginals
+    adversarial_step: float | int = 0.0  # how far training moves each of the token head's inputs to raise the loss
+    span_features: bool = False  # the span head is told what overlaps with the question, and scores whole spans
     task_encoder: bool = False  # a BiLSTM under the token and span heads
     task_encoder_size: int = 128  # units in each of its directions
 
@@ -40,6 +44,8 @@ class HfpConfig(PreTrainedConfig):
             raise ValueError(f"it is in format {self.format_version}, which needs a newer hf-pretrain. Upgrade it.")
         self.require_positive("vocab_size", "hidden_size", "task_encoder_size")
         self.require_fraction("classifier_dropout", "word_dropout")
+        if not self.adversarial_step >= 0:
+            raise ValueError(f"adversarial_step must be at least 0, not {self.adversarial_step}")
 
     def require_positive(self, *names: str) -> None:
         for name in names:
