@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import QuestionAnsweringModelOutput
 from transformers.utils import can_return_tuple
 
-from .base import HfpConfig, Linear, average
+from .base import IGNORED, HfpConfig, Linear, average
 from .heads import TaskHead
 from .readers import SeparateReader, Tokens
+from .span_scorer import SpanScorer
 
 
 class QuestionAttention(nn.Module):
@@ -50,21 +51,25 @@ def _word_ids(tokens: Tokens) -> Tensor:
 
 
 class SpanHead(TaskHead):
+    """The paper's start and end vectors, or with `span_features` the scorer of whole spans."""
+
     auto_classes = ("AutoModelForQuestionAnswering",)
     pipeline_tag = "question-answering"
 
     def __init__(self, config: HfpConfig) -> None:
         super().__init__(config)
-        separate = isinstance(self.reader, SeparateReader)
-        self.question_reader = QuestionAttention(config.hidden_size) if separate else None
-        width = self.add_task_encoder(config.hidden_size)
-        # The start and end vectors. A bias would cancel in the softmax over positions.
-        self.span_vectors = Linear(width, 2, std=0.02, bias=False)
+        self.span_scorer = SpanScorer(config) if config.span_features else None
+        if self.span_scorer is None:
+            separate = isinstance(self.reader, SeparateReader)
+            self.question_reader = QuestionAttention(config.hidden_size) if separate else None
+            width = self.add_task_encoder(config.hidden_size)
+            # The start and end vectors. A bias would cancel in the softmax over positions.
+            self.span_vectors = Linear(width, 2, std=0.02, bias=False)
         self.post_init()
 
     @property
     def output_layer(self) -> nn.Linear:
-        return self.span_vectors
+        return self.span_vectors if self.span_scorer is None else self.span_scorer.output
 
     @can_return_tuple
     def forward(
@@ -81,16 +86,28 @@ class SpanHead(TaskHead):
     ) -> QuestionAnsweringModelOutput:
         tokens = Tokens(input_ids, attention_mask, token_type_ids, char_ids)
         vectors, output = self.encode(tokens, **kwargs)
-        if self.question_reader is not None:
-            vectors = self.question_reader(self.dropout(vectors), tokens)
-        if self.task_encoder is not None:
-            vectors = self.dropout(self.task_encoder(vectors, tokens.real))
-        logits = self.span_vectors(vectors).float()  # [batch, tokens, 2]
+        if self.span_scorer is None:
+            spans, logits = None, self._score_tokens(vectors, tokens)
+        else:
+            spans = self.span_scorer(vectors, tokens, _word_ids(tokens))
+            logits = spans.marginals()
         logits = logits.masked_fill(~tokens.real[..., None], torch.finfo(logits.dtype).min)
         start, end = logits.unbind(-1)
         loss = None
         if start_positions is not None and end_positions is not None:
-            total = F.cross_entropy(start, start_positions.flatten(), reduction="sum")
-            total = total + F.cross_entropy(end, end_positions.flatten(), reduction="sum")
+            first, last = start_positions.flatten(), end_positions.flatten()
+            if spans is None:
+                total = F.cross_entropy(start, first, reduction="sum") + F.cross_entropy(end, last, reduction="sum")
+            else:
+                scored = (first != IGNORED) & (last != IGNORED)
+                total = -(spans.log_probability(first * scored, last * scored) * scored).sum()
             loss = average(total / 2, len(start), num_items_in_batch)
         return QuestionAnsweringModelOutput(loss, start, end, output.hidden_states, output.attentions)
+
+    def _score_tokens(self, vectors: Tensor, tokens: Tokens) -> Tensor:
+        """[batch, tokens, hidden] -> [batch, tokens, 2]."""
+        if self.question_reader is not None:
+            vectors = self.question_reader(self.dropout(vectors), tokens)
+        if self.task_encoder is not None:
+            vectors = self.dropout(self.task_encoder(vectors, tokens.real))
+        return self.span_vectors(vectors).float()

@@ -9,6 +9,7 @@ from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerF
 
 from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import log
+from hf_pretrain.models.span_scorer import QUESTION_TOKENS
 from hf_pretrain.tasks.codec import Features, TaskCodec
 from hf_pretrain.tasks.qa import QuestionAnswering, WindowLogits, located_answers
 from hf_pretrain.tasks.readers import Question, read_questions
@@ -16,7 +17,6 @@ from hf_pretrain.tasks.task import Prediction
 from hf_pretrain.text import chinese
 from hf_pretrain.text.tokenizer import our_fields
 
-_QUESTION_TOKENS = 64
 _ENCODED_TOGETHER = 256  # rows
 
 
@@ -46,6 +46,10 @@ class QuestionAnsweringCodec(TaskCodec[Question]):
 
     def prepare(self, model: PreTrainedModel, rows: list[Question]) -> list[Features]:
         """A span head means the same whatever it was trained on, so it is kept."""
+        if (scorer := getattr(model, "span_scorer", None)) is not None:
+            questions = map(self.segment, {row.question for row in rows})
+            passages = map(self.segment, {row.context for row in rows})
+            scorer.lexicon.fill(self.tokenizer, questions, passages)
         return self.encode(rows)
 
     def read(self, source: Source) -> Iterator[Question]:
@@ -83,7 +87,7 @@ class QuestionAnsweringCodec(TaskCodec[Question]):
         return window.first + inside[0], window.first + inside[-1]
 
     def windows(self, rows: list[Question]) -> Iterator[Window]:
-        question_room = min(_QUESTION_TOKENS, self.max_length // 3)
+        question_room = min(QUESTION_TOKENS, self.max_length // 3)
         passage_room = self.max_length - question_room - self.tokenizer.num_special_tokens_to_add(pair=True)
         for start in range(0, len(rows), _ENCODED_TOGETHER):
             chunk = rows[start : start + _ENCODED_TOGETHER]
