@@ -25,7 +25,7 @@ _TOKEN_FEATURES = 10
 _FEATURES = _TOKEN_FEATURES + MATCHES + (REGIONS + MATCHES) * _WEIGHTINGS
 _LENGTHS = 32  # that have a bias each; longer spans share the last
 _IMPOSSIBLE = -1e4  # the score of what is not a span
-_OUTSIDE = -30.0  # the logit of a token of the question
+_LEAST_LOGIT = -30.0  # of a real token, and that of every token of the question
 
 
 class SpanDistribution:
@@ -36,16 +36,19 @@ class SpanDistribution:
 
     def __init__(self, spans: Tensor, no_answer: Tensor, tokens: Tokens) -> None:
         self.spans, self.no_answer, self.tokens = spans, no_answer, tokens
-        self.starts = spans.logsumexp(2)  # [batch, passage]
-        self.normalizer = torch.cat([no_answer, self.starts], dim=1).logsumexp(1, keepdim=True)
+        # One `exp` serves both marginals. It is several times slower where it underflows, hence the clamp.
+        best = spans.detach().flatten(1).amax(1, keepdim=True)[..., None]  # [batch, 1, 1]
+        masses = (spans - best).clamp(min=2 * _LEAST_LOGIT).exp()
+        self.edges = torch.stack([masses.sum(2), masses.sum(1)], dim=-1).log() + best  # [batch, passage, 2]
+        self.normalizer = torch.cat([no_answer, self.edges[..., 0]], dim=1).logsumexp(1, keepdim=True)
         self.places = (tokens.second.long().cumsum(1) - 1).clamp(min=0)  # [batch, tokens]: within the passage
 
     def marginals(self) -> Tensor:
         """[batch, tokens, 2]: the log probability that the answer starts at a token, and that it ends there."""
         real = self.tokens.real
         opening = real & (real.long().cumsum(1) == 1)  # [CLS]
-        elsewhere = torch.where(opening, self.no_answer - self.normalizer, _OUTSIDE)
-        in_passage = torch.stack([self.starts, self.spans.logsumexp(1)], dim=-1) - self.normalizer[..., None]
+        elsewhere = torch.where(opening, self.no_answer - self.normalizer, _LEAST_LOGIT)
+        in_passage = (self.edges - self.normalizer[..., None]).clamp(min=_LEAST_LOGIT)
         return torch.where(self.tokens.second[..., None], reorder(in_passage, self.places), elsewhere[..., None])
 
     def log_probability(self, start: Tensor, end: Tensor) -> Tensor:
