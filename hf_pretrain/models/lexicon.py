@@ -111,7 +111,7 @@ def _frequencies(tokenizer: Any, texts: Iterable[str], size: int) -> tuple[Tenso
         for counts, groups in ((occurrences, rows), (frequency, map(set, rows))):
             ids = [i for group in groups for i in group]
             counts += torch.tensor(ids, dtype=torch.long).bincount(minlength=size)
-    if tokenizer.unk_token_id is not None:  # it stands for many words, all of them rare
+    if "char_ids" in tokenizer.model_input_names:  # unknown words are then told apart, and each of them is rare
         occurrences[tokenizer.unk_token_id] = frequency[tokenizer.unk_token_id] = 0
     return occurrences, frequency, len(distinct)
 
