@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from transformers import BatchEncoding, PreTrainedTokenizerFast
 
+from .spelling import HfpSpellingTokenizer, split_batch
+
 # Ids below 256 are UTF-8 bytes. The markers are those of the published models.
 BEGIN_TEXT, END_TEXT, BEGIN_WORD, END_WORD, FILLER = range(256, 261)
 
@@ -37,14 +39,7 @@ class HfpElmoTokenizer(PreTrainedTokenizerFast):
     ) -> BatchEncoding:
         batch = super()._encode_plus(text, text_pair, return_tensors=None, **kwargs)
         as_words = kwargs.get("is_split_into_words", False)
-        batched = not isinstance(text, str) and not (as_words and (not text or isinstance(text[0], str)))
-        inputs: list[tuple[Any, ...]]
-        if not batched:
-            inputs = [(text, text_pair)]
-        elif text_pair is not None:
-            inputs = list(zip(text, text_pair, strict=True))
-        else:  # an item may be a pair already
-            inputs = [(item,) if isinstance(item[0] if as_words and item else item, str) else item for item in text]
+        inputs, batched = split_batch(text, text_pair, as_words)
         owners = batch.get("overflow_to_sample_mapping", range(len(inputs)))
         spelt = [self._spell_all(row, inputs[i], as_words) for row, i in zip(batch.encodings, owners, strict=True)]
         flat = not batched and "overflow_to_sample_mapping" not in batch
@@ -69,6 +64,12 @@ class HfpElmoTokenizer(PreTrainedTokenizerFast):
             filling = [self.spell(self.pad_token)] * (len(padded["input_ids"]) - len(spelt))
             padded["char_ids"] = spelt + filling if (padding_side or self.padding_side) == "right" else filling + spelt
         return padded
+
+
+class HfpElmoSpellingTokenizer(HfpElmoTokenizer, HfpSpellingTokenizer):
+    """For a tagger on such an ELMo, whose `char_ids` may be of the lower-cased word."""
+
+    model_input_names: ClassVar = [*HfpElmoTokenizer.model_input_names, "spelling_ids"]
 
 
 class Highway(nn.Module):

@@ -1,0 +1,153 @@
+"""A tokenizer that also says how each word was spelt, which lower-casing and unknown tokens would hide.
+
+The tokens stay those of the backbone. Stored taggers depend on every feature and hash here, so none may change.
+This file needs no torch, so that an ONNX graph can be fed without it.
+"""
+
+import unicodedata
+import zlib
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import accumulate, groupby
+from typing import Any, ClassVar
+
+from transformers import BatchEncoding, PreTrainedTokenizerFast
+
+SHAPE_FEATURES = 4  # the first columns of `spelling_ids`, which many words share
+LEXICAL_FEATURES = 9  # the others: the word and its affixes
+NO_WORD = (0,) * (SHAPE_FEATURES + LEXICAL_FEATURES)  # for padding, and for a word's later pieces
+
+_JOINERS = frozenset("-./:,&@_+")  # as in `anti-war`, `U.S` and `3.5`
+_JOINED_TO_NEXT, _JOINED_TO_PREVIOUS = 1, 2
+
+Span = tuple[int, int]  # of characters
+
+
+class HfpSpellingTokenizer(PreTrainedTokenizerFast):
+    """Also returns `spelling_ids` [tokens, features]: hashes of a word's spelling at its first token, otherwise 0."""
+
+    model_input_names: ClassVar = ["input_ids", "token_type_ids", "attention_mask", "spelling_ids"]
+    _auto_class = "AutoTokenizer"
+
+    # There must be no `__init__`: transformers loads a class that has one without its tokenizer.json, silently.
+    @classmethod
+    def from_pretrained(cls, *args: Any, **kwargs: Any) -> "HfpSpellingTokenizer":
+        """Also from a backbone's folder, whose own list of inputs lacks `spelling_ids`."""
+        return super().from_pretrained(*args, **{"model_input_names": cls.model_input_names} | kwargs)
+
+    def _encode_plus(
+        self, text: Any, text_pair: Any = None, return_tensors: Any = None, **kwargs: Any
+    ) -> BatchEncoding:
+        batch = super()._encode_plus(text, text_pair, return_tensors=None, **kwargs)
+        inputs, batched = split_batch(text, text_pair, kwargs.get("is_split_into_words", False))
+        owners = batch.get("overflow_to_sample_mapping", range(len(inputs)))
+        spelt = [_spell_tokens(encoding, inputs[i]) for encoding, i in zip(batch.encodings, owners, strict=True)]
+        flat = not batched and "overflow_to_sample_mapping" not in batch
+        batch["spelling_ids"] = spelt[0] if flat else spelt
+        return batch.convert_to_tensors(return_tensors, prepend_batch_axis=flat)
+
+    def _pad(self, encoded_inputs: Any, padding_side: str | None = None, **kwargs: Any) -> Any:
+        padded = super()._pad(encoded_inputs, padding_side=padding_side, **kwargs)
+        if "spelling_ids" in padded:
+            spelt = list(padded["spelling_ids"])
+            filling = [list(NO_WORD) for _ in range(len(padded["input_ids"]) - len(spelt))]
+            on_the_right = (padding_side or self.padding_side) == "right"
+            padded["spelling_ids"] = spelt + filling if on_the_right else filling + spelt
+        return padded
+
+
+def split_batch(text: Any, text_pair: Any, as_words: bool) -> tuple[list[tuple[Any, ...]], bool]:
+    """The one or two texts of each input that a tokenizer was called with, and whether they came as a batch."""
+    if isinstance(text, str) or (as_words and (not text or isinstance(text[0], str))):
+        return [(text, text_pair)], False
+    if text_pair is not None:
+        return list(zip(text, text_pair, strict=True)), True
+    # An item may be a pair already.
+    return [(item,) if isinstance(item[0] if as_words and item else item, str) else item for item in text], True
+
+
+def _spell_tokens(encoding: Any, texts: tuple[Any, ...]) -> list[list[int]]:
+    ids, offsets, is_real = encoding.ids, encoding.offsets, encoding.attention_mask
+    rows: list[tuple[int, ...]] = []
+    for part, run in groupby(encoding.sequence_ids):
+        tokens = slice(len(rows), len(rows) + len(list(run)))
+        if part is None:  # such as [CLS], which counts as a word of no letters
+            rows += [_features("", 0, 0) if real else NO_WORD for real in is_real[tokens]]
+            continue
+        text, spans = texts[part], offsets[tokens]
+        if not isinstance(text, str):
+            text, spans = _joined(text, encoding.word_ids[tokens], spans)
+        rows += _spell_text(text, ids[tokens], spans)
+    return list(map(list, rows))
+
+
+def _joined(words: list[str], word_ids: list[int], spans: list[Span]) -> tuple[str, list[Span]]:
+    """Words as one text, and spans within the words as spans of that text."""
+    starts = list(accumulate((len(word) + 1 for word in words), initial=0))
+    shifted = [(starts[word] + start, starts[word] + end) for word, (start, end) in zip(word_ids, spans, strict=True)]
+    return " ".join(words), shifted
+
+
+def _spell_text(text: str, ids: list[int], spans: list[Span]) -> list[tuple[int, ...]]:
+    rows = [NO_WORD] * len(ids)
+    for first, pieces, start, end in _words(text, spans):
+        if text[start:end].isspace():  # a byte-level tokenizer can give a space a token
+            continue
+        # Ids follow frequency, so their magnitude says how rare a whole word is. A word in pieces is rarer still.
+        rarity = ids[first].bit_length() if pieces == 1 else -min(pieces, 4)
+        rows[first] = _features(text[start:end], rarity, _joints(text, start, end))
+    return rows
+
+
+def _words(text: str, spans: list[Span]) -> Iterator[tuple[int, int, int, int]]:
+    """Each word's first token, number of tokens, start and end. Marks stand alone, so `Paris,` reads as `Paris ,`."""
+    first = 0
+    for following, (_, end) in enumerate(spans, 1):
+        if following < len(spans):
+            start = spans[following][0]
+            if start < end or (start == end and _are_letters(text[end - 1 : end + 1])):
+                continue
+        yield first, following - first, spans[first][0], end
+        first = following
+
+
+@lru_cache(maxsize=1 << 14)
+def _are_letters(pair: str) -> bool:
+    """Whether two characters can be of one word. A Chinese character is a word, since no space marks their ends."""
+    return len(pair) == 2 and all(
+        unicodedata.category(character)[0] in "LMN" and not unicodedata.name(character, "").startswith("CJK")
+        for character in pair
+    )
+
+
+def _joints(text: str, start: int, end: int) -> int:
+    """On which sides a word is bound into a compound."""
+    if text[start:end] in _JOINERS:
+        return _JOINED_TO_NEXT | _JOINED_TO_PREVIOUS if _joins(text, start) else 0
+    to_next = text[end : end + 1] in _JOINERS and _joins(text, end)
+    to_previous = text[start - 1 : start] in _JOINERS and _joins(text, start - 1)
+    return to_next * _JOINED_TO_NEXT | to_previous * _JOINED_TO_PREVIOUS
+
+
+def _joins(text: str, mark: int) -> bool:
+    return _are_letters(text[mark - 1 : mark] + text[mark + 1 : mark + 2])
+
+
+@lru_cache(maxsize=1 << 15)
+def _features(word: str, rarity: int, joints: int) -> tuple[int, ...]:
+    word = unicodedata.normalize("NFC", word.strip())
+    classes = "".join(map(_character_class, word))
+    runs = "".join(name for name, _ in groupby(classes))  # `McCoy` is XxXx
+    shapes = (runs, f"{runs} {min(len(word), 8)}", f"{runs[:2]} {rarity}", str(joints))
+    lower = word.lower()
+    lexical = (lower, *(lower[:n] for n in range(1, 5)), *(lower[-n:] for n in range(1, 5)))
+    # Each column seeds its own hash, and none is 0.
+    return tuple(1 + zlib.crc32(name.encode(), column) % (2**31 - 1) for column, name in enumerate(shapes + lexical))
+
+
+@lru_cache(maxsize=1 << 14)
+def _character_class(character: str) -> str:
+    category = unicodedata.category(character)
+    if category[0] in "LM":
+        return {"Lu": "X", "Lt": "X", "Ll": "x"}.get(category, "c")  # c has no case
+    return "d" if category[0] == "N" else character
