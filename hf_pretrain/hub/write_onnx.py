@@ -14,6 +14,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from hf_pretrain.hub.contents import OUTPUTS, probe, require_same
 from hf_pretrain.messages import UserError
+from hf_pretrain.models.crf import Crf
 from hf_pretrain.models.recurrent import Lstm
 
 _MOST_BYTES = 2 * 10**9  # a single ONNX file holds 2 GiB, its graph included
@@ -35,6 +36,8 @@ def write_onnx(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, path:
     for module in model.modules():
         if isinstance(module, Lstm):
             module.__class__ = _ScannedLstm
+        elif isinstance(module, Crf):
+            module.__class__ = _ScannedCrf
     with _quiet_exporter():
         program = torch.onnx.export(
             _Positional(model, inputs, outputs).eval(),
@@ -79,6 +82,15 @@ class _ScannedLstm(Lstm):
         from_inputs = F.linear(inputs, self.weight_ih_l0, self.bias_ih_l0 + self.bias_hh_l0)
         _, states = scan(advance, (state, cell), from_inputs.transpose(0, 1))  # [tokens, batch, width]
         return states.transpose(0, 1)
+
+
+class _ScannedCrf(Crf):
+    def sweep(self, weights: Tensor, factors: Tensor) -> Tensor:
+        def advance(message: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+            return self.step(message, weight, factors), message.clone()
+
+        _, messages = scan(advance, weights.new_ones(weights.shape[1:]), weights.contiguous())
+        return messages
 
 
 @contextmanager

@@ -1,26 +1,33 @@
 """A word's tag is read from its first token. A long sentence is covered by overlapping windows."""
 
+import math
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from tokenizers import Encoding
 from tokenizers.models import BPE
-from transformers import PreTrainedModel
+from torch import nn
+from transformers import BatchEncoding, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 
 from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError
 from hf_pretrain.models.base import IGNORED
+from hf_pretrain.models.spelling import NO_WORD
+from hf_pretrain.models.token_head import TokenHead
 from hf_pretrain.tasks.codec import Features, TaskCodec
 from hf_pretrain.tasks.readers import TaggedSentence, Tagger, read_tagged
+from hf_pretrain.tasks.schemes import parse_tag
 from hf_pretrain.tasks.tagging import Tagging
-from hf_pretrain.tasks.task import Prediction
+from hf_pretrain.tasks.task import Prediction, Task
+from hf_pretrain.text.spelling import with_spelling
 
 # In raw text a quote or a bracket clings to the next word, and would be the token that its tag is read from.
 _OPENING = re.compile(r"""^(["(\[{“‘«]+(?=\w)|'(?=[A-Z][a-z]))""")
+_WINDOWS_TO_FIT = 256  # a few thousand words, which settle a mean and a deviation
 
 
 class Place(NamedTuple):
@@ -30,11 +37,36 @@ class Place(NamedTuple):
     lack_of_context: int
     window: int
     position: int
+    end: int  # the position after its last token
 
 
 class TaggingCodec(TaskCodec[TaggedSentence]):
     task: Tagging
     auto_class = "AutoModelForTokenClassification"
+
+    @classmethod
+    def for_training(
+        cls,
+        task: Task[TaggedSentence],
+        tokenizer: PreTrainedTokenizerFast,
+        config: PreTrainedConfig,
+        rows: list[TaggedSentence],
+    ) -> Self:
+        if _tags_words(config):
+            tokenizer = with_spelling(tokenizer)
+        return super().for_training(task, tokenizer, config, rows)
+
+    def prepare(self, model: PreTrainedModel, rows: list[TaggedSentence]) -> list[Features]:
+        features = super().prepare(model, rows)
+        if not isinstance(model, TokenHead):
+            return features
+        if model.crf is not None and self.has_new_labels:
+            nn.init.zeros_(model.crf.transitions)
+        if _tags_words(self.config) and not model.standardizer.is_fitted:  # a trained head relies on its own fit
+            sample = features[:: math.ceil(len(features) / _WINDOWS_TO_FIT)]
+            model.eval()
+            model.fit_standardizer([batch for _, batch in self.batches(sample, model.device)])
+        return features
 
     def read(self, source: Source) -> Iterator[TaggedSentence]:
         tagger = Tagger(self.task.classes, self.settings.chinese, self.segment)
@@ -44,9 +76,14 @@ class TaggingCodec(TaskCodec[TaggedSentence]):
         features, places = self._windows(rows)
         for window in features:
             window["labels"] = np.full(len(window["input_ids"]), IGNORED)
+        inner_labels = _inner_labels(self.task.classes) if _tags_words(self.config) else {}
         for ids, row_places in zip(self.task.label_ids(rows), places, strict=True):
             for label, place in zip(ids, row_places, strict=True):
-                features[place.window]["labels"][place.position] = label
+                window = features[place.window]
+                if label in inner_labels:
+                    tokens = slice(place.position, place.end)
+                    window["labels"][tokens][window["spelling_ids"][tokens, 0] != 0] = inner_labels[label]
+                window["labels"][place.position] = label
         return features
 
     def predict(self, model: PreTrainedModel, rows: list[TaggedSentence]) -> list[Prediction]:
@@ -80,6 +117,13 @@ class TaggingCodec(TaskCodec[TaggedSentence]):
             places.append([found[word] for word in range(len(row.words))])
         return self.features(encoded), places
 
+    def features(self, encoded: BatchEncoding) -> list[Features]:
+        features = super().features(encoded)
+        for window in features:
+            if "spelling_ids" in window and window["spelling_ids"].ndim == 1:  # the filler of an input with no tokens
+                window["spelling_ids"] = np.array([NO_WORD], np.int32)
+        return features
+
     def _tokenizable(self, word: str) -> str:
         """A word that the tokenizer would drop, such as a zero-width space, still needs a token to carry its tag."""
         if word.isalnum() or self.tokenizer.backend_tokenizer.encode(word, add_special_tokens=False).ids:
@@ -87,11 +131,31 @@ class TaggingCodec(TaskCodec[TaggedSentence]):
         return self.tokenizer.unk_token or "?"
 
 
+def _tags_words(config: PreTrainedConfig) -> bool:
+    return getattr(config, "spelling_features", False)
+
+
+def _inner_labels(classes: list[str]) -> dict[int, int]:
+    """For a word's label, that of its later parts, where the tags can say it. `pipeline` reads `U.S.` as four words."""
+    parsed = [parse_tag(tag) for tag in classes]
+    marks_ends = any(place in "ES" for place, _ in parsed)
+    inner = {}
+    for label, (place, kind) in enumerate(parsed):
+        if place == "O":
+            inner[label] = label
+        elif not marks_ends and ("I", kind) in parsed:
+            inner[label] = parsed.index(("I", kind))
+    return inner
+
+
 def _first_tokens(encoding: Encoding, window: int, starts: list[int]) -> Iterator[tuple[int, Place]]:
     """Each word of a window, with its place there. `starts` are the words' first characters in the sentence."""
-    previous = None
+    firsts: dict[int, tuple[int, int]] = {}  # the character and the position
+    ends: dict[int, int] = {}
     for position, ((start, end), part) in enumerate(zip(encoding.offsets, encoding.sequence_ids, strict=True)):
         word = bisect_right(starts, end - 1) - 1  # by its end: a token may include the space before
-        if part is not None and end > max(start, starts[0]) and word != previous:
-            yield word, Place(start, -min(position, len(encoding) - position), window, position)
-            previous = word
+        if part is not None and end > max(start, starts[0]):
+            firsts.setdefault(word, (start, position))
+            ends[word] = position + 1
+    for word, (start, position) in firsts.items():
+        yield word, Place(start, -min(position, len(encoding) - position), window, position, ends[word])
