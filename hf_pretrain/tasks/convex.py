@@ -1,7 +1,7 @@
 """A penalised linear model on several blocks of features, which finds its penalties from the training rows.
 
-It is a blend of two convex fits. Ridge regression does best on sparse features, and its leave-one-out error, which has a
-closed form, weighs the blocks against each other. The task's own loss does best on dense features and many classes;
+It is a blend of two convex fits. Ridge regression does best on sparse features, and its leave-one-out error, which has
+a closed form, weighs the blocks against each other. The task's own loss does best on dense features and many classes;
 cross-validation finds its strength, and then the blend. The searches work on the blocks' kernels, so their cost does
 not grow with the features.
 """

@@ -11,20 +11,24 @@ from hf_pretrain.models.base import HfpConfig
 from hf_pretrain.models.elmo import HfpElmoConfig
 from hf_pretrain.models.sentence_encoder import HfpSentenceEncoderConfig
 from hf_pretrain.models.transformer import TransformerConfig
+from hf_pretrain.tasks.kinds import task_of
 from hf_pretrain.tasks.plan import FinetuningPlan, changed_config
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.training import processes
 
-BackboneKind = Literal["table", "elmo", "laptop", "sentence", "narrow", "wide"]
+# table: NNLM, word2vec or GloVe. plain: one of those or ELMo, under the head of the papers.
+# laptop: a Transformer as our laptop recipes build it. narrow and wide: any other, or one under the head of the papers.
+BackboneKind = Literal["table", "elmo", "plain", "laptop", "sentence", "narrow", "wide"]
 
 _BATCH = 32
 _LEAST_STEPS, _LEAST_EPOCHS = 100, 2
 _WIDE = 512
+_FROZEN_RATE = 2e-3  # of a head that is trained alone from random weights, where its row has none
 
 
 class Schedule(NamedTuple):
     fit_head: bool
-    learning_rate: float  # the backbone's; a Transformer's is for a width of 128, and falls as it widens
+    learning_rate: float  # a Transformer's is for a width of 128, and falls as it widens
     head_learning_rate: float | None  # None for the backbone's
     table_rate: float | None  # embedding_learning_rate over the table's standard deviation; None for the backbone's
     steps: int  # the epochs are those that come nearest to this many steps
@@ -33,82 +37,117 @@ class Schedule(NamedTuple):
 
 # fmt: off
 _SCHEDULES: dict[tuple[BackboneKind, str], Schedule] = {
-    #                                   fit    rate  head  table   steps epochs
-    ("table",    "sequence"): Schedule(True,  2e-3, 2e-3, 1 / 256, 1500,  5),
-    ("table",    "tagging"):  Schedule(False, 8e-3, 8e-3, 1 / 64,  1500, 12),
-    ("table",    "qa"):       Schedule(False, 2e-3, 2e-3, 1 / 64,  1500, 12),
-    ("elmo",     "sequence"): Schedule(True,  1e-3, 2e-3, 1 / 256, 1500,  5),
-    ("elmo",     "tagging"):  Schedule(False, 8e-3, 8e-3, 1 / 64,  1500, 12),
-    ("elmo",     "qa"):       Schedule(False, 2e-3, 2e-3, 1 / 64,  1500, 12),
-    ("laptop",   "sequence"): Schedule(True,  1e-3, 1e-3, 1 / 256,  800,  5),
-    ("laptop",   "tagging"):  Schedule(False, 4e-3, 4e-3, 1 / 64,  1500, 12),
-    ("laptop",   "qa"):       Schedule(False, 4e-3, 4e-3, None,     800,  5),
-    ("sentence", "sequence"): Schedule(True,  3e-4, 2e-3, None,     800,  4),
-    ("narrow",   "sequence"): Schedule(True,  3e-4, None, None,     800, 10),
-    ("narrow",   "tagging"):  Schedule(True,  3e-4, None, None,    1500, 12),
-    ("narrow",   "qa"):       Schedule(False, 3e-4, 2e-3, None,     800,  5),
-    ("narrow",   "glue"):     Schedule(False, 3e-4, None, None,     800,  5),
-    ("wide",     "sequence"): Schedule(True,  3e-4, None, None,    1000,  6),
-    ("wide",     "tagging"):  Schedule(True,  3e-4, None, None,    1000,  6),
-    ("wide",     "qa"):       Schedule(False, 3e-4, 2e-3, None,    1000,  3),
-    ("wide",     "glue"):     Schedule(False, 3e-4, None, None,    1000,  3),
+    #                                  fit    rate  head  table     steps epochs
+    ("table",    "sequence"): Schedule(True,  2e-3, 2e-3, 1 / 256,  1500,  5),
+    ("table",    "tagging"):  Schedule(False, 8e-3, 8e-3, 0,        3000, 20),
+    ("table",    "qa"):       Schedule(False, 1e-3, 8e-3, 1 / 1024, 1500, 12),
+    ("elmo",     "sequence"): Schedule(True,  1e-3, 2e-3, 1 / 256,  1500,  5),
+    ("elmo",     "tagging"):  Schedule(False, 2e-3, 8e-3, 1 / 256,  3000, 12),
+    ("elmo",     "qa"):       Schedule(False, 1e-3, 8e-3, 1 / 1024, 1500, 12),
+    ("plain",    "sequence"): Schedule(False, 2e-3, None, 1 / 64,   1500, 12),
+    ("plain",    "tagging"):  Schedule(False, 8e-3, None, 1 / 64,   1500, 12),
+    ("plain",    "qa"):       Schedule(False, 2e-3, None, 1 / 64,   1500, 12),
+    ("laptop",   "sequence"): Schedule(True,  1e-3, 1e-3, 1 / 256,   800,  5),
+    ("laptop",   "tagging"):  Schedule(False, 1e-3, 8e-3, 1 / 256,  3000, 12),
+    ("laptop",   "qa"):       Schedule(False, 3e-4, 8e-3, None,     1500, 12),
+    ("sentence", "sequence"): Schedule(True,  3e-4, 2e-3, 0,         800,  4),
+    ("narrow",   "sequence"): Schedule(True,  3e-4, None, None,      800, 10),
+    ("narrow",   "tagging"):  Schedule(True,  3e-4, None, None,     1500, 12),
+    ("narrow",   "qa"):       Schedule(False, 3e-4, None, None,      800,  5),
+    ("narrow",   "glue"):     Schedule(False, 3e-4, None, None,      800,  5),
+    ("wide",     "sequence"): Schedule(True,  3e-4, None, None,     1000,  6),
+    ("wide",     "tagging"):  Schedule(True,  3e-4, None, None,     1000,  6),
+    ("wide",     "qa"):       Schedule(False, 3e-4, None, None,     1000,  3),
+    ("wide",     "glue"):     Schedule(False, 3e-4, None, None,     1000,  3),
 }
 # fmt: on
 
-# The switches of a new head. A model with `paper_heads` gets none.
-_TFIDF = {"tfidf_features": True, "word_dropout": 0.1}
-_HEADS: dict[tuple[BackboneKind, str], dict[str, Any]] = {
-    ("table", "sequence"): _TFIDF,
-    ("elmo", "sequence"): _TFIDF,
-    ("laptop", "sequence"): _TFIDF,
-    ("sentence", "sequence"): _TFIDF,
+# The switches of a new head, for the kinds of backbone that get them. The first is the one that the others go with.
+_HEADS: dict[str, dict[str, Any]] = {
+    "sequence": {"tfidf_features": True, "word_dropout": 0.1},
+    "tagging": {
+        "spelling_features": True,
+        "task_encoder": True,
+        "crf": True,
+        "adversarial_step": 0.3,
+        "classifier_dropout": 0.35,
+        "word_dropout": 0.1,
+    },
+    "qa": {
+        "span_features": True,
+        "task_encoder": True,
+        "task_encoder_size": 32,
+        "classifier_dropout": 0.25,
+        "word_dropout": 0.1,
+    },
 }
-
-
-def backbone_kind(config: PreTrainedConfig, data: TaskSettings) -> BackboneKind:
-    """A Transformer is of the `laptop` kind if it is built as our laptop recipes build it; else it is narrow or wide."""
-    if isinstance(config, HfpElmoConfig):
-        return "elmo"
-    if isinstance(config, HfpSentenceEncoderConfig):
-        if _task_kind(data) == "sequence":
-            return "sentence"
-    elif isinstance(config, TransformerConfig):
-        if config.positions == "rotary" or config.neighbor_mixing:
-            return "laptop"
-    elif isinstance(config, HfpConfig):
-        return "table"
-    return "wide" if _width(config) >= _WIDE else "narrow"
-
-
-def _width(config: PreTrainedConfig) -> int:
-    return config.get_text_config().hidden_size
+_WITH_OUR_HEADS = ("table", "elmo", "laptop", "sentence")
 
 
 def _task_kind(data: TaskSettings) -> str:
     return data.task if data.task in ("tagging", "qa") else "sequence"
 
 
+def _width(config: PreTrainedConfig) -> int:
+    return config.get_text_config().hidden_size
+
+
+def _backbone_kind(config: PreTrainedConfig, task: str, paper_head: bool) -> BackboneKind:
+    if isinstance(config, HfpSentenceEncoderConfig):
+        if task == "sequence":
+            return "sentence"
+    elif isinstance(config, TransformerConfig):
+        if (config.positions == "rotary" or config.neighbor_mixing) and not paper_head:
+            return "laptop"
+    elif isinstance(config, HfpConfig):
+        if paper_head:
+            return "plain"
+        return "elmo" if isinstance(config, HfpElmoConfig) else "table"
+    return "wide" if _width(config) >= _WIDE else "narrow"
+
+
+def _main_switch(task: str) -> str:
+    return next(iter(_HEADS[task]))
+
+
 def model_defaults(plan: FinetuningPlan) -> dict[str, Any]:
     """For a new head."""
-    config = changed_config(plan.config, (plan.pooling or {}) | plan.model)
-    backbone, task = backbone_kind(config, plan.data), _task_kind(plan.data)
-    switches = {} if getattr(config, "paper_heads", False) else _HEADS.get((backbone, task), {})
-    if backbone == "sentence":
-        return (plan.pooling or {}) | switches
-    if backbone == "elmo" and (task == "qa" or plan.frozen):  # its own layers cannot then bring the tokens together
-        return {"task_encoder": True} | switches
-    return dict(switches)
+    pooling = plan.pooling or {}
+    config = changed_config(plan.config, pooling | plan.model)
+    if not isinstance(config, HfpConfig):
+        return {}
+    task = _task_kind(plan.data)
+    paper_head = config.paper_heads or plan.model.get(_main_switch(task)) is False
+    defaults = dict(pooling)
+    if isinstance(config, HfpElmoConfig) and task != "sequence" and (task == "qa" or plan.frozen):
+        defaults["task_encoder"] = True  # ELMo's own layers cannot then bring the tokens together
+    if not paper_head and _backbone_kind(config, task, paper_head) in _WITH_OUR_HEADS:
+        chosen = _chosen_in_pretraining(plan.config)
+        defaults |= {name: value for name, value in _HEADS[task].items() if name not in chosen}
+    return defaults
+
+
+def _chosen_in_pretraining(config: PreTrainedConfig) -> set[str]:
+    """The heads' settings in which a backbone departs from its family's. They were the user's choice."""
+    if not isinstance(config, HfpConfig) or task_of(config) is not None:
+        return set()
+    usual = type(config)()
+    return {name for head in _HEADS.values() for name in head if getattr(config, name) != getattr(usual, name)}
 
 
 def training_defaults(
     model: PreTrainedModel, data: TaskSettings, given: Mapping[str, Any], inputs: int, new_head: bool
 ) -> dict[str, Any]:
-    backbone, task = backbone_kind(model.config, data), _task_kind(data)
-    if data.glue and (backbone, "glue") in _SCHEDULES and not given.get("freeze_backbone"):
-        task = "glue"
+    task = _task_kind(data)
+    backbone = _backbone_kind(model.config, task, paper_head=not getattr(model.config, _main_switch(task), False))
+    frozen = given.get("freeze_backbone", False)
+    if data.glue and (backbone, "glue") in _SCHEDULES and not frozen:
+        task = "glue"  # as in BERT's paper, so that the scores compare
     schedule = _SCHEDULES[backbone, task]
     defaults: dict[str, Any] = {"per_device_train_batch_size": _BATCH, "warmup_steps": 0.1, "weight_decay": 0.01}
     defaults["fit_head"] = schedule.fit_head and new_head
+    if frozen and schedule.head_learning_rate is None and not given.get("fit_head", schedule.fit_head):
+        schedule = schedule._replace(head_learning_rate=_FROZEN_RATE, max_epochs=12)
     if "learning_rate" not in given:  # which, if it is, holds for all weights
         defaults |= _rates(model, backbone, schedule)
     if given.get("max_steps", -1) < 0:
@@ -118,14 +157,16 @@ def training_defaults(
 
 def _rates(model: PreTrainedModel, backbone: BackboneKind, schedule: Schedule) -> dict[str, float | None]:
     rate = schedule.learning_rate
-    if backbone not in ("table", "elmo"):
+    if backbone not in ("table", "elmo", "plain"):
         rate *= min(1, 128 / _width(model.config)) ** 1.3
     rates = {"learning_rate": rate, "head_learning_rate": schedule.head_learning_rate}
     if schedule.table_rate is not None:
         # Adam's steps do not grow with the weights, and the size of a table depends on how it was trained.
         tables = [module.weight for module in model.base_model.modules() if isinstance(module, nn.Embedding)]
         rates["embedding_learning_rate"] = schedule.table_rate * max(tables, key=len).std().item()
-    return {name: None if value is None else float(f"{value:.2g}") for name, value in rates.items()}
+    # One digit: BERT-base gets its paper's 3e-5.
+    digits = 1 if backbone == "wide" else 2
+    return {name: None if value is None else float(f"{value:.{digits}g}") for name, value in rates.items()}
 
 
 def _epochs(schedule: Schedule, training: Mapping[str, Any], inputs: int) -> int:

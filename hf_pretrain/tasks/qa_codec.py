@@ -44,8 +44,11 @@ class QuestionAnsweringCodec(TaskCodec[Question]):
         lengths = [len(tokenizer.tokenize(text)) for text in answers]
         return super().for_training(task.allowing(lengths), tokenizer, config, rows)
 
+    @classmethod
+    def fits_head_of(cls, task: Any, config: PreTrainedConfig) -> bool:
+        return True  # a span head means the same whatever it was trained on
+
     def prepare(self, model: PreTrainedModel, rows: list[Question]) -> list[Features]:
-        """A span head means the same whatever it was trained on, so it is kept."""
         if (scorer := getattr(model, "span_scorer", None)) is not None:
             questions = map(self.segment, {row.question for row in rows})
             passages = map(self.segment, {row.context for row in rows})

@@ -20,7 +20,7 @@ from hf_pretrain.tasks.plan import FinetuningPlan, plan_finetuning, read_recipe
 from hf_pretrain.tasks.sentence_encoders import read_pooling
 from hf_pretrain.tasks.sources import find_sources, source_name
 from hf_pretrain.tasks.splitting import LabelledData, Splits, sample
-from hf_pretrain.tasks.start import freeze_backbone, has_its_head, load_for_training, start_head
+from hf_pretrain.tasks.start import freeze_backbone, freeze_tables, has_its_head, load_for_training, start_head
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import (
     RunArguments,
@@ -138,12 +138,15 @@ def _prepare(
 
     today = defaults.training_defaults(model, plan.data, plan.training, len(features), new_head)
     in_format_1 = format_1.training_defaults(model, task, plan.training, len(features))
-    training = folder.defaults("training", today, in_format_1) | plan.training
+    chosen = folder.defaults("training", today, in_format_1)
+    training = chosen | plan.training
     arguments = build_arguments(_keeping_the_best(splits, training), folder.path)
     if new_head or arguments.fit_head:
         start_head(model, codec, features, arguments, resumes=folder.resume_from is not None)
     if plan.frozen:
         freeze_backbone(model, arguments.device)
+    elif arguments.embedding_learning_rate == 0 and chosen != in_format_1:  # whose optimiser holds the tables
+        freeze_tables(model)
 
     recipe = {
         "model": changes,

@@ -13,6 +13,7 @@ from hf_pretrain.tasks import sentence_encoders
 from hf_pretrain.tasks.codec import Features, TaskCodec
 from hf_pretrain.tasks.plan import FinetuningPlan, changed_config
 from hf_pretrain.tasks.task import Task
+from hf_pretrain.text.spelling import without_spelling
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.checkpoint import Checkpoint
@@ -23,7 +24,7 @@ def load_for_training(
     plan: FinetuningPlan, checkpoint: Checkpoint, changes: dict[str, Any], task: Task[Any], rows: list[Any]
 ) -> tuple[TaskCodec[Any], PreTrainedModel]:
     """`changes` are to the checkpoint's config. With `pooling` among them, it is a sentence encoder to be wrapped."""
-    tokenizer = checkpoints.load_tokenizer(checkpoint)
+    tokenizer = without_spelling(checkpoints.load_tokenizer(checkpoint))  # a tagger's codec adds it again
     tokenizer.init_kwargs.update(plan.tokenizer)
     config = changed_config(plan.config, changes)
     if isinstance(config, HfpConfig):
@@ -65,6 +66,13 @@ def _switch_off_head_dropout(model: PreTrainedModel) -> None:
     for module in model.modules():
         if isinstance(module, nn.Dropout) and module not in in_backbone:
             module.p = 0.0
+
+
+def freeze_tables(model: PreTrainedModel) -> None:
+    """At a rate of 0 they would not move, and their gradients are dense and slow."""
+    for module in model.base_model.modules():
+        if isinstance(module, nn.Embedding):
+            module.requires_grad_(False)
 
 
 def freeze_backbone(model: PreTrainedModel, device: torch.device) -> None:
