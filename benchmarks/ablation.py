@@ -109,6 +109,7 @@ def main() -> None:
             arguments.recipe, arguments.data, folder, valid=arguments.valid, settings=settings
         )
         brief = {"data.max_train_rows": arguments.rows, "training.eval_strategy": "no"}
+        brief |= {"model.tfidf_features": False, "training.learning_rate": 1e-3}  # so that the backbone decides
         tuning = {"data": arguments.glue, "settings": threads | brief | in_head}
         tuned = [
             hf_pretrain.finetune(f"glue/{task}", folder, folder.with_name(f"{name}-{task}"), **tuning) for task in tasks

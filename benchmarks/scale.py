@@ -50,7 +50,8 @@ def processes(arguments: argparse.Namespace, folder: Path) -> None:
     for recipe in arguments.recipes:
         for count in (1, 2):
             place, threads = folder / f"{recipe}-{count}", f"training.threads={max(1, arguments.threads // count)}"
-            run = pretrain_cold(recipe, arguments.data, place, threads, processes=count)
+            epochs = f"training.num_train_epochs={15 if recipe == 'glove' else 5}"
+            run = pretrain_cold(recipe, arguments.data, place, threads, epochs, processes=count)
             print_row(recipe, count, run.seconds, *word_scores(exported_vectors(place), arguments))
 
 

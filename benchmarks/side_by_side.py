@@ -3,7 +3,7 @@
     python benchmarks/side_by_side.py --data train-* --valid valid.txt.gz --glue glue_data --atis atis \\
         --squad train-v1.1.json dev-v1.1.json --output runs
 
-Each score is its task's first metric, on the dev split, after the last pass. ~ marks a gain whose 95% interval
+Each score is its task's first metric, on the dev split, after the last epoch. ~ marks a gain whose 95% interval
 includes zero. A rerun goes on where it stopped.
 """
 

@@ -81,8 +81,9 @@ def main() -> None:
         compile_kernels(folder)
         for row in arguments.rows:
             recipe, settings = "word2vec", ["model.architecture=" + ROWS[row][0], "model.objective=" + ROWS[row][1]]
+            settings.append("training.num_train_epochs=5")  # as gensim, whatever the size of the corpus
             if row == "glove":
-                recipe, settings = "glove", ["model.window=10"]
+                recipe, settings = "glove", ["model.window=10", "training.num_train_epochs=15"]
             ours = pretrain_cold(
                 recipe, arguments.data, folder / row, *settings, f"training.threads={arguments.threads}"
             )

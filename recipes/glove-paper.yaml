@@ -1,4 +1,4 @@
-# Pennington et al. (2014): 300 wide, the 400,000 most frequent words, 100 passes of AdaGrad.
+# Pennington et al. (2014): 300 wide, the 400,000 most frequent words, 100 epochs of AdaGrad.
 model:
   model_type: hfp_glove
   paper_heads: true

@@ -14,7 +14,7 @@ data:
 training:
   per_device_train_batch_size: 4
   gradient_accumulation_steps: 128
-  num_train_epochs: 10  # the paper gives neither the passes nor the rate; these are ours
+  num_train_epochs: 10  # the paper gives neither the epochs nor the rate; these are ours
   learning_rate: 6.0e-4
   lr_scheduler_type: cosine
   weight_decay: 0.1

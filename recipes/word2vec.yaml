@@ -1,4 +1,4 @@
-# Skip-gram with negative sampling, at gensim's default settings.
+# Skip-gram with negative sampling, at gensim's default settings but for the epochs.
 model:
   model_type: hfp_word2vec
   architecture: skipgram  # or cbow

@@ -51,11 +51,15 @@ class HfpSentenceEncoderModel(Backbone):
         self.encoder = AutoModel.from_config(AutoConfig.for_model(**config.encoder or {}))
         self.post_init()
 
-    def get_input_embeddings(self) -> nn.Module:
+    @property
+    def embeddings(self) -> nn.Module:
         return self.encoder.get_input_embeddings()
 
-    def word_vectors(self, input_ids: Tensor, char_ids: Tensor | None = None) -> Tensor:
-        return self.get_input_embeddings()(input_ids)
+    def set_input_embeddings(self, table: nn.Module) -> None:
+        self.encoder.set_input_embeddings(table)
+
+    def resize_vocabulary(self, size: int) -> None:
+        self.config.encoder = self.config.encoder | {"vocab_size": size}
 
     @can_return_tuple
     def forward(

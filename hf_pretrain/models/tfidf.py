@@ -107,7 +107,7 @@ class TfidfPath(nn.Module):
 
         keys = bigram_keys(ids, second)
         rows = self.bigram_slots[slot_of(keys, len(self.bigram_slots))].long()
-        both_kept = kept & (F.pad(kept.long(), (1, 0))[:, :-1] == 1)
+        both_kept = kept & (F.pad(kept.long(), (1, 0))[:, :-1] == 1)  # this token and the one before
         rows = rows * ((self.bigram_keys[rows] == keys) & both_kept)
         bigrams = _tfidf(_counts(rows, kept), self.bigram_idf[rows], texts)
 
@@ -135,7 +135,8 @@ class TfidfPath(nn.Module):
         """[batch, labels]."""
         unigrams, bigrams = features.unigrams, features.bigrams
         rows = self.unigram_rows.flatten()[unigrams.keys].long()
-        logits = self.vectors(self.dense_features(features.means, features.overlap))
+        dense = self.dense_features(features.means, features.overlap)
+        logits = self.vectors(dense.to(self.unigram_weights.dtype))
         logits = logits + _weighted_sum(self.unigram_weights, rows, unigrams.values * (rows > 0))
         return logits + _weighted_sum(self.bigram_weights, bigrams.keys, bigrams.values)
 

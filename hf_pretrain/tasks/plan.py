@@ -75,7 +75,7 @@ def plan_finetuning(
     training = read_training(recipe)
     if training.get("kernels"):
         raise UserError("training.kernels is for pre-training word2vec and GloVe. Leave it out.")
-    if data.task in ("tagging", "qa"):
+    if data.task in ("tagging", "qa") or isinstance(config, HfpConfig):
         pooling = None
     model = _model_settings(recipe, config, wraps=pooling is not None)
     changed_config(config, (pooling or {}) | model)  # which checks the changes

@@ -1,5 +1,5 @@
 # CoLA: is the sentence acceptable English? Matthews correlation.
-# The rate, batch size and number of passes follow the backbone and the data unless `training` sets them.
+# The rate, batch size and number of epochs follow the backbone and the data unless `training` sets them.
 data:
   task: classification
   glue: cola

@@ -1,5 +1,5 @@
 # RTE: does the first text entail the second? Accuracy.
-# The rate, batch size and number of passes follow the backbone and the data unless `training` sets them.
+# The rate, batch size and number of epochs follow the backbone and the data unless `training` sets them.
 data:
   task: nli
   glue: rte

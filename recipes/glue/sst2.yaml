@@ -1,5 +1,5 @@
 # SST-2: is the film review positive? Accuracy.
-# The rate, batch size and number of passes follow the backbone and the data unless `training` sets them.
+# The rate, batch size and number of epochs follow the backbone and the data unless `training` sets them.
 data:
   task: classification
   glue: sst2

@@ -135,6 +135,21 @@ def test_a_word_that_no_training_row_has_counts_by_its_spelling(tmp_path):
     assert [row["label"] for row in found] == ["money", "post"]
 
 
+@pytest.mark.parametrize("family", ["word2vec", "bert"])
+def test_company_padding_and_half_precision_change_nothing(family, pretrained, tmp_path):
+    fit("nli", repeats, pretrained(family), tmp_path)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path)
+    pairs = [("cats", "cats owls"), ("the dogs chase the bees and the bees", "poets"), ("owls", "")]
+    alone = torch.cat([model(**tokenizer([pair], return_tensors="pt")).logits for pair in pairs])
+    for side in ("left", "right"):
+        inputs = tokenizer(pairs, padding=True, padding_side=side, return_tensors="pt")
+        inputs["input_ids"][inputs["attention_mask"] == 0] = 9  # so that only the mask can hide them
+        torch.testing.assert_close(model(**inputs).logits, alone, atol=1e-3, rtol=1e-3)
+    half = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path, dtype="bfloat16")
+    assert half(**inputs).logits[:2].argmax(1).equal(alone[:2].argmax(1))
+
+
 def test_pipeline_and_onnx_give_the_same_answers(pretrained, tmp_path):
     fit("nli", repeats, pretrained("word2vec"), tmp_path / "tuned")
     pairs = rows(repeats, 7, seed=3).add_item(
@@ -173,6 +188,10 @@ def test_a_sentence_encoder_keeps_its_own_pooling(mode, sentence_encoder, tmp_pa
     inputs = transformers.AutoTokenizer.from_pretrained(tmp_path / "tuned")(texts, padding=True, return_tensors="pt")
     expected = model.classifier(encoder.encode(texts, convert_to_tensor=True).clone())
     torch.testing.assert_close(model(**inputs).logits, expected, atol=2e-3, rtol=1e-3)
+    model.resize_token_embeddings(model.config.vocab_size + 1, mean_resizing=False)
+    model.save_pretrained(tmp_path / "larger")
+    larger = transformers.AutoModel.from_pretrained(tmp_path / "larger")
+    assert larger(torch.tensor([[model.config.vocab_size - 1]])).last_hidden_state.isfinite().all()
 
 
 def test_a_sentence_encoders_run_repeats_from_its_recipe_and_can_stay_stock(sentence_encoder, tmp_path):
