@@ -65,13 +65,17 @@ def choose_encoding(file: File, requested: str | None = None) -> str:
         return "utf-8-sig" if file.head(3) == codecs.BOM_UTF8 else "utf-8"
 
     sample = _sample(file)
-    match = charset_normalizer.from_bytes(
+    matches = charset_normalizer.from_bytes(
         sample,
         cp_isolation=list(_ENCODINGS),
         cp_exclusion=None if b"\0" in sample else _UNMARKED_UTF16,  # in which every line end has a zero byte
         threshold=_MAX_MESS,
         preemptive_behaviour=False,  # a `charset=` in a corpus is text
-    ).best()
+    )
+    match = matches.best()
+    for other in matches:  # the library gives a tie to Chinese, and so reads `it’s` as one character
+        if match and other.encoding == "cp1252" and other.chaos <= match.chaos:
+            match = other
     if requested and not (match and match.bom):
         if line := _first_bad_line(file, requested):
             raise UserError(f"{file.name}, line {line}: not valid {requested}. Mend that line or change data.encoding.")

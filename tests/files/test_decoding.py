@@ -40,6 +40,8 @@ def test_valid_utf8_is_never_taken_for_anything_else(read, capsys, text):
     [
         (ENGLISH, "cp1252", "Windows-1252"),
         ("One café in a file of ASCII.\n", "cp1252", "Windows-1252"),
+        ("My card isn’t working\n", "cp1252", "Windows-1252"),
+        ("it’s\n", "cp1252", "Windows-1252"),
         (SIMPLIFIED, "gbk", "GBK"),
         (TRADITIONAL, "gbk", "GBK"),
         (SIMPLIFIED + "😀\n", "gb18030", "GBK"),
