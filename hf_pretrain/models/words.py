@@ -41,9 +41,8 @@ class Words:
         weights = self.real_tokens.to(vectors.dtype)
         counts = weights.new_zeros(self.real.shape).scatter_add(1, self.word_of_token, weights)
         index = self.word_of_token[..., None].expand_as(vectors)
-        sums = vectors.new_zeros(*self.real.shape, vectors.shape[-1]).scatter_add(
-            1, index, vectors * weights[..., None]
-        )
+        sums = vectors.new_zeros(*self.real.shape, vectors.shape[-1])
+        sums = sums.scatter_add(1, index, vectors * weights[..., None])
         return sums / counts.clamp(min=1)[..., None]
 
     def spread(self, values: Tensor) -> Tensor:
