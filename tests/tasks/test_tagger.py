@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import string
 import subprocess
 import sys
@@ -145,3 +146,14 @@ def test_its_backbone_serves_other_tasks_as_before(tagger, pretrained, tmp_path)
     assert torch.equal(vectors(tagger), vectors(pretrained("word2vec")))  # a table under a tagger is not tuned
     assert tune(tagger, tmp_path, classification, **{"training.max_steps": 10})["accuracy"] > 0.9
     assert "spelling_ids" not in transformers.AutoTokenizer.from_pretrained(tmp_path)(TEXT)
+
+
+def test_a_resumed_run_ends_where_the_whole_run_does(pretrained, tmp_path, caplog):
+    steps = {"training.max_steps": 8, "training.save_steps": 4, "training.save_total_limit": 2}
+    tune(pretrained("word2vec"), tmp_path, **steps)
+    expected = logits_of(tmp_path, [TEXT])
+    (tmp_path / "results.json").unlink()
+    shutil.rmtree(tmp_path / "checkpoint-8")
+    tune(pretrained("word2vec"), tmp_path, **steps)
+    assert "resum" in caplog.text.lower()
+    assert torch.equal(logits_of(tmp_path, [TEXT]), expected)
