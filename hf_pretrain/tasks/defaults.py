@@ -64,10 +64,11 @@ _SCHEDULES: dict[tuple[BackboneKind, str], Schedule] = {
 
 # The switches of a new head, for the kinds of backbone that get them. The first is the one that the others go with.
 _HEADS: dict[str, dict[str, Any]] = {
-    "sequence": {"tfidf_features": True, "word_dropout": 0.1},
+    "sequence": {"tfidf_features": True, "classifier_dropout": 0.1, "word_dropout": 0.1},
     "tagging": {
         "spelling_features": True,
         "task_encoder": True,
+        "task_encoder_size": 128,
         "crf": True,
         "adversarial_step": 0.3,
         "classifier_dropout": 0.35,
