@@ -14,12 +14,14 @@ from hf_pretrain.models.base import IGNORED
 from hf_pretrain.models.readers import SeparateReader
 from hf_pretrain.models.tfidf import OVERLAP_FEATURES, Terms, TfidfFeatures, TfidfPath
 from hf_pretrain.tasks.codec import Features, TaskCodec
-from hf_pretrain.tasks.convex import LINKS, Block, dense_block, fit_linear
+from hf_pretrain.tasks.convex import LINKS, Block, LinearFit, dense_block, fit_linear
 from hf_pretrain.tasks.splitting import sample
 from hf_pretrain.tasks.term_tables import build_term_tables
+from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.model_kinds import output_layer
 
 _MOST_EXAMPLES = 10_000  # texts or words. Training then goes on with all of them.
+_MOST_GAIN = 4  # the change in a logit when the features change at random by their own size
 
 
 class Examples(NamedTuple):
@@ -41,9 +43,11 @@ def add_terms(model: PreTrainedModel, codec: TaskCodec[Any], features: list[Feat
 
 
 @torch.no_grad()
-def fit_head(model: PreTrainedModel, codec: TaskCodec[Any], features: list[Features], spelling: Any, seed: int) -> None:
+def fit_head(
+    model: PreTrainedModel, codec: TaskCodec[Any], features: list[Features], spelling: Any, arguments: RunArguments
+) -> None:
     layer, path = output_layer(model), getattr(model, "tfidf", None)
-    examples = _read_examples(model, codec, features, seed)
+    examples = _read_examples(model, codec, features, arguments.seed)
     problem_type = model.config.problem_type or "single_label_classification"
     targets = _targets(examples.labels, problem_type, layer.out_features)[examples.order]
 
@@ -55,6 +59,8 @@ def fit_head(model: PreTrainedModel, codec: TaskCodec[Any], features: list[Featu
         tfidf = _TfidfBlocks(path, examples, spelling)
         blocks += tfidf.blocks
     fit = fit_linear(blocks, targets, LINKS[problem_type])
+    if path is None and not arguments.freeze_backbone:
+        fit = _tamed(fit, hidden, scale)
 
     layer.weight.zero_()
     if fits_layer:
@@ -63,6 +69,18 @@ def fit_head(model: PreTrainedModel, codec: TaskCodec[Any], features: list[Featu
         _assign(layer.bias, fit.bias)
     if path is not None:
         tfidf.assign(fit.weights[-len(tfidf.blocks) :])
+
+
+def _tamed(fit: LinearFit, block: Block, scale: np.ndarray) -> LinearFit:
+    """Features that differ little between texts get weights so large that the backbone's first steps wreck the fit.
+
+    Shrunk toward the constant answer, the weights still point the right way, and training makes the features differ.
+    """
+    [weights] = fit.weights
+    feature_size = np.sqrt(np.square(block.values * scale.T).mean())
+    gain = float(feature_size * np.linalg.norm(weights / scale, axis=0).mean())
+    factor = _MOST_GAIN / max(gain, _MOST_GAIN)
+    return LinearFit([factor * weights], fit.bias + (1 - factor) * (block.mean @ weights))
 
 
 def _read_examples(model: PreTrainedModel, codec: TaskCodec[Any], features: list[Features], seed: int) -> Examples:

@@ -55,9 +55,15 @@ def start_head(
         raise UserError("training.fit_head is for classes, numbers and tags, not for answers. Leave it out.")
     if not isinstance(model, HfpPreTrainedModel):
         _switch_off_head_dropout(model)
+    if arguments.freeze_backbone:  # its dropout would only lead the head away from the features that it was fitted to
+        model.base_model.register_forward_pre_hook(_in_evaluation_mode)
     if not resumes:
         log.info("Fitting the head to the frozen backbone.")
-        fit_head(model.to(arguments.device), codec, features, spelling, arguments.seed)
+        fit_head(model.to(arguments.device), codec, features, spelling, arguments)
+
+
+def _in_evaluation_mode(module: nn.Module, inputs: Any) -> None:
+    module.eval()
 
 
 def _switch_off_head_dropout(model: PreTrainedModel) -> None:

@@ -25,6 +25,7 @@ HEADS = [
     ("nli", "bert-paper"),
     ("nli", "nnlm"),
     ("tagging", "elmo-paper"),
+    ("tagging", "glove"),
     ("qa", "word2vec"),
     ("qa", "gpt-paper"),
 ]
