@@ -14,7 +14,7 @@ from typing import Any
 
 from hf_pretrain.messages import UserError
 
-FORMAT_VERSION = 1  # of all that users store. Raise it only with a way to read each earlier one.
+FORMAT_VERSION = 2  # of all that users store. Raise it only with a way to read each earlier one.
 
 _UNFINISHED = ".unfinished-"
 _MOVED_LAST = {"config.json": 1, "results.json": 2}  # nothing loads without the one, or is finished without the other

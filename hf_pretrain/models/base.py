@@ -14,7 +14,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 from transformers import initialization as init
 
 IGNORED = -100  # the label of a position that is not scored
-FORMAT_VERSION = 1  # storage.py's, which these files cannot import
+FORMAT_VERSION = 2  # storage.py's, which these files cannot import
 
 
 @strict
