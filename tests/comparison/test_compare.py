@@ -47,7 +47,8 @@ def assert_interchangeable(baseline, network, data):
 def test_each_kind_of_task_is_scored_on_the_rows_that_finetune_holds_out(pretrained, make, tmp_path):
     recipe = "classification" if make is several else make.__name__
     data = {"train": rows(make, 300, seed=0), "valid": rows(make, 40, seed=1) if make is several else None}
-    results = hf_pretrain.compare(recipe, output=tmp_path, **data, models=[pretrained("gpt")], settings=BRIEF)
+    unfitted = BRIEF | {"training.fit_head": False}  # so that it makes mistakes
+    results = hf_pretrain.compare(recipe, output=tmp_path, **data, models=[pretrained("gpt")], settings=unfitted)
     models, metric = by_name(results), results["metric"]
     tuned, untrained = (
         json.loads((tmp_path / models["gpt"]["checkpoint"]).with_name(name).joinpath("results.json").read_text())

@@ -57,6 +57,8 @@ def files(tmp_path_factory):
         (folder / name).write_bytes(gzip.compress(text.encode()))
     for seed, name in enumerate(["reviews.csv", "more-reviews.csv"]):
         rows(classification, 60, seed).to_csv(folder / name)
+    for seed, name in enumerate(["train.jsonl", "dev.jsonl"]):
+        rows(classification, 60, seed).to_json(folder / name)
     for seed, name in enumerate(["SICK_train.txt", "SICK_trial.txt"]):
         rows(nli, 60, seed).to_csv(folder / name, sep="\t")
     write_glue(folder / "glue_data")

@@ -50,7 +50,8 @@ def cases(folder, backbone, count):
     settings |= {"word2vec": batch | {"training.max_steps": 400}, "glove": {"training.max_steps": 128}}
     for recipe, changes in settings.items():
         yield "pretrain", [recipe, text, str(out / recipe)], {"valid": text, "settings": shrunk(recipe, changes)}
-    tuning = SGD | batch | {"model.classifier_dropout": 0, "training.max_steps": 5, "training.eval_strategy": "epoch"}
+    tuning = SGD | batch | {"training.max_steps": 5, "training.eval_strategy": "epoch"}
+    tuning |= {"model.classifier_dropout": 0, "model.word_dropout": 0}  # each process draws its own
     for recipe in ("classification", "qa"):
         files = dict.fromkeys(["train", "valid"], str(folder / f"{recipe}.jsonl"))
         yield "finetune", [recipe, str(backbone), str(out / recipe)], files | {"settings": tuning}
