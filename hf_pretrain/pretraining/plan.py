@@ -11,7 +11,8 @@ import torch
 from transformers import AutoModelForPreTraining, PreTrainedConfig
 
 from hf_pretrain.messages import UserError, log, suggest
-from hf_pretrain.models import FAMILIES
+from hf_pretrain.models import CLASSES, FAMILIES
+from hf_pretrain.models.heads import TaskHead
 from hf_pretrain.models.transformer import TransformerConfig
 from hf_pretrain.pretraining import sizing
 from hf_pretrain.pretraining.families import objective_for
@@ -27,6 +28,20 @@ from hf_pretrain.training.recipe import Recipe, Settings
 
 _WIDEST_KERNEL = 4096  # a kernel's code grows with its width
 _FORMAT_1_EPOCHS = {"word2vec": 5.0, "glove": 15.0}
+_HEAD_FIELDS = (
+    "classifier_dropout",
+    "word_dropout",
+    "tfidf_features",
+    "tfidf_paired",
+    "tfidf_unigrams",
+    "tfidf_bigrams",
+    "spelling_features",
+    "crf",
+    "adversarial_step",
+    "span_features",
+    "task_encoder",
+    "task_encoder_size",
+)
 
 
 @dataclass(frozen=True)
@@ -161,7 +176,7 @@ def _continued_config(
         raise UserError(
             f"{checkpoint} is an {earlier.model_type} model, but the recipe {recipe.name} is for {model_type}."
         )
-    kept = {field.name: getattr(earlier, field.name) for field in dataclasses.fields(earlier)}
+    kept = _backbone_fields(earlier)
     changes = {name: value for name, value in model_settings.items() if f"model.{name}" in overrides}
     fields = kept | changes
     unused = [f"model.{name}" for name, value in model_settings.items() if value != fields[name]]
@@ -172,6 +187,16 @@ def _continued_config(
         changed = ", ".join(f"model.{name}" for name, value in changes.items() if value != kept[name])
         raise UserError(f"The weights of {checkpoint} do not fit the new {changed}. Keep the checkpoint's own.")
     return config
+
+
+def _backbone_fields(config: PreTrainedConfig) -> dict[str, Any]:
+    """What fine-tuning chose for a task's head goes with that head. Format 1 kept it, and its runs must resume."""
+    fields = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+    model_class = CLASSES.get((config.architectures or [""])[0], object)
+    if not issubclass(model_class, TaskHead) or config.format_version == 1:
+        return fields
+    usual = type(config)()
+    return fields | {name: getattr(usual, name) for name in _HEAD_FIELDS}
 
 
 def _shapes(config: PreTrainedConfig) -> dict[str, torch.Size]:

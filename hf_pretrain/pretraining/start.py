@@ -8,6 +8,7 @@ from transformers import AutoModelForPreTraining, PreTrainedConfig, PreTrainedMo
 
 from hf_pretrain.messages import log
 from hf_pretrain.text.corpus import Corpus
+from hf_pretrain.text.spelling import without_spelling
 from hf_pretrain.text.store import end_token, start_token
 from hf_pretrain.text.tokenizer import TokenizerSettings, add_frequent_words
 from hf_pretrain.training import checkpoint as checkpoints
@@ -35,7 +36,7 @@ def new_model(config: PreTrainedConfig, tokenizer: PreTrainedTokenizerFast, argu
 def continued_model(
     checkpoint: Checkpoint, config: PreTrainedConfig, corpus: Corpus, tokenizer_settings: TokenizerSettings
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerFast]:
-    tokenizer = checkpoints.load_tokenizer(checkpoint)
+    tokenizer = without_spelling(checkpoints.load_tokenizer(checkpoint))
     model = checkpoints.load_model("AutoModelForPreTraining", checkpoint, config, new_head=True)
     architectures = checkpoints.load_config(checkpoint).architectures
     if not architectures or not architectures[0].endswith(("ForPreTraining", "LM")):

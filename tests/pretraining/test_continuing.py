@@ -3,11 +3,14 @@
 import pytest
 import torch
 from support import assert_same_weights, corpus_text, shrunk
+from toy_tasks import classification, qa, rows, tagging
 from transformers import AutoModelForPreTraining, AutoTokenizer
 
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.pretraining.run import pretrain
+from hf_pretrain.tasks.run import finetune
+from hf_pretrain.training.checkpoint import resolved_model_settings
 
 NEW_TEXT = corpus_text(30).replace("cats", "lynxes").splitlines()
 
@@ -82,6 +85,15 @@ def test_the_next_sentence_task_can_be_added(pretrained, tmp_path):
     new, _ = continued("bert", pretrained("bert"), tmp_path, {"model.next_sentence": True})
     assert new.next_sentence.out_features == 2
     assert_same_weights(new.base_model, load(pretrained("bert"))[0].base_model)
+
+
+@pytest.mark.parametrize(("recipe", "make"), [("classification", classification), ("tagging", tagging), ("qa", qa)])
+def test_a_task_leaves_nothing_of_its_head_behind(recipe, make, pretrained, tmp_path):
+    finetune(recipe, pretrained("gpt"), tmp_path / "tuned", train=rows(make, 20, 0), settings={"training.max_steps": 1})
+    old, old_tokenizer = load(pretrained("gpt"))
+    new, tokenizer = continued("gpt", tmp_path / "tuned", tmp_path / "new", {})
+    assert tokenizer("the cats") == old_tokenizer("the cats")
+    assert resolved_model_settings(new.config) == resolved_model_settings(old.config)
 
 
 def test_another_family_and_the_checkpoints_own_folder_are_refused(pretrained, corpus_file, tmp_path):
