@@ -29,9 +29,10 @@ def diagnose(
             f"has {constant:.3f}. Raise training.num_train_epochs or training.learning_rate, or check the labels."
         )
     if "baseline" in results and results["metrics"][metric] <= results["baseline"][metric]:
+        advice = "" if UNDERFITTED in faults else " It needs more labelled rows."
         faults.append(NO_BETTER)
         log.warning(
             f"{name} is no better than the constant answer: its {metric} on the validation rows is "
-            f"{results['metrics'][metric]:.3f}, against {results['baseline'][metric]:.3f}. It needs more labelled rows."
+            f"{results['metrics'][metric]:.3f}, against {results['baseline'][metric]:.3f}.{advice}"
         )
     return faults

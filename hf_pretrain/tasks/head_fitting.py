@@ -13,6 +13,7 @@ from transformers import PreTrainedModel
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.models.readers import SeparateReader
 from hf_pretrain.models.tfidf import OVERLAP_FEATURES, Terms, TfidfFeatures, TfidfPath
+from hf_pretrain.models.words import Words
 from hf_pretrain.tasks.codec import Features, TaskCodec
 from hf_pretrain.tasks.convex import LINKS, Block, LinearFit, dense_block, fit_linear
 from hf_pretrain.tasks.splitting import sample
@@ -95,6 +96,7 @@ def _read_examples(model: PreTrainedModel, codec: TaskCodec[Any], features: list
             model(**batch)
             vectors = layer_inputs.pop()
             if by_word:
+                wanted = _at_the_layer(wanted, batch)
                 vectors, wanted = vectors[wanted != IGNORED], wanted[wanted != IGNORED]
             elif vectors.dim() == 3:  # a stock decoder scores every token, and keeps the last real one
                 vectors = vectors[torch.arange(len(vectors)), batch["attention_mask"].sum(1) - 1]
@@ -103,6 +105,14 @@ def _read_examples(model: PreTrainedModel, codec: TaskCodec[Any], features: list
         tfidf = list(path_inputs)
     order = np.random.default_rng(seed).permutation(sum(map(len, labels)))
     return Examples(np.concatenate(labels), np.concatenate(hidden), tfidf, order)
+
+
+def _at_the_layer(labels: Tensor, batch: dict[str, Tensor]) -> Tensor:
+    """The tokens' labels, at the positions that the output layer reads: those of words, if the tagger spells."""
+    if "spelling_ids" not in batch:
+        return labels
+    words = Words(batch["spelling_ids"], batch["attention_mask"].bool())
+    return words.first(labels).masked_fill(~words.real, IGNORED)
 
 
 @contextmanager

@@ -53,7 +53,9 @@ def _modes(config: dict[str, Any]) -> list[str]:
 def wrapper_config(encoder: PreTrainedConfig, fields: dict[str, Any]) -> PreTrainedConfig:
     shared = ("vocab_size", "hidden_size", "pad_token_id", "max_position_embeddings")
     inherited = {name: getattr(encoder, name) for name in shared if hasattr(encoder, name)}
-    return checkpoints.build_config(HfpSentenceEncoderConfig, inherited | {"encoder": encoder.to_diff_dict()} | fields)
+    own = encoder.to_diff_dict()
+    own.pop("dtype", None)  # or the encoder would keep the precision that it was stored in, whatever the head's
+    return checkpoints.build_config(HfpSentenceEncoderConfig, inherited | {"encoder": own} | fields)
 
 
 def load_wrapped(auto_class: str, checkpoint: Checkpoint, config: PreTrainedConfig) -> PreTrainedModel:

@@ -75,6 +75,15 @@ def test_so_is_a_stock_head(kind, recipe, make, pretrained, tmp_path):
     assert main_score(fitted) > 0.8
 
 
+def test_so_is_a_tagger_that_reads_words_of_several_tokens(pretrained, tmp_path):
+    def with_rare_words(rng):
+        row = tagging(rng)
+        return {"tokens": ["chasemakes", *row["tokens"]], "tags": ["O", *row["tags"]]}
+
+    results = fit("tagging", with_rare_words, pretrained("word2vec"), tmp_path, **{"training.fit_head": True})
+    assert main_score(results) > 0.95
+
+
 def test_a_stock_decoder_is_fitted_at_its_last_real_token(pretrained, tmp_path):
     def last_word(rng):
         word = rng.choice(ANIMALS)
@@ -90,6 +99,7 @@ def test_a_head_that_was_not_fitted_is_reported_under_its_models_name(pretrained
     said = capsys.readouterr().err
     assert f"{tmp_path} (from bert) is underfitted" in said
     assert f"{tmp_path} (from bert) is no better than the constant answer" in said
+    assert "more labelled rows" not in said
 
 
 def test_a_head_for_the_same_classes_is_kept_and_one_for_others_is_fitted(pretrained, tmp_path):
@@ -192,6 +202,15 @@ def test_a_sentence_encoder_keeps_its_own_pooling(mode, sentence_encoder, tmp_pa
     model.save_pretrained(tmp_path / "larger")
     larger = transformers.AutoModel.from_pretrained(tmp_path / "larger")
     assert larger(torch.tensor([[model.config.vocab_size - 1]])).last_hidden_state.isfinite().all()
+
+
+def test_a_sentence_encoder_has_its_heads_precision_however_it_was_stored(sentence_encoder, tmp_path):
+    sentence_encoder("mean").half().save(str(tmp_path / "half"), create_model_card=False)
+    assert transformers.AutoConfig.from_pretrained(tmp_path / "half").dtype == torch.float16
+    assert main_score(fit("classification", classification, tmp_path / "half", tmp_path / "tuned")) > 0.95
+    for dtype in (torch.float32, torch.bfloat16):
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "tuned", dtype=dtype)
+        assert {weight.dtype for weight in model.parameters()} == {dtype}
 
 
 def test_a_sentence_encoders_run_repeats_from_its_recipe_and_can_stay_stock(sentence_encoder, tmp_path):
