@@ -7,7 +7,7 @@ With few labels, counting words is hard to beat, and this path lets a network st
 token has a row of W for each of four roles: in the first text or the second, and in the other one too or not.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -47,10 +47,15 @@ def totals_by_key(keys: Tensor, amounts: Tensor) -> Tensor:
 def bigram_keys(input_ids: Tensor, second: Tensor) -> Tensor:
     """[batch, tokens]: a number for each token with the one before it, and with which text they are in."""
     previous = F.pad(input_ids, (1, 0))[:, :-1]
-    return (previous * _KEY_BASE + input_ids) * 2 + second.long()
+    return bigram_key(previous, input_ids) + second.long()
 
 
-def slot_of(keys: Tensor, slots: int) -> Tensor:
+def bigram_key(previous: Any, ids: Any) -> Any:
+    """Of bigrams in a first text. This and `slot_of` take tensors or arrays."""
+    return (previous * _KEY_BASE + ids) * 2
+
+
+def slot_of(keys: Any, slots: int) -> Any:
     return keys % 2_147_483_647 * 48_271 % 2_147_483_647 % slots
 
 
@@ -121,9 +126,13 @@ class TfidfPath(nn.Module):
         roles = 2 * second.long() + shared.long()
         return TfidfFeatures(Terms(self.roles * ids + roles, unigrams), Terms(rows, bigrams), means, overlap)
 
+    def directions(self, means: Tensor) -> Tensor:
+        """Each mean at unit length, or long texts would all lie near the centre."""
+        return F.normalize((means - self.center) / self.scale, dim=-1)
+
     def dense_features(self, means: Tensor, overlap: Tensor) -> Tensor:
-        """What the layer `vectors` reads. A mean is of unit length, or long texts would all lie near the centre."""
-        directions = F.normalize((means - self.center) / self.scale, dim=-1)
+        """What the layer `vectors` reads."""
+        directions = self.directions(means)
         if not self.paired:
             return directions[:, 0]
         u, v = directions.unbind(1)

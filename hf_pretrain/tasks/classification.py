@@ -88,7 +88,8 @@ class Classification(SequenceTask):
     def decode(self, logits: np.ndarray) -> list[Prediction]:
         """From `logits` [rows, classes]."""
         if not self.multi_label:
-            return [{"label": self.classes[row.argmax()], "score": float(row.max())} for row in softmax(logits, axis=1)]
+            best, scores = logits.argmax(1).tolist(), softmax(logits, axis=1).max(1).tolist()
+            return [{"label": self.classes[i], "score": score} for i, score in zip(best, scores, strict=True)]
         predictions = []
         for probabilities in expit(logits):
             ids = [i for i in np.argsort(-probabilities) if probabilities[i] > 0.5]

@@ -79,7 +79,7 @@ class Codec(ABC, Generic[Row]):
         return self.truncated
 
     def tokenize(self, texts: list[str], pairs: list[str] | None = None, **options: Any) -> BatchEncoding:
-        self._warn_if_unsegmented(texts)
+        self.warn_if_unsegmented(texts)
         if pairs is None:
             return self.tokenizer(texts, max_length=self.max_length, **options)
         if options.get("truncation") is True:  # or each overflow is paired with each other
@@ -87,7 +87,7 @@ class Codec(ABC, Generic[Row]):
             pairs = self.shortened(pairs, self.max_length)
         return self.tokenizer(list(zip(texts, pairs, strict=True)), max_length=self.max_length, **options)
 
-    def _warn_if_unsegmented(self, texts: list[str]) -> None:
+    def warn_if_unsegmented(self, texts: list[str]) -> None:
         if not self._expects_spaces:
             return
         found = chinese.census("\n".join(texts[:200]))

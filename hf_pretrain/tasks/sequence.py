@@ -2,6 +2,8 @@
 
 import dataclasses
 from collections.abc import Hashable, Iterator
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -12,11 +14,13 @@ from transformers import BatchEncoding, PreTrainedModel
 from hf_pretrain.files.sources import Source
 from hf_pretrain.models.readers import pool
 from hf_pretrain.models.word_table import WordTableConfig
+from hf_pretrain.tasks.bag_of_tokens import bag_logits, reads_bags
 from hf_pretrain.tasks.codec import Codec, Features, TaskCodec
 from hf_pretrain.tasks.glue import GLUE
 from hf_pretrain.tasks.readers import TextExample, read_texts
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.task import Prediction, Task
+from hf_pretrain.tasks.token_cache import PackedTokens, TokenCache
 
 LabelKind = Literal["class", "number"]
 
@@ -73,6 +77,29 @@ class TextCodec(Codec[TextExample]):
         self.truncated += sum(bool(encoding.overflowing) for encoding in encoded.encodings)
         return encoded
 
+    @cached_property
+    def _token_cache(self) -> TokenCache | None:
+        return TokenCache.of(self.tokenizer)
+
+    def packed(self, rows: list[TextExample]) -> PackedTokens | None:
+        """The rows' tokens by look-up, several times as fast. None for pairs, and for a tokenizer that forbids it."""
+        if not rows or any(row.pair is not None for row in rows) or self._token_cache is None:
+            return None
+        texts = [self.segment(row.text) for row in rows]
+        self.warn_if_unsegmented(texts)
+        tokens, truncated = self._token_cache.encode(texts, self.max_length)
+        self.truncated += truncated
+        return tokens
+
+    def row_features(self, rows: list[TextExample]) -> list[Features]:
+        if (tokens := self.packed(rows)) is None:
+            return self.features(self.tokenize_rows(rows))
+        columns = {"input_ids": tokens.ids.copy()}
+        if "token_type_ids" in self.tokenizer.model_input_names:
+            columns["token_type_ids"] = np.zeros_like(tokens.ids)
+        spans = pairwise([0, *tokens.lengths.cumsum().tolist()])
+        return [{name: values[start:end] for name, values in columns.items()} for start, end in spans]
+
 
 class EmbeddingCodec(TextCodec):
     """A text's vector is the mean of its own tokens' last layer, without the added [CLS] and [SEP]."""
@@ -107,9 +134,10 @@ class SequenceCodec(TextCodec, TaskCodec[TextExample]):
     def encode(self, rows: list[TextExample]) -> list[Features]:
         features = []
         for start in range(0, len(rows), _ENCODED_TOGETHER):
-            features += self.features(self.tokenize_rows(rows[start : start + _ENCODED_TOGETHER]))
+            features += self.row_features(rows[start : start + _ENCODED_TOGETHER])
         return [item | {"labels": target} for item, target in zip(features, self.targets(rows), strict=True)]
 
     def logits(self, model: PreTrainedModel, rows: list[TextExample]) -> np.ndarray:
-        features = self.features(self.tokenize_rows(rows))
-        return np.stack(self.run(model, features, lambda output, _: output.logits))
+        if reads_bags(model) and (tokens := self.packed(rows)) is not None:
+            return bag_logits(model, tokens)
+        return np.stack(self.run(model, self.row_features(rows), lambda output, _: output.logits))
