@@ -6,6 +6,7 @@ from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerF
 
 from hf_pretrain.tasks.codec import Codec
 from hf_pretrain.tasks.kinds import TASKS, task_of
+from hf_pretrain.tasks.sentence_encoders import read_max_length, read_pooling
 from hf_pretrain.tasks.sequence import EmbeddingCodec
 from hf_pretrain.tasks.settings import TRAINING_ONLY, TaskSettings
 from hf_pretrain.training.arguments import inference_device
@@ -13,10 +14,15 @@ from hf_pretrain.training.checkpoint import Checkpoint, load_config, load_model,
 from hf_pretrain.training.recipe import Recipe, Settings
 
 
-def codec_for(config: PreTrainedConfig, tokenizer: PreTrainedTokenizerFast, recipe: Recipe) -> Codec[Any]:
+def codec_for(
+    config: PreTrainedConfig, tokenizer: PreTrainedTokenizerFast, recipe: Recipe, checkpoint: Checkpoint | None = None
+) -> Codec[Any]:
+    """Only the files of its `checkpoint` tell that a model is a sentence encoder."""
     given = recipe.read("data", TaskSettings, without=("task", *TRAINING_ONLY))
     if (name := task_of(config)) is None:
-        return EmbeddingCodec(TaskSettings(**given), tokenizer, config)
+        if checkpoint is None or (pooling := read_pooling(checkpoint)) is None:
+            return EmbeddingCodec(TaskSettings(**given), tokenizer, config)
+        return EmbeddingCodec(TaskSettings(**given), tokenizer, config, **pooling, limit=read_max_length(checkpoint))
     kind = TASKS[name]
     remembered = getattr(config, "hfp_data", {})
     if TASKS.get(remembered.get("task", "")) != kind:
@@ -28,5 +34,5 @@ def codec_for(config: PreTrainedConfig, tokenizer: PreTrainedTokenizerFast, reci
 def open_checkpoint(checkpoint: Checkpoint, settings: Settings | None) -> tuple[Codec[Any], PreTrainedModel]:
     recipe = Recipe.of("inference", settings or {})
     device = inference_device(recipe)
-    codec = codec_for(load_config(checkpoint), load_tokenizer(checkpoint), recipe)
+    codec = codec_for(load_config(checkpoint), load_tokenizer(checkpoint), recipe, checkpoint)
     return codec, load_model(codec.auto_class, checkpoint, codec.config).to(device)

@@ -32,9 +32,19 @@ def read_pooling(checkpoint: Checkpoint) -> dict[str, Any] | None:
     except (OSError, ValueError):
         raise UserError(f"Cannot read {paths['Pooling']}/config.json of {checkpoint}. Copy the whole folder.") from None
     if len(modes) != 1 or modes[0] not in _POOLINGS:
-        log.warning(f"{checkpoint} pools by {' and '.join(modes)}, which we lack. The head takes the mean.")
+        log.warning(f"{checkpoint} pools by {' and '.join(modes)}, which we lack. We take the mean.")
         modes = ["mean"]
+    if others := [name for name in paths if name not in ("Transformer", "Pooling", "Normalize")]:
+        log.warning(f"{checkpoint} also has a {others[0]} module, which we lack. We take the pooled vector without it.")
     return {"pooling": _POOLINGS[modes[0]], "normalize": "Normalize" in paths}
+
+
+def read_max_length(checkpoint: Checkpoint) -> int | None:
+    """Older checkpoints have their limit in a file of its own, and a higher one in the tokenizer."""
+    try:
+        return _read(checkpoint, "sentence_bert_config.json").get("max_seq_length")
+    except (OSError, ValueError):
+        return None
 
 
 def _read(checkpoint: Checkpoint, name: str) -> Any:

@@ -9,10 +9,10 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import torch
 import torch.nn.functional as F
-from transformers import BatchEncoding, PreTrainedModel
+from transformers import BatchEncoding, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 
 from hf_pretrain.files.sources import Source
-from hf_pretrain.models.readers import pool
+from hf_pretrain.models.readers import Pooling, pool
 from hf_pretrain.models.word_table import WordTableConfig
 from hf_pretrain.tasks.bag_of_tokens import bag_logits, reads_bags
 from hf_pretrain.tasks.codec import Codec, Features, TaskCodec
@@ -25,6 +25,7 @@ from hf_pretrain.tasks.token_cache import PackedTokens, TokenCache
 LabelKind = Literal["class", "number"]
 
 _ENCODED_TOGETHER = 4096  # rows
+_LONGEST_SENTENCE = 8192  # tokens, for a sentence encoder that sets no limit
 
 
 def _read(source: Source, settings: TaskSettings, label: LabelKind, labelled: bool) -> Iterator[TextExample]:
@@ -102,21 +103,56 @@ class TextCodec(Codec[TextExample]):
 
 
 class EmbeddingCodec(TextCodec):
-    """A text's vector is the mean of its own tokens' last layer, without the added [CLS] and [SEP]."""
+    """A text's vector is the mean of its own tokens' last layer, without the added [CLS] and [SEP].
+
+    A sentence encoder has its own `pooling`, of all tokens, and may `normalize` it and `limit` its inputs' length.
+    """
 
     auto_class = "AutoModel"
 
-    def predict(self, model: PreTrainedModel, rows: list[TextExample]) -> list[Prediction]:
-        encoded = self.tokenize_rows(rows, return_special_tokens_mask=True)
-        own = [torch.tensor(added) == 0 for added in encoded["special_tokens_mask"]]
+    def __init__(
+        self,
+        settings: TaskSettings,
+        tokenizer: PreTrainedTokenizerFast,
+        config: PreTrainedConfig,
+        pooling: Pooling | None = None,
+        normalize: bool = False,
+        limit: int | None = None,
+    ) -> None:
+        self.pooling = pooling
+        self.normalize = normalize
+        self.limit = limit
+        super().__init__(settings, tokenizer, config)
 
-        def mean(output: Any, chosen: list[int]) -> torch.Tensor:
+    @property
+    def usual_length(self) -> int:
+        if self.pooling is None:
+            return super().usual_length
+        return self.limit or _LONGEST_SENTENCE
+
+    def vectors(self, model: PreTrainedModel, rows: list[TextExample]) -> np.ndarray:
+        """[rows, hidden]."""
+        if self.pooling is None:
+            encoded = self.tokenize_rows(rows, return_special_tokens_mask=True)
+            features = self.features(encoded)
+            masks = [np.equal(added, 0) for added in encoded["special_tokens_mask"]]
+        else:
+            features = self.row_features(rows)
+            masks = [np.ones(len(item["input_ids"]), bool) for item in features]
+
+        def pooled(output: Any, chosen: list[int]) -> torch.Tensor:
             states = output.last_hidden_state
-            real = torch.stack([F.pad(own[i], (0, states.shape[1] - len(own[i]))) for i in chosen])
-            return pool(states, real.to(states.device), "mean")
+            counted = np.zeros(states.shape[:2], bool)
+            for target, i in zip(counted, chosen, strict=True):
+                target[: len(masks[i])] = masks[i]
+            vectors = pool(states, torch.from_numpy(counted).to(states.device), self.pooling or "mean")
+            return F.normalize(vectors, dim=-1) if self.normalize else vectors
 
-        means = self.run(model, self.features(encoded), mean)
-        return [{"embedding": [float(f"{value:.7g}") for value in mean.tolist()]} for mean in means]
+        return np.stack(self.run(model, features, pooled))
+
+    def predict(self, model: PreTrainedModel, rows: list[TextExample]) -> list[Prediction]:
+        vectors = self.vectors(model, rows).tolist()
+        return [{"embedding": [float(f"{value:.7g}") for value in vector]} for vector in vectors]
 
 
 class SequenceCodec(TextCodec, TaskCodec[TextExample]):
