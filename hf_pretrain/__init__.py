@@ -11,6 +11,7 @@ from hf_pretrain.registration import register_with_transformers
 
 if TYPE_CHECKING:
     from hf_pretrain.comparison.run import compare as compare
+    from hf_pretrain.distillation.run import distill as distill
     from hf_pretrain.exploration.context import attention as attention
     from hf_pretrain.exploration.context import senses as senses
     from hf_pretrain.exploration.words import analogy as analogy
@@ -63,6 +64,7 @@ _HOMES = {
     "predict": "inference.prediction",
     "load_metric": "tasks.metrics",
     "finetune": "tasks.run",
+    "distill": "distillation.run",
 }
 __all__ = ["UserError", *_HOMES]
 

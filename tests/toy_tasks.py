@@ -19,6 +19,11 @@ def classification(rng):
     return {"text": " ".join(among_fillers(rng, word)), "label": "animal" if word in ANIMALS else "trade"}
 
 
+def several(rng):
+    labels = rng.sample(ANIMALS[:3], rng.randrange(3))
+    return {"text": " ".join(among_fillers(rng, *labels)), "labels": labels}
+
+
 def regression(rng):
     rank = rng.randrange(4)
     return {"text": " ".join(among_fillers(rng, ANIMALS[rank])), "score": 1000.0 + 500 * rank}

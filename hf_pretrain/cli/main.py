@@ -18,6 +18,8 @@ from hf_pretrain.training.recipe import built_in_recipes, find_recipe
 
 _TEXT = "files, folders, globs, - for standard input, or a Hub dataset id"
 _CHECKPOINT = "a folder or a Hub id"
+_VALID = "labelled data to score on (default: a part of the training data)"
+_TEST = "labelled data to score on at the end, which chooses nothing"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -68,7 +70,16 @@ def _parser() -> argparse.ArgumentParser:
     add = command("finetune", _finetune, "Fine-tune a model on a task.", "recipe", "model", "output", "set")
     add("--data", metavar="FOLDER_OR_HUB_ID", help="a dataset with its splits (default for GLUE: the Hub's)")
     add("--train", **many, metavar="FILE", help="labelled training data")
-    add("--valid", **many, metavar="FILE", help="labelled data to score on (default: a part of the training data)")
+    add("--valid", **many, metavar="FILE", help=_VALID)
+    add("--test", **many, metavar="FILE", help=_TEST)
+
+    add = command("distill", _distill, "Teach a small model what a large one answers.", "recipe", "output", "set")
+    add("--teacher", required=True, metavar="CHECKPOINT", help=_CHECKPOINT)
+    add("--model", required=True, metavar="CHECKPOINT_OR_FAMILY", help="the student, such as word2vec")
+    add("--train", **many, metavar="FILE", help="labelled training data; needless if the teacher has its head")
+    add("--corpus", **many, metavar="TEXT", help="unlabelled rows for the teacher (default: the training text)")
+    add("--valid", **many, metavar="FILE", help=_VALID)
+    add("--test", **many, metavar="FILE", help=_TEST)
 
     add = command("evaluate", _evaluate, "Score a model on labelled data, text or a word benchmark.", "model", "set")
     add("--data", **many, required=True, metavar="FILE", help=_TEXT)
@@ -90,9 +101,11 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("compare", _compare, "Find the cheapest model that is good enough.", "recipe", "output", "set")
     add("--train", **many, required=True, metavar="FILE", help="labelled training data")
-    add("--valid", **many, metavar="FILE", help="labelled data to score on (default: a part of the training data)")
+    add("--valid", **many, metavar="FILE", help=_VALID)
     add("--corpus", **many, metavar="TEXT", help="text to pre-train on (default: that of the training data)")
     add("--models", **many, metavar="CHECKPOINT", help="checkpoints, or families to pre-train (default: the six)")
+    add("--teacher", metavar="CHECKPOINT", help="rank this too, and each model as its student")
+    add("--test", **many, metavar="FILE", help=_TEST)
     add("--minutes", type=float, help="of pre-training for each (default: training.max_minutes, or else 2)")
     add("--no-random-twins", dest="random_twins", action="store_false", help="do not fine-tune from random weights too")
 
@@ -137,12 +150,19 @@ def _pretrain(arguments: argparse.Namespace) -> None:
 
 def _finetune(arguments: argparse.Namespace) -> None:
     options = {name: getattr(arguments, name) for name in ("data", "overwrite")}
-    options |= {name: _one_or_all(getattr(arguments, name)) for name in ("train", "valid")}
+    options |= {name: _one_or_all(getattr(arguments, name)) for name in ("train", "valid", "test")}
     results = hf_pretrain.finetune(
         arguments.recipe, arguments.model, arguments.output, settings=_settings(arguments), **options
     )
     (printing.print_glue if "tasks" in results else printing.print_results)(results)
     log.info(f"The {'models are' if 'tasks' in results else 'model is'} in {arguments.output}.")
+
+
+def _distill(arguments: argparse.Namespace) -> None:
+    options = {name: getattr(arguments, name) for name in ("teacher", "model", "output", "overwrite")}
+    options |= {name: _one_or_all(getattr(arguments, name)) for name in ("train", "corpus", "valid", "test")}
+    printing.print_distillation(hf_pretrain.distill(arguments.recipe, settings=_settings(arguments), **options))
+    log.info(f"The student is in {arguments.output}.")
 
 
 def _one_or_all(sources: list[str] | None) -> Any:
@@ -173,9 +193,9 @@ def _push(arguments: argparse.Namespace) -> None:
 
 
 def _compare(arguments: argparse.Namespace) -> None:
-    names = ("output", "corpus", "models", "minutes", "random_twins", "overwrite")
+    names = ("output", "corpus", "models", "teacher", "minutes", "random_twins", "overwrite")
     options = {name: getattr(arguments, name) for name in names}
-    options |= {name: _one_or_all(getattr(arguments, name)) for name in ("train", "valid")}
+    options |= {name: _one_or_all(getattr(arguments, name)) for name in ("train", "valid", "test")}
     results = hf_pretrain.compare(arguments.recipe, settings=_settings(arguments), **options)
     printing.print_comparison(results, output_path(arguments.output))
     log.info(f"The report is {Path(arguments.output, 'report.html')}.")

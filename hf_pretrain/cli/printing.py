@@ -48,11 +48,22 @@ def print_recipes(recipes: dict[str, Path]) -> None:
     rows = []
     for name, path in recipes.items():
         text = path.read_text("utf-8")
-        rows.append((name, "pretrain" if "model_type" in text else "finetune", text.partition("\n")[0].lstrip("# ")))
+        command = "pretrain" if "model_type" in text else "distill" if "task: embedding" in text else "finetune"
+        rows.append((name, command, text.partition("\n")[0].lstrip("# ")))
     print_table(("recipe", "command", "what it is"), sorted(rows, key=lambda row: row[1], reverse=True), left=3)
 
 
 def print_results(results: dict[str, Any]) -> None:
+    if "test" not in results:
+        _print_scores(results)
+        return
+    print("On the validation rows:\n")
+    _print_scores(results | {"per_class": {}})
+    print("\nOn the test rows:\n")
+    _print_scores(results["test"])
+
+
+def _print_scores(results: dict[str, Any]) -> None:
     if not results["metrics"]:
         print("There are no scores, because nothing was held out.")
         return
@@ -84,11 +95,38 @@ def _print_word_benchmarks(files: dict[str, Any]) -> None:
     print("\n" + ". ".join(dict.fromkeys(sentences)) + ".")
 
 
+def print_distillation(results: dict[str, Any]) -> None:
+    scores = results["metrics"] or results.get("test", {}).get("metrics", {})
+    metric = next(iter(scores), "")
+    rows = [
+        (
+            model["name"],
+            model["metrics"].get(metric),
+            model.get("test_metrics", {}).get(metric),
+            model["parameters"],
+            f"{model['megabytes']:,.1f}",
+            round(model["predictions_per_second"]),
+        )
+        for model in results["models"]
+    ]
+    print_table(("model", metric, f"test {metric}", "parameters", "MB", "rows/s"), rows)
+    notes = [f"The teacher answered {results['data']['corpus_rows']:,} rows."]
+    if results.get("teacher_weight", 1) < 1:
+        weight = results["teacher_weight"]
+        notes.append(f"It counted for {weight:.0%}, and the student without a teacher for the rest.")
+    if "rows" in results:
+        notes.append(f"{results['rows']:,} rows scored.")
+    if agreement := results.get("agreement"):
+        name, value = next(iter(agreement.items()))
+        notes.append(f"Against the teacher's answers for held-out rows, the student's {name} is {value:.3f}.")
+    print("\n" + " ".join(filter(None, [*notes, results.get("note")])))
+
+
 def print_comparison(results: dict[str, Any], output: Path) -> None:
     metric = results["metric"]
     scored = [model for model in results["models"] if "metrics" in model]
     rows = [_comparison_row(model, metric) for model in scored]
-    print_table(("model", metric, "95% interval", "gain", "parameters", "MB", "train s", "rows/s"), rows)
+    print_table(("model", metric, "95% interval", "test", "gain", "parameters", "MB", "train s", "rows/s"), rows)
     twins = [model["from_random_weights"] for model in scored if "gain" in model]
     print("\n* The best, or as good on a paired test.")
     if any(model.get("warnings") for model in scored):
@@ -115,6 +153,7 @@ def _comparison_row(model: dict[str, Any], metric: str) -> tuple[Any, ...]:
         _flagged(_starred(model["name"], model["as_good_as_best"]), model),
         f"{model['metrics'][metric]:.3f}",
         "{:.3f} to {:.3f}".format(*model["interval"][metric]),
+        f"{model['test_metrics'][metric]:.3f}" if "test_metrics" in model else None,
         gain,
         model["parameters"],
         f"{model['megabytes']:,.1f}",

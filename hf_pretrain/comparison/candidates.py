@@ -8,7 +8,15 @@ from pathlib import Path
 
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import FAMILIES
-from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoints, checkpoint_fingerprint, distinct_names
+from hf_pretrain.text.cache import digest
+from hf_pretrain.training.checkpoint import (
+    Checkpoint,
+    as_checkpoint,
+    as_checkpoints,
+    checkpoint_fingerprint,
+    distinct_names,
+    is_family,
+)
 
 FOLDER = "candidates"
 MAJORITY = "majority"
@@ -33,13 +41,31 @@ class Candidate:
         return self.name if self.checkpoint is None else checkpoint_fingerprint(self.checkpoint)
 
 
-def list_candidates(models: Checkpoint | Sequence[Checkpoint] | None) -> list[Candidate]:
-    given = list(dict.fromkeys(as_checkpoints(models or FAMILIES)))
+@dataclass(frozen=True)
+class Student(Candidate):
+    """Another candidate's model, taught by the `teacher` once that is fine-tuned. `checkpoint` may name a family."""
+
+    teacher: Candidate
+
+    @cached_property
+    def fingerprint(self) -> str:
+        assert self.checkpoint is not None
+        return digest(checkpoint_fingerprint(self.checkpoint), self.teacher.fingerprint)
+
+
+def list_candidates(models: Checkpoint | Sequence[Checkpoint] | None, teacher: Checkpoint | None) -> list[Candidate]:
+    """A teacher comes first, and the others' taught forms last."""
+    teachers = [] if teacher is None else [as_checkpoint(teacher)]
+    given = list(dict.fromkeys([*teachers, *as_checkpoints(models or FAMILIES)]))
     names = distinct_names(given, taken=(MAJORITY, TFIDF))
     candidates = []
     for model, name in zip(given, names, strict=True):
-        is_family = model in FAMILIES and not Path(model, "config.json").exists()
-        candidates.append(Candidate(str(model), None) if is_family else Candidate(name, model))
+        candidates.append(Candidate(str(model), None) if is_family(model) else Candidate(name, model))
+    if teachers:
+        first, *others = candidates
+        if first.checkpoint is None:
+            raise UserError(f"--teacher takes a checkpoint, and {first.name} is a family. Pre-train it first.")
+        candidates += [Student(f"{each.name}, taught", each.checkpoint or each.name, first) for each in others]
     if len({candidate.name.casefold() for candidate in candidates}) < len(candidates):
         raise UserError("Two of --models would have the same name in the report. Rename or leave out one.")
     return candidates

@@ -14,7 +14,7 @@ from hf_pretrain.comparison.mistakes import worst_mistakes
 from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.kinds import TASKS
-from hf_pretrain.tasks.readers import Question, TaggedSentence
+from hf_pretrain.tasks.readers.examples import texts_of
 from hf_pretrain.tasks.scoring import Scoring, interval
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.splitting import LabelledData
@@ -40,8 +40,10 @@ class Evaluator:
         assert settings.task is not None
         data = LabelledData.read(TASKS[settings.task].task, settings, sources)
         self.identity = data.identity()
-        self.task, self.train, held_out = data.split(seed)
-        scored = {self.task.group(row) for row in held_out}
+        splits = data.split(seed)
+        self.task, self.train, held_out = splits.task, splits.train, splits.valid
+        self.test = splits.test
+        scored = {self.task.group(row) for row in held_out + self.test}
         self._unscored = [row for row in data.rows["train"] if self.task.group(row) not in scored] or self.train
         valid = [row for row in held_out if self.task.label(row, settings) is not None]
         if not valid:
@@ -53,7 +55,7 @@ class Evaluator:
 
     def own_text(self) -> Iterator[str]:
         """The training file as a corpus, each distinct text a document. The rows that are scored are no part of it."""
-        for text in dict.fromkeys(text for row in self._unscored for text in _texts(row)):
+        for text in dict.fromkeys(text for row in self._unscored for text in texts_of(row)):
             yield f"{text}\n\n"
 
     def reads_chinese_by_character(self) -> bool:
@@ -66,6 +68,8 @@ class Evaluator:
     def majority(self) -> Entry:
         entry = self._entry(self._constant)
         entry.record |= {"parameters": 0, "megabytes": 0.0, "seconds": 0.0}
+        if self.test:
+            entry.record["test_metrics"] = self.task.dry_run(self.test).baseline()
         return entry
 
     def evaluate(self, predict: Predict) -> Entry:
@@ -79,6 +83,8 @@ class Evaluator:
             "worst_classes": worst_classes(scoring),
             "mistakes": worst_mistakes(scoring, self.valid, predictions),
         }
+        if self.test:
+            entry.record["test_metrics"] = self.task.score(zip(self.test, predict(self.test), strict=True)).metrics()
         return entry
 
     def _entry(self, scoring: Scoring) -> Entry:
@@ -103,11 +109,3 @@ def _timed(predict: Predict, rows: list[Any]) -> tuple[list[Prediction], float]:
         predict(rows)
         rounds += 1
     return predictions, rounds * len(rows) / (time.perf_counter() - start)
-
-
-def _texts(row: Any) -> list[str]:
-    if isinstance(row, Question):
-        return [row.context, row.question]
-    if isinstance(row, TaggedSentence):
-        return [" ".join(row.words)]
-    return [row.text, row.pair or ""]

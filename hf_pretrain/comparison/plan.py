@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_pretrain import storage
-from hf_pretrain.comparison.candidates import Candidate, list_candidates
+from hf_pretrain.comparison.candidates import Candidate, Student, list_candidates
 from hf_pretrain.messages import UserError, suggest
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.tasks.kinds import TASKS
@@ -17,7 +17,7 @@ from hf_pretrain.tasks.plan import read_recipe
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.tokenizer import TokenizerSettings
-from hf_pretrain.training.arguments import HARDWARE, read_training
+from hf_pretrain.training.arguments import FOR_EVERY_STAGE, read_training
 from hf_pretrain.training.checkpoint import Checkpoint, read_model_settings
 from hf_pretrain.training.output import OPTIONAL_STAGE, flatten
 from hf_pretrain.training.recipe import Recipe, Settings, unknown_setting
@@ -26,15 +26,6 @@ MAX_EPOCHS = 20  # of pre-training. A network would otherwise learn a small corp
 
 _MINUTES = 2.0
 _CHOOSE_THEIR_EPOCHS = ("word2vec", "glove")
-_FOR_BOTH_STAGES = (
-    *HARDWARE,
-    "training.bf16",
-    "training.fp16",
-    "training.seed",
-    "training.disable_tqdm",
-    "data.encoding",
-    "tokenizer.segmenter",
-)
 _FOR_THE_HEAD = ("tokenizer.segmenter", "model.task_encoder")
 
 
@@ -48,6 +39,7 @@ class Plan:
     training: dict[str, Any]
     settings: dict[str, Any]
     candidates: list[Candidate]
+    teacher: Candidate | None  # which is one of them
     output: Path
     minutes: float
     random_twins: bool
@@ -61,7 +53,7 @@ class Plan:
         return self.recipe.read("tokenizer", TokenizerSettings).get("segmenter")
 
     def pretraining_settings(self, family: str) -> dict[str, Any]:
-        wanted = {*_FOR_BOTH_STAGES, *_model_keys(family)}
+        wanted = {*FOR_EVERY_STAGE, *_model_keys(family)}
         settings = {key: value for key, value in self.settings.items() if key in wanted or key.startswith("tokenizer.")}
         settings["training.max_minutes"] = self.minutes
         if family not in _CHOOSE_THEIR_EPOCHS:
@@ -73,9 +65,19 @@ class Plan:
         # Keeping the best epoch would fit the networks, and not the baselines, to the rows that rank them.
         return {"training.eval_strategy": "no"} | given
 
+    def distillation_settings(self, student: Student) -> dict[str, Any]:
+        """A family is shaped as it is for pre-training."""
+        settings = self.finetuning_settings()
+        if student.checkpoint in self.families:
+            shaping = self.pretraining_settings(str(student.checkpoint))
+            settings |= {key: value for key, value in shaping.items() if _is_for_pretraining_only(key)}
+        return settings
+
     def identity(self, corpus: Corpus) -> dict[str, Any]:
         """For run.json. The models are no part of it, so that one can be added without training the rest again."""
         identity = flatten({"data": asdict(self.data), "training": self.training})
+        if self.teacher:
+            identity[f"{OPTIONAL_STAGE}text"] = corpus.fingerprint
         if not self.families:
             return identity
         shapes = flatten({section: self.recipe.sections[section] for section in ("model", "tokenizer")})
@@ -92,6 +94,7 @@ def resolve(
     settings: Settings | None,
     output: str | os.PathLike[str],
     models: Sequence[Checkpoint] | None,
+    teacher: Checkpoint | None,
     minutes: float | None,
     has_corpus: bool,
     random_twins: bool,
@@ -99,14 +102,16 @@ def resolve(
     """A mistake is the user's to mend now, rather than the failure of each model in turn."""
     recipe, data = read_recipe(recipe_source, settings)
     training = read_training(recipe)
-    from_recipe = {key: value for key, value in flatten(recipe.sections).items() if key in _FOR_BOTH_STAGES}
+    from_recipe = {key: value for key, value in flatten(recipe.sections).items() if key in FOR_EVERY_STAGE}
+    candidates = list_candidates(models, teacher)
     plan = Plan(
         recipe_source=recipe_source,
         recipe=recipe,
         data=data,
         training=training,
         settings=from_recipe | dict(settings or {}),
-        candidates=list_candidates(models),
+        candidates=candidates,
+        teacher=None if teacher is None else candidates[0],
         output=storage.output_path(output),
         minutes=minutes or training.get("max_minutes") or _MINUTES,
         random_twins=random_twins,
@@ -117,7 +122,7 @@ def resolve(
         raise UserError("A comparison runs in one process. Start it without a launcher.")
     if minutes is not None and not 0 < minutes < math.inf:
         raise UserError(f"--minutes must be above 0, not {minutes}.")
-    if (has_corpus or minutes) and not plan.families:
+    if (minutes or (has_corpus and not plan.teacher)) and not plan.families:
         raise UserError("--corpus and --minutes are for pre-training, and --models names no family, such as bert.")
     if (plan.output / "config.json").exists():
         raise UserError(f"{plan.output} holds a model. Give the comparison a folder of its own with --output.")

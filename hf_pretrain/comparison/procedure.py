@@ -1,7 +1,6 @@
 """What every model of a comparison goes through: it is trained, saved, and scored as `predict` would open it."""
 
 import json
-import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,15 +11,18 @@ from transformers import AutoModel, set_seed
 from hf_pretrain import storage
 from hf_pretrain.baselines.kinds import fit_baseline
 from hf_pretrain.baselines.saving import save_baseline
-from hf_pretrain.comparison.candidates import TFIDF_FOLDER, Candidate
+from hf_pretrain.comparison.candidates import TFIDF_FOLDER, Candidate, Student
 from hf_pretrain.comparison.evaluator import Entry, Evaluator
 from hf_pretrain.comparison.plan import MAX_EPOCHS, Plan
+from hf_pretrain.distillation.corpus import as_text, read_unlabelled
+from hf_pretrain.distillation.run import distill
 from hf_pretrain.files.sources import Source, find_parts
 from hf_pretrain.inference.predictors import open_predictor
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.pretraining.run import pretrain
 from hf_pretrain.tasks.kinds import task_of
 from hf_pretrain.tasks.run import finetune
+from hf_pretrain.tasks.sources import rereadable, source_name
 from hf_pretrain.tasks.splitting import data_seed
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.training import checkpoint as checkpoints
@@ -29,29 +31,39 @@ from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.hardware import configured
 
 _MAX_REASON = 400  # characters
+_FINETUNED = "finetuned"
 
 
 @dataclass(frozen=True)
 class Procedure:
     plan: Plan
     sources: dict[str, Any]  # train, and perhaps valid
+    for_students: dict[str, Any]  # the corpus and the test rows, where they are given
     evaluator: Evaluator
     corpus_parts: Source
     corpus: Corpus
     corpus_name: str | None  # None for the training rows' own text
 
     @classmethod
-    def prepare(cls, plan: Plan, train: Source, valid: Source | None, corpus: Source | None) -> Self:
-        sources = {"train": _rereadable(train)}
-        if valid is not None:
-            sources["valid"] = _rereadable(valid)
+    def prepare(
+        cls, plan: Plan, train: Source, valid: Source | None, test: Source | None, corpus: Source | None
+    ) -> Self:
+        given = {"train": train, "valid": valid, "test": test}
+        sources = {name: rereadable(source) for name, source in given.items() if source is not None}
         evaluator = Evaluator(plan.data, sources, data_seed(plan.training))
-        parts = find_parts(evaluator.own_text() if corpus is None else corpus)
-        text = Corpus(parts, encoding=plan.data.encoding)
+        for_students: dict[str, Any] = {} if test is None else {"test": sources.pop("test")}
         if corpus is None:
-            return cls(plan, sources, evaluator, parts, text, corpus_name=None)
-        _require_readable(text)
-        return cls(plan, sources, evaluator, parts, text, text.name)
+            parts = find_parts(evaluator.own_text())
+            return cls(plan, sources, for_students, evaluator, parts, Corpus(parts, encoding=plan.data.encoding), None)
+
+        parts = for_students["corpus"] = find_parts(corpus)
+        settings = evaluator.task.settings
+        if plan.teacher and (settings.pair or settings.task == "qa"):  # a table of rows, not running text
+            text = as_text(read_unlabelled(evaluator.task, parts, plan.segmenter))
+            return cls(plan, sources, for_students, evaluator, text, Corpus(text), source_name(parts))
+        opened = Corpus(parts, encoding=plan.data.encoding)
+        _require_readable(opened)
+        return cls(plan, sources, for_students, evaluator, parts, opened, opened.name)
 
     def run_baseline(self) -> Entry:
         start = time.perf_counter()
@@ -66,12 +78,31 @@ class Procedure:
 
     def run_candidate(self, candidate: Candidate) -> Entry:
         backbone, pretraining = self._backbone(candidate)
-        entry = self._finetune(backbone, candidate.folder / "finetuned")
+        entry = self._finetune(backbone, candidate.folder / _FINETUNED)
         entry.record["seconds"] += pretraining.get("seconds", 0)
         entry.record["pretraining_seconds"] = pretraining.get("seconds")
         entry.record["pretraining_loss"] = pretraining.get("training_loss")
-        if self.plan.random_twins:
+        if self.plan.random_twins and candidate is not self.plan.teacher:
             entry.record |= self._against_random_twin(candidate, backbone, entry)
+        return entry
+
+    def run_student(self, student: Student) -> Entry:
+        """Its `seconds` are those of all that it needs: the teacher's training and answers too."""
+        assert student.checkpoint is not None
+        teacher, folder = self.plan.output / student.teacher.folder / _FINETUNED, self.plan.output / student.folder
+        if not (teacher / "results.json").exists():
+            raise UserError(f"Its teacher, {student.teacher.name}, failed.")
+        settings = self.plan.distillation_settings(student)
+        sources = self.sources | self.for_students
+        results = distill(self.plan.recipe_source, teacher, student.checkpoint, folder, **sources, settings=settings)
+        entry = self._trained(student.folder, results)
+        of_teacher, _, untaught = results["models"]
+        entry.record["seconds"] += (
+            json.loads((teacher / "results.json").read_bytes())["seconds"]
+            + results["data"]["corpus_rows"] / of_teacher["predictions_per_second"]
+            + untaught["seconds"]
+        )
+        entry.record |= {"teacher": student.teacher.name, "pretraining_seconds": None, "pretraining_loss": None}
         return entry
 
     def score_again(self, record: dict[str, Any]) -> Entry:
@@ -112,6 +143,10 @@ class Procedure:
         folder = self.plan.output / checkpoint
         settings = self.plan.finetuning_settings()
         results = finetune(self.plan.recipe_source, backbone, folder, **self.sources, settings=settings)
+        return self._trained(checkpoint, results)
+
+    def _trained(self, checkpoint: Path, results: dict[str, Any]) -> Entry:
+        folder = self.plan.output / checkpoint
         entry = self._score(checkpoint)
         entry.record |= {key: results[key] for key in ("parameters", "seconds", "training_loss", "hardware")}
         entry.record["megabytes"] = _megabytes(folder, "*.safetensors")
@@ -130,12 +165,6 @@ class Procedure:
 def reason(error: Exception) -> str:
     message = " ".join(str(error).split())[:_MAX_REASON]
     return message if isinstance(error, UserError) else f"{type(error).__name__}: {message}"
-
-
-def _rereadable(source: Source) -> Source:
-    """A pipe or an iterator can be read only once. A folder keeps its name, by which its splits are checked."""
-    is_folder = isinstance(source, str | os.PathLike) and os.path.isdir(source)  # noqa: PTH112
-    return source if is_folder else find_parts(source)
 
 
 def _require_readable(corpus: Corpus) -> None:

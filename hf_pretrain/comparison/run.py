@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_pretrain import storage
-from hf_pretrain.comparison.candidates import FOLDER, MAJORITY, TFIDF, TFIDF_FOLDER
+from hf_pretrain.comparison.candidates import FOLDER, MAJORITY, TFIDF, TFIDF_FOLDER, Student
 from hf_pretrain.comparison.evaluator import Entry
 from hf_pretrain.comparison.page import PAGE, write_page
 from hf_pretrain.comparison.plan import Plan, resolve
@@ -29,8 +29,10 @@ def compare(
     output: str | os.PathLike[str],
     *,
     valid: Source | None = None,
+    test: Source | None = None,
     corpus: Source | None = None,
     models: Sequence[Checkpoint] | None = None,
+    teacher: Checkpoint | None = None,
     minutes: float | None = None,
     random_twins: bool = True,
     settings: Settings | None = None,
@@ -40,11 +42,12 @@ def compare(
 
     A model is a checkpoint, or the name of a family, which is then pre-trained for `minutes` on `corpus`, or on the
     training rows' own text. The default is all six families. With `random_twins`, each is also fine-tuned from random
-    weights, which shows what pre-training gains.
+    weights, which shows what pre-training gains. A `teacher` is ranked too, and so is each model as its student.
+    `test` is scored, and has no part in the ranking.
     """
-    plan = resolve(recipe, settings, output, models, minutes, corpus is not None, random_twins)
+    plan = resolve(recipe, settings, output, models, teacher, minutes, corpus is not None, random_twins)
     with each_message_once() as said:
-        procedure = Procedure.prepare(plan, train, valid, corpus)
+        procedure = Procedure.prepare(plan, train, valid, test, corpus)
         identity = plan.identity(procedure.corpus) | procedure.evaluator.identity
         reads = [candidate.checkpoint for candidate in plan.candidates]
         with OutputFolder(plan.output, identity, overwrite, reads, _WRITES) as folder:
@@ -87,6 +90,8 @@ def _jobs(procedure: Procedure, finished: dict[str, Any] | None) -> dict[str, Ca
     for candidate in procedure.plan.candidates:
         if candidate.name in records:
             jobs[candidate.name] = partial(procedure.score_again, records[candidate.name])
+        elif isinstance(candidate, Student):
+            jobs[candidate.name] = partial(procedure.run_student, candidate)
         else:
             jobs[candidate.name] = partial(procedure.run_candidate, candidate)
     return jobs
@@ -113,12 +118,15 @@ def _results(procedure: Procedure, entries: list[Entry]) -> dict[str, Any]:
     plan, evaluator = procedure.plan, procedure.evaluator
     succeeded = {entry.record["name"] for entry in entries if entry.resampled is not None}
     sources = {name: source_name(source) for name, source in procedure.sources.items()}
+    if "test" in procedure.for_students:
+        sources["test"] = source_name(procedure.for_students["test"])
     return {
         "metric": evaluator.metric,
         "rows": len(evaluator.valid),
         **rank(entries, evaluator),
         "recipe": plan.recipe.name,
         "data": sources | {"train_rows": len(evaluator.train), "corpus": procedure.corpus_name},
+        "teacher": plan.teacher and plan.teacher.name,
         "minutes": plan.minutes if plan.families else None,
         "random_twins": plan.random_twins or any("gain" in entry.record for entry in entries),
         "finished": {each.name: each.fingerprint for each in plan.candidates if each.name in succeeded},

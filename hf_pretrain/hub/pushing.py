@@ -20,8 +20,9 @@ from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_conf
 _PUBLIC = [
     *("model*.safetensors", "model.safetensors.index.json", "config.json", "generation_config.json"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.txt", "vocab.json", "merges.txt"),
-    *("recipe.yaml", "results.json", "README.md"),
+    *("recipe.yaml", "results.json", "README.md", "modules.json", "sentence_bert_config.json"),
 ]
+_POOLING = "1_Pooling/config.json"  # a sentence encoder's, and the only file that is sent from a subfolder
 
 
 def push(model: Checkpoint, repo_id: str, *, private: bool = False) -> str:
@@ -53,7 +54,8 @@ def push(model: Checkpoint, repo_id: str, *, private: bool = False) -> str:
 
 def _is_public(name: str) -> bool:
     is_our_code = fnmatch(name, "[!_]*.py") and (Path(models.__file__).parent / name).is_file()
-    return "/" not in name and (is_our_code or any(fnmatch(name, pattern) for pattern in _PUBLIC))
+    is_listed = is_our_code or any(fnmatch(name, pattern) for pattern in _PUBLIC)
+    return name == _POOLING or ("/" not in name and is_listed)
 
 
 def _files_and_card(checkpoint: Checkpoint, name: str, api: HfApi) -> tuple[dict[str, Path | bytes], str]:
@@ -62,8 +64,11 @@ def _files_and_card(checkpoint: Checkpoint, name: str, api: HfApi) -> tuple[dict
     model = load_model(saved_as(config) if config.architectures else "AutoModel", checkpoint, config)
     folder = Path(checkpoint)
     if not folder.is_dir():
-        folder = Path(str(api.snapshot_download(str(checkpoint), allow_patterns=[*_PUBLIC, "*.py"])))
-    files: dict[str, Path | bytes] = {path.name: path for path in sorted(folder.iterdir()) if _is_public(path.name)}
+        folder = Path(str(api.snapshot_download(str(checkpoint), allow_patterns=[*_PUBLIC, _POOLING, "*.py"])))
+    names = sorted([*(path.name for path in folder.iterdir()), _POOLING])
+    files: dict[str, Path | bytes] = {
+        name: folder / name for name in names if _is_public(name) and (folder / name).is_file()
+    }
     if not any(name.endswith(".safetensors") for name in files):
         raise UserError(f"{checkpoint} has its weights in a pickle. Save it again with `save_pretrained` first.")
     if "README.md" in files:

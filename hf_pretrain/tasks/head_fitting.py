@@ -128,7 +128,7 @@ def _recording(module: nn.Module | None) -> Iterator[list[Any]]:
 
 def _targets(labels: np.ndarray, problem_type: str, outputs: int) -> np.ndarray:
     """[rows, outputs]."""
-    if problem_type == "single_label_classification":
+    if problem_type == "single_label_classification" and labels.ndim == 1:  # a teacher's are probabilities already
         return np.eye(outputs, dtype=np.float32)[labels]
     return labels.astype(np.float32).reshape(-1, outputs)
 

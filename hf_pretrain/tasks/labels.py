@@ -9,7 +9,7 @@ from typing import Any
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.readers import ClassName
 
-_HIDDEN = "-1"  # how the Hub's datasets mark a row whose label is withheld
+WITHHELD = "-1"  # how the Hub's datasets mark a row whose label is withheld
 _TOLERATED_UNKNOWN = 0.1  # the fraction of labels that may be unknown before the two sets are taken not to fit
 
 
@@ -39,8 +39,8 @@ def learn_classes(counts: Counter[str], label_map: Mapping[Any, Any] | None) -> 
         spellings.setdefault(_key(label), []).append(label)
     if mixed := [" = ".join(group) for group in map(dict.fromkeys, spellings.values()) if len(group) > 1]:
         log.info(f"Labels that differ only in case or form are one class: {_listed(mixed)}.")
-    if {"0", "1", "2"} <= set(spellings) and [key for key in spellings if key.startswith("-")] == [_HIDDEN]:
-        del spellings[_HIDDEN]  # beside 0 and 1 alone, it is more likely one end of a scale
+    if {"0", "1", "2"} <= set(spellings) and [key for key in spellings if key.startswith("-")] == [WITHHELD]:
+        del spellings[WITHHELD]  # beside 0 and 1 alone, it is more likely one end of a scale
     names = [group[0] for group in spellings.values()]
     if all(isinstance(name, ClassName) for name in names):
         return [str(name) for name in sorted(names, key=lambda name: getattr(name, "index_in_source", 0))]
@@ -72,8 +72,8 @@ class LabelMatcher:
         """
         labels = renamed(counts, self.label_map)
         keys = {_key(label) for label in labels.values()}
-        withheld = {_HIDDEN} - set(self._by_key)
-        if keys == {_HIDDEN, "1"} or (keys == {_HIDDEN, "0", "1"} and len(self.names) == 3):
+        withheld = {WITHHELD} - set(self._by_key)
+        if keys == {WITHHELD, "1"} or (keys == {WITHHELD, "0", "1"} and len(self.names) == 3):
             withheld = set()  # one end of a scale
         scored = {old: new for old, new in labels.items() if _key(new) not in withheld}
         classes = {old: self._by_key.get(_key(new)) for old, new in scored.items()}
@@ -82,13 +82,27 @@ class LabelMatcher:
         unknown = [label for label, name in classes.items() if name is None]
         fraction = sum(counts[label] for label in unknown) / max(sum(counts[label] for label in scored), 1)
         if fraction == 1 or (fraction > _TOLERATED_UNKNOWN and not lenient):
-            raise UserError(
-                f"The data's labels ({_listed(unknown)}) are not the model's ({_listed(self.names)}). Say which is "
-                f"which: --set 'data.label_map={{{unknown[0]}: {self.names[0]}, ...}}'"
-            )
+            raise self._misfit(unknown)
         if unknown:
             self._say_once(log.warning, f"Labels that training never saw, which count as errors: {_listed(unknown)}.")
         return {label: (classes[label] or str(labels[label])) if label in scored else None for label in counts}
+
+    def require_all(self, counts: Counter[str]) -> None:
+        """Refuses even a rare label that is none of the classes."""
+        if unknown := [label for label, name in self.match(counts).items() if name not in (None, *self.names)]:
+            raise self._misfit(unknown)
+
+    def class_of(self, names: Sequence[str]) -> list[str | None]:
+        """For another model's classes, which it learned through the same `label_map`."""
+        matcher = LabelMatcher(self.names, None)
+        matcher._said = self._said
+        return list(matcher.match(Counter(names), lenient=True).values())
+
+    def _misfit(self, unknown: list[str]) -> UserError:
+        return UserError(
+            f"The data's labels ({_listed(unknown)}) are not the model's ({_listed(self.names)}). Say which is "
+            f"which: --set 'data.label_map={{{unknown[0]}: {self.names[0]}, ...}}'"
+        )
 
     def _as_ids(self, labels: Mapping[str, str]) -> dict[str, str | None] | None:
         if not self._anonymous and all(map(_is_whole, self.names)):

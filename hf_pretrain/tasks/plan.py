@@ -12,7 +12,7 @@ from hf_pretrain.models.base import HfpConfig
 from hf_pretrain.models.sentence_encoder import HfpSentenceEncoderConfig
 from hf_pretrain.tasks.kinds import TASKS, TaskKind
 from hf_pretrain.tasks.sentence_encoders import wrapper_config
-from hf_pretrain.tasks.settings import TaskSettings
+from hf_pretrain.tasks.settings import EMBEDDING, TaskSettings
 from hf_pretrain.tasks.splitting import data_seed
 from hf_pretrain.text.tokenizer import TokenizerSettings
 from hf_pretrain.training import checkpoint as checkpoints
@@ -59,11 +59,17 @@ class FinetuningPlan:
 
 def read_recipe(name: str | os.PathLike[str], settings: Settings | None) -> tuple[Recipe, TaskSettings]:
     recipe = Recipe.load(name, settings)
+    return recipe, read_task(recipe)
+
+
+def read_task(recipe: Recipe) -> TaskSettings:
     if "model_type" in recipe.sections["model"]:
         raise UserError(
             f"{recipe.name} is a pre-training recipe. Use `pretrain`, or a recipe such as `classification`."
         )
-    return recipe, TaskSettings(**recipe.read("data", TaskSettings))
+    if recipe.sections["data"].get("task") == EMBEDDING:
+        raise UserError(f"{recipe.name} has no labels to learn from. Give it to `distill`, with a teacher.")
+    return TaskSettings(**recipe.read("data", TaskSettings))
 
 
 def plan_finetuning(

@@ -22,6 +22,7 @@ REMEMBERED = (
     "label_separator",
     "label_map",
 )
+EMBEDDING = "embedding"  # the task of a recipe that only `distill` takes
 TRAINING_ONLY = ("max_train_rows", "valid_share")
 
 

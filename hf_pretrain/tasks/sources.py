@@ -4,37 +4,54 @@ import os
 from pathlib import Path
 from typing import Any
 
-from hf_pretrain.files.sources import Part, Source
+from hf_pretrain.files.sources import Part, Source, find_parts
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.readers import find_splits
 from hf_pretrain.tasks.readers.splits import split_of
+from hf_pretrain.tasks.splitting import Splits
 
 _VALIDATION_NAMES = ("validation", "validation_matched", "valid", "val", "dev")
 
 
-def find_sources(data: Any, train: Source | None, valid: Source | None, glue: str | None) -> dict[str, Source]:
-    """`train`, and those of `valid` and `mismatched` that there are. A test split is never used."""
-    splits: dict[str, Any]
-    if data is None:
-        splits = {"train": train}
-    elif isinstance(data, str | os.PathLike):
-        splits = find_splits(data, glue)
-    elif isinstance(data, dict):
-        splits = dict(data)
+def find_sources(
+    data: Any, train: Source | None, valid: Source | None, test: Source | None, glue: str | None
+) -> dict[str, Source]:
+    """Those of `train`, `valid`, `mismatched` and `test` that there are. The test split of `data` is never used."""
+    splits = {"train": train} if data is None else _splits_of(data, glue)
+    chosen = {"train": splits["train"], "valid": valid}
+    if valid is None:
+        chosen["valid"] = next((splits[name] for name in _VALIDATION_NAMES if name in splits), None)
+        chosen["mismatched"] = splits.get("validation_mismatched")
+    chosen["test"] = test
+    return {name: source for name, source in chosen.items() if source is not None}
+
+
+def _splits_of(data: Any, glue: str | None) -> dict[str, Any]:
+    if isinstance(data, str | os.PathLike):
+        splits: dict[str, Any] = find_splits(data, glue)
     else:
-        splits = {"train": data}
+        splits = dict(data) if isinstance(data, dict) else {"train": data}
     if "train" not in splits:
         raise UserError(
             f"{source_name(data)} has no training split, only {', '.join(splits)}. Name a file with --train."
         )
-    if valid is not None:
-        return {"train": splits["train"], "valid": valid}
-    chosen = {
-        "train": splits["train"],
-        "valid": next((splits[name] for name in _VALIDATION_NAMES if name in splits), None),
-        "mismatched": splits.get("validation_mismatched"),
-    }
-    return {name: source for name, source in chosen.items() if source is not None}
+    return splits
+
+
+def rereadable(source: Source) -> Source:
+    """A pipe or an iterator can be read only once. A folder keeps its name, by which its splits are checked."""
+    is_folder = isinstance(source, str | os.PathLike) and os.path.isdir(source)  # noqa: PTH112
+    return source if is_folder else find_parts(source)
+
+
+def describe_data(sources: dict[str, Source], splits: Splits) -> dict[str, Any]:
+    """For results.json."""
+    names = {split: source_name(source) for split, source in sources.items()}
+    valid = names.get("valid") or f"a held-out part of {names.get('train')}"
+    described = {"train": names.get("train"), "valid": valid if splits.valid else None, "train_rows": len(splits.train)}
+    if "test" in names:
+        described["test"] = names["test"]
+    return described
 
 
 def source_name(source: Any) -> str:

@@ -19,6 +19,8 @@ class Splits(NamedTuple):
     task: Task[Any]  # as learned from the training rows
     train: list[Any]
     valid: list[Any]
+    mismatched: list[Any]  # MNLI's second validation split
+    test: list[Any]
 
 
 @dataclass(frozen=True)
@@ -57,22 +59,28 @@ class LabelledData:
         train = task.trainable(labelled)
         if left_out := len(given) - len(train):
             log.warning(f"{left_out:,} of {len(given):,} training rows have no usable label, and are left out.")
-        if "valid" in self.rows:
-            valid = self.rows["valid"]
-        else:
+        valid = self.rows.get("valid", [])
+        if "valid" not in self.rows:
             train, valid = hold_out(self.task_class, train, self.settings.valid_share, seed)
             log.info(f"Holding out {len(valid):,} training rows to score on; --valid gives your own.")
-        train = sample(train, self.settings.max_train_rows, seed)
+        return self.splits_with(task, sample(train, self.settings.max_train_rows, seed), valid, seed)
+
+    def splits_with(self, task: Task[Any], train: list[Any], valid: list[Any], seed: int) -> Splits:
         valid = sample(valid, self.settings.max_valid_rows, seed)
-        _warn_of_leaks(task, train, valid)
-        return Splits(task, train, valid)
+        mismatched = sample(self.rows.get("mismatched", []), self.settings.max_valid_rows, seed)
+        test = self.rows.get("test", [])
+        _warn_of_leaks(task, valid, "validation", train, "training")
+        if test:
+            task.dry_run(test)
+            _warn_of_leaks(task, test, "test", train + valid, "training or validation")
+        return Splits(task, train, valid, mismatched, test)
 
 
-def _warn_of_leaks(task: Task[Any], train: list[Any], valid: list[Any]) -> None:
-    seen = {task.text(row) for row in train}
-    if leaked := [row for row in valid if task.text(row) in seen]:
+def _warn_of_leaks(task: Task[Any], scored: list[Any], split: str, seen: list[Any], seen_in: str) -> None:
+    texts = {task.text(row) for row in seen}
+    if leaked := [row for row in scored if task.text(row) in texts]:
         log.warning(
-            f"{len(leaked):,} of {len(valid):,} validation rows are in the training data too, which flatters the score "
+            f"{len(leaked):,} of {len(scored):,} {split} rows are in the {seen_in} data too, which flatters the score "
             f"(the first is {leaked[0].where})."
         )
 

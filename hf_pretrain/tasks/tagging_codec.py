@@ -86,14 +86,15 @@ class TaggingCodec(TaskCodec[TaggedSentence]):
                 window["labels"][place.position] = label
         return features
 
-    def predict(self, model: PreTrainedModel, rows: list[TaggedSentence]) -> list[Prediction]:
+    def logits(self, model: PreTrainedModel, rows: list[TaggedSentence]) -> list[np.ndarray]:
+        """[words, tags] for each row."""
         features, places = self._windows(rows)
         logits = self.run(model, features, lambda output, _: output.logits)
-        predictions = []
-        for row, row_places in zip(rows, places, strict=True):
-            by_word = [logits[place.window][place.position] for place in row_places]
-            predictions.append(self.task.decode(row, np.reshape(by_word, (-1, len(self.task.classes)))))
-        return predictions
+        by_word = [[logits[place.window][place.position] for place in row_places] for row_places in places]
+        return [np.reshape(row, (-1, len(self.task.classes))) for row in by_word]
+
+    def predict(self, model: PreTrainedModel, rows: list[TaggedSentence]) -> list[Prediction]:
+        return list(map(self.task.decode, rows, self.logits(model, rows)))
 
     def _windows(self, rows: list[TaggedSentence]) -> tuple[list[Features], list[list[Place]]]:
         """The windows of all rows, and the place of each word."""

@@ -39,6 +39,16 @@ _POSITIVE = (
     "muon_learning_rate"
 ).split()
 HARDWARE = ("training.use_cpu", "training.threads")  # these apply to a trained model too
+# What a command that makes several runs passes on to each.
+FOR_EVERY_STAGE = (
+    *HARDWARE,
+    "training.bf16",
+    "training.fp16",
+    "training.seed",
+    "training.disable_tqdm",
+    "data.encoding",
+    "tokenizer.segmenter",
+)
 
 
 @dataclass

@@ -19,23 +19,49 @@ def write_card(
     folder: Path, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, results: dict[str, Any]
 ) -> None:
     """The card of a finished run."""
+    base = results.get("base_model")
+    closing = [*_teacher(results), "## Limits\n", f"{_LIMITS} It was not scored on held-out data."]
+    evaluations = None
+    # The test rows chose nothing, so theirs is the figure to publish.
+    split, scored = ("test", results["test"]) if "test" in results else ("valid", results)
+    if scores := {metric: value for metric, value in scored["metrics"].items() if isinstance(value, float)}:
+        rows_of = results["data"][split]
+        table = [
+            "| metric | value |",
+            "|---|---|",
+            *(f"| {metric} | {value:.4g} |" for metric, value in scores.items()),
+        ]
+        closing = ["## Scores\n", f"On {code(rows_of)}.\n", *table, "", *_teacher(results)]
+        closing += ["## Limits\n", f"{_LIMITS} The scores come from one run and one held-out set."]
+        finite = {name: round(value, 4) for name, value in scores.items() if math.isfinite(value)}  # JSON has no others
+        task = kind_of(type(model).__name__).pipeline_tag
+        evaluations = [EvalResult(task, "custom", rows_of, name, value) for name, value in finite.items()]
+    _write(folder, model, tokenizer, _origin(results), closing, base, evaluations or None)
+
+
+def _origin(results: dict[str, Any]) -> str:
     data, base = results["data"], results.get("base_model")
-    task = kind_of(type(model).__name__).pipeline_tag
-    scores = {metric: value for metric, value in results["metrics"].items() if isinstance(value, float)}
-    origin = (
-        f"trained from {code(base) if base else 'random weights'} on {code(data['train'])} by hf-pretrain's recipe "
-        f"{code(results['recipe'])}: {results['steps']:,} steps, {results['epochs']:.3g} epochs, "
-        f"{results['seconds']:,.0f} seconds on {results['hardware']['device']}. "
+    if "teacher" in results:
+        start = f" from {code(base)}" if base else ""
+        labels = f" and the labels of {code(data['train'])}" if data["train"] else ""
+        learned = f"trained{start} on the answers of {code(results['teacher'])} for {code(data['corpus'])}{labels}"
+    else:
+        learned = f"trained from {code(base) if base else 'random weights'} on {code(data['train'])}"
+    return (
+        f"{learned} by hf-pretrain's recipe {code(results['recipe'])}: {results['steps']:,} steps, "
+        f"{results['epochs']:.3g} epochs, {results['seconds']:,.0f} seconds on {results['hardware']['device']}. "
         "`recipe.yaml` has every setting and `results.json` every figure."
     )
-    closing = ["## Limits\n", f"{_LIMITS} It was not scored on held-out data."]
-    if scores:
-        rows = [f"| {metric} | {value:.4g} |" for metric, value in scores.items()]
-        closing = ["## Scores\n", f"On {code(data['valid'])}.\n", "| metric | value |", "|---|---|", *rows, ""]
-        closing += ["## Limits\n", f"{_LIMITS} The scores come from one run and one held-out set."]
-    finite = {name: round(value, 4) for name, value in scores.items() if math.isfinite(value)}  # JSON has no others
-    evaluations = [EvalResult(task, "custom", data["valid"], name, value) for name, value in finite.items()]
-    _write(folder, model, tokenizer, origin, closing, base, evaluations or None)
+
+
+def _teacher(results: dict[str, Any]) -> list[str]:
+    if "teacher" not in results:
+        return []
+    return [
+        "## Teacher\n",
+        f"This model was distilled from {code(results['teacher'])}, and inherits its biases and errors. The teacher's "
+        "licence may bind it too: read that before you share it or use it in a product.\n",
+    ]
 
 
 def write_unscored_card(

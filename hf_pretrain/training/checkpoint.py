@@ -20,8 +20,8 @@ from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_ba
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 
-import hf_pretrain.models  # noqa: F401  (registers the families)
 from hf_pretrain.messages import UserError
+from hf_pretrain.models import FAMILIES
 from hf_pretrain.training.recipe import Recipe
 
 Checkpoint = str | os.PathLike[str]  # a folder or a Hub id
@@ -44,6 +44,11 @@ def as_checkpoint(given: object) -> Checkpoint:
 def as_checkpoints(given: object) -> list[Checkpoint]:
     """One or several."""
     return list(map(as_checkpoint, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]))
+
+
+def is_family(model: Checkpoint) -> bool:
+    """Whether it names one of the six, rather than a checkpoint in a folder of that name."""
+    return model in FAMILIES and not Path(model, "config.json").exists()
 
 
 def is_baseline(checkpoint: Checkpoint) -> bool:

@@ -28,7 +28,8 @@ from hf_pretrain.training.processes import on_main_process
 # All that a run writes. --overwrite removes these and nothing else.
 OUR_FILES = (
     "results.json run.json recipe.yaml README.md config.json generation_config.json model.safetensors "
-    "model-*-of-*.safetensors model.safetensors.index.json tokenizer.json tokenizer_config.json"
+    "model-*-of-*.safetensors model.safetensors.index.json tokenizer.json tokenizer_config.json "
+    "modules.json 1_Pooling"
 ).split() + [path.name for path in Path(hf_pretrain.models.__file__).parent.glob("[!_]*.py")]
 # Settings that may change when a run is resumed.
 _INCIDENTAL = (
@@ -76,6 +77,8 @@ class OutputFolder:
             raise UserError(f"Process {processes.rank()} differs from the first in {differing[0]}. Give all the same.")
         try:
             self.resume_from = self._open()
+            if self.resume_from is not None:
+                self._defaults = (on_main_process(_read_json)(self.path / "run.json") or {}).get("defaults", {})
         except BaseException:
             self.__exit__()
             raise
@@ -145,11 +148,11 @@ class OutputFolder:
 
     def defaults(self, section: str, today: dict[str, Any], in_format_1: dict[str, Any]) -> dict[str, Any]:
         """A new run takes today's, which `begin` records. A resumed one takes those that it began with."""
-        self._defaults[section] = today
-        if self.resume_from is not None:
-            recorded = (on_main_process(_read_json)(self.path / "run.json") or {}).get("defaults", {})
-            self._defaults[section] = recorded.get(section, in_format_1)
-        return self._defaults[section]
+        return self._defaults.setdefault(section, today if self.resume_from is None else in_format_1)
+
+    def recorded(self, section: str) -> dict[str, Any]:
+        """The defaults that a resumed run began with, where today's would take work to find. Empty for a new run."""
+        return self._defaults.get(section, {})
 
     def require_the_tokenizer(self, tokenizer: PreTrainedTokenizerFast) -> None:
         """The same text and settings could give other ids under another version of `tokenizers`."""
@@ -168,8 +171,12 @@ class OutputFolder:
             )
 
     def begin(self) -> Path | None:
-        """Claim the folder, once the inputs have proved sound. Returns the checkpoint to resume from, if any."""
+        """Claim the folder, once the inputs have proved sound. Returns the checkpoint to resume from, if any.
+
+        A run of several stages may call it again, to record further defaults.
+        """
         self._prepare()
+        self.overwrite = False  # what is written from here on is this run's
         [without_the_folder] = processes.totals(not (self.path / "run.json").exists())
         if without_the_folder:
             log.warning(f"Not every machine sees {self.path}. To resume, each will need a copy of it.")

@@ -2,7 +2,7 @@
 
 import sys
 from datetime import timedelta
-from typing import Any
+from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -18,18 +18,43 @@ def describe(metrics: dict[str, Any]) -> str:
     return ", ".join(f"{name} {value:.4g}" for name, value in metrics.items() if isinstance(value, float))
 
 
-class ProgressDisplay(TrainerCallback):
-    def __init__(self, unit: str) -> None:
-        self.unit = unit
-        self.loss = ""  # as it is shown
-        self.last_line = 0.0  # seconds into the training
+class StatusLine:
+    """A context within which `show` reports some long work, with the time that is left."""
+
+    def __init__(self, shown: bool = True) -> None:
+        self.shown = shown
+        self.last_line = 0.0  # seconds into the work
         columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}")
         self.bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
         self.task = self.bar.add_task("", total=1)
 
-    def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
-        if sys.stderr.isatty():
+    def __enter__(self) -> Self:
+        if self.shown and sys.stderr.isatty():
             self.bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.bar.live.is_started:
+            self.bar.stop()
+
+    def show(self, progress: float, seconds: float, figures: str) -> None:
+        left = timedelta(seconds=round(seconds * (1 - progress) / progress))
+        status = f"{figures}, {left} left"
+        if self.bar.live.is_started:
+            self.bar.update(self.task, completed=progress, description=status)
+        elif self.shown and seconds - self.last_line >= _SECONDS_BETWEEN_LINES:
+            self.last_line = seconds
+            log.info(f"{progress:4.0%} {status}")
+
+
+class ProgressDisplay(TrainerCallback):
+    def __init__(self, unit: str) -> None:
+        self.unit = unit
+        self.loss = ""  # as it is shown
+        self.status = StatusLine()
+
+    def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
+        self.status.__enter__()
 
     def on_log(self, *args: Any, logs: dict[str, float], **kwargs: Any) -> None:
         if "loss" in logs:
@@ -47,15 +72,12 @@ class ProgressDisplay(TrainerCallback):
         lr_scheduler: Schedule,
         **kwargs: Any,
     ) -> None:
-        seconds, progress = max(lr_scheduler.seconds, 1e-9), lr_scheduler.progress
-        left = timedelta(seconds=round(seconds * (1 - progress) / progress))
-        status = f"{self.loss}{state.num_input_tokens_seen / seconds:,.0f} {self.unit}/s, {left} left"
-        if self.bar.live.is_started:
-            self.bar.update(self.task, completed=progress, description=status)
-        elif state.global_step == 1 or seconds - self.last_line >= _SECONDS_BETWEEN_LINES:
-            self.last_line = seconds
-            log.info(f"{progress:4.0%} {status}" if state.global_step > 1 else "Training.")
+        if state.global_step == 1 and not sys.stderr.isatty():
+            log.info("Training.")
+            return
+        seconds = max(lr_scheduler.seconds, 1e-9)
+        speed = state.num_input_tokens_seen / seconds
+        self.status.show(lr_scheduler.progress, seconds, f"{self.loss}{speed:,.0f} {self.unit}/s")
 
     def close(self) -> None:
-        if self.bar.live.is_started:
-            self.bar.stop()
+        self.status.__exit__()

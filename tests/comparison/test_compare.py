@@ -11,7 +11,7 @@ import pytest
 from datasets import Dataset
 from scipy import stats
 from support import WIDTH
-from toy_tasks import classification, nli, qa, regression, rows, tagging
+from toy_tasks import classification, nli, qa, regression, rows, several, tagging
 from transformers import AutoModel, AutoTokenizer
 
 import hf_pretrain
@@ -28,11 +28,6 @@ BRIEF = {"training.max_steps": 4}
 
 def by_name(results):
     return {model["name"]: model for model in results["models"]}
-
-
-def several(rng):
-    labels = rng.sample(["cats", "dogs", "bees"], rng.randrange(3))
-    return {"text": " ".join(["the", *labels]), "labels": labels}
 
 
 def assert_interchangeable(baseline, network, data):

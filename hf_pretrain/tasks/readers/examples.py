@@ -64,3 +64,11 @@ class Question:
     context: str
     answers: list[Answer] | None  # empty if the passage has no answer, None if unlabelled
     where: str
+
+
+def texts_of(row: TextExample | TaggedSentence | Question) -> list[str]:
+    if isinstance(row, Question):
+        return [row.context, row.question]
+    if isinstance(row, TaggedSentence):
+        return [" ".join(row.words)]
+    return [row.text, row.pair or ""]

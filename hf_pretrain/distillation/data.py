@@ -1,0 +1,71 @@
+"""All that a distillation reads: labelled rows if there are any, the corpus, and the task that they are for."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from hf_pretrain.distillation import teacher
+from hf_pretrain.distillation.corpus import Corpus, read_unlabelled
+from hf_pretrain.distillation.plan import Plan
+from hf_pretrain.files.sources import Source, find_parts
+from hf_pretrain.messages import UserError
+from hf_pretrain.tasks.kinds import TASKS
+from hf_pretrain.tasks.sources import source_name
+from hf_pretrain.tasks.splitting import LabelledData, Splits, data_seed
+
+
+@dataclass(frozen=True)
+class DistillationData:
+    sources: dict[str, Source]  # of the labelled rows
+    labelled: LabelledData
+    splits: Splits  # whose task is the student's
+    corpus: Corpus
+    tunes_teacher: bool  # or else it has its head
+
+    @classmethod
+    def read(cls, plan: Plan, sources: dict[str, Source], corpus: Source | None) -> Self:
+        assert plan.data.task is not None
+        if corpus is None and "train" not in sources:
+            raise UserError("There is nothing to learn from. Give --corpus TEXT, --train FILE, or both.")
+        labelled = LabelledData.read(TASKS[plan.data.task].task, plan.data, sources)
+        splits, tunes_teacher = _split(plan, labelled)
+        return cls(sources, labelled, splits, _corpus(plan, labelled, splits, sources, corpus), tunes_teacher)
+
+    def identity(self) -> dict[str, str]:
+        return self.labelled.identity() | {"--corpus": self.corpus.fingerprint}
+
+
+def _split(plan: Plan, labelled: LabelledData) -> tuple[Splits, bool]:
+    seed = data_seed(plan.training)
+    if "train" not in labelled.rows:
+        if (task := teacher.own_task(plan, labelled.settings)) is None:
+            raise UserError(
+                f"The teacher {plan.teacher} has no head for {plan.data.task}. Give --train FILE to fine-tune it on."
+            )
+        splits = labelled.splits_with(task, [], labelled.rows.get("valid", []), seed)
+        if splits.valid:
+            task.dry_run(splits.valid)
+        return splits, False
+
+    splits = labelled.split(seed)
+    if (task := teacher.own_task(plan, splits.task.settings)) is None:
+        return splits, True
+    teacher.require_its_labels(plan, task, splits.train)
+    task.lenient = True
+    return splits._replace(task=task), False
+
+
+def _corpus(
+    plan: Plan, labelled: LabelledData, splits: Splits, sources: dict[str, Source], given: Source | None
+) -> Corpus:
+    """Where there are no validation rows, some of the corpus is held out, to show how well the student agrees."""
+    task = splits.task
+    scored = splits.valid + [row for name, rows in labelled.rows.items() if name != "train" for row in rows]
+    if given is None:
+        held_out = set() if "valid" in sources else {task.group(row) for row in splits.valid}
+        own = [row for row in labelled.rows["train"] if task.group(row) not in held_out]
+        return Corpus(source_name(sources["train"]), lambda: own, scored, holds_out=False)
+    parts = find_parts(given, one_line_each=True)
+    segmenter = plan.recipe.sections["tokenizer"].get("segmenter")
+    return Corpus(
+        source_name(parts), lambda: read_unlabelled(task, parts, segmenter), scored, holds_out=not splits.valid
+    )

@@ -1,0 +1,186 @@
+"""`distill embedding`: the student's mean vector learns to point where the teacher's sentence vector does.
+
+loss = 1 - cos(mean of the student's vectors, the teacher's vector on its principal components)
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch.nn.functional as F
+from scipy.stats import spearmanr
+from sklearn.preprocessing import normalize
+from torch import Tensor, nn
+from transformers import PreTrainedModel, set_seed
+
+from hf_pretrain import storage
+from hf_pretrain.distillation import defaults, family
+from hf_pretrain.distillation.answers import CachedAnswers
+from hf_pretrain.distillation.corpus import Corpus, as_text, digest_of
+from hf_pretrain.distillation.plan import WRITES, Plan
+from hf_pretrain.distillation.projection import principal_components
+from hf_pretrain.distillation.side_by_side import describe
+from hf_pretrain.distillation.store import ExampleStore
+from hf_pretrain.distillation.teacher import open_teacher
+from hf_pretrain.files.sources import Source, find_parts
+from hf_pretrain.inference.predictors import Network
+from hf_pretrain.messages import UserError, log
+from hf_pretrain.models.base import real_tokens
+from hf_pretrain.models.readers import pool
+from hf_pretrain.tasks.codec import Features
+from hf_pretrain.tasks.kinds import task_of
+from hf_pretrain.tasks.readers import TextExample, read_texts
+from hf_pretrain.tasks.sentence_encoders import read_pooling
+from hf_pretrain.tasks.sequence import EmbeddingCodec
+from hf_pretrain.tasks.settings import EMBEDDING
+from hf_pretrain.tasks.sources import source_name
+from hf_pretrain.tasks.splitting import data_seed, sample
+from hf_pretrain.training import checkpoint as checkpoints
+from hf_pretrain.training.arguments import build_arguments, resolved_training
+from hf_pretrain.training.batches import ShuffledBatches
+from hf_pretrain.training.method import Method, Step
+from hf_pretrain.training.output import OutputFolder
+from hf_pretrain.training.trainer import RunTrainer
+
+_SHARDS_TO_PROJECT_BY = 40
+_SCORED_ROWS = 2000
+_NEIGHBORS = 10
+
+
+class CosineLoss(Method):
+    def count_labels(self, model: PreTrainedModel, inputs: Mapping[str, Any]) -> None:
+        return None
+
+    def loss(self, model: nn.Module, inputs: Mapping[str, Any], step: Step) -> Tensor:
+        states = model(**{name: values for name, values in inputs.items() if name != "labels"}).last_hidden_state
+        vectors = pool(states.float(), real_tokens(inputs["input_ids"], inputs.get("attention_mask")), "mean")
+        return 1 - F.cosine_similarity(vectors, inputs["labels"]).mean()
+
+
+def distill_embedding(plan: Plan, sources: dict[str, Source], corpus: Source | None, overwrite: bool) -> dict[str, Any]:
+    """`sources` need no labels. Without a `corpus`, the training text stands for it."""
+    _require_encoder(plan)
+    sources = dict(sources)
+    train = sources.pop("train", None)
+    if (train is None) == (corpus is None):
+        raise UserError("An embedding learns from text alone. Give it as --corpus, and no --train.")
+    parts = find_parts(train if corpus is None else corpus, one_line_each=True)  # type: ignore[arg-type]
+    scored = {name: [row for row in _read(plan, source) if row.text] for name, source in sources.items()}
+    texts = Corpus(source_name(parts), lambda: _read(plan, parts), chain(*scored.values()), "valid" not in scored)
+    identity = plan.identity() | {"--corpus": texts.fingerprint}
+    identity |= {f"the {name} data": digest_of(rows) for name, rows in scored.items()}
+    names = {"valid": f"a held-out part of {texts.name}"} | {name: source_name(each) for name, each in sources.items()}
+    with OutputFolder(plan.output, identity, overwrite, plan.reads, WRITES) as folder:
+        return folder.finished() or _run(plan, texts, {"valid": texts.held_out} | scored, names, folder)
+
+
+def _require_encoder(plan: Plan) -> None:
+    if task_of(checkpoints.load_config(plan.teacher)) is not None:
+        raise UserError(f"The teacher {plan.teacher} has a task's head. For `embedding`, give a sentence encoder.")
+    if read_pooling(plan.teacher) is None:
+        log.warning(f"{plan.teacher} is no sentence encoder, so the mean of its tokens' vectors stands for a text.")
+
+
+def _read(plan: Plan, source: Source) -> Iterator[TextExample]:
+    return read_texts(source, plan.data.reading, label="class", pair=False, labelled=False)
+
+
+def _vectors(network: Any, rows: list[TextExample]) -> np.ndarray:
+    """[rows, width], of unit length."""
+    return normalize(network.codec.vectors(network.model, rows))
+
+
+def _run(
+    plan: Plan, corpus: Corpus, scored: dict[str, list[TextExample]], names: dict[str, str], folder: OutputFolder
+) -> dict[str, Any]:
+    arguments = build_arguments(plan.student_training(), plan.output)
+    folder.begin()
+    teacher = open_teacher(plan, plan.teacher, plan.data)
+    of_teacher = CachedAnswers(teacher, _vectors, arguments.bf16)
+    answered = of_teacher.answer_all(corpus, plan, arguments, folder)
+    backbone = plan.student
+    if plan.family:
+        backbone = family.with_vectors_of(teacher, plan, as_text(islice(corpus, answered)), arguments)
+
+    log.info("\nTraining the student.")
+    set_seed(arguments.seed)
+    model = checkpoints.load_model("AutoModel", backbone)
+    codec = EmbeddingCodec(plan.data, checkpoints.load_tokenizer(backbone), model.config, "mean", normalize=True)
+    first = [vector for rows in islice(corpus.shards(answered), _SHARDS_TO_PROJECT_BY) for vector in of_teacher(rows)]
+    project = principal_components(np.stack(first), model.config.get_text_config().hidden_size)
+    examples = ExampleStore(_examples(codec, corpus.shards(answered), of_teacher, project), folder.path)
+    truncated = codec.report_truncation("training inputs")
+
+    today = defaults.embedding_defaults(model, plan.student_training(), len(examples))
+    training = folder.defaults("training", today, today) | plan.student_training()
+    arguments = build_arguments(training, folder.path)
+    batch_size, seed = arguments.per_device_train_batch_size, data_seed(plan.training)
+    batches = ShuffledBatches(examples, codec.collate, batch_size, seed, examples.lengths)
+    facts = RunTrainer(model, codec.tokenizer, arguments, batches, CosineLoss(), None).run(folder.begin())
+
+    student = Network(codec, model)
+    results = _scores(teacher, student, scored["valid"], seed)
+    if "test" in scored:
+        results["test"] = _scores(teacher, student, scored["test"], seed)
+    timed = scored["valid"] or next(corpus.shards())
+    results |= {
+        "recipe": plan.recipe.name,
+        "base_model": None if plan.family else plan.student_name,
+        "teacher": checkpoints.public_name(plan.teacher),
+        "data": names | {"train": None, "corpus": corpus.name, "corpus_rows": answered, "train_truncated": truncated},
+        "models": [describe("teacher", teacher, {"metrics": {}}, timed), describe("student", student, results, timed)],
+        **facts,
+    }
+    recipe = plan.recipe.sections | {
+        "data": asdict(plan.data) | {"task": EMBEDDING},
+        "training": resolved_training(arguments, training) | {"max_minutes": plan.training.get("max_minutes")},
+    }
+    codec.tokenizer.model_max_length = codec.max_length  # where sentence-transformers cuts a text
+    _write_modules(plan.output, model.config.get_text_config().hidden_size)
+    return folder.finish(model, codec.tokenizer, arguments, recipe, results)
+
+
+def _examples(
+    codec: EmbeddingCodec,
+    shards: Iterator[list[TextExample]],
+    of_teacher: CachedAnswers,
+    project: Callable[[np.ndarray], np.ndarray],
+) -> Iterator[Features]:
+    for rows in shards:
+        targets = project(np.stack(of_teacher(rows)))
+        for item, target in zip(codec.row_features(rows), targets, strict=True):
+            yield item | {"labels": target}
+
+
+def _scores(teacher: Network, student: Network, rows: list[TextExample], seed: int) -> dict[str, Any]:
+    """How far the student orders these texts by likeness as the teacher does."""
+    rows = sample(rows, _SCORED_ROWS, seed)
+    if len(rows) <= _NEIGHBORS:
+        return {"metrics": {}}
+    cosines = [vectors @ vectors.T for vectors in (_vectors(teacher, rows), _vectors(student, rows))]
+    for matrix in cosines:
+        np.fill_diagonal(matrix, -np.inf)
+    nearest = cosines[0].argmax(1, keepdims=True)
+    ranks = (cosines[1] > np.take_along_axis(cosines[1], nearest, 1)).sum(1)  # that the student gives it, from 0
+    pairs = np.triu_indices(len(rows), 1)
+    metrics = {
+        f"recall_at_{_NEIGHBORS}": float(np.mean(ranks < _NEIGHBORS)),
+        "spearmanr": float(spearmanr(cosines[0][pairs], cosines[1][pairs]).statistic),
+    }
+    note = "Recall is of the text that the teacher finds nearest, and the correlation is with its cosines."
+    return {"metrics": metrics, "rows": len(rows), "note": note}
+
+
+def _write_modules(folder: Path, width: int) -> None:
+    """What sentence-transformers reads, in the form that all its releases know."""
+    paths = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
+    modules = [
+        {"idx": i, "name": str(i), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for i, (kind, path) in enumerate(paths.items())
+    ]
+    pooling = {"word_embedding_dimension": width, "pooling_mode_mean_tokens": True}
+    storage.write_json(folder / paths["Pooling"] / "config.json", pooling)
+    storage.write_json(folder / "modules.json", modules)

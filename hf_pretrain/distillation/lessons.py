@@ -1,0 +1,268 @@
+"""How each kind of task is taught. An answer owes nothing to a tokenizer, so any two models can share it.
+
+| task             | a row's answer                                        | the student's label      |
+| classes          | the logits, [classes]                                 | their probabilities      |
+| a number         | it, [1]                                               | it                       |
+| tags             | the logits of each word, [words, tags]                | the likeliest sequence   |
+| a span           | its first and last character, and its probability     | that span                |
+"""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import product
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch.nn.functional as F
+from scipy.special import softmax
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from hf_pretrain.inference.predictors import Network
+from hf_pretrain.tasks.classification import Classification
+from hf_pretrain.tasks.codec import Features, TaskCodec
+from hf_pretrain.tasks.convex import LINKS
+from hf_pretrain.tasks.labels import WITHHELD
+from hf_pretrain.tasks.qa import QuestionAnswering
+from hf_pretrain.tasks.readers import Answer
+from hf_pretrain.tasks.regression import Regression
+from hf_pretrain.tasks.schemes import parse_tag
+from hf_pretrain.tasks.tagging import Tagging
+from hf_pretrain.tasks.task import Task
+from hf_pretrain.training.method import Method, Step
+
+Answers = Sequence[np.ndarray]  # one for each row
+
+_FACTORS = np.linspace(0, 1.5, 16)  # of logits, which also undo a model's overconfidence
+_FRACTIONS = np.linspace(0, 1, 21)
+_LEAST_PROBABILITY = 1e-3  # of the right span, where neither model has found it
+
+
+class Weights(NamedTuple):
+    teacher: float
+    untaught: float
+
+
+class Lesson(ABC):
+    """`task` has the student's classes. All rows that a lesson returns are labelled in those very names."""
+
+    in_half_precision: ClassVar[bool] = True  # whether three digits are enough for an answer
+    candidates: ClassVar[list[Weights]] = [Weights(*pair) for pair in product(_FACTORS, _FACTORS)]
+
+    def __init__(self, task: Any) -> None:
+        self.task = task
+
+    @cached_property
+    def plain_task(self) -> Task[Any]:
+        """Reads labels as they stand, without the user's `label_map`."""
+        return type(self.task)(replace(self.task.settings, label_map=None), self.task.classes, self.task.problem_type)
+
+    @abstractmethod
+    def ask(self, network: Any, rows: list[Any]) -> Answers: ...
+
+    @abstractmethod
+    def labelled(self, row: Any, answer: np.ndarray) -> Any:
+        """The row, with the answer as its label."""
+
+    def in_own_names(self, rows: list[Any]) -> list[Any]:
+        """The user's labelled rows."""
+        return rows
+
+    @abstractmethod
+    def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[Any]) -> list[float]:
+        """Of the labels of `rows`, which are in our own names, under each of the `candidates`."""
+
+    def blend(self, weights: Weights, of_teacher: np.ndarray, of_untaught: np.ndarray) -> np.ndarray:
+        return weights.teacher * of_teacher + weights.untaught * of_untaught
+
+    def student_task(self, rows: list[Any]) -> Task[Any]:
+        """`rows` are some of those that the student learns from."""
+        return self.task
+
+    def plain_codec(self, codec: TaskCodec[Any]) -> TaskCodec[Any]:
+        plain = copy.copy(codec)
+        plain.task = self.plain_task
+        return plain
+
+    def prepare(self, codec: TaskCodec[Any], model: PreTrainedModel, rows: list[Any]) -> None:
+        self.plain_codec(codec).prepare(model, rows)
+
+    def encode(self, codec: TaskCodec[Any], rows: list[Any], answers: Answers | None) -> list[Features]:
+        """The examples of labelled `rows`. `answers` are those that their labels came from, if any."""
+        plain = self.plain_codec(codec)
+        features = plain.encode(rows)
+        codec.truncated = plain.truncated
+        return features
+
+    def method(self, codec: TaskCodec[Any]) -> Method:
+        return codec
+
+    def _in_our_classes(self, network: Network, logits: Answers) -> Answers:
+        """A class that the network has never met is as unlikely as its least likely one."""
+        assert network.task is not None
+        theirs = network.task.classes
+        if theirs == self.task.classes:
+            return logits
+        meanings = self.task.matcher.class_of(theirs)
+        columns = [meanings.index(name) if name in meanings else len(theirs) for name in self.task.classes]
+        return [np.concatenate([row, row.min(-1, keepdims=True)], axis=-1)[..., columns] for row in logits]
+
+    def _under_link(self, problem_type: str, first: np.ndarray, second: np.ndarray, targets: np.ndarray) -> list[float]:
+        loss = LINKS[problem_type].loss
+        return [-loss(self.blend(weights, first, second), targets).sum() for weights in self.candidates]
+
+
+class SoftLabels(Method):
+    """Cross-entropy with a probability for each class, after Hinton, Vinyals and Dean (2015)."""
+
+    def count_labels(self, model: PreTrainedModel, inputs: Mapping[str, Any]) -> None:
+        return None
+
+    def loss(self, model: nn.Module, inputs: Mapping[str, Any], step: Step) -> Tensor:
+        logits = model(**{name: values for name, values in inputs.items() if name != "labels"}).logits
+        return F.cross_entropy(logits.float(), inputs["labels"])
+
+
+class ClassLesson(Lesson):
+    task: Classification
+
+    @property
+    def _problem_type(self) -> str:
+        return self.task.problem_type or "single_label_classification"
+
+    def ask(self, network: Any, rows: list[Any]) -> Answers:
+        return self._in_our_classes(network, network.codec.logits(network.model, rows))
+
+    def labelled(self, row: Any, answer: np.ndarray) -> Any:
+        return self._with_classes(row, np.flatnonzero(answer > 0) if self.task.multi_label else [answer.argmax()])
+
+    def in_own_names(self, rows: list[Any]) -> list[Any]:
+        known = self.task.trainable(rows)
+        return list(map(self._with_classes, known, self.task.label_ids(known)))
+
+    def _with_classes(self, row: Any, ids: Any) -> Any:
+        names = tuple(self.task.classes[i] for i in ids)
+        return replace(row, label=names if self.task.multi_label else names[0])
+
+    def _indicators(self, rows: list[Any]) -> np.ndarray:
+        indicators = np.zeros((len(rows), len(self.task.classes)), np.float32)
+        for target, row in zip(indicators, rows, strict=True):
+            names = row.label if self.task.multi_label else [row.label]
+            target[[self.task.class_ids[name] for name in names]] = 1
+        return indicators
+
+    def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[Any]) -> list[float]:
+        return self._under_link(self._problem_type, np.stack(of_teacher), np.stack(of_untaught), self._indicators(rows))
+
+    def encode(self, codec: TaskCodec[Any], rows: list[Any], answers: Answers | None) -> list[Features]:
+        targets = self._indicators(rows) if answers is None else LINKS[self._problem_type].predict(np.stack(answers))
+        features = super().encode(codec, rows, answers)
+        return [item | {"labels": target} for item, target in zip(features, targets, strict=True)]
+
+    def method(self, codec: TaskCodec[Any]) -> Method:
+        return codec if self.task.multi_label else SoftLabels()  # the head's binary loss takes probabilities itself
+
+
+class NumberLesson(Lesson):
+    in_half_precision = False
+    candidates: ClassVar = [Weights(fraction, 1 - fraction) for fraction in _FRACTIONS]
+
+    def ask(self, network: Any, rows: list[Any]) -> Answers:
+        return [np.array([prediction["label"]]) for _, prediction in network.predictions(rows)]
+
+    def labelled(self, row: Any, answer: np.ndarray) -> Any:
+        return replace(row, label=float(answer[0]))
+
+    def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[Any]) -> list[float]:
+        """Under normal errors, of the variance that suits each candidate best."""
+        values = np.array([[row.label] for row in rows])
+        errors = -np.array(self._under_link("regression", np.stack(of_teacher), np.stack(of_untaught), values))
+        return list(-len(rows) / 2 * np.log(errors + 1e-30))
+
+    def student_task(self, rows: list[Any]) -> Task[Any]:
+        return Regression.learn(self.task.settings, rows)  # with their mean and deviation
+
+    def prepare(self, codec: TaskCodec[Any], model: PreTrainedModel, rows: list[Any]) -> None:
+        codec.prepare(model, rows)  # which keeps that scale
+
+
+class TagLesson(Lesson):
+    task: Tagging
+
+    def ask(self, network: Any, rows: list[Any]) -> Answers:
+        return self._in_our_classes(network, network.codec.logits(network.model, rows))
+
+    def labelled(self, row: Any, answer: np.ndarray) -> Any:
+        return self._with_tags(row, self.task.decode(row, answer)["tags"])
+
+    def in_own_names(self, rows: list[Any]) -> list[Any]:
+        tags = ([self.task.classes[i] if i >= 0 else WITHHELD for i in ids] for ids in self.task.label_ids(rows))
+        return list(map(self._with_tags, rows, tags))
+
+    def _with_tags(self, row: Any, tags: list[str]) -> Any:
+        """An entity that opens with I- gets its B-, so that a teacher and a file of two schemes teach the same."""
+        opened, previous = [], ("O", "")
+        for tag in tags:
+            place, kind = parse_tag(tag)
+            continues = previous[0] != "O" and previous[1] == kind
+            opened.append(self._openings.get(kind, tag) if place == "I" and not continues else tag)
+            previous = place, kind
+        return replace(row, tags=opened)
+
+    @cached_property
+    def _openings(self) -> dict[str, str]:
+        """The B- tag of each kind of entity, where the tags do not mark ends."""
+        parsed = {tag: parse_tag(tag) for tag in self.task.classes}
+        if any(place in "ES" for place, _ in parsed.values()):
+            return {}
+        return {kind: tag for tag, (place, kind) in parsed.items() if place == "B"}
+
+    def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[Any]) -> list[float]:
+        ids = np.array([self.task.class_ids.get(tag, -1) for row in rows for tag in row.tags])
+        indicators = (ids[:, None] == np.arange(len(self.task.classes))).astype(np.float32)
+        first, second = np.concatenate(of_teacher), np.concatenate(of_untaught)
+        return self._under_link("single_label_classification", first, second, indicators)
+
+
+class SpanLesson(Lesson):
+    candidates = NumberLesson.candidates
+
+    def ask(self, network: Any, rows: list[Any]) -> Answers:
+        return [np.array([found["start"], found["end"], found["score"]]) for _, found in network.predictions(rows)]
+
+    def labelled(self, row: Any, answer: np.ndarray) -> Any:
+        start, end = int(answer[0]), int(answer[1])
+        return replace(row, answers=[Answer(row.context[start:end], start)] if end > start else [])
+
+    def blend(self, weights: Weights, of_teacher: np.ndarray, of_untaught: np.ndarray) -> np.ndarray:
+        """The likelier span under the mixture of the two."""
+        return of_teacher if weights.teacher * of_teacher[2] >= weights.untaught * of_untaught[2] else of_untaught
+
+    def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[Any]) -> list[float]:
+        first, second = self._chances(of_teacher, rows), self._chances(of_untaught, rows)
+        return [np.log(a * first + b * second + _LEAST_PROBABILITY).sum() for a, b in self.candidates]
+
+    def _chances(self, answers: Answers, rows: list[Any]) -> np.ndarray:
+        """The probability that a model gives the right span, where that is its best, and otherwise 0."""
+        chances = []
+        for row, answer in zip(rows, answers, strict=True):
+            right = [each.text.strip() for each in row.answers] or [""]
+            chances.append(answer[2] * (row.context[int(answer[0]) : int(answer[1])] in right))
+        return np.array(chances)
+
+
+LESSONS: dict[type[Task[Any]], type[Lesson]] = {
+    Classification: ClassLesson,
+    Regression: NumberLesson,
+    Tagging: TagLesson,
+    QuestionAnswering: SpanLesson,
+}
+
+
+def weigh(lesson: Lesson, of_teacher: Answers, of_untaught: Answers, rows: list[Any]) -> Weights:
+    """The candidates' mean under their posterior. With few rows it stays near an even blend, unlike their best."""
+    posterior = softmax(lesson.log_likelihoods(of_teacher, of_untaught, rows))
+    return Weights(*(posterior @ np.array(lesson.candidates)).tolist())

@@ -1,0 +1,123 @@
+"""What a distillation is to do: its arguments, checked, and the settings of each stage."""
+
+import os
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from transformers import PreTrainedConfig
+
+from hf_pretrain import storage
+from hf_pretrain.messages import UserError
+from hf_pretrain.pretraining import plan as pretraining
+from hf_pretrain.tasks.plan import FinetuningPlan, plan_finetuning, read_task
+from hf_pretrain.tasks.sentence_encoders import read_pooling
+from hf_pretrain.tasks.sequence import EmbeddingCodec
+from hf_pretrain.tasks.settings import EMBEDDING, TaskSettings
+from hf_pretrain.training import checkpoint as checkpoints
+from hf_pretrain.training.arguments import FOR_EVERY_STAGE, hardware_settings, read_training
+from hf_pretrain.training.checkpoint import Checkpoint
+from hf_pretrain.training.output import OUR_FILES, flatten
+from hf_pretrain.training.recipe import Recipe, Settings
+
+# The models that a run keeps beside the student, each in a folder of this name.
+TEACHER, PRETRAINED, UNTAUGHT, START = "teacher", "pretrained", "untaught", "start"
+ANSWERS, STUDENT = "answers", "student"  # its other stages
+WRITES = (*OUR_FILES, TEACHER, PRETRAINED, UNTAUGHT, START)
+
+_PARTS_OF_THE_TIME = {TEACHER: 6, PRETRAINED: 1, UNTAUGHT: 2, ANSWERS: 5, STUDENT: 6}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The recipe's `model`, `tokenizer` and `training` are the student's. Its `data` holds for the teacher too."""
+
+    recipe: Recipe
+    data: TaskSettings  # whose task is None for `embedding`
+    training: dict[str, Any]
+    teacher: Checkpoint
+    student: Checkpoint  # or the name of a family
+    family: pretraining.Plan | None  # how that is built
+    output: Path
+    stages: tuple[str, ...] = (ANSWERS, STUDENT)
+
+    @property
+    def student_name(self) -> str:
+        return str(self.student) if self.family else checkpoints.public_name(self.student)
+
+    @property
+    def reads(self) -> list[Checkpoint]:
+        return [self.teacher] if self.family else [self.teacher, self.student]
+
+    @property
+    def hardware(self) -> dict[str, Any]:
+        return hardware_settings(flatten(self.recipe.sections))
+
+    def identity(self) -> dict[str, Any]:
+        given = flatten({section: self.recipe.sections[section] for section in ("model", "tokenizer")})
+        return {
+            "the command": "distill",
+            "--teacher": checkpoints.checkpoint_fingerprint(self.teacher),
+            "--model": self.student_name if self.family else checkpoints.checkpoint_fingerprint(self.student),
+            **{f"the given {key}": str(value).lower() for key, value in given.items()},
+            **flatten({"data": asdict(self.data), "training": self.training}),
+        }
+
+    def minutes(self, stage: str) -> float | None:
+        """The stage's part of `max_minutes`."""
+        if (total := self.training.get("max_minutes")) is None:
+            return None
+        return total * _PARTS_OF_THE_TIME[stage] / sum(_PARTS_OF_THE_TIME[each] for each in self.stages)
+
+    def settings_for(self, stage: str, *sections: str) -> dict[str, Any]:
+        """For an earlier stage's run: the recipe's `sections`, those that every stage takes, and its time."""
+        given = flatten(self.recipe.sections)
+        settings = {key: value for key, value in given.items() if key in FOR_EVERY_STAGE or key.startswith(sections)}
+        if minutes := self.minutes(stage):
+            settings["training.max_minutes"] = minutes
+        return settings
+
+    def student_training(self) -> dict[str, Any]:
+        minutes = self.minutes(STUDENT)
+        return self.training | ({"max_minutes": minutes} if minutes else {})
+
+    def finetuning(self, config: PreTrainedConfig) -> FinetuningPlan:
+        """The student's, from a backbone of `config`."""
+        recipe = self.recipe
+        if self.family:  # the backbone was built with the other settings of the tokenizer
+            recipe = replace(recipe, sections=recipe.sections | {"tokenizer": {}})
+        pooling = None if self.family else read_pooling(self.student)
+        return replace(plan_finetuning(recipe, self.data, config, pooling), training=self.student_training())
+
+
+def resolve(
+    recipe_source: str | os.PathLike[str],
+    settings: Settings | None,
+    teacher: Checkpoint,
+    student: Checkpoint,
+    output: str | os.PathLike[str],
+) -> Plan:
+    """A mistake in the student's settings is found now, rather than after the teacher's work."""
+    recipe = Recipe.load(recipe_source, settings)
+    is_embedding = recipe.sections["data"].get("task") == EMBEDDING
+    data = read_task(recipe.without("data.task") if is_embedding else recipe)
+    if data.glue == "all":
+        raise UserError("A student learns one task. Name it, as in glue/sst2.")
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise UserError("Distillation runs in one process. Start it without a launcher.")
+
+    teacher, student = checkpoints.as_checkpoint(teacher), checkpoints.as_checkpoint(student)
+    family = None
+    if checkpoints.is_family(student):
+        shape = flatten({section: recipe.sections[section] for section in ("model", "tokenizer")})
+        family = pretraining.resolve(str(student), shape)
+        config = family.config
+    else:
+        config = checkpoints.load_config(student)
+        EmbeddingCodec(data, checkpoints.load_tokenizer(student), config)  # which checks data.max_length
+    plan = Plan(recipe, data, read_training(recipe), teacher, student, family, storage.output_path(output))
+    if not is_embedding:
+        plan.finetuning(config)
+    elif not family:
+        recipe.refuse("model", "tokenizer", because="the student's checkpoint has its shape, and gets no head")
+    return plan

@@ -1,0 +1,20 @@
+"""What the results say of the teacher, the student and the student without a teacher: score, size and speed."""
+
+from typing import Any
+
+from hf_pretrain.inference.predictors import Network
+from hf_pretrain.inference.timing import rows_per_second
+
+
+def describe(name: str, network: Network, scores: dict[str, Any], rows: list[Any]) -> dict[str, Any]:
+    """`scores` are shaped like a run's results. The speed is that of predicting some of `rows`."""
+    weights = network.model.state_dict().values()
+    record = {"name": name, "metrics": scores["metrics"]}
+    if "test" in scores:
+        record["test_metrics"] = scores["test"]["metrics"]
+    return record | {
+        "seconds": scores.get("seconds", 0.0),  # of training here
+        "parameters": network.model.num_parameters(),
+        "megabytes": sum(tensor.nbytes for tensor in weights) / 2**20,
+        "predictions_per_second": rows_per_second(network, rows),
+    }

@@ -1,0 +1,65 @@
+"""The student's own run: its head is readied as in fine-tuning, and it trains on the answers and the true labels."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from hf_pretrain.distillation import defaults
+from hf_pretrain.distillation.lessons import Lesson
+from hf_pretrain.distillation.plan import Plan
+from hf_pretrain.distillation.store import ExampleStore
+from hf_pretrain.distillation.tutors import Taught
+from hf_pretrain.tasks import stages
+from hf_pretrain.tasks.codec import Features, TaskCodec
+from hf_pretrain.tasks.splitting import Splits, sample
+from hf_pretrain.training.checkpoint import Checkpoint, load_config
+from hf_pretrain.training.output import OutputFolder
+
+_SHARDS_TO_READY_BY = 40  # the head's terms and statistics come from this many, and from the labelled rows
+_MOST_FITTED = 30_000
+_LABELLED_PART = 0.1
+
+
+class Student(NamedTuple):
+    prepared: stages.Prepared
+    rows: list[Any]  # some of those that it learned from, in its own names
+    facts: dict[str, Any]
+
+
+def train_student(
+    plan: Plan,
+    backbone: Checkpoint,
+    lesson: Lesson,
+    taught: Iterator[Taught],
+    corpus_rows: int,
+    splits: Splits,
+    folder: OutputFolder,
+) -> Student:
+    finetuning = plan.finetuning(load_config(backbone))
+    labelled = lesson.in_own_names(splits.train) if splits.train else []
+    first = list(islice(taught, _SHARDS_TO_READY_BY))
+    rows = labelled + [row for shard in first for row in shard.rows]
+
+    learner = stages.load(finetuning, backbone, lesson.student_task(rows), rows, folder)
+    codec, model = learner.codec, learner.model
+    lesson.prepare(codec, model, rows)
+    codec.truncated = 0
+    repeats = max(1, round(_LABELLED_PART * corpus_rows / max(len(labelled), 1)))
+    examples = ExampleStore(_examples(lesson, codec, labelled, repeats, chain(first, taught)), folder.path)
+    truncated = codec.report_truncation("training inputs")
+
+    fitted = [examples[i] for i in sample(list(range(len(examples))), _MOST_FITTED, finetuning.seed)]
+    today = defaults.training_defaults(model, plan.data, finetuning.training, len(examples), learner.has_new_head)
+    prepared = stages.prepare(finetuning, learner, fitted, today, splits, folder)
+    method = lesson.method(codec)
+    facts = stages.train(prepared, examples, examples.lengths, method, splits.valid, finetuning.data_seed, folder)
+    return Student(prepared, rows, facts | {"train_truncated": truncated})
+
+
+def _examples(
+    lesson: Lesson, codec: TaskCodec[Any], labelled: list[Any], repeats: int, taught: Iterable[Taught]
+) -> Iterator[Features]:
+    if labelled:
+        yield from lesson.encode(codec, labelled, None) * repeats
+    for shard in taught:
+        yield from lesson.encode(codec, shard.rows, shard.answers)
