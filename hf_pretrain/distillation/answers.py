@@ -52,14 +52,16 @@ class CachedAnswers:
         return folder.defaults(ANSWERS, answered, answered)["rows"]
 
     def _answer_within(self, minutes: float | None, corpus: Corpus, arguments: RunArguments) -> int:
-        log.info(f"The teacher answers {corpus.rows:,} rows of {corpus.name}.")
+        crops = f", and {len(corpus.crops):,} parts of them" if corpus.crops else ""
+        log.info(f"The teacher answers {corpus.rows:,} rows of {corpus.name}{crops}.")
+        total = corpus.rows + len(corpus.crops)
         done, start = 0, time.monotonic()
         with StatusLine(shown=not arguments.disable_tqdm) as status:
             for rows in corpus.shards():
                 self(rows)
                 done += len(rows)
                 seconds = max(time.monotonic() - start, 1e-9)
-                progress = max(done / corpus.rows, seconds / (60 * minutes) if minutes else 0)
+                progress = max(done / total, seconds / (60 * minutes) if minutes else 0)
                 if progress >= 1:
                     break
                 status.show(progress, seconds, f"{done / seconds:,.0f} rows/s")

@@ -1,21 +1,22 @@
 """The rows that the teacher answers. They are streamed, and none of them is a row that is scored."""
 
 import hashlib
+import math
+import random
+import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import chain, cycle, islice
 from typing import Any
 
-from hf_pretrain.files.sources import Part, Source, find_parts
+from hf_pretrain.files.sources import Part, find_parts
 from hf_pretrain.messages import UserError, log
-from hf_pretrain.tasks.readers import Tagger, read_questions, read_tagged, read_texts
-from hf_pretrain.tasks.readers.examples import texts_of
-from hf_pretrain.tasks.sequence import SequenceTask
-from hf_pretrain.tasks.tagging import Tagging
-from hf_pretrain.tasks.task import Task
-from hf_pretrain.text import chinese
+from hf_pretrain.tasks.readers.examples import TextExample, texts_of
+from hf_pretrain.text.chinese import HAN
 
 _SHARD_ROWS = 512  # answered and cached together, so a kill loses at most these
 _HELD_OUT_ONE_IN, _MOST_HELD_OUT = 10, 1000
+_ENOUGH_ROWS, _MOST_CROPS_A_ROW, _MOST_CROP_WORDS = 35_000, 3, 32
+_WORD = re.compile(rf"[{HAN}]|[^\s{HAN}]+")
 
 
 def _key(row: Any) -> bytes:
@@ -24,22 +25,18 @@ def _key(row: Any) -> bytes:
     return hashlib.blake2b("\t".join(texts).encode(errors="replace"), digest_size=12).digest()
 
 
+def _crop(row: TextExample, generator: random.Random) -> TextExample:
+    words = list(_WORD.finditer(row.text))
+    length = min(math.ceil(len(words) * generator.uniform(0.2, 0.7)), _MOST_CROP_WORDS)
+    first = generator.randint(0, len(words) - length)
+    return TextExample(row.text[words[first].start() : words[first + length - 1].end()], None, None, row.where, None)
+
+
 def digest_of(rows: Iterable[Any]) -> str:
     digest = hashlib.sha256()
     for row in rows:
         digest.update(ascii(texts_of(row)).encode())
     return digest.hexdigest()[:24]
-
-
-def read_unlabelled(task: Task[Any], source: Source, segmenter: str | None) -> Iterator[Any]:
-    settings = task.settings
-    if isinstance(task, SequenceTask):
-        pair = True if settings.task == "nli" else settings.pair
-        return read_texts(source, settings.reading, label=task.label_kind, pair=pair, labelled=False)
-    if isinstance(task, Tagging):
-        tagger = Tagger(task.classes, settings.chinese, chinese.segmenter(segmenter))
-        return read_tagged(source, settings.reading, labelled=False, tagger=tagger)
-    return read_questions(source, settings.reading, labelled=False)
 
 
 def as_text(rows: Iterable[Any]) -> list[Part]:
@@ -72,6 +69,18 @@ class Corpus:
             self._excluded.update(map(_key, self.held_out))
             self.rows -= len(self.held_out)
         self.fingerprint = digest_of(self)
+        self.crops = self._cut_crops()
+
+    def _cut_crops(self) -> list[TextExample]:
+        """Parts of a small corpus's single texts. The teacher's answers for them show which words matter."""
+        wanted = min(_ENOUGH_ROWS - self.rows, _MOST_CROPS_A_ROW * self.rows)
+        rows = list(self) if wanted > 0 else []
+        if not rows or not all(isinstance(row, TextExample) and row.pair is None for row in rows):
+            return []
+        generator = random.Random(0)
+        crops = {_key(crop): crop for crop in (_crop(row, generator) for row in islice(cycle(rows), wanted))}
+        taken = self._excluded.union(map(_key, rows))
+        return [crop for key, crop in crops.items() if key not in taken]
 
     def _report_left_out(self) -> None:
         keys = [_key(row) for row in self._rows_with_text()]
@@ -93,7 +102,12 @@ class Corpus:
                 seen.add(key)
                 yield row
 
+    def describe(self, answered: int) -> dict[str, Any]:
+        """For results.json, given how many of the rows and crops were answered."""
+        return {"corpus": self.name, "corpus_rows": min(answered, self.rows), "crops": max(answered - self.rows, 0)}
+
     def shards(self, most_rows: int | None = None) -> Iterator[list[Any]]:
-        rows = islice(self, most_rows)
+        """Of the rows, and then of the crops."""
+        rows = islice(chain(self, self.crops), most_rows)
         while shard := list(islice(rows, _SHARD_ROWS)):
             yield shard

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import Self
 
 from hf_pretrain.distillation import teacher
-from hf_pretrain.distillation.corpus import Corpus, read_unlabelled
+from hf_pretrain.distillation.corpus import Corpus
 from hf_pretrain.distillation.plan import Plan
 from hf_pretrain.files.sources import Source, find_parts
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.kinds import TASKS
 from hf_pretrain.tasks.sources import source_name
 from hf_pretrain.tasks.splitting import LabelledData, Splits, data_seed
+from hf_pretrain.text import chinese
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,5 @@ def _corpus(
         own = [row for row in labelled.rows["train"] if task.group(row) not in held_out]
         return Corpus(source_name(sources["train"]), lambda: own, scored, holds_out=False)
     parts = find_parts(given, one_line_each=True)
-    segmenter = plan.recipe.sections["tokenizer"].get("segmenter")
-    return Corpus(
-        source_name(parts), lambda: read_unlabelled(task, parts, segmenter), scored, holds_out=not splits.valid
-    )
+    segment = chinese.segmenter(plan.recipe.sections["tokenizer"].get("segmenter"))
+    return Corpus(source_name(parts), lambda: task.read_unlabelled(parts, segment), scored, holds_out=not splits.valid)

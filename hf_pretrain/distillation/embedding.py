@@ -119,7 +119,8 @@ def _run(
     arguments = build_arguments(training, folder.path)
     batch_size, seed = arguments.per_device_train_batch_size, data_seed(plan.training)
     batches = ShuffledBatches(examples, codec.collate, batch_size, seed, examples.lengths)
-    facts = RunTrainer(model, codec.tokenizer, arguments, batches, CosineLoss(), None).run(folder.begin())
+    trainer = RunTrainer(model, codec.tokenizer, arguments, batches, CosineLoss(), None, plan.callbacks)
+    facts = trainer.run(folder.begin())
 
     student = Network(codec, model)
     results = _scores(teacher, student, scored["valid"], seed)
@@ -130,14 +131,12 @@ def _run(
         "recipe": plan.recipe.name,
         "base_model": None if plan.family else plan.student_name,
         "teacher": checkpoints.public_name(plan.teacher),
-        "data": names | {"train": None, "corpus": corpus.name, "corpus_rows": answered, "train_truncated": truncated},
+        "data": names | corpus.describe(answered) | {"train": None, "train_truncated": truncated},
         "models": [describe("teacher", teacher, {"metrics": {}}, timed), describe("student", student, results, timed)],
         **facts,
     }
-    recipe = plan.recipe.sections | {
-        "data": asdict(plan.data) | {"task": EMBEDDING},
-        "training": resolved_training(arguments, training) | {"max_minutes": plan.training.get("max_minutes")},
-    }
+    resolved = {"data": asdict(plan.data) | {"task": EMBEDDING}, "training": resolved_training(arguments, training)}
+    recipe = plan.as_given(plan.recipe.sections | resolved)
     codec.tokenizer.model_max_length = codec.max_length  # where sentence-transformers cuts a text
     _write_modules(plan.output, model.config.get_text_config().hidden_size)
     return folder.finish(model, codec.tokenizer, arguments, recipe, results)

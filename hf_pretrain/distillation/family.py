@@ -1,5 +1,7 @@
 """The backbone of a student that is given as the name of a family."""
 
+import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from transformers import PreTrainedTokenizerFast, set_seed
 from hf_pretrain import storage
 from hf_pretrain.distillation.plan import PRETRAINED, START, Plan
 from hf_pretrain.distillation.projection import principal_components
-from hf_pretrain.files.sources import Part, find_parts
+from hf_pretrain.files.sources import Part
 from hf_pretrain.inference.predictors import Network
 from hf_pretrain.messages import log
 from hf_pretrain.models.readers import pool
@@ -19,22 +21,20 @@ from hf_pretrain.pretraining.run import pretrain
 from hf_pretrain.pretraining.start import new_model
 from hf_pretrain.tasks.codec import Codec
 from hf_pretrain.text.corpus import Corpus
-from hf_pretrain.text.tokenizer import learn_tokenizer, whole_words
+from hf_pretrain.text.tokenizer import learn_tokenizer
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.checkpoint import save_checkpoint
 
 _PRETRAINING_CHARACTERS = 5_000_000  # that a language model reads, in at most _MOST_EPOCHS
 _MOST_EPOCHS = 10
-_TEACHER_WORDS = 0
 _MIN_COUNT = 2
-_STD = 0.3
-_INPUT = False
+_TABLE_DEVIATION = 0.3
 
 
 def pretrained(plan: Plan, text: list[Part]) -> Path:
-    """After a short pre-training on `text`."""
+    """After a short pre-training on `text`: what the student without a teacher starts from."""
     assert plan.family is not None
-    settings = {"tokenizer.min_count": 2} | plan.settings_for(PRETRAINED, "model.", "tokenizer.")
+    settings = {"tokenizer.min_count": _MIN_COUNT} | plan.settings_for(PRETRAINED, "model.", "tokenizer.")
     settings.pop("data.encoding", None)
     if not plan.family.training.get("kernels"):  # word2vec and GloVe choose their own epochs
         characters = sum(len(passage.text) for passage in Corpus(text))
@@ -51,44 +51,36 @@ def with_vectors_of(teacher: Network, plan: Plan, text: list[Part], arguments: R
         return folder
     family = plan.family
     assert family is not None
-    settings = replace(family.tokenizer, min_count=_MIN_COUNT)
-    words = [word for word in whole_words(teacher.codec.tokenizer) if word.isalpha() and word.isascii()][
-        :_TEACHER_WORDS
-    ]
-    extra = find_parts(iter(words * _MIN_COUNT)) if words else []
-    tokenizer = family.objective.adapt_tokenizer(learn_tokenizer(Corpus(text + extra), settings), family.config)
+    is_given = "min_count" in plan.recipe.sections["tokenizer"]
+    settings = family.tokenizer if is_given else replace(family.tokenizer, min_count=_MIN_COUNT)
+    tokenizer = family.objective.adapt_tokenizer(learn_tokenizer(Corpus(text), settings), family.config)
     set_seed(arguments.seed)
     model = new_model(family.config, tokenizer, arguments).base_model
     if (table := getattr(model, "embeddings", None)) is not None:  # an ELMo that reads characters has none
-        vectors = _vectors(teacher, _spellings(tokenizer, text))
+        vectors = _vectors(teacher, _spellings(tokenizer, text), arguments.bf16)
         reduced = principal_components(vectors, table.embedding_dim)(vectors)
         reduced[tokenizer.all_special_ids] = 0
-        table.weight.data.copy_(torch.from_numpy(reduced * (_STD / reduced.std())))
+        table.weight.data.copy_(torch.from_numpy(reduced * (_TABLE_DEVIATION / reduced.std())))
     with storage.atomic_write(folder) as scratch:
         save_checkpoint(model, tokenizer, scratch)
     return folder
 
 
 def _spellings(tokenizer: PreTrainedTokenizerFast, text: list[Part]) -> list[str]:
-    import re
-    from collections import Counter
-
+    """Each token in the case that the text mostly has, which matters to a cased teacher."""
     counts = Counter(word for passage in Corpus(text) for word in re.findall(r"\w+", passage.text))
     usual = {word.lower(): word for word, _ in reversed(counts.most_common())}
     tokens = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
     return [usual.get(token, token.removeprefix("##")) for token in tokens]
 
 
-def _vectors(teacher: Network, words: list[str]) -> np.ndarray:
+def _vectors(teacher: Network, words: list[str], half_precision: bool) -> np.ndarray:
     """[words, the teacher's width]."""
     codec: Codec[Any] = teacher.codec
     features = codec.features(codec.tokenizer(words, truncation=True, max_length=codec.max_length))
     vectors = np.zeros((len(words), teacher.model.config.get_text_config().hidden_size), np.float32)
-    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+    with torch.no_grad(), torch.autocast(teacher.model.device.type, torch.bfloat16, half_precision):
         for chosen, batch in codec.batches(features, teacher.model.device):
-            if _INPUT:
-                states = teacher.model.get_input_embeddings()(batch["input_ids"])
-            else:
-                states = teacher.model.base_model(**batch).last_hidden_state
+            states = teacher.model.base_model(**batch).last_hidden_state
             vectors[chosen] = pool(states.float(), batch["attention_mask"].bool(), "mean").cpu().numpy()
     return vectors

@@ -196,7 +196,7 @@ class TagLesson(Lesson):
         return self._in_our_classes(network, network.codec.logits(network.model, rows))
 
     def labelled(self, row: Any, answer: np.ndarray) -> Any:
-        return self._with_tags(row, self.task.decode(row, answer)["tags"])
+        return self._with_tags(row, [self.task.classes[i] for i in self.task.best_ids(answer)])
 
     def in_own_names(self, rows: list[Any]) -> list[Any]:
         tags = ([self.task.classes[i] if i >= 0 else WITHHELD for i in ids] for ids in self.task.label_ids(rows))
@@ -210,7 +210,7 @@ class TagLesson(Lesson):
             continues = previous[0] != "O" and previous[1] == kind
             opened.append(self._openings.get(kind, tag) if place == "I" and not continues else tag)
             previous = place, kind
-        return replace(row, tags=opened)
+        return replace(row, tags=opened, parts=None)
 
     @cached_property
     def _openings(self) -> dict[str, str]:

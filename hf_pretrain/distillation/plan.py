@@ -19,6 +19,7 @@ from hf_pretrain.training.arguments import FOR_EVERY_STAGE, hardware_settings, r
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.output import OUR_FILES, flatten
 from hf_pretrain.training.recipe import Recipe, Settings
+from hf_pretrain.training.trainer import Callbacks
 
 # The models that a run keeps beside the student, each in a folder of this name.
 TEACHER, PRETRAINED, UNTAUGHT, START = "teacher", "pretrained", "untaught", "start"
@@ -40,6 +41,7 @@ class Plan:
     family: pretraining.Plan | None  # how that is built
     output: Path
     stages: tuple[str, ...] = (ANSWERS, STUDENT)
+    callbacks: Callbacks = ()
 
     @property
     def student_name(self) -> str:
@@ -80,6 +82,11 @@ class Plan:
     def student_training(self) -> dict[str, Any]:
         minutes = self.minutes(STUDENT)
         return self.training | ({"max_minutes": minutes} if minutes else {})
+
+    def as_given(self, recipe: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        """The student's resolved recipe as one for the whole run, with all of its time and the family's tokenizer."""
+        training = recipe["training"] | {"max_minutes": self.training.get("max_minutes")}
+        return recipe | {"tokenizer": self.recipe.sections["tokenizer"], "training": training}
 
     def finetuning(self, config: PreTrainedConfig) -> FinetuningPlan:
         """The student's, from a backbone of `config`."""

@@ -16,7 +16,7 @@ from hf_pretrain.distillation.side_by_side import describe
 from hf_pretrain.distillation.student import Student, train_student
 from hf_pretrain.distillation.teacher import open_teacher, settings_of_teacher
 from hf_pretrain.distillation.tutors import Tutors
-from hf_pretrain.files.sources import Source
+from hf_pretrain.files.sources import Part, Source
 from hf_pretrain.inference.predictors import Network
 from hf_pretrain.messages import each_message_once, log
 from hf_pretrain.tasks import stages
@@ -29,8 +29,7 @@ from hf_pretrain.training.checkpoint import Checkpoint, public_name
 from hf_pretrain.training.hardware import configured
 from hf_pretrain.training.output import OutputFolder
 from hf_pretrain.training.recipe import Settings
-
-_START = "teacher"
+from hf_pretrain.training.trainer import Callbacks, checked_callbacks
 
 
 def distill(
@@ -43,15 +42,17 @@ def distill(
     corpus: Source | None = None,
     valid: Source | None = None,
     test: Source | None = None,
+    callbacks: Callbacks = (),
     settings: Settings | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Teach `model` the task of `recipe` from `teacher`, save it in `output`, and return what results.json holds.
 
     `model` is a checkpoint, or the name of a family. A teacher with no head for the task is first fine-tuned on
-    `train`. It answers for `corpus`, or else for the training rows' own text.
+    `train`. It answers for `corpus`, or else for the training rows' own text. `callbacks` see the student's training.
     """
     plan = resolve(recipe, settings, teacher, model, output)
+    plan = replace(plan, callbacks=checked_callbacks(callbacks))
     sources = {name: rereadable(source) for name, source in find_sources(None, train, valid, test, None).items()}
     with configured(thread_count(plan.training)), each_message_once():
         if plan.data.task is None:
@@ -83,22 +84,19 @@ def _run(plan: Plan, data: DistillationData, folder: OutputFolder) -> dict[str, 
     of_teacher = CachedAnswers(teacher.network, lesson.ask, arguments.bf16 and lesson.in_half_precision)
     answered = of_teacher.answer_all(corpus, plan, arguments, folder)
 
-    backbone = plan.student
-    if plan.family:
-        text = as_text(chain(splits.train, islice(corpus, answered)))
-        backbone = family.pretrained(plan, text)
-    untaught = _untaught(plan, data, backbone)
+    text = as_text(chain(splits.train, islice(corpus, answered))) if plan.family else []
+    untaught = _untaught(plan, data, text)
     tutors = Tutors(lesson, of_teacher, untaught and untaught.network)
     tutors.weigh(splits.valid)
-    if plan.family and _START == "teacher":
-        backbone = family.with_vectors_of(teacher.network, plan, text, arguments)
+    backbone = family.with_vectors_of(teacher.network, plan, text, arguments) if plan.family else plan.student
 
     log.info("\nTraining the student.")
     student = train_student(plan, backbone, lesson, tutors.stream(corpus, answered), answered, splits, folder)
     prepared = student.prepared
     results = _results(plan, data, student, tutors, answered)
     results["models"] = _side_by_side(data, student, results, teacher, untaught)
-    return folder.finish(prepared.model, prepared.codec.tokenizer, prepared.arguments, prepared.recipe, results)
+    recipe = plan.as_given(prepared.recipe)
+    return folder.finish(prepared.model, prepared.codec.tokenizer, prepared.arguments, recipe, results)
 
 
 def _finetuned(plan: Plan, data: DistillationData, model: Checkpoint, stage: str, settings: Settings) -> dict[str, Any]:
@@ -119,9 +117,10 @@ def _teacher(plan: Plan, data: DistillationData) -> _Scored:
     return _Scored(open_teacher(plan, plan.output / TEACHER, settings), results)
 
 
-def _untaught(plan: Plan, data: DistillationData, backbone: Checkpoint) -> _Scored | None:
+def _untaught(plan: Plan, data: DistillationData, text: list[Part]) -> _Scored | None:
     if not data.splits.train:
         return None
+    backbone = family.pretrained(plan, text) if plan.family else plan.student
     log.info("\nFine-tuning the student without a teacher.")
     results = _finetuned(plan, data, backbone, UNTAUGHT, plan.settings_for(UNTAUGHT, "data.", "model."))
     return _Scored(Network(*open_checkpoint(plan.output / UNTAUGHT, plan.hardware)), results)
@@ -134,7 +133,7 @@ def _results(plan: Plan, data: DistillationData, student: Student, tutors: Tutor
     if held_out := data.corpus.held_out:
         results["agreement"] = plain.metrics(model, tutors.teach(held_out).rows)
     facts = dict(student.facts)
-    corpus = {"corpus": data.corpus.name, "corpus_rows": answered, "train_truncated": facts.pop("train_truncated")}
+    corpus = data.corpus.describe(answered) | {"train_truncated": facts.pop("train_truncated")}
     return results | {
         "warnings": diagnose(str(plan.output), plain, model, student.rows, results),
         "recipe": plan.recipe.name,

@@ -17,7 +17,7 @@ from hf_pretrain.training.output import OutputFolder
 
 _SHARDS_TO_READY_BY = 40  # the head's terms and statistics come from this many, and from the labelled rows
 _MOST_FITTED = 30_000
-_LABELLED_PART = 0.1
+_LABELLED_PART = 0.03  # of the corpus's size, up to which the labelled rows are repeated
 
 
 class Student(NamedTuple):
@@ -52,7 +52,8 @@ def train_student(
     today = defaults.training_defaults(model, plan.data, finetuning.training, len(examples), learner.has_new_head)
     prepared = stages.prepare(finetuning, learner, fitted, today, splits, folder)
     method = lesson.method(codec)
-    facts = stages.train(prepared, examples, examples.lengths, method, splits.valid, finetuning.data_seed, folder)
+    seed = finetuning.data_seed
+    facts = stages.train(prepared, examples, examples.lengths, method, splits.valid, seed, folder, plan.callbacks)
     return Student(prepared, rows, facts | {"train_truncated": truncated})
 
 

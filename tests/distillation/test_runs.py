@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import transformers
+from datasets import Dataset
 from support import WIDTH, assert_same_weights
 from toy_tasks import classification, nli, rows, tagging
 
@@ -21,6 +22,7 @@ BRIEF = {"training.max_steps": 12, "training.save_steps": 4, "model.hidden_size"
 def _own_cache_and_small_shards(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_PRETRAIN_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(corpus, "_SHARD_ROWS", 20)
+    monkeypatch.setattr(corpus, "_MOST_CROPS_A_ROW", 0)
 
 
 @pytest.fixture
@@ -74,6 +76,20 @@ def test_scored_rows_never_enter_the_corpus(teacher, asked, tmp_path, capsys):
     assert asked == texts
     assert results["data"]["corpus_rows"] == len(texts)
     assert f"{len(scored)} rows of the given text are validation or test rows too" in capsys.readouterr().err
+
+
+def test_a_small_corpus_is_eked_out_with_parts_of_its_texts_that_are_not_scored(teacher, asked, tmp_path, monkeypatch):
+    monkeypatch.setattr(corpus, "_MOST_CROPS_A_ROW", 3)
+    texts, valid = (
+        lines(40),
+        Dataset.from_list([{"text": "owls", "label": "animal"}, {"text": "poets", "label": "trade"}]),
+    )
+    results = distill(teacher(classification), tmp_path / "run", texts, valid=valid)
+    crops = asked[len(texts) :]
+    assert (results["data"]["corpus_rows"], results["data"]["crops"]) == (len(texts), len(set(crops)))
+    assert len(crops) > 20
+    assert all(any(crop in text != crop for text in texts) for crop in crops)
+    assert not {"owls", "poets"} & set(crops)
 
 
 def test_the_training_text_is_the_corpus_but_for_its_held_out_part(teacher, asked, tmp_path):

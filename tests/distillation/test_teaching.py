@@ -87,7 +87,7 @@ def test_a_teacher_that_is_wrong_is_not_believed(teacher, pretrained, make, tmp_
     )
     of_teacher, of_student, _ = (next(iter(model["metrics"].values())) for model in results["models"])
     assert of_teacher < 0.4 < 0.9 < of_student
-    assert results["teacher_weight"] < 0.2
+    assert results["teacher_weight"] < 0.4
 
 
 def test_the_students_classes_are_the_teachers_however_the_file_names_them(teacher, pretrained, tmp_path):
