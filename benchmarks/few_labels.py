@@ -14,6 +14,8 @@ import json
 import re
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -118,18 +120,24 @@ def crf_features(words: list[str]) -> list[list[str]]:
     return sentence
 
 
-def crfsuite(folder: Path) -> float:
+@contextmanager
+def crf_tagger(folder: Path) -> Iterator[Any]:
     import pycrfsuite
 
-    train, dev = (list(Tagging.read(split(folder, name), TaskSettings())) for name in ("train", "dev"))
     trainer = pycrfsuite.Trainer(params={"c1": 0.02, "c2": 0.05, "max_iterations": 150}, verbose=False)
-    for row in train:
+    for row in Tagging.read(split(folder, "train"), TaskSettings()):
         trainer.append(crf_features(row.words), row.tags)
     tagger = pycrfsuite.Tagger()
     with tempfile.TemporaryDirectory() as scratch:
         trainer.train(f"{scratch}/crf")
         with tagger.open(f"{scratch}/crf"):
-            guesses = [tagger.tag(crf_features(row.words)) for row in dev]
+            yield tagger
+
+
+def crfsuite(folder: Path) -> float:
+    dev = list(Tagging.read(split(folder, "dev"), TaskSettings()))
+    with crf_tagger(folder) as tagger:
+        guesses = [tagger.tag(crf_features(row.words)) for row in dev]
     return hf_pretrain.load_metric("tagging").compute(predictions=guesses, references=[row.tags for row in dev])["f1"]
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from hf_pretrain.hub.importing import import_model as import_model
     from hf_pretrain.hub.pushing import push as push
     from hf_pretrain.inference.evaluation import evaluate as evaluate
+    from hf_pretrain.inference.loaded import load as load
     from hf_pretrain.inference.prediction import answer_question as answer_question
     from hf_pretrain.inference.prediction import predict as predict
     from hf_pretrain.pretraining.bert import MaskedLMCollator as MaskedLMCollator
@@ -62,6 +63,7 @@ _HOMES = {
     "generate": "exploration.writing",
     "answer_question": "inference.prediction",
     "predict": "inference.prediction",
+    "load": "inference.loaded",
     "load_metric": "tasks.metrics",
     "finetune": "tasks.run",
     "distill": "distillation.run",

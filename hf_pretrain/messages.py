@@ -4,12 +4,22 @@ import difflib
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from numbers import Integral
+from typing import Any
 
 log = logging.getLogger("hf_pretrain")
 
 
 class UserError(ValueError):
     """A mistake that the user can mend. Its message, a line or two, names the cause and the remedy."""
+
+
+def require_count(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise UserError(f"{name} must be a whole number, not {value!r}.")
+    if value < 1:
+        raise UserError(f"{name} must be at least 1, not {value}.")
+    return int(value)
 
 
 def suggest(wrong: str, valid: Iterable[str], prefix: str = "") -> str:
@@ -23,9 +33,9 @@ def suggest(wrong: str, valid: Iterable[str], prefix: str = "") -> str:
 
 
 @contextmanager
-def each_message_once() -> Iterator[set[str]]:
+def each_message_once(said: set[str] | None = None) -> Iterator[set[str]]:
     """For work that reads a file several times, and would say the same of it each time. Yields what has been said."""
-    said: set[str] = set()
+    said = set() if said is None else said
 
     def is_new(record: logging.LogRecord) -> bool:
         new = record.getMessage() not in said

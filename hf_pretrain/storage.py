@@ -37,7 +37,23 @@ def require_readable(version: object, what: object) -> None:
 
 def output_path(given: str | os.PathLike[str]) -> Path:
     """With `~` expanded, as Trainer expands it. Python and Windows have no shell to do that."""
+    if not isinstance(given, str | os.PathLike) or not os.fspath(given).strip():
+        raise UserError(f"The output must be a path, not {given!r}. For the current folder, write a dot.")
     return Path(os.path.expanduser(given))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+
+
+def require_new_file(output: Path, overwrite: bool, reads: Iterable[Path] = ()) -> None:
+    """`reads` are the files that the command needs, which not even `overwrite` may replace."""
+    if not output.exists():
+        return
+    if output.is_dir():
+        raise UserError(f"{output} is a folder. Give --output the name of a file.")
+    if not output.is_file():
+        raise UserError(f"{output} is a device or a pipe. Give --output the name of an ordinary file.")
+    if any(path.exists() and output.samefile(path) for path in reads):
+        raise UserError(f"{output} is a file that is being read. Choose another --output.")
+    if not overwrite:
+        raise UserError(f"{output} exists already. Choose another --output, or add --overwrite to replace it.")
 
 
 @contextmanager
@@ -79,7 +95,7 @@ def to_json(content: Any, indent: int | None = None) -> str:
             return [finite(item) for item in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    return json.dumps(finite(content), indent=indent, ensure_ascii=False)
+    return json.dumps(finite(content), indent=indent, ensure_ascii=False, default=str)
 
 
 def write_json(path: Path, content: Any) -> Any:

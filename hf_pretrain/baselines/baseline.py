@@ -1,16 +1,19 @@
 """What the baselines share. A task decodes their logits as it does a network's, so the results have one shape."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Generic, Self
 
 from hf_pretrain.baselines.linear import Linear
 from hf_pretrain.baselines.tfidf import Tfidf
 from hf_pretrain.files.sources import Source
-from hf_pretrain.messages import log
+from hf_pretrain.messages import UserError
+from hf_pretrain.tasks.codec import chunks_of
+from hf_pretrain.tasks.settings import TRAINING_ONLY, TaskSettings
 from hf_pretrain.tasks.task import Prediction, Row, Task
+from hf_pretrain.text import chinese
+from hf_pretrain.training.recipe import Recipe
 
 _ROWS_AT_ONCE = 512
 
@@ -30,35 +33,43 @@ class Baseline(ABC, Generic[Row]):
     def fit(cls, task: Any, rows: list[Row]) -> Self: ...
 
     @abstractmethod
-    def read(self, source: Source) -> Iterator[Row]:
-        """The rows to predict, which need no labels."""
-
-    @abstractmethod
-    def predict(self, rows: list[Row]) -> list[Prediction]: ...
+    def logits(self, rows: list[Row]) -> Any:
+        """In the form that the task decodes."""
 
     @property
     def parameters(self) -> int:
         return self.linear.weights.size + self.linear.bias.size
 
+    @property
+    def settings(self) -> TaskSettings:
+        return self.task.settings
+
+    @property
+    def segment(self) -> Callable[[str], str]:
+        return chinese.segmenter(self.segmenter)
+
+    def read(self, source: Source) -> Iterator[Row]:
+        return self.task.read_unlabelled(source, self.segment)
+
+    def predict(self, rows: list[Row], top_k: int | None = None) -> list[Prediction]:
+        chunks = chunks_of(rows, _ROWS_AT_ONCE)
+        return [prediction for chunk in chunks for prediction in self.task.decode(chunk, self.logits(chunk), top_k)]
+
     def predictions(self, rows: Iterable[Row]) -> Iterator[tuple[Row, Prediction]]:
-        remaining = iter(rows)
-        while chunk := list(islice(remaining, _ROWS_AT_ONCE)):
+        for chunk in chunks_of(rows):
             yield from zip(chunk, self.predict(chunk), strict=True)
 
     def evaluate(self, rows: Iterable[Row]) -> dict[str, Any]:
         """The same results as a network's."""
-        total = 0
+        return self.task.evaluate(self.predictions(rows)) | {"truncated": 0}
 
-        def counted() -> Iterator[Row]:
-            nonlocal total
-            for row in rows:
-                total += 1
-                yield row
+    def using(self, recipe: Recipe) -> Self:
+        """With the recipe's `data` settings laid over those that it has."""
+        task, given = self.task, recipe.read("data", TaskSettings, without=("task", *TRAINING_ONLY))
+        return replace(self, task=type(task)(replace(task.settings, **given), task.classes, task.problem_type))
 
-        scoring = self.task.score(self.predictions(counted()))
-        if unlabelled := total - len(scoring.labels):
-            log.warning(f"{unlabelled:,} of {total:,} rows have no label, and are not scored.")
-        return self.task.report(scoring) | {"unlabelled": unlabelled, "truncated": 0}
+    def in_int8(self) -> Self:
+        raise UserError("int8 is for networks, and this is a TF-IDF baseline. Leave it out.")
 
     def report_truncation(self, what: str) -> int:
         """A baseline reads a text of any length."""

@@ -4,7 +4,6 @@ As in a network, position 0 stands for no answer and the passage's words follow.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator
 from itertools import accumulate
 from typing import Self
 
@@ -14,10 +13,8 @@ from hf_pretrain.baselines.baseline import Baseline
 from hf_pretrain.baselines.linear import fit_logistic
 from hf_pretrain.baselines.terms import WORD, bigrams, count, count_words, split_words, word_shape
 from hf_pretrain.baselines.tfidf import Tfidf
-from hf_pretrain.files.sources import Source
 from hf_pretrain.tasks.qa import QuestionAnswering, WindowLogits, located_answers
-from hf_pretrain.tasks.readers import Question, read_questions
-from hf_pretrain.tasks.task import Prediction
+from hf_pretrain.tasks.readers import Question
 from hf_pretrain.text.sentences import split_sentences
 
 _NEGATIVES = 40  # positions of a passage that a training answer is contrasted with
@@ -53,17 +50,14 @@ class QuestionAnsweringBaseline(Baseline[Question]):
         linear = fit_logistic(tfidf.transform(counts), np.array(targets))
         return cls(task, vocabularies | {"positions": tfidf}, linear)
 
-    def read(self, source: Source) -> Iterator[Question]:
-        return read_questions(source, self.task.settings.reading, labelled=False)
-
-    def predict(self, rows: list[Question]) -> list[Prediction]:
-        predictions = []
+    def logits(self, rows: list[Question]) -> list[list[WindowLogits]]:
+        windows = []
         for row in rows:
             passage = _Passage(row, self.vocabularies)
             counts = count(map(passage.terms, range(len(passage.words) + 1)))
             logits = self.linear(self.vocabularies["positions"].transform(counts))
-            predictions.append(self.task.decode(row, [WindowLogits(logits, 1, passage.offsets)]))
-        return predictions
+            windows.append([WindowLogits(logits, 1, passage.offsets)])
+        return windows
 
 
 class _Passage:

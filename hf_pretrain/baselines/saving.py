@@ -1,7 +1,6 @@
 """A baseline's folder: JSON and safetensors, so that opening one runs no code."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from hf_pretrain.baselines.linear import Linear
 from hf_pretrain.baselines.tfidf import Tfidf
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.kinds import TASKS
-from hf_pretrain.tasks.settings import REMEMBERED, TRAINING_ONLY, TaskSettings
+from hf_pretrain.tasks.settings import REMEMBERED, TaskSettings
 from hf_pretrain.training.arguments import inference_device
 from hf_pretrain.training.checkpoint import BASELINE_CONFIG, Checkpoint
 from hf_pretrain.training.recipe import Recipe, Settings
@@ -48,7 +47,6 @@ def open_baseline(folder: Checkpoint, settings: Settings | None = None) -> Basel
     """`settings` are those that a fine-tuned network takes, and are laid over what the baseline remembers."""
     recipe = Recipe.of("inference", settings or {})
     inference_device(recipe)  # which refuses the settings that do not apply
-    given = recipe.read("data", TaskSettings, without=("task", *TRAINING_ONLY))
     try:
         baseline = _load(Path(folder))
     except UserError:
@@ -57,9 +55,7 @@ def open_baseline(folder: Checkpoint, settings: Settings | None = None) -> Basel
         raise UserError(
             f"Cannot load the baseline in {folder}: {error}. Delete that folder, and run its `compare` again."
         ) from None
-    task = baseline.task
-    baseline.task = type(task)(replace(task.settings, **given), task.classes, task.problem_type)
-    return baseline
+    return baseline.using(recipe)
 
 
 def _load(folder: Path) -> Baseline[Any]:

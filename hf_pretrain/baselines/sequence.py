@@ -1,6 +1,6 @@
 """Classes or a number for a text or a pair. Two texts u and v are given as (u, v, |u - v|, u * v) and their cosine."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,12 +10,10 @@ from hf_pretrain.baselines import terms
 from hf_pretrain.baselines.baseline import Baseline
 from hf_pretrain.baselines.linear import fit_ridge, fit_svm
 from hf_pretrain.baselines.tfidf import Tfidf
-from hf_pretrain.files.sources import Source
 from hf_pretrain.tasks.classification import Classification
-from hf_pretrain.tasks.readers import TextExample, read_texts
+from hf_pretrain.tasks.readers import TextExample
 from hf_pretrain.tasks.regression import Regression
 from hf_pretrain.tasks.sequence import SequenceTask
-from hf_pretrain.tasks.task import Prediction
 from hf_pretrain.text import chinese
 
 
@@ -46,10 +44,6 @@ _MAX_WEIGHTS = 30_000_000  # beyond these, the rarest terms are left out
 class SequenceBaseline(Baseline[TextExample]):
     task: SequenceTask
 
-    def read(self, source: Source) -> Iterator[TextExample]:
-        settings = self.task.settings
-        return read_texts(source, settings.reading, label=self.task.label_kind, pair=settings.pair, labelled=False)
-
     def logits(self, rows: list[TextExample]) -> np.ndarray:
         texts = _texts(rows, self.pair)
         blocks = []
@@ -71,9 +65,6 @@ class ClassificationBaseline(SequenceBaseline):
         linear = fit_svm(features, targets, _svm_c(task), task.multi_label)
         return cls(task, vocabularies, linear, pair=bool(task.settings.pair))
 
-    def predict(self, rows: list[TextExample]) -> list[Prediction]:
-        return self.task.decode(self.logits(rows))
-
 
 class RegressionBaseline(SequenceBaseline):
     task: Regression
@@ -83,9 +74,6 @@ class RegressionBaseline(SequenceBaseline):
         vocabularies, features = _fit_features(task, rows)
         linear = fit_ridge(features, np.array([row.label for row in rows], float))
         return cls(task, vocabularies, linear, pair=bool(task.settings.pair))
-
-    def predict(self, rows: list[TextExample]) -> list[Prediction]:
-        return self.task.decode(self.logits(rows)[:, 0])
 
 
 def _svm_c(task: Classification) -> float:

@@ -9,12 +9,9 @@ from hf_pretrain.baselines.baseline import Baseline
 from hf_pretrain.baselines.linear import fit_svm
 from hf_pretrain.baselines.terms import count, word_shape
 from hf_pretrain.baselines.tfidf import Tfidf
-from hf_pretrain.files.sources import Source
 from hf_pretrain.models.base import IGNORED
-from hf_pretrain.tasks.readers import TaggedSentence, Tagger, read_tagged
+from hf_pretrain.tasks.readers import TaggedSentence
 from hf_pretrain.tasks.tagging import Tagging
-from hf_pretrain.tasks.task import Prediction
-from hf_pretrain.text import chinese
 
 _SVM_C = 3.0
 _MAX_WEIGHTS = 30_000_000  # beyond these, the rarest terms are left out
@@ -33,15 +30,10 @@ class TaggingBaseline(Baseline[TaggedSentence]):
         linear = fit_svm(tfidf.transform(counts)[labelled], targets, _SVM_C)
         return cls(task, {"window": tfidf}, linear)
 
-    def read(self, source: Source) -> Iterator[TaggedSentence]:
-        tagger = Tagger(self.task.classes, self.task.settings.chinese, chinese.segmenter(self.segmenter))
-        return read_tagged(source, self.task.settings.reading, labelled=False, tagger=tagger)
-
-    def predict(self, rows: list[TaggedSentence]) -> list[Prediction]:
+    def logits(self, rows: list[TaggedSentence]) -> list[np.ndarray]:
         logits = self.linear(self.vocabularies["window"].transform(count(_terms(rows))))
         ends = np.cumsum([len(row.words) for row in rows])
-        by_sentence = np.split(logits, ends[:-1])
-        return [self.task.decode(row, own) for row, own in zip(rows, by_sentence, strict=True)]
+        return np.split(logits, ends[:-1])
 
 
 def _terms(rows: list[TaggedSentence]) -> Iterator[list[str]]:

@@ -6,6 +6,7 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
@@ -72,6 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--train", **many, metavar="FILE", help="labelled training data")
     add("--valid", **many, metavar="FILE", help=_VALID)
     add("--test", **many, metavar="FILE", help=_TEST)
+    add("--seeds", **many, type=int, metavar="N", help="run with so many seeds, or with these, and give the mean")
 
     add = command("distill", _distill, "Teach a small model what a large one answers.", "recipe", "output", "set")
     add("--teacher", required=True, metavar="CHECKPOINT", help=_CHECKPOINT)
@@ -84,9 +86,13 @@ def _parser() -> argparse.ArgumentParser:
     add = command("evaluate", _evaluate, "Score a model on labelled data, text or a word benchmark.", "model", "set")
     add("--data", **many, required=True, metavar="FILE", help=_TEXT)
     add("--json", action="store_true", help="print JSON, shaped like results.json")
+    add("--int8", action="store_true", help="score the model in 8-bit integers, beside float32")
 
-    add = command("predict", _predict, "Print a line of JSON for each input.", "model", "set")
+    add = command("predict", _predict, "Give a result for each input.", "model", "overwrite", "set")
     add("--data", **many, required=True, metavar="FILE", help=_TEXT)
+    add("--output", metavar="FILE", help=".csv, .tsv, .xlsx, .jsonl, .parquet or .npy (default: print JSON Lines)")
+    add("--top-k", type=int, metavar="K", help="give the K best classes or answers")
+    add("--int8", action="store_true", help="multiply 8-bit integers, which is faster on a CPU and a little less exact")
 
     add = command("import", _import, "Convert published weights or word vectors to a checkpoint.", "output", "set")
     add("source", metavar="SOURCE", help="stock BERT or GPT-2, ELMo's HDF5 file, or a file of word vectors")
@@ -94,6 +100,8 @@ def _parser() -> argparse.ArgumentParser:
     add = command("export", _export, "Write a model in a standard format.", "model", "overwrite")
     add("--format", required=True, help="word2vec, word2vec-binary, glove, transformers or onnx")
     add("--output", required=True, metavar="PATH")
+    add("--int8", action="store_true", help="for onnx: store and multiply 8-bit integers")
+    add("--data", **many, metavar="FILE", help="for onnx: labelled rows to score the graph on, beside the checkpoint")
 
     add = command("push", _push, "Upload a checkpoint to the Hub in one commit.", "model")
     add("repo_id", metavar="REPO_ID", help="owner/name")
@@ -150,12 +158,15 @@ def _pretrain(arguments: argparse.Namespace) -> None:
 
 def _finetune(arguments: argparse.Namespace) -> None:
     options = {name: getattr(arguments, name) for name in ("data", "overwrite")}
-    options |= {name: _one_or_all(getattr(arguments, name)) for name in ("train", "valid", "test")}
+    options |= {name: _one_or_all(getattr(arguments, name)) for name in ("train", "valid", "test", "seeds")}
     results = hf_pretrain.finetune(
         arguments.recipe, arguments.model, arguments.output, settings=_settings(arguments), **options
     )
-    (printing.print_glue if "tasks" in results else printing.print_results)(results)
-    log.info(f"The {'models are' if 'tasks' in results else 'model is'} in {arguments.output}.")
+    if "seeds" in results:
+        printing.print_seeds(results)
+    else:
+        (printing.print_glue if "tasks" in results else printing.print_results)(results)
+    log.info(f"The {'models are' if results.keys() & {'seeds', 'tasks'} else 'model is'} in {arguments.output}.")
 
 
 def _distill(arguments: argparse.Namespace) -> None:
@@ -165,18 +176,26 @@ def _distill(arguments: argparse.Namespace) -> None:
     log.info(f"The student is in {arguments.output}.")
 
 
-def _one_or_all(sources: list[str] | None) -> Any:
+def _one_or_all(sources: list[Any] | None) -> Any:
     return sources[0] if sources and len(sources) == 1 else sources
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    results = hf_pretrain.evaluate(arguments.model, _one_or_all(arguments.data), settings=_settings(arguments))
+    options = {"int8": arguments.int8, "settings": _settings(arguments)}
+    results = hf_pretrain.evaluate(arguments.model, _one_or_all(arguments.data), **options)
     (printing.print_json if arguments.json else printing.print_results)(results)
 
 
 def _predict(arguments: argparse.Namespace) -> None:
-    for prediction in hf_pretrain.predict(arguments.model, _one_or_all(arguments.data), settings=_settings(arguments)):
+    options = {name: getattr(arguments, name) for name in ("top_k", "int8", "overwrite")}
+    run = partial(hf_pretrain.predict, arguments.model, _one_or_all(arguments.data), settings=_settings(arguments))
+    if arguments.output is not None:
+        log.info(f"The predictions are in {run(output=arguments.output, **options)}.")
+        return
+    for prediction in run(**options):
         printing.print_json(prediction)
+        if arguments.data == ["-"]:  # whose writer may be waiting for this answer
+            sys.stdout.flush()
 
 
 def _import(arguments: argparse.Namespace) -> None:
@@ -185,7 +204,8 @@ def _import(arguments: argparse.Namespace) -> None:
 
 
 def _export(arguments: argparse.Namespace) -> None:
-    print(hf_pretrain.export_model(arguments.model, arguments.format, arguments.output, overwrite=arguments.overwrite))
+    options = {"int8": arguments.int8, "data": _one_or_all(arguments.data), "overwrite": arguments.overwrite}
+    print(hf_pretrain.export_model(arguments.model, arguments.format, arguments.output, **options))
 
 
 def _push(arguments: argparse.Namespace) -> None:

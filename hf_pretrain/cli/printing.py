@@ -1,5 +1,6 @@
 """Results as tables on standard output. Every cell is plain text, so a user's label is never read as markup."""
 
+import math
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
@@ -58,7 +59,7 @@ def print_results(results: dict[str, Any]) -> None:
         _print_scores(results)
         return
     print("On the validation rows:\n")
-    _print_scores(results | {"per_class": {}})
+    _print_scores(results | {"per_class": {}, "coverage": None})
     print("\nOn the test rows:\n")
     _print_scores(results["test"])
 
@@ -72,8 +73,12 @@ def _print_scores(results: dict[str, Any]) -> None:
         return
     baseline = results.get("baseline", {})
     intervals = {name: f"{low:.3f} to {high:.3f}" for name, (low, high) in results.get("interval", {}).items()}
-    rows = [(name, value, intervals.get(name), baseline.get(name)) for name, value in results["metrics"].items()]
-    print_table(("metric", "value", "95% interval", "majority baseline"), rows)
+    exact = results.get("float32", {})
+    rows = [
+        (name, value, exact.get(name), intervals.get(name), baseline.get(name))
+        for name, value in results["metrics"].items()
+    ]
+    print_table(("metric", "int8" if exact else "value", "float32", "95% interval", "majority baseline"), rows)
     if classes := sorted(results.get("per_class", {}).items(), key=lambda item: -item[1]["support"]):
         print()
         print_table(
@@ -86,6 +91,34 @@ def _print_scores(results: dict[str, Any]) -> None:
         notes.append(f"Layer weights, token layer first: {', '.join(f'{w:.3f}' for w in results['layer_weights'])}.")
     if any(notes):
         print("\n" + " ".join(filter(None, notes)))
+    if results.get("coverage"):
+        _print_coverage(results)
+
+
+def _print_coverage(results: dict[str, Any]) -> None:
+    rows = [
+        (f"{level['precision']:.0%}", _threshold(level["threshold"]), level["answered"], f"{level['share']:.0%}")
+        for level in results["coverage"]
+    ]
+    print()
+    print_table(("for a precision of", "keep scores from", "answers kept", "of all"), rows)
+    mean, error = results["mean_score"], results["calibration_error"]
+    print(f"\nThe mean score is {mean:.3f}, and the calibration error is {error:.3f}.")
+
+
+def _threshold(score: float | None) -> str:
+    """Rounded down, so that it keeps the answer that it came from."""
+    return "never reached" if score is None else f"{math.floor(score * 1e4) / 1e4:.4f}"
+
+
+def print_seeds(results: dict[str, Any]) -> None:
+    parts = {"": results} | ({"test ": results["test"]} if "test" in results else {})
+    rows = [
+        (f"{split}{name}", mean, part["deviation"][name], *(metrics[name] for metrics in part["by_seed"]))
+        for split, part in parts.items()
+        for name, mean in part["metrics"].items()
+    ]
+    print_table(("metric", "mean", "deviation", *(f"seed {seed}" for seed in results["seeds"])), rows)
 
 
 def _print_word_benchmarks(files: dict[str, Any]) -> None:

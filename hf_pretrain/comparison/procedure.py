@@ -14,7 +14,7 @@ from hf_pretrain.baselines.saving import save_baseline
 from hf_pretrain.comparison.candidates import TFIDF_FOLDER, Candidate, Student
 from hf_pretrain.comparison.evaluator import Entry, Evaluator
 from hf_pretrain.comparison.plan import MAX_EPOCHS, Plan
-from hf_pretrain.distillation.corpus import as_text, read_unlabelled
+from hf_pretrain.distillation.corpus import as_text
 from hf_pretrain.distillation.run import distill
 from hf_pretrain.files.sources import Source, find_parts
 from hf_pretrain.inference.predictors import open_predictor
@@ -24,6 +24,7 @@ from hf_pretrain.tasks.kinds import task_of
 from hf_pretrain.tasks.run import finetune
 from hf_pretrain.tasks.sources import rereadable, source_name
 from hf_pretrain.tasks.splitting import data_seed
+from hf_pretrain.text import chinese
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import hardware_settings, inference_threads
@@ -59,7 +60,7 @@ class Procedure:
         parts = for_students["corpus"] = find_parts(corpus)
         settings = evaluator.task.settings
         if plan.teacher and (settings.pair or settings.task == "qa"):  # a table of rows, not running text
-            text = as_text(read_unlabelled(evaluator.task, parts, plan.segmenter))
+            text = as_text(evaluator.task.read_unlabelled(parts, chinese.segmenter(plan.segmenter)))
             return cls(plan, sources, for_students, evaluator, text, Corpus(text), source_name(parts))
         opened = Corpus(parts, encoding=plan.data.encoding)
         _require_readable(opened)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from transformers import BatchEncoding
 
-from hf_pretrain.messages import UserError
+from hf_pretrain.messages import UserError, require_count
 from hf_pretrain.text import chinese
 from hf_pretrain.text.tokenizer import our_fields
 from hf_pretrain.training.checkpoint import Checkpoint, load_model, load_tokenizer, public_name
@@ -37,8 +37,7 @@ class Reader:
 
 def require_positive(**values: int) -> None:
     for name, value in values.items():
-        if value < 1:
-            raise UserError(f"--{name} must be at least 1, not {value}.")
+        require_count(f"--{name}", value)
 
 
 def numbered(items: Any, number: int, first: int, what: str, owner: str) -> Any:

@@ -16,6 +16,7 @@ from hf_pretrain.messages import UserError
 
 Source: TypeAlias = str | os.PathLike[str] | Iterable[Any]  # a `datasets.Dataset` is an iterable too
 
+_FRAME_ROWS = 10_000
 _HUB_ID = re.compile(r"(?P<id>\w[\w.-]*/\w[\w.-]*)(:(?P<config>[\w.-]*)(:(?P<split>[^:\s]+))?)?", re.ASCII)
 
 
@@ -53,9 +54,12 @@ def find_parts(source: Source, one_line_each: bool = False) -> list[Part]:
         return [NamedDataset(source, getattr(source.info, "dataset_name", None) or "the dataset")]  # type: ignore[union-attr]
     if isinstance(source, list | tuple) and not any(isinstance(item, list) for item in source):
         return [part for item in source for part in find_parts(item, one_line_each)]
-    # Iterating over a DatasetDict or a DataFrame gives its keys, which would pass for a very short text.
-    if isinstance(source, Mapping) or hasattr(source, "columns") or not isinstance(source, Iterable):
-        raise UserError(f"Cannot read a {type(source).__name__}. Give paths, one datasets.Dataset or lines of text.")
+    if _is_frame(source):
+        return [spool(_encode_frame(source), "the DataFrame")]
+    # Iterating over a DatasetDict or a table gives its columns, which would pass for a very short text.
+    if isinstance(source, Mapping | bytes) or hasattr(source, "columns") or not isinstance(source, Iterable):
+        kinds = "paths, a pandas DataFrame, one datasets.Dataset or lines of text"
+        raise UserError(f"Cannot read a {type(source).__name__}. Give {kinds}.")
     items = iter(source)
     first = list(itertools.islice(items, 1))
     if first and isinstance(first[0], os.PathLike):
@@ -96,7 +100,7 @@ def no_such_file(name: str) -> UserError:
     if nearest := difflib.get_close_matches(path.name, siblings, n=1, cutoff=0.8):
         hint = f" Did you mean {path.with_name(nearest[0])}?"
     elif " " in name and not path.suffix[1:].isalnum():
-        hint = " A list of strings means paths; to give the text itself, pass iter(lines)."
+        hint = " A string names a file. To give the text itself, pass iter(lines), or call what `load` returns."
     return UserError(f"{name[:300] or 'An empty name'}: no such file or folder.{hint}")
 
 
@@ -129,6 +133,20 @@ def _is_dataset(source: object) -> bool:
     # Whoever holds a Dataset has imported the library, and nobody else should wait for that import.
     library = sys.modules.get("datasets")
     return library is not None and isinstance(source, library.Dataset | library.IterableDataset)
+
+
+def _is_frame(source: object) -> bool:
+    library = sys.modules.get("pandas")
+    return library is not None and isinstance(source, library.DataFrame)
+
+
+def _encode_frame(frame: Any) -> Iterator[bytes]:
+    """As JSON Lines, which unlike Arrow's columns can mix types as pandas does."""
+    if not frame.columns.is_unique:
+        raise UserError("The DataFrame has two columns of the same name. Rename one.")
+    for start in range(0, len(frame), _FRAME_ROWS):
+        rows = frame.iloc[start : start + _FRAME_ROWS]
+        yield rows.to_json(orient="records", lines=True, date_format="iso", double_precision=15).encode()
 
 
 def _encode_lines(lines: Iterable[object], one_line_each: bool) -> Iterator[bytes]:

@@ -18,6 +18,13 @@ class Row(NamedTuple):
     cells: Sequence[Any]  # one for each column
 
 
+class Record(NamedTuple):
+    """A row as the user gave it, to be written out again beside its prediction."""
+
+    columns: Sequence[str]
+    cells: Sequence[Any]
+
+
 @dataclass
 class Table:
     name: str

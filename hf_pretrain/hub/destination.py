@@ -9,16 +9,13 @@ from hf_pretrain.messages import UserError
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.output import OUR_FILES, protect_user_files
 
+_READ = (*OUR_FILES, "*.safetensors", "vocab.*", "merges.txt", "special_tokens_map.json")  # of a checkpoint
+
 
 @contextmanager
-def new_file(output: Path, overwrite: bool) -> Iterator[Path]:
+def new_file(output: Path, overwrite: bool, source: Checkpoint) -> Iterator[Path]:
     """A path to write to, which becomes `output` if the block succeeds."""
-    if output.is_dir():
-        raise UserError(f"{output} is a folder. Give --output the name of a file.")
-    if output.exists() and not output.is_file():
-        raise UserError(f"{output} is a device or a pipe. Give --output the name of an ordinary file.")
-    if output.exists() and not overwrite:
-        raise UserError(f"{output} exists already. Choose another --output, or add --overwrite to replace it.")
+    storage.require_new_file(output, overwrite, reads=[file for name in _READ for file in Path(source).glob(name)])
     with storage.atomic_write(output) as scratch:
         yield scratch
 

@@ -2,52 +2,83 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
+from transformers import PreTrainedModel
+
+from hf_pretrain.files.sources import Source
 from hf_pretrain.hub.contents import task_head
 from hf_pretrain.hub.destination import new_file, new_folder
 from hf_pretrain.hub.extras import require_extra
+from hf_pretrain.hub.onnx_int8 import quantize, report_scores
 from hf_pretrain.hub.stock import export_stock
 from hf_pretrain.hub.write_onnx import write_onnx
 from hf_pretrain.hub.write_vectors import write_vectors
-from hf_pretrain.messages import UserError, suggest
+from hf_pretrain.messages import UserError, log, suggest
 from hf_pretrain.storage import output_path
+from hf_pretrain.tasks.codec import TaskCodec
+from hf_pretrain.tasks.loading import open_checkpoint
 from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_config, load_model, load_tokenizer
 
 FORMATS = ("word2vec", "word2vec-binary", "glove", "transformers", "onnx")
 
 
-def export_model(model: Checkpoint, format: str, output: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+def export_model(
+    model: Checkpoint,
+    format: str,
+    output: str | os.PathLike[str],
+    *,
+    int8: bool = False,
+    data: Source | None = None,
+    overwrite: bool = False,
+) -> Path:
     """Write the checkpoint `model` to `output` in one of `FORMATS`, and return that path.
 
     Vectors go to a file, and `transformers` to a folder. `onnx` goes to a file if `output` ends in `.onnx`; otherwise
-    to a folder, as `model.onnx` beside the tokenizer and the config.
+    to a folder, as `model.onnx` beside the tokenizer and the config. It may be in `int8`, and is scored on `data`.
     """
     if format not in FORMATS:
-        raise UserError(f"There is no format {format}. {suggest(format, FORMATS)}")
+        raise UserError(f"There is no format {format}. {suggest(str(format), FORMATS)}")
+    if format != "onnx" and (int8 or data is not None):
+        raise UserError("--int8 and --data go with --format onnx. Leave them out.")
     model, output = as_checkpoint(model), output_path(output)
     if format == "transformers":
         with new_folder(output, overwrite, model) as folder:
             export_stock(model, folder)
     elif format == "onnx":
-        _export_onnx(model, output, overwrite)
+        _export_onnx(model, output, int8, data, overwrite)
     else:
-        with new_file(output, overwrite) as path:
+        with new_file(output, overwrite, model) as path:
             backbone, tokenizer = load_model("AutoModel", model), load_tokenizer(model)
             write_vectors(backbone, tokenizer, path, header=format != "glove", binary=format == "word2vec-binary")
     return output
 
 
-def _export_onnx(checkpoint: Checkpoint, output: Path, overwrite: bool) -> None:
+def _export_onnx(checkpoint: Checkpoint, output: Path, int8: bool, data: Source | None, overwrite: bool) -> None:
     require_extra("onnx", "onnxscript", "onnxruntime")
     config = load_config(checkpoint)
+    scoring = None if data is None else _scoring(checkpoint, data)
     graph_only = output.suffix.lower() == ".onnx"
-    destination = new_file(output, overwrite) if graph_only else new_folder(output, overwrite, checkpoint)
-    with destination as path:
+    with (new_file if graph_only else new_folder)(output, overwrite, checkpoint) as path:
         model = load_model(task_head(config) or "AutoModel", checkpoint, config)
         tokenizer = load_tokenizer(checkpoint)
-        if graph_only:
-            write_onnx(model, tokenizer, path)
-        else:
+        if not graph_only:
             config.to_json_file(path / "config.json")
             tokenizer.save_pretrained(path)
-            write_onnx(model, tokenizer, path / "model.onnx")
+        graph = path if graph_only else path / "model.onnx"
+        write_onnx(model, tokenizer, graph)
+        if int8:
+            quantize(graph)
+        if scoring is not None:
+            report_scores(graph, *scoring)
+        elif int8:
+            log.warning("The graph in int8 is not scored. Add --data with some labelled rows, to see what it loses.")
+
+
+def _scoring(checkpoint: Checkpoint, data: Source) -> tuple[TaskCodec[Any], PreTrainedModel, list[Any]]:
+    codec, model = open_checkpoint(checkpoint, {"training.use_cpu": True})
+    if not isinstance(codec, TaskCodec):
+        raise UserError(f"{checkpoint} has no task's head, so --data cannot score it. Leave that out.")
+    rows = list(codec.task.read(data, codec.settings))
+    codec.task.dry_run(rows)
+    return codec, model, rows

@@ -38,7 +38,7 @@ def write_onnx(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, path:
             module.__class__ = _ScannedLstm
         elif isinstance(module, Crf):
             module.__class__ = _ScannedCrf
-    with _quiet_exporter():
+    with quiet_exporter():
         program = torch.onnx.export(
             _Positional(model, inputs, outputs).eval(),
             tuple(traced.values()),
@@ -94,7 +94,7 @@ class _ScannedCrf(Crf):
 
 
 @contextmanager
-def _quiet_exporter() -> Iterator[None]:
+def quiet_exporter() -> Iterator[None]:
     """Without the exporter's remarks on its own workings: we check the graph that it makes."""
     hosts_level = logging.root.manager.disable
     logging.disable(max(hosts_level, logging.WARNING))

@@ -1,13 +1,18 @@
 """Scoring any checkpoint: a task head on labelled data, a pre-trained model on text, word vectors on a benchmark."""
 
 from dataclasses import dataclass, fields
+from itertools import islice
 from typing import Any, Literal
+
+from transformers import PreTrainedModel
 
 from hf_pretrain import storage
 from hf_pretrain.files.sources import Part, Source, find_parts
+from hf_pretrain.inference.loaded import LoadedModel, Model, as_loaded
 from hf_pretrain.inference.words.files import Analogies, Similarities, read_benchmark
 from hf_pretrain.messages import UserError, each_message_once, log
 from hf_pretrain.tasks.kinds import task_of
+from hf_pretrain.tasks.sources import rereadable
 from hf_pretrain.training.arguments import inference_device, inference_threads
 from hf_pretrain.training.checkpoint import (
     Checkpoint,
@@ -18,7 +23,7 @@ from hf_pretrain.training.checkpoint import (
     load_tokenizer,
 )
 from hf_pretrain.training.hardware import configured
-from hf_pretrain.training.recipe import Recipe, Settings
+from hf_pretrain.training.recipe import Recipe, Settings, checked_settings
 from hf_pretrain.training.word_vectors import word_table
 
 
@@ -34,21 +39,45 @@ class BenchmarkSettings:
             raise UserError(f"data.max_words must be at least 1, not {self.max_words}.")
 
 
-def evaluate(model: Checkpoint, data: Source, *, settings: Settings | None = None) -> dict[str, Any]:
+def evaluate(model: Model, data: Source, *, int8: bool = False, settings: Settings | None = None) -> dict[str, Any]:
     """The `metrics` of `model` on `data`; for a task, with the `baseline`, `interval` and `per_class` figures too.
 
-    A checkpoint with no task head takes plain text, or files of word analogies or similarities.
+    A checkpoint with no task head takes plain text, or files of word analogies or similarities. With `int8`, a task's
+    results are those of the rounded model, and `float32` has the `metrics` of the exact one.
     """
-    with configured(inference_threads(settings)), each_message_once():
-        return _evaluate(as_checkpoint(model), data, dict(settings or {})) | {"format_version": storage.FORMAT_VERSION}
+    settings = checked_settings(settings)
+    with each_message_once():
+        if _has_task(model) and "data.kind" not in settings:
+            results = _evaluate_task(as_loaded(model, settings, on_cpu=int8), data, int8)
+        elif int8:
+            raise UserError("int8 is scored on a task, and this model has no head for one. Leave it out.")
+        else:
+            with configured(inference_threads(settings)):
+                results = _evaluate_backbone(as_checkpoint(model), data, settings)
+    return results | {"format_version": storage.FORMAT_VERSION}
 
 
-def _evaluate(model: Checkpoint, data: Source, settings: dict[str, Any]) -> dict[str, Any]:
-    has_task = is_baseline(model) or task_of(load_config(model)) is not None
-    if has_task and "data.kind" not in settings:
-        from hf_pretrain.inference.prediction import evaluate_task
+def _has_task(model: Model) -> bool:
+    if isinstance(model, LoadedModel):
+        return model.predictor.task is not None
+    if isinstance(model, PreTrainedModel):
+        return task_of(model.config) is not None
+    checkpoint = as_checkpoint(model)
+    return is_baseline(checkpoint) or task_of(load_config(checkpoint)) is not None
 
-        return evaluate_task(model, data, settings)
+
+def _evaluate_task(model: LoadedModel, data: Source, int8: bool) -> dict[str, Any]:
+    if int8:
+        data = rereadable(data)
+        rounded, exact = (_evaluate_task(each, data, int8=False) for each in (model.in_int8(), model))
+        return rounded | {"float32": exact["metrics"]}
+    task = model.predictor.task
+    assert task is not None
+    with model.in_use():
+        return model.predictor.evaluate(islice(task.read(data, task.settings), task.settings.max_valid_rows))
+
+
+def _evaluate_backbone(model: Checkpoint, data: Source, settings: dict[str, Any]) -> dict[str, Any]:
     own = {key: settings[key] for field in fields(BenchmarkSettings) if (key := f"data.{field.name}") in settings}
     options = BenchmarkSettings(**Recipe.of("evaluate", own).read("data", BenchmarkSettings))
     parts = find_parts(data)

@@ -1,80 +1,97 @@
-"""Using a checkpoint: scoring it on labelled data, predicting, and answering one question."""
+"""`predict`: a result for each row of the user's data, as it is computed or in a file; and one question's answer."""
 
+import os
 from collections.abc import Iterator
-from contextlib import nullcontext
-from itertools import islice
-from typing import Any
+from pathlib import Path
+from typing import Any, overload
 
-from transformers import PreTrainedModel, PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerFast
 
-from hf_pretrain.files.sources import Source
-from hf_pretrain.inference.predictors import Network, Predictor, open_predictor
+from hf_pretrain import storage
+from hf_pretrain.files.file import File
+from hf_pretrain.files.sources import Source, find_parts
+from hf_pretrain.files.writing import WRITERS, write_vectors
+from hf_pretrain.inference.agreement import checking_agreement
+from hf_pretrain.inference.columns import beside_inputs
+from hf_pretrain.inference.loaded import LoadedModel, Model, as_loaded
+from hf_pretrain.inference.standard_input import arriving_rows, can_follow
 from hf_pretrain.messages import UserError
-from hf_pretrain.tasks.codec import ROWS_AT_ONCE
-from hf_pretrain.tasks.loading import codec_for
+from hf_pretrain.tasks.codec import chunks_of
 from hf_pretrain.tasks.qa import QuestionAnswering
-from hf_pretrain.tasks.readers import Question
 from hf_pretrain.tasks.task import Prediction
-from hf_pretrain.training.arguments import inference_threads
-from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_tokenizer
-from hf_pretrain.training.hardware import configured
-from hf_pretrain.training.recipe import Recipe, Settings
+from hf_pretrain.training.recipe import Settings
+
+_VECTORS = ".npy"
 
 
-def evaluate_task(model: Checkpoint, data: Source, settings: Settings | None) -> dict[str, Any]:
-    predictor = open_predictor(model, settings)
-    task = predictor.task
-    assert task is not None
-    rows = task.read(data, task.settings)
-    return predictor.evaluate(islice(rows, task.settings.max_valid_rows))
-
-
-def predict(model: Checkpoint, data: Source, *, settings: Settings | None = None) -> Iterator[Prediction]:
+@overload
+def predict(model: Model, data: Source, *, output: None = None, **options: Any) -> Iterator[Prediction]: ...
+@overload
+def predict(model: Model, data: Source, *, output: str | os.PathLike[str], **options: Any) -> Path: ...
+def predict(  # type: ignore[misc]
+    model: Model,
+    data: Source,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    top_k: int | None = None,
+    int8: bool = False,
+    settings: Settings | None = None,
+    overwrite: bool = False,
+) -> Iterator[Prediction] | Path:
     """One result for each line or row of `data`, in order, as they are computed.
 
-    A result has `label` and `score`; or `words` and `tags`; or `answer`, `start`, `end` and `score`; or, for a
-    checkpoint with no task head, `embedding`. To give texts rather than paths, pass `iter(texts)`.
+    A result has `label` and `score`; or `words`, `tags` and `entities`; or `answer`, `start`, `end` and `score`; or,
+    for a checkpoint with no task head, `embedding`. To give texts rather than paths, pass `iter(texts)`, or call what
+    `load` returns. With `output`, they are written there after the input's own columns, and its path is returned.
     """
-    threads = inference_threads(settings)
-    with configured(threads):
-        predictor = open_predictor(as_checkpoint(model), settings)
-        predictions = predictor.predictions(predictor.read(data))
+    path = None if output is None else _checked_output(output, data, overwrite)
+    loaded = as_loaded(model, settings, on_cpu=int8)
+    loaded.require_ranking(top_k)
+    chunks = arriving_rows(loaded.predictor) if can_follow(data) else chunks_of(loaded.predictor.read(data))
+    if int8:
+        exact, loaded = loaded, loaded.in_int8()
+        chunks = checking_agreement(loaded, exact, chunks)
+    if path is None:
+        return (prediction for _, prediction in _predicted(loaded, chunks, top_k))
 
-    def next_chunk() -> list[Prediction]:
-        with configured(threads):  # left before each yield, so that the caller's code runs under its own settings
-            return [prediction for _, prediction in islice(predictions, ROWS_AT_ONCE)]
+    suffix = path.suffix.lower()
+    with storage.atomic_write(path) as scratch:
+        if suffix == _VECTORS:
+            write_vectors(scratch, map(loaded.vectors_of, chunks), width=loaded.embed([]).shape[1])
+            loaded.report_truncation()
+        else:
+            is_flat = suffix not in (".jsonl", ".parquet")
+            WRITERS[suffix](scratch, beside_inputs(_predicted(loaded, chunks, top_k), top_k if is_flat else None))
+    return path
 
-    def results() -> Iterator[Prediction]:
-        while chunk := next_chunk():
-            yield from chunk
-        predictor.report_truncation("inputs")
 
-    return results()
+def _checked_output(output: str | os.PathLike[str], data: Source, overwrite: bool) -> Path:
+    path = storage.output_path(output)
+    if path.suffix.lower() not in (*WRITERS, _VECTORS):
+        raise UserError(f"The suffix of {path} names no format. End it in {', '.join(WRITERS)} or {_VECTORS}.")
+    sources = data if isinstance(data, list | tuple) else [data]
+    names = [name for name in sources if isinstance(name, str | os.PathLike) and name != "-"]
+    parts = find_parts(names) if path.exists() else []
+    storage.require_new_file(path, overwrite, reads=[part.path for part in parts if isinstance(part, File)])
+    return path
+
+
+def _predicted(model: LoadedModel, chunks: Iterator[list[Any]], top_k: int | None) -> Iterator[tuple[Any, Prediction]]:
+    for rows in chunks:
+        yield from zip(rows, model.predict(rows, top_k), strict=True)
+    model.report_truncation()
 
 
 def answer_question(
-    model: Checkpoint | PreTrainedModel,
+    model: Model,
     question: str,
     passage: str,
     *,
     tokenizer: PreTrainedTokenizerFast | None = None,
     settings: Settings | None = None,
 ) -> Prediction:
-    """The `answer`, which is `passage[start:end]`, and its `score`. For many questions, pass a loaded model."""
-    predictor: Predictor
-    if isinstance(model, PreTrainedModel):
-        recipe = Recipe.of("inference", settings or {})
-        recipe.refuse("model", "tokenizer", "training", because="a loaded model takes data.* settings only")
-        codec = codec_for(model.config, tokenizer or load_tokenizer(model.name_or_path), recipe)
-        predictor = Network(codec, model)
-    elif tokenizer is not None:
-        raise UserError("A checkpoint has its own tokenizer. Pass `tokenizer` only with a loaded model.")
-    else:
-        predictor = open_predictor(as_checkpoint(model), settings)
-    if not isinstance(predictor.task, QuestionAnswering):
+    """The `answer`, which is `passage[start:end]`, and its `score`. For many questions, call what `load` returns."""
+    loaded = as_loaded(model, settings, tokenizer=tokenizer)
+    if not isinstance(loaded.predictor.task, QuestionAnswering):
         raise UserError("This checkpoint has no head for questions. Fine-tune it with the recipe `qa` first.")
-    # A loaded model is its caller's, and runs under its caller's settings.
-    with nullcontext() if isinstance(model, PreTrainedModel) else configured(inference_threads(settings)):
-        [(_, answer)] = predictor.predictions([Question(question, passage, None, "the question")])
-    predictor.report_truncation("inputs")
-    return answer
+    return loaded(question=question, passage=passage)

@@ -36,13 +36,14 @@ class HfpConfig(PreTrainedConfig):
     crf: bool = False  # the token head's logits are a CRF's log marginals
     adversarial_step: float | int = 0.0  # how far training moves each of the token head's inputs to raise the loss
     span_features: bool = False  # the span head is told what overlaps with the question, and scores whole spans
+    logit_scale: float | int = 1.0  # of the log marginals of `crf` and `span_features`, which calibration sets
     task_encoder: bool = False  # a BiLSTM under the token and span heads
     task_encoder_size: int = 128  # units in each of its directions
 
     def validate_shared_fields(self) -> None:
         if self.format_version > FORMAT_VERSION:
             raise ValueError(f"it is in format {self.format_version}, which needs a newer hf-pretrain. Upgrade it.")
-        self.require_positive("vocab_size", "hidden_size", "task_encoder_size")
+        self.require_positive("vocab_size", "hidden_size", "task_encoder_size", "logit_scale")
         self.require_fraction("classifier_dropout", "word_dropout")
         if not self.adversarial_step >= 0:
             raise ValueError(f"adversarial_step must be at least 0, not {self.adversarial_step}")

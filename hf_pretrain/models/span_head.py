@@ -90,7 +90,7 @@ class SpanHead(TaskHead):
             spans, logits = None, self._score_tokens(vectors, tokens)
         else:
             spans = self.span_scorer(vectors, tokens, _word_ids(tokens))
-            logits = spans.marginals()
+            logits = self.config.logit_scale * spans.marginals()
         logits = logits.masked_fill(~tokens.real[..., None], torch.finfo(logits.dtype).min)
         start, end = logits.unbind(-1)
         loss = None

@@ -95,7 +95,7 @@ class TokenHead(TaskHead):
         if labels is not None and self.config.adversarial_step and self.training and torch.is_grad_enabled():
             inputs = inputs + self._perturbation(inputs, real, labels)
         scores = self._scores(inputs, real, self.dropout)
-        logits = scores if self.crf is None else self.crf.log_marginals(scores, real)
+        logits = scores if self.crf is None else self.config.logit_scale * self.crf.log_marginals(scores, real)
         return logits, None if labels is None else self._total_loss(scores, real, labels)
 
     def _scores(self, inputs: Tensor, real: Tensor, dropout: nn.Module) -> Tensor:

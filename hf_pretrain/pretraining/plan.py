@@ -39,6 +39,7 @@ _HEAD_FIELDS = (
     "crf",
     "adversarial_step",
     "span_features",
+    "logit_scale",
     "task_encoder",
     "task_encoder_size",
 )

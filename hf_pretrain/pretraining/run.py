@@ -16,6 +16,7 @@ from hf_pretrain.pretraining.plan import Plan, model_section, resolve
 from hf_pretrain.pretraining.start import continued_model, new_model, require_memory
 from hf_pretrain.storage import output_path
 from hf_pretrain.text.corpus import Corpus
+from hf_pretrain.text.language import language_of
 from hf_pretrain.text.store import TokenStore, encode_corpus
 from hf_pretrain.text.tokenizer import learn_tokenizer
 from hf_pretrain.training import hardware
@@ -30,7 +31,7 @@ from hf_pretrain.training.batches import ShuffledBatches
 from hf_pretrain.training.checkpoint import Checkpoint, load_tokenizer, public_name
 from hf_pretrain.training.output import OutputFolder, flatten
 from hf_pretrain.training.recipe import Settings
-from hf_pretrain.training.trainer import RunTrainer
+from hf_pretrain.training.trainer import Callbacks, RunTrainer, checked_callbacks
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ def pretrain(
     valid: Source | None = None,
     tokenizer: Checkpoint | None = None,
     start_from: Checkpoint | None = None,
+    callbacks: Callbacks = (),
     settings: Settings | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
@@ -58,7 +60,7 @@ def pretrain(
     reuses one; `start_from` continues a checkpoint. `settings` is `{"section.key": value}`, laid over the recipe.
     """
     plan = resolve(recipe, settings, tokenizer, start_from)
-    output = output_path(output)
+    output, callbacks = output_path(output), checked_callbacks(callbacks)
     with hardware.configured(thread_count(plan.training)):
         join_processes(plan.training)
         arguments = build_arguments(plan.training_at(sizing.SIZES[0]), output)
@@ -73,7 +75,7 @@ def pretrain(
             if finished := folder.finished():
                 return finished
             prepared = _prepare(plan, corpus, valid_corpus, arguments, folder)
-            metrics, facts = _train(prepared, folder)
+            metrics, facts = _train(prepared, folder, callbacks)
             results = {"metrics": metrics, **_provenance(plan, corpus, valid_corpus, prepared), **facts}
             return _finish(plan, prepared, results, folder)
 
@@ -127,12 +129,12 @@ def _encode(
     return store, held_out
 
 
-def _train(prepared: _Prepared, folder: OutputFolder) -> tuple[dict[str, float], dict[str, Any]]:
+def _train(prepared: _Prepared, folder: OutputFolder, callbacks: Callbacks) -> tuple[dict[str, float], dict[str, Any]]:
     """The held-out metrics, and the facts of the run."""
     objective, store, held_out = prepared.objective, prepared.store, prepared.held_out
     model = objective.model
     baseline = {} if held_out is None else objective.baseline(store, held_out)
-    trainer = _trainer(prepared)
+    trainer = _trainer(prepared, callbacks)
     sizes = f"{model.num_parameters():,} parameters, {len(objective.tokenizer):,} types, {len(store):,} tokens"
     log.info(f"{model.config.model_type}: {sizes}.")
     facts = trainer.run(folder.begin())
@@ -144,16 +146,17 @@ def _train(prepared: _Prepared, folder: OutputFolder) -> tuple[dict[str, float],
     return metrics, facts
 
 
-def _trainer(prepared: _Prepared) -> RunTrainer:
+def _trainer(prepared: _Prepared, callbacks: Callbacks) -> RunTrainer:
     objective, store, arguments = prepared.objective, prepared.store, prepared.arguments
     model, tokenizer = objective.model, objective.tokenizer
     validate = None if prepared.held_out is None else partial(objective.validate, prepared.held_out)
     if arguments.kernels:
-        return KernelTrainer(model, tokenizer, arguments, objective.kernel(store, arguments), objective, validate)
+        kernel = objective.kernel(store, arguments)
+        return KernelTrainer(model, tokenizer, arguments, kernel, objective, validate, callbacks)
     seed = arguments.seed if arguments.data_seed is None else arguments.data_seed
     batch_size = arguments.per_device_train_batch_size
     batches = ShuffledBatches(objective.examples(store), objective.run_collator(), batch_size, seed)
-    return RunTrainer(model, tokenizer, arguments, batches, objective, validate)
+    return RunTrainer(model, tokenizer, arguments, batches, objective, validate, callbacks)
 
 
 def _provenance(plan: Plan, corpus: Corpus, valid: Corpus | None, prepared: _Prepared) -> dict[str, Any]:
@@ -169,6 +172,7 @@ def _provenance(plan: Plan, corpus: Corpus, valid: Corpus | None, prepared: _Pre
         "data": {
             "train": corpus.name,
             "valid": valid_name,
+            "language": language_of(passage.text for passage in corpus),
             "train_tokens": len(prepared.store),
             "valid_tokens": 0 if prepared.held_out is None else len(prepared.held_out),
         },

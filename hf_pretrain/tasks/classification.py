@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit, softmax
-from transformers import PreTrainedModel
 
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.glue import GLUE
@@ -30,6 +29,7 @@ def _count(labels: Iterable[Any]) -> Counter[str]:
 
 class Classification(SequenceTask):
     label_kind = "class"
+    ranks = True
 
     @classmethod
     def learn(cls, settings: TaskSettings, rows: list[TextExample]) -> Self:
@@ -85,16 +85,28 @@ class Classification(SequenceTask):
         matched = self._matched([row.label for row in rows], lenient=False)
         return [[self.class_ids[name] for name in names] for names in matched]
 
-    def decode(self, logits: np.ndarray) -> list[Prediction]:
+    def decode(self, rows: list[TextExample], logits: np.ndarray, top_k: int | None = None) -> list[Prediction]:
         """From `logits` [rows, classes]."""
-        if not self.multi_label:
-            best, scores = logits.argmax(1).tolist(), softmax(logits, axis=1).max(1).tolist()
-            return [{"label": self.classes[i], "score": score} for i, score in zip(best, scores, strict=True)]
-        predictions = []
-        for probabilities in expit(logits):
-            ids = [i for i in np.argsort(-probabilities) if probabilities[i] > 0.5]
-            predictions.append({"label": [self.classes[i] for i in ids], "score": probabilities[ids].tolist()})
+        if self.multi_label:
+            probabilities = expit(logits)
+            predictions = list(map(self._likely_classes, probabilities))
+        else:
+            probabilities = softmax(logits, axis=1)
+            best, scores = logits.argmax(1).tolist(), probabilities.max(1).tolist()
+            predictions = [{"label": self.classes[i], "score": score} for i, score in zip(best, scores, strict=True)]
+        if top_k:
+            ranked = np.argsort(-logits, axis=1, kind="stable")[:, :top_k]
+            for prediction, ids, own in zip(predictions, ranked.tolist(), probabilities, strict=True):
+                prediction["top_k"] = [{"label": self.classes[i], "score": float(own[i])} for i in ids]
         return predictions
+
+    def _likely_classes(self, probabilities: np.ndarray) -> Prediction:
+        likely = np.flatnonzero(probabilities > 0.5)
+        ids = likely[np.argsort(-probabilities[likely], kind="stable")]
+        return {"label": [self.classes[i] for i in ids], "score": probabilities[ids].tolist()}
+
+    def confidences(self, prediction: Prediction) -> list[float]:
+        return prediction["score"] if self.multi_label else [prediction["score"]]
 
     def any_guess(self, label: Any) -> Any:
         return [] if self.multi_label else self.classes[0]
@@ -136,6 +148,3 @@ class ClassificationCodec(SequenceCodec):
         if self.task.multi_label:
             return [np.isin(range(len(self.task.classes)), row).astype(np.float32) for row in ids]
         return [row[0] for row in ids]
-
-    def predict(self, model: PreTrainedModel, rows: list[TextExample]) -> list[Prediction]:
-        return self.task.decode(self.logits(model, rows))

@@ -1,5 +1,6 @@
 """Between rows and a model: rows are encoded as its inputs, and its outputs are decoded as predictions."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
@@ -27,6 +28,12 @@ ROWS_AT_ONCE = 2048  # predicted together, so that like lengths meet while memor
 _TOKENS_IN_A_BATCH = 2048
 
 
+def chunks_of(rows: Iterable[Row], size: int = ROWS_AT_ONCE) -> Iterator[list[Row]]:
+    remaining = iter(rows)
+    while chunk := list(islice(remaining, size)):
+        yield chunk
+
+
 class Codec(ABC, Generic[Row]):
     """Runs a model over rows. `config` is the model's own."""
 
@@ -42,6 +49,7 @@ class Codec(ABC, Generic[Row]):
             config.pad_token_id = tokenizer.pad_token_id
         self.max_length = self._max_length()
         self.truncated = 0  # inputs that lost their end, since this was last reset
+        self.rows_per_second = 0.0  # in the last `predictions`, tokenising included
         fields = our_fields(tokenizer)
         self.segment = chinese.segmenter(fields.get("segmenter"))
         self._expects_spaces = "whole_words" in fields and keeps_chinese_words(tokenizer.backend_tokenizer)
@@ -65,18 +73,28 @@ class Codec(ABC, Generic[Row]):
         """The rows to predict, which need no labels."""
 
     @abstractmethod
-    def predict(self, model: PreTrainedModel, rows: list[Row]) -> list[Prediction]: ...
+    def predict(self, model: PreTrainedModel, rows: list[Row], top_k: int | None = None) -> list[Prediction]: ...
 
     def predictions(self, model: PreTrainedModel, rows: Iterable[Row]) -> Iterator[tuple[Row, Prediction]]:
         self.truncated = 0
-        remaining = iter(rows)
-        while chunk := list(islice(remaining, ROWS_AT_ONCE)):
-            yield from zip(chunk, self.predict(model, chunk), strict=True)
+        done, seconds = 0, 1e-9
+        for chunk in chunks_of(rows):
+            start = time.perf_counter()
+            predictions = self.predict(model, chunk)
+            done, seconds = done + len(chunk), seconds + time.perf_counter() - start
+            self.rows_per_second = done / seconds
+            yield from zip(chunk, predictions, strict=True)
 
     def report_truncation(self, what: str) -> int:
-        if self.truncated:
-            log.warning(f"{self.truncated:,} {what} were cut to fit {self.max_length} tokens (data.max_length).")
-        return self.truncated
+        """Of those since the last report, whose number it returns."""
+        count, self.truncated = self.truncated, 0
+        if count:
+            log.warning(f"{count:,} {what} {self.truncation}.")
+        return count
+
+    @property
+    def truncation(self) -> str:
+        return f"were cut to fit {self.max_length} tokens (data.max_length)"
 
     def tokenize(self, texts: list[str], pairs: list[str] | None = None, **options: Any) -> BatchEncoding:
         self.warn_if_unsegmented(texts)
@@ -139,10 +157,13 @@ class Codec(ABC, Generic[Row]):
         self, model: PreTrainedModel, features: list[Features], keep: Callable[[Any, list[int]], Any]
     ) -> list[np.ndarray]:
         """For each input, in order, its row of the tensor that `keep(output, numbers of the inputs)` picks."""
-        model.eval()
+        if model.training:  # the switch walks over every module, which a single short text would feel
+            model.eval()
         results: list[Any] = [None] * len(features)
         for chosen, batch in self.batches(features, model.device):
             kept = keep(model(**batch), chosen).float().cpu().numpy()
+            if np.isnan(kept).any():
+                raise UserError("The model's outputs are not numbers (NaN). Its weights are damaged: train it again.")
             for i, row in zip(chosen, kept, strict=True):
                 results[i] = row
         return results
@@ -184,6 +205,16 @@ class TaskCodec(Codec[Row], Method):
     def encode(self, rows: list[Row]) -> list[Features]:
         """The training inputs, with their labels."""
 
+    def read(self, source: Source) -> Iterator[Row]:
+        return self.task.read_unlabelled(source, self.segment)
+
+    @abstractmethod
+    def logits(self, model: PreTrainedModel, rows: list[Row]) -> Any:
+        """In the form that the task decodes."""
+
+    def predict(self, model: PreTrainedModel, rows: list[Row], top_k: int | None = None) -> list[Prediction]:
+        return self.task.decode(rows, self.logits(model, rows), top_k)
+
     def finish(self, model: PreTrainedModel) -> None:
         """Called after training, before the last evaluation."""
 
@@ -191,20 +222,8 @@ class TaskCodec(Codec[Row], Method):
         return self.task.score(self.predictions(model, rows)).metrics()
 
     def evaluate(self, model: PreTrainedModel, rows: Iterable[Row]) -> dict[str, Any]:
-        """The metrics with all else that results hold, and with warnings."""
-        total = 0
-
-        def counted() -> Iterator[Row]:
-            nonlocal total
-            for row in rows:
-                total += 1
-                yield row
-
-        scoring = self.task.score(self.predictions(model, counted()))
-        if unlabelled := total - len(scoring.labels):
-            log.warning(f"{unlabelled:,} of {total:,} rows have no label, and are not scored.")
-        report = self.task.report(scoring)
-        return report | {"unlabelled": unlabelled, "truncated": self.report_truncation("scored inputs")}
+        results = self.task.evaluate(self.predictions(model, rows))
+        return results | {"truncated": self.report_truncation("scored inputs")}
 
 
 def reset_output_layer(model: PreTrainedModel) -> None:

@@ -93,6 +93,11 @@ def _width(config: PreTrainedConfig) -> int:
     return config.get_text_config().hidden_size
 
 
+def width_factor(config: PreTrainedConfig) -> float:
+    """By which a Transformer's rate falls as it widens."""
+    return min(1, 128 / _width(config)) ** 1.3
+
+
 def _backbone_kind(config: PreTrainedConfig, task: str, paper_head: bool) -> BackboneKind:
     if isinstance(config, HfpSentenceEncoderConfig):
         if task == "sequence":
@@ -147,19 +152,22 @@ def training_defaults(
     schedule = _SCHEDULES[backbone, task]
     defaults: dict[str, Any] = {"per_device_train_batch_size": _BATCH, "warmup_steps": 0.1, "weight_decay": 0.01}
     defaults["fit_head"] = schedule.fit_head and new_head
+    defaults["calibrate"] = True
     if frozen and schedule.head_learning_rate is None and not given.get("fit_head", schedule.fit_head):
         schedule = schedule._replace(head_learning_rate=_FROZEN_RATE, max_epochs=12)
     if "learning_rate" not in given:  # which, if it is, holds for all weights
         defaults |= _rates(model, backbone, schedule)
     if given.get("max_steps", -1) < 0:
-        defaults["num_train_epochs"] = float(_epochs(schedule, defaults | dict(given), inputs))
+        defaults["num_train_epochs"] = float(
+            epochs_for(schedule.steps, schedule.max_epochs, defaults | dict(given), inputs)
+        )
     return defaults
 
 
 def _rates(model: PreTrainedModel, backbone: BackboneKind, schedule: Schedule) -> dict[str, float | None]:
     rate = schedule.learning_rate
     if backbone not in ("table", "elmo", "plain"):
-        rate *= min(1, 128 / _width(model.config)) ** 1.3
+        rate *= width_factor(model.config)
     rates = {"learning_rate": rate, "head_learning_rate": schedule.head_learning_rate}
     if schedule.table_rate is not None:
         # Adam's steps do not grow with the weights, and the size of a table depends on how it was trained.
@@ -170,9 +178,9 @@ def _rates(model: PreTrainedModel, backbone: BackboneKind, schedule: Schedule) -
     return {name: None if value is None else float(f"{value:.{digits}g}") for name, value in rates.items()}
 
 
-def _epochs(schedule: Schedule, training: Mapping[str, Any], inputs: int) -> int:
+def epochs_for(steps: int, max_epochs: int, training: Mapping[str, Any], inputs: int) -> int:
     batches_in_a_step = training.get("gradient_accumulation_steps", 1) * processes.count()
     steps_in_an_epoch = math.ceil(inputs / batches_in_a_step / training["per_device_train_batch_size"])
-    epochs = min(round(schedule.steps / steps_in_an_epoch), schedule.max_epochs)
+    epochs = min(round(steps / steps_in_an_epoch), max_epochs)
     # A few dozen rows make an epoch of one or two steps, and would learn nothing in the usual number of epochs.
     return max(epochs, _LEAST_EPOCHS, math.ceil(_LEAST_STEPS / steps_in_an_epoch))

@@ -8,12 +8,12 @@ from typing import Any
 from hf_pretrain import storage
 from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError, log
-from hf_pretrain.storage import write_json
 from hf_pretrain.tasks.glue import GLUE, HUB_ID, GlueTask
 from hf_pretrain.tasks.loading import open_checkpoint
 from hf_pretrain.tasks.readers import find_splits
 from hf_pretrain.training.arguments import inference_threads
 from hf_pretrain.training.hardware import configured
+from hf_pretrain.training.output import require_summary_folder, write_summary
 from hf_pretrain.training.processes import on_main_process
 from hf_pretrain.training.recipe import Settings
 
@@ -24,8 +24,7 @@ def run_suite(
     data: Any, output: Path, finetune_one: Callable[[str], dict[str, Any]], hardware: Settings, overwrite: bool
 ) -> dict[str, Any]:
     """`finetune_one(name)` trains a task into `output / name`, or finds it finished there, so a rerun resumes."""
-    if (output / "config.json").exists():
-        raise UserError(f"{output} holds a model. Give the nine tasks a folder of their own with --output.")
+    require_summary_folder(output, "tasks")
     splits = {name: find_splits(data, name) for name in GLUE}  # a missing task is named before any is trained
     if splits["cola"] == splits["sst2"]:
         raise UserError(f"{data} holds one task. Give --data the folder above, which has a folder for each task.")
@@ -46,10 +45,8 @@ def run_suite(
         "official_size": all(task["official_size"] for task in tasks.values()),
         "tasks": tasks,
         "seconds": sum(task["seconds"] for task in tasks.values()),
-        "format_version": storage.FORMAT_VERSION,
     }
-    on_main_process(write_json)(output / "results.json", summary)
-    return summary
+    return write_summary(output, summary)
 
 
 def _summarize(task: GlueTask, results: dict[str, Any]) -> dict[str, Any]:

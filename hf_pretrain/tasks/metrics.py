@@ -62,6 +62,10 @@ class Metric(evaluate.Metric):
     def per_class(self, predictions: list[Any], references: list[Any], **options: Any) -> PerClass:
         return {}
 
+    def verdicts(self, prediction: Any, reference: Any, **options: Any) -> list[bool]:
+        """Whether each thing that one prediction claims is right."""
+        return [prediction == reference]
+
     def is_constant(self, values: list[Any]) -> bool:
         return all(value == values[0] for value in values)
 
@@ -139,6 +143,9 @@ class MultiLabelMetric(Metric):
     def per_class(self, predictions: list[Any], references: list[Any], **options: Any) -> PerClass:
         return self._matches(predictions, references).per_class()
 
+    def verdicts(self, prediction: Any, reference: Any, **options: Any) -> list[bool]:
+        return [name in reference for name in prediction]
+
     def _matches(self, predictions: list[Any], references: list[Any]) -> _Matches:
         found, wanted = ([{(name,) for name in names} for names in side] for side in (predictions, references))
         return _Matches(found, wanted)
@@ -186,6 +193,12 @@ class TagMetric(Metric):
     def per_class(self, predictions: list[Any], references: list[Any], **options: Any) -> PerClass:
         return self._matches(predictions, references, **options)[1].per_class()
 
+    def verdicts(self, prediction: Any, reference: Any, **options: Any) -> list[bool]:
+        if not options["by_entity"]:
+            return []
+        wanted = entities(reference)
+        return [entity in wanted for entity in sorted(entities(prediction), key=lambda entity: entity[1])]
+
     def is_constant(self, values: list[list[str]]) -> bool:
         return len({tag for tags in values for tag in tags}) == 1
 
@@ -230,6 +243,10 @@ class AnswerMetric(Metric):
     def statistics(self, predictions: list[Any], references: list[Any], **options: Any) -> dict[str, Statistic]:
         exact, f1 = np.array([*map(answer_scores, predictions, references)]).T
         return {"exact_match": lambda rows: exact[rows].mean(), "f1": lambda rows: f1[rows].mean()}
+
+    def verdicts(self, prediction: Any, reference: Any, **options: Any) -> list[bool]:
+        exact, _ = answer_scores(prediction, reference)
+        return [bool(exact)]
 
     def per_class(self, predictions: list[Any], references: list[Any], **options: Any) -> PerClass:
         answerable = np.array([bool(answers) for answers in references])

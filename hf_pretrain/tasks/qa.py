@@ -1,7 +1,7 @@
 """Answering a question with a span of its passage."""
 
 import dataclasses
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -31,6 +31,8 @@ def located_answers(rows: Iterable[Question]) -> list[str]:
 
 
 class QuestionAnswering(Task[Question]):
+    ranks = True
+
     @classmethod
     def learn(cls, settings: TaskSettings, rows: list[Question]) -> Self:
         if not located_answers(rows):
@@ -49,6 +51,9 @@ class QuestionAnswering(Task[Question]):
     def read(cls, source: Source, settings: TaskSettings) -> Iterator[Question]:
         return read_questions(source, settings.reading, labelled=True)
 
+    def read_unlabelled(self, source: Source, segment: Callable[[str], str]) -> Iterator[Question]:
+        return read_questions(source, self.settings.reading, labelled=False)
+
     @staticmethod
     def label(row: Question, settings: TaskSettings) -> Any:
         return None if row.answers is None else [answer.text for answer in row.answers]
@@ -64,32 +69,50 @@ class QuestionAnswering(Task[Question]):
     def trainable(self, rows: list[Question]) -> list[Question]:
         return [row for row in rows if not row.answers or located_answers([row])]
 
-    def decode(self, row: Question, windows: list[WindowLogits]) -> Prediction:
-        """The best span of any window; or none, if every window prefers no answer."""
-        best_logit, best = -np.inf, _no_answer(0.0)
-        refusal = (np.inf, 0.0)  # the least logit for no answer, and its probability
+    def decode(
+        self, rows: list[Question], logits: list[list[WindowLogits]], top_k: int | None = None
+    ) -> list[Prediction]:
+        predictions = []
+        for row, windows in zip(rows, logits, strict=True):
+            answers = self._best_answers(row, windows, top_k or 1)
+            predictions.append(answers[0] | {"top_k": answers} if top_k else answers[0])
+        return predictions
+
+    def _best_answers(self, row: Question, windows: list[WindowLogits], count: int) -> list[Prediction]:
+        """The best distinct spans of any window. No answer competes with the least logit that any gives it."""
+        candidates, refusals = [], []  # each a logit and its answer
         for window in windows:
             probabilities = np.exp(log_softmax(window.logits, axis=0))
-            refusal = min(refusal, (window.logits[0].sum(), float(probabilities[0].prod())))
-            if not len(window.offsets):
-                continue
-            logit, first, last = self._best_span(window)
-            if logit > best_logit:
+            refusals.append((window.logits[0].sum(), float(probabilities[0].prod())))
+            for logit, first, last in self._best_spans(window, count):
                 score = probabilities[window.first + first, 0] * probabilities[window.first + last, 1]
-                best_logit = logit
-                best = _answer(row.context, int(window.offsets[first, 0]), int(window.offsets[last, 1]), float(score))
-        if self.settings.no_answer and refusal[0] > best_logit:
-            return _no_answer(refusal[1])
-        return best
+                start, end = int(window.offsets[first, 0]), int(window.offsets[last, 1])
+                candidates.append((logit, _answer(row.context, start, end, float(score))))
+        if self.settings.no_answer and refusals:
+            logit, score = min(refusals)
+            candidates.append((logit, _no_answer(score)))
+        distinct: dict[tuple[int, int], Prediction] = {}
+        for _, answer in sorted(candidates, key=lambda candidate: -candidate[0]):
+            distinct.setdefault((answer["start"], answer["end"]), answer)
+        return list(distinct.values())[:count] or [_no_answer(0.0)]
 
-    def _best_span(self, window: WindowLogits) -> tuple[float, int, int]:
-        """Its logit, and its first and last token, counted within the passage."""
+    def _best_spans(self, window: WindowLogits, count: int) -> Iterator[tuple[float, int, int]]:
+        """Each one's logit, and its first and last token, counted within the passage."""
+        if not len(window.offsets):
+            return
         longest = self.settings.max_answer_length or _ANSWER_TOKENS
         starts, ends = window.logits[window.first : window.first + len(window.offsets)].T
         reachable = sliding_window_view(np.append(ends, [-np.inf] * (longest - 1)), longest)
         sums = starts[:, None] + reachable  # [first token, further tokens]
-        first, further = divmod(int(sums.argmax()), longest)
-        return sums.max(), first, first + further
+        for _ in range(count):
+            first, further = divmod(int(sums.argmax()), longest)
+            if sums[first, further] == -np.inf:
+                return
+            yield sums[first, further], first, first + further
+            sums[first, further] = -np.inf
+
+    def scaled(self, logits: list[list[WindowLogits]], factor: float) -> list[list[WindowLogits]]:
+        return [[window._replace(logits=factor * window.logits) for window in windows] for windows in logits]
 
     def guess(self, prediction: Prediction) -> Any:
         return prediction["answer"]

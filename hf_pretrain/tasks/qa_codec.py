@@ -7,13 +7,11 @@ import numpy as np
 import torch
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 
-from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import log
 from hf_pretrain.models.span_scorer import QUESTION_TOKENS
 from hf_pretrain.tasks.codec import Features, TaskCodec
 from hf_pretrain.tasks.qa import QuestionAnswering, WindowLogits, located_answers
-from hf_pretrain.tasks.readers import Question, read_questions
-from hf_pretrain.tasks.task import Prediction
+from hf_pretrain.tasks.readers import Question
 from hf_pretrain.text import chinese
 from hf_pretrain.text.tokenizer import our_fields
 
@@ -54,9 +52,6 @@ class QuestionAnsweringCodec(TaskCodec[Question]):
             passages = map(self.segment, {row.context for row in rows})
             scorer.lexicon.fill(self.tokenizer, questions, passages)
         return self.encode(rows)
-
-    def read(self, source: Source) -> Iterator[Question]:
-        return read_questions(source, self.settings.reading, labelled=False)
 
     def encode(self, rows: list[Question]) -> list[Features]:
         """A window that lacks the whole answer points at its first token, as a question with no answer does."""
@@ -116,24 +111,23 @@ class QuestionAnsweringCodec(TaskCodec[Question]):
         self.truncated += sum(new != old for new, old in zip(shortened, questions, strict=True))
         return shortened
 
-    def report_truncation(self, what: str) -> int:
-        if self.truncated:
-            log.warning(f"{self.truncated:,} {what} have a question that was cut, to leave room for the passage.")
-        return self.truncated
+    @property
+    def truncation(self) -> str:
+        return "have a question that was cut, to leave room for the passage"
 
-    def predict(self, model: PreTrainedModel, rows: list[Question]) -> list[Prediction]:
+    def logits(self, model: PreTrainedModel, rows: list[Question]) -> list[list[WindowLogits]]:
         windows = list(self.windows(rows))
         features = [window.features for window in windows]
         logits = self.run(model, features, lambda output, _: torch.stack([output.start_logits, output.end_logits], -1))
-        return self.decode(rows, windows, logits)
+        return self.by_row(rows, windows, logits)
 
-    def decode(self, rows: list[Question], windows: list[Window], logits: list[np.ndarray]) -> list[Prediction]:
+    def by_row(self, rows: list[Question], windows: list[Window], logits: list[np.ndarray]) -> list[list[WindowLogits]]:
         """`logits` are [tokens and padding, 2] for each window."""
         by_row: list[list[WindowLogits]] = [[] for _ in rows]
         for window, values in zip(windows, logits, strict=True):
             length = len(window.features["input_ids"])
             by_row[window.row].append(WindowLogits(values[:length], window.first, window.offsets))
-        return [self.task.decode(row, own) for row, own in zip(rows, by_row, strict=True)]
+        return by_row
 
 
 def _before_segmenting(offsets: np.ndarray, segmented: str, original: str) -> np.ndarray:

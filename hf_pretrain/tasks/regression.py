@@ -13,7 +13,7 @@ from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.sequence import SequenceCodec, SequenceTask
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.task import Prediction, Task
-from hf_pretrain.training.model_kinds import output_layer
+from hf_pretrain.training.model_kinds import output_layer, scale_logits
 
 
 class Regression(SequenceTask):
@@ -37,8 +37,11 @@ class Regression(SequenceTask):
     def stratum(row: TextExample) -> Any:
         return row.label
 
-    def decode(self, values: np.ndarray) -> list[Prediction]:
-        return [{"label": value, "score": value} for value in values.tolist()]
+    def decode(self, rows: list[TextExample], logits: np.ndarray, top_k: int | None = None) -> list[Prediction]:
+        return [{"label": value, "score": value} for value in logits[:, 0].tolist()]
+
+    def confidences(self, prediction: Prediction) -> list[float]:
+        return []
 
     def scoring(self, guesses: list[Any], labels: list[Any]) -> Scoring:
         from hf_pretrain.tasks.metrics import NumberMetric
@@ -51,7 +54,6 @@ class RegressionCodec(SequenceCodec):
     """Trains on standardised labels, so that prices suit the same rates as stars, and then scales the head back."""
 
     task: Regression
-    label_kind = "number"
     offset, scale = 0.0, 1.0  # from the head's output to the labels' units
 
     @classmethod
@@ -69,14 +71,10 @@ class RegressionCodec(SequenceCodec):
 
     @torch.no_grad()
     def finish(self, model: PreTrainedModel) -> None:
-        layer = output_layer(model)
-        layer.weight.mul_(self.scale)
-        if layer.bias is not None:
-            layer.bias.mul_(self.scale).add_(self.offset)
-        if (path := getattr(model, "tfidf", None)) is not None:
-            for weights in path.parameters():
-                weights.mul_(self.scale)
+        scale_logits(model, self.scale)
+        if (bias := output_layer(model).bias) is not None:
+            bias.add_(self.offset)
         self.offset, self.scale = 0.0, 1.0
 
-    def predict(self, model: PreTrainedModel, rows: list[TextExample]) -> list[Prediction]:
-        return self.task.decode(self.logits(model, rows)[:, 0].astype(float) * self.scale + self.offset)
+    def logits(self, model: PreTrainedModel, rows: list[TextExample]) -> np.ndarray:
+        return super().logits(model, rows).astype(float) * self.scale + self.offset

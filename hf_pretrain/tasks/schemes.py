@@ -1,7 +1,7 @@
 """Tagging schemes (BIO, IOB1, BIOES, BILOU, BMES): what a tag says, and which tags may follow which."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -16,6 +16,20 @@ def parse_tag(tag: str) -> tuple[str, str]:
     return match["place"].upper().translate(str.maketrans("MLU", "IES")), match["kind"] or ""
 
 
+def entity_spans(parsed: Iterable[tuple[str, str]]) -> list[tuple[str, int, int]]:
+    """The kind, first word and last word of each entity, as conlleval reads them: one may open with I- or E-."""
+    spans: list[tuple[str, int, int]] = []
+    open_kind = None
+    for position, (place, kind) in enumerate(parsed):
+        if place == "O":
+            open_kind = None
+            continue
+        first = spans.pop()[1] if place in "IE" and kind == open_kind else position
+        spans.append((kind, first, position))
+        open_kind = kind if place in "BI" else None
+    return spans
+
+
 class Grammar:
     """An entity opens before it continues, keeps its kind, and, if the tags can say so, closes."""
 
@@ -28,6 +42,13 @@ class Grammar:
 
     def accepts(self, ids: Sequence[int] | np.ndarray) -> bool:
         return bool(self._allowed[[-1, *ids], [*ids, -1]].all())
+
+    def offenders(self, ids: np.ndarray, bounds: list[int]) -> list[int]:
+        """Which sentences it does not accept, of those that lie end to end in `ids` between `bounds`."""
+        chain = np.insert(ids, bounds, -1)
+        faults = np.flatnonzero(~self._allowed[chain[:-1], chain[1:]])
+        openings = np.add(bounds, np.arange(len(bounds)))
+        return np.unique(openings.searchsorted(faults, side="right") - 1).tolist()
 
     def best(self, logits: np.ndarray) -> list[int]:
         """The likeliest sequence that it accepts, for `logits` [words, tags], by Viterbi's algorithm."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.tasks.reliability import reliability
 
 if TYPE_CHECKING:
     from hf_pretrain.tasks.metrics import Metric
@@ -22,6 +23,7 @@ class Scoring:
     note: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     withheld: frozenset[int] = frozenset()  # the places of the given rows that are left out here
+    confidences: list[list[float]] | None = None  # the scores of what each guess claims
 
     def __post_init__(self) -> None:
         if not self.labels:
@@ -46,7 +48,17 @@ class Scoring:
             "interval": {main: interval(self.resampled(main))},
             "per_class": self.per_class(),
             "note": self.note,
+            **reliability(*self.claims()),
         }
+
+    def claims(self) -> tuple[np.ndarray, np.ndarray]:
+        """The score of each class, entity or answer that was given, and whether it was right."""
+        scores, right = [], []
+        for guess, label, own in zip(self.guesses, self.labels, self.confidences or (), strict=False):
+            if own and len(verdicts := self.metric.verdicts(guess, label, **self.options)) == len(own):
+                scores += own
+                right += verdicts
+        return np.array(scores), np.array(right, bool)
 
     def per_class(self) -> dict[str, dict[str, float]]:
         return self.metric.per_class(self.guesses, self.labels, **self.options)

@@ -1,7 +1,7 @@
 """What the tasks on a whole text or a pair of texts share: classification, regression, and just a vector."""
 
 import dataclasses
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, ClassVar, Literal
@@ -40,6 +40,12 @@ class SequenceTask(Task[TextExample]):
     def read(cls, source: Source, settings: TaskSettings) -> Iterator[TextExample]:
         return _read(source, settings, cls.label_kind, labelled=True)
 
+    def read_unlabelled(self, source: Source, segment: Callable[[str], str]) -> Iterator[TextExample]:
+        return _read(source, self.settings, self.label_kind, labelled=False)
+
+    def scaled(self, logits: np.ndarray, factor: float) -> np.ndarray:
+        return factor * logits
+
     @classmethod
     def settings_after(cls, settings: TaskSettings, rows: list[TextExample]) -> TaskSettings:
         """The first data to be read settles whether there are two texts."""
@@ -64,11 +70,6 @@ class SequenceTask(Task[TextExample]):
 
 
 class TextCodec(Codec[TextExample]):
-    label_kind: ClassVar[LabelKind] = "class"
-
-    def read(self, source: Source) -> Iterator[TextExample]:
-        return _read(source, self.settings, self.label_kind, labelled=False)
-
     def tokenize_rows(self, rows: list[TextExample], **options: Any) -> BatchEncoding:
         texts = [self.segment(row.text) for row in rows]
         pairs = None
@@ -130,6 +131,9 @@ class EmbeddingCodec(TextCodec):
             return super().usual_length
         return self.limit or _LONGEST_SENTENCE
 
+    def read(self, source: Source) -> Iterator[TextExample]:
+        return _read(source, self.settings, "class", labelled=False)
+
     def vectors(self, model: PreTrainedModel, rows: list[TextExample]) -> np.ndarray:
         """[rows, hidden]."""
         if self.pooling is None:
@@ -150,7 +154,7 @@ class EmbeddingCodec(TextCodec):
 
         return np.stack(self.run(model, features, pooled))
 
-    def predict(self, model: PreTrainedModel, rows: list[TextExample]) -> list[Prediction]:
+    def predict(self, model: PreTrainedModel, rows: list[TextExample], top_k: int | None = None) -> list[Prediction]:
         vectors = self.vectors(model, rows).tolist()
         return [{"embedding": [float(f"{value:.7g}") for value in vector]} for vector in vectors]
 

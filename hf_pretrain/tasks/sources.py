@@ -7,8 +7,10 @@ from typing import Any
 from hf_pretrain.files.sources import Part, Source, find_parts
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.readers import find_splits
+from hf_pretrain.tasks.readers.examples import texts_of
 from hf_pretrain.tasks.readers.splits import split_of
 from hf_pretrain.tasks.splitting import Splits
+from hf_pretrain.text.language import language_of
 
 _VALIDATION_NAMES = ("validation", "validation_matched", "valid", "val", "dev")
 
@@ -49,6 +51,7 @@ def describe_data(sources: dict[str, Source], splits: Splits) -> dict[str, Any]:
     names = {split: source_name(source) for split, source in sources.items()}
     valid = names.get("valid") or f"a held-out part of {names.get('train')}"
     described = {"train": names.get("train"), "valid": valid if splits.valid else None, "train_rows": len(splits.train)}
+    described["language"] = language_of(text for row in splits.train or splits.valid for text in texts_of(row))
     if "test" in names:
         described["test"] = names["test"]
     return described
@@ -60,6 +63,8 @@ def source_name(source: Any) -> str:
     if isinstance(source, list | tuple):
         first = source_name(source[0])
         return first if len(source) == 1 else f"{first} and {len(source) - 1} more"
+    if hasattr(source, "columns"):
+        return "the DataFrame"
     if not isinstance(source, str | os.PathLike):
         return getattr(getattr(source, "info", None), "dataset_name", None) or "the dataset"
     if source == "-":

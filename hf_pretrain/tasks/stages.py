@@ -9,6 +9,7 @@ from transformers import PreTrainedModel, set_seed
 
 from hf_pretrain.messages import UserError, suggest
 from hf_pretrain.tasks import defaults, format_1
+from hf_pretrain.tasks.calibration import calibrate
 from hf_pretrain.tasks.codec import Features, TaskCodec
 from hf_pretrain.tasks.plan import FinetuningPlan
 from hf_pretrain.tasks.splitting import Splits
@@ -19,7 +20,7 @@ from hf_pretrain.training.batches import Examples, ShuffledBatches
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.method import Method
 from hf_pretrain.training.output import OutputFolder
-from hf_pretrain.training.trainer import RunTrainer
+from hf_pretrain.training.trainer import Callbacks, RunTrainer
 
 _ROWS_TO_CHOOSE_BY = 30  # with fewer validation rows the best epoch is luck, and the last is kept
 
@@ -90,13 +91,16 @@ def train(
     valid: list[Any],
     seed: int,
     folder: OutputFolder,
+    callbacks: Callbacks = (),
 ) -> dict[str, Any]:
     """Returns the facts of the run."""
     codec, model, arguments = prepared.codec, prepared.model, prepared.arguments
     batches = ShuffledBatches(examples, codec.collate, arguments.per_device_train_batch_size, seed, lengths)
     validate = partial(codec.metrics, model, valid) if valid else None
-    facts = RunTrainer(model, codec.tokenizer, arguments, batches, method, validate).run(folder.begin())
+    facts = RunTrainer(model, codec.tokenizer, arguments, batches, method, validate, callbacks).run(folder.begin())
     codec.finish(model)
+    if arguments.calibrate:
+        facts["temperature"] = calibrate(codec, model, valid)
     return facts | _layer_weights(model)
 
 
@@ -110,6 +114,8 @@ def score(codec: TaskCodec[Any], model: PreTrainedModel, splits: Splits) -> dict
         results["mismatched"] = mismatched
     if splits.test:
         results["test"] = codec.evaluate(model, splits.test)
+    if splits.valid or splits.test:
+        results["predictions_per_second"] = codec.rows_per_second
     return results
 
 

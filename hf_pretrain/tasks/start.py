@@ -29,6 +29,7 @@ def load_for_training(
     config = changed_config(plan.config, changes)
     if isinstance(config, HfpConfig):
         config.format_version = storage.FORMAT_VERSION  # an earlier release could not run today's heads
+        config.logit_scale = 1.0  # it was calibrated for other weights
     codec = plan.kind.codec.for_training(task, tokenizer, config, rows)
     if config.model_type != plan.config.model_type:
         return codec, sentence_encoders.load_wrapped(codec.auto_class, checkpoint, config)

@@ -2,17 +2,20 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import softmax
 
 from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import IGNORED
+from hf_pretrain.tasks.entities import as_given, find_entities
 from hf_pretrain.tasks.labels import learn_classes
-from hf_pretrain.tasks.readers import TaggedSentence, read_tagged
+from hf_pretrain.tasks.readers import TaggedSentence, Tagger, read_tagged
 from hf_pretrain.tasks.schemes import SCHEME_TAG, Grammar, parse_tag
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.settings import TaskSettings
@@ -50,6 +53,12 @@ class Tagging(Task[TaggedSentence]):
     def read(cls, source: Source, settings: TaskSettings) -> Iterator[TaggedSentence]:
         return read_tagged(source, settings.reading, labelled=True, tagger=None)
 
+    def read_unlabelled(self, source: Source, segment: Callable[[str], str]) -> Iterator[TaggedSentence]:
+        return read_tagged(source, self.settings.reading, labelled=False, tagger=self.tagger(segment))
+
+    def tagger(self, segment: Callable[[str], str]) -> Tagger:
+        return Tagger(self.classes, self.settings.chinese, segment, finds_entities=bool(self._parsed))
+
     @staticmethod
     def label(row: TaggedSentence, settings: TaskSettings) -> Any:
         return row.tags
@@ -67,10 +76,39 @@ class Tagging(Task[TaggedSentence]):
         ids = {tag: self.class_ids.get(name or "", IGNORED) for tag, name in self.matcher.match(_count(rows)).items()}
         return [[ids[tag] for tag in row.tags or ()] for row in rows]
 
-    def decode(self, row: TaggedSentence, logits: np.ndarray) -> Prediction:
+    def best_ids(self, logits: np.ndarray) -> list[int]:
         """From `logits` [words, tags]."""
-        ids = self.grammar.best(logits) if self.settings.well_formed else logits.argmax(1)
-        return {"words": row.words, "tags": [self.classes[i] for i in ids]}
+        return self.grammar.best(logits) if self.settings.well_formed else logits.argmax(1).tolist()
+
+    def decode(
+        self, rows: list[TaggedSentence], logits: list[np.ndarray], top_k: int | None = None
+    ) -> list[Prediction]:
+        """From `logits` [words, tags] for each row. The rows are taken together, since most are short."""
+        together = np.concatenate(logits)
+        bounds = list(accumulate(map(len, logits), initial=0))
+        ids = together.argmax(1)
+        if self.settings.well_formed:
+            for row in self.grammar.offenders(ids, bounds):
+                ids[bounds[row] : bounds[row + 1]] = self.grammar.best(logits[row])
+        probabilities = softmax(together, axis=1)[np.arange(len(ids)), ids].tolist()
+        tags = [self.classes[i] for i in ids.tolist()]
+        spans = pairwise(bounds)
+        return [self._prediction(row, tags[a:b], probabilities[a:b]) for row, (a, b) in zip(rows, spans, strict=True)]
+
+    def _prediction(self, row: TaggedSentence, tags: list[str], probabilities: list[float]) -> Prediction:
+        entities = find_entities(row, tags, probabilities, self._parsed) if self._parsed else []
+        words, tags = as_given(row, tags)
+        return {"words": words, "tags": tags, "entities": entities}
+
+    @cached_property
+    def _parsed(self) -> dict[str, tuple[str, str]]:
+        """Each tag's place in an entity, and its kind. Empty where the tags mark no entities, as parts of speech."""
+        if all(map(SCHEME_TAG.fullmatch, self.classes)):
+            return {tag: parse_tag(tag) for tag in self.classes}
+        return {tag: ("I", tag) for tag in self.classes} | {"O": ("O", "")} if "O" in self.classes else {}
+
+    def confidences(self, prediction: Prediction) -> list[float]:
+        return [entity["score"] for entity in prediction.get("entities", ())]
 
     def guess(self, prediction: Prediction) -> Any:
         return prediction["tags"]

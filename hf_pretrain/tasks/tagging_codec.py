@@ -4,7 +4,8 @@ import math
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import accumulate
+from functools import cached_property
+from itertools import accumulate, compress
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,16 +14,17 @@ from tokenizers.models import BPE
 from torch import nn
 from transformers import BatchEncoding, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 
-from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.models.spelling import NO_WORD
 from hf_pretrain.models.token_head import TokenHead
 from hf_pretrain.tasks.codec import Features, TaskCodec
-from hf_pretrain.tasks.readers import TaggedSentence, Tagger, read_tagged
+from hf_pretrain.tasks.readers import TaggedSentence
 from hf_pretrain.tasks.schemes import parse_tag
 from hf_pretrain.tasks.tagging import Tagging
-from hf_pretrain.tasks.task import Prediction, Task
+from hf_pretrain.tasks.task import Task
+from hf_pretrain.tasks.token_cache import splits_at_spaces
+from hf_pretrain.tasks.word_cache import WordCache
 from hf_pretrain.text.spelling import with_spelling
 
 # In raw text a quote or a bracket clings to the next word, and would be the token that its tag is read from.
@@ -68,10 +70,6 @@ class TaggingCodec(TaskCodec[TaggedSentence]):
             model.fit_standardizer([batch for _, batch in self.batches(sample, model.device)])
         return features
 
-    def read(self, source: Source) -> Iterator[TaggedSentence]:
-        tagger = Tagger(self.task.classes, self.settings.chinese, self.segment)
-        return read_tagged(source, self.settings.reading, labelled=False, tagger=tagger)
-
     def encode(self, rows: list[TaggedSentence]) -> list[Features]:
         features, places = self._windows(rows)
         for window in features:
@@ -88,17 +86,29 @@ class TaggingCodec(TaskCodec[TaggedSentence]):
 
     def logits(self, model: PreTrainedModel, rows: list[TaggedSentence]) -> list[np.ndarray]:
         """[words, tags] for each row."""
+        if self._word_cache is None:
+            return self._logits_in_windows(model, rows)
+        features, positions = self._word_cache.encode([row.words for row in rows])
+        fits = [len(item["input_ids"]) <= self.max_length for item in features]
+        whole = iter(self.run(model, list(compress(features, fits)), lambda output, _: output.logits))
+        long = iter(self._logits_in_windows(model, [row for row, fit in zip(rows, fits, strict=True) if not fit]))
+        return [next(whole)[places] if fit else next(long) for places, fit in zip(positions, fits, strict=True)]
+
+    @cached_property
+    def _word_cache(self) -> WordCache | None:
+        return WordCache(self.tokenizer, self._tokenizable) if splits_at_spaces(self.tokenizer) else None
+
+    def _logits_in_windows(self, model: PreTrainedModel, rows: list[TaggedSentence]) -> list[np.ndarray]:
+        if not rows:
+            return []
         features, places = self._windows(rows)
         logits = self.run(model, features, lambda output, _: output.logits)
         by_word = [[logits[place.window][place.position] for place in row_places] for row_places in places]
         return [np.reshape(row, (-1, len(self.task.classes))) for row in by_word]
 
-    def predict(self, model: PreTrainedModel, rows: list[TaggedSentence]) -> list[Prediction]:
-        return list(map(self.task.decode, rows, self.logits(model, rows)))
-
     def _windows(self, rows: list[TaggedSentence]) -> tuple[list[Features], list[list[Place]]]:
         """The windows of all rows, and the place of each word."""
-        sentences = [[self._tokenizable(_OPENING.sub("", word)) for word in row.words] for row in rows]
+        sentences = [list(map(self._tokenizable, row.words)) for row in rows]
         lead = " " if isinstance(self.tokenizer.backend_tokenizer.model, BPE) else ""  # such a word starts with a space
         encoded = self.tokenize(
             [lead + " ".join(words) for words in sentences],
@@ -127,6 +137,7 @@ class TaggingCodec(TaskCodec[TaggedSentence]):
 
     def _tokenizable(self, word: str) -> str:
         """A word that the tokenizer would drop, such as a zero-width space, still needs a token to carry its tag."""
+        word = _OPENING.sub("", word)
         if word.isalnum() or self.tokenizer.backend_tokenizer.encode(word, add_special_tokens=False).ids:
             return word
         return self.tokenizer.unk_token or "?"

@@ -1,13 +1,15 @@
 """A task without a model: its rows, its labels, and how guesses are scored. `codec.py` joins it to a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from transformers import PreTrainedConfig
 
 from hf_pretrain.files.sources import Source
+from hf_pretrain.messages import log
 from hf_pretrain.tasks.labels import LabelMatcher
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.settings import TaskSettings
@@ -21,6 +23,8 @@ class Task(ABC, Generic[Row]):
 
     A `lenient` task scores labels that it lacks as errors, however many there are.
     """
+
+    ranks: ClassVar[bool] = False  # whether it has next best answers to give
 
     def __init__(
         self, settings: TaskSettings, classes: Sequence[str], problem_type: str | None = None, lenient: bool = False
@@ -43,6 +47,10 @@ class Task(ABC, Generic[Row]):
     @abstractmethod
     def read(cls, source: Source, settings: TaskSettings) -> Iterator[Row]:
         """The rows of a file that has labels."""
+
+    @abstractmethod
+    def read_unlabelled(self, source: Source, segment: Callable[[str], str]) -> Iterator[Row]:
+        """The rows to predict. `segment` is the model's own segmenter of Chinese."""
 
     @classmethod
     def settings_after(cls, settings: TaskSettings, rows: list[Row]) -> TaskSettings:
@@ -82,6 +90,17 @@ class Task(ABC, Generic[Row]):
         return {name: i for i, name in enumerate(self.classes)}
 
     @abstractmethod
+    def decode(self, rows: list[Row], logits: Any, top_k: int | None = None) -> list[Prediction]:
+        """`logits` has an item for each row. `top_k` is for a task that `ranks`."""
+
+    def scaled(self, logits: Any, factor: float) -> Any:
+        return [factor * own for own in logits]
+
+    def confidences(self, prediction: Prediction) -> list[float]:
+        """The score of each thing that the prediction claims, in the order of the metric's `verdicts`."""
+        return [prediction["score"]]
+
+    @abstractmethod
     def guess(self, prediction: Prediction) -> Any:
         """The part of a prediction that is scored."""
 
@@ -89,12 +108,29 @@ class Task(ABC, Generic[Row]):
     def scoring(self, guesses: list[Any], labels: list[Any]) -> Scoring: ...
 
     def score(self, predicted: Iterable[tuple[Row, Prediction]]) -> Scoring:
-        guesses, labels = [], []
+        guesses, labels, confidences = [], [], []
         for row, prediction in predicted:
             if (label := self.label(row, self.settings)) is not None:
                 guesses.append(self.guess(prediction))
                 labels.append(label)
-        return self.scoring(guesses, labels)
+                confidences.append(self.confidences(prediction))
+        scoring = self.scoring(guesses, labels)
+        return replace(scoring, confidences=[own for i, own in enumerate(confidences) if i not in scoring.withheld])
+
+    def evaluate(self, predicted: Iterable[tuple[Row, Prediction]]) -> dict[str, Any]:
+        """The metrics with all else that results hold, and with warnings."""
+        total = 0
+
+        def counted() -> Iterator[tuple[Row, Prediction]]:
+            nonlocal total
+            for pair in predicted:
+                total += 1
+                yield pair
+
+        scoring = self.score(counted())
+        if unlabelled := total - len(scoring.labels):
+            log.warning(f"{unlabelled:,} of {total:,} rows have no label, and are not scored.")
+        return self.report(scoring) | {"unlabelled": unlabelled}
 
     def dry_run(self, rows: Iterable[Row]) -> Scoring:
         """The rows beside arbitrary guesses. Labels that do not fit are found now, rather than after training."""

@@ -25,6 +25,18 @@ class PackedTokens(NamedTuple):
     lengths: np.ndarray  # [inputs]
 
 
+def splits_at_spaces(tokenizer: PreTrainedTokenizerFast) -> bool:
+    """Whether a text's tokens are those of its parts between spaces, inside a template that is never empty."""
+    backend = tokenizer.backend_tokenizer
+    return (
+        isinstance(backend.model, models.WordPiece | models.WordLevel)
+        and split_words(backend, "a b") == ["a", "b"]
+        and tokenizer.truncation_side == "right"
+        and tokenizer.num_special_tokens_to_add() > 0
+        and " " not in "".join(backend.get_vocab())
+    )
+
+
 class TokenCache:
     """Gives single texts the `input_ids` that the tokenizer gives them."""
 
@@ -41,16 +53,8 @@ class TokenCache:
     @classmethod
     def of(cls, tokenizer: PreTrainedTokenizerFast) -> Self | None:
         """None for a tokenizer whose output cannot be put together in this way."""
-        backend = tokenizer.backend_tokenizer
-        fits = (
-            isinstance(backend.model, models.WordPiece | models.WordLevel)
-            and split_words(backend, "a b") == ["a", "b"]
-            and _PLAIN_INPUTS.issuperset(tokenizer.model_input_names)
-            and tokenizer.truncation_side == "right"
-            and tokenizer.num_special_tokens_to_add() > 0  # so that no input is empty
-            and " " not in "".join(backend.get_vocab())
-        )
-        return cls(tokenizer) if fits else None
+        is_plain = _PLAIN_INPUTS.issuperset(tokenizer.model_input_names)
+        return cls(tokenizer) if is_plain and splits_at_spaces(tokenizer) else None
 
     def encode(self, texts: list[str], max_length: int) -> tuple[PackedTokens, int]:
         """The texts' tokens, and how many texts were cut to `max_length`."""

@@ -35,7 +35,7 @@ def demo(output: str | os.PathLike[str] = "runs/demo", *, overwrite: bool = Fals
     found = paragraphs()
     train = [paragraph for paragraph in found if not paragraph.held_out]
     valid = [paragraph for paragraph in found if paragraph.held_out]
-    files = {
+    files: dict[str, Any] = {
         "train": _write(folder / "data" / "train.jsonl", train),
         "valid": _write(folder / "data" / "valid.jsonl", valid),
     }

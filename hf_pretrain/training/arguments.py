@@ -1,6 +1,7 @@
 """The `training` section of a recipe: `TrainingArguments`, a few fields of ours, and defaults that suit the machine."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from transformers.trainer_utils import SaveStrategy
 
 from hf_pretrain.messages import UserError
 from hf_pretrain.training import hardware, processes
-from hf_pretrain.training.recipe import Recipe, Settings
+from hf_pretrain.training.recipe import Recipe, Settings, checked_settings
 
 # Fields of TrainingArguments that our runs decide or do without. Accepting them would be ignoring them silently.
 _NOT_OFFERED = frozenset(
@@ -57,10 +58,13 @@ class RunArguments(TrainingArguments):
     threads: int | None = None
     freeze_backbone: bool = False
     fit_head: bool = False  # start a new head from a convex fit on the frozen backbone
+    calibrate: bool = False  # scale a task's logits at the end, so that its scores hold on the validation rows
     embedding_learning_rate: float | None = None  # for the tables; None for learning_rate
     head_learning_rate: float | None = None  # for all outside the backbone; None for learning_rate
     muon_learning_rate: float | None = None  # if set, Muon trains the backbone's matrices at this rate
     kernels: bool = False  # train word2vec or GloVe on the numba kernels, not through autograd
+    license: str | None = None  # for the card, as the Hub names it: mit, apache-2.0
+    language: str | None = None  # for the card, as in ISO 639; None to tell English and Chinese from the text
     save_minutes: float = 10
     # None: as long as max_minutes allows, or three epochs without it.
     num_train_epochs: float | None = None
@@ -89,6 +93,9 @@ def read_training(recipe: Recipe) -> dict[str, Any]:
     for name in ("learning_rate", "embedding_learning_rate", "head_learning_rate", "weight_decay", "warmup_steps"):
         if values.get(name) is not None and not values[name] >= 0:
             raise UserError(f"training.{name} cannot be negative.")
+    for name, example in (("license", "apache-2.0"), ("language", "en")):
+        if values.get(name) is not None and not re.fullmatch(r"[a-z][a-z0-9.+_-]*", values[name]):
+            raise UserError(f"training.{name} must be the Hub's name for it, in small letters, such as {example}.")
     if values.get("max_steps") == 0:
         raise UserError("training.max_steps must be above 0, or -1 to go by epochs or minutes.")
     return values
@@ -155,7 +162,7 @@ def hardware_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def inference_threads(settings: Settings | None) -> int:
     """For `hardware.configured`, from `{"section.key": value}`. Other settings than the hardware's are passed over."""
-    return thread_count(read_training(Recipe.of("inference", hardware_settings(settings or {}))))
+    return thread_count(read_training(Recipe.of("inference", hardware_settings(checked_settings(settings)))))
 
 
 def inference_device(recipe: Recipe) -> torch.device:

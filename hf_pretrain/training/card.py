@@ -9,34 +9,82 @@ from huggingface_hub import EvalResult, ModelCardData
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from hf_pretrain.models import family_of
-from hf_pretrain.models.base import HfpPreTrainedModel
+from hf_pretrain.training.card_example import usage
 from hf_pretrain.training.model_kinds import kind_of
 
+_LABELS_SHOWN = 100
+_LANGUAGES = {"en": "English", "zh": "Chinese"}
 _LIMITS = "The model knows only the text that it was trained on, and carries that text's biases and errors."
 
 
 def write_card(
-    folder: Path, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, results: dict[str, Any]
+    folder: Path,
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerFast,
+    results: dict[str, Any],
+    license: str | None,
+    language: str | None,
 ) -> None:
     """The card of a finished run."""
-    base = results.get("base_model")
-    closing = [*_teacher(results), "## Limits\n", f"{_LIMITS} It was not scored on held-out data."]
-    evaluations = None
+    language = language or results["data"].get("language")
     # The test rows chose nothing, so theirs is the figure to publish.
     split, scored = ("test", results["test"]) if "test" in results else ("valid", results)
-    if scores := {metric: value for metric, value in scored["metrics"].items() if isinstance(value, float)}:
+    scores = {metric: value for metric, value in scored["metrics"].items() if isinstance(value, float)}
+    metadata = _metadata(folder, model, results.get("base_model"))
+    metadata.language, metadata.license = language, license
+    sections = _facts(model, results, language, license)
+    limits = f"{_LIMITS} It was not scored on held-out data."
+    if scores:
         rows_of = results["data"][split]
-        table = [
-            "| metric | value |",
-            "|---|---|",
-            *(f"| {metric} | {value:.4g} |" for metric, value in scores.items()),
-        ]
-        closing = ["## Scores\n", f"On {code(rows_of)}.\n", *table, "", *_teacher(results)]
-        closing += ["## Limits\n", f"{_LIMITS} The scores come from one run and one held-out set."]
+        sections += _scores(scored, scores, rows_of, chose_the_model=split == "valid" and "baseline" in scored)
+        limits = f"{_LIMITS} The scores come from one run and one held-out set."
         finite = {name: round(value, 4) for name, value in scores.items() if math.isfinite(value)}  # JSON has no others
-        task = kind_of(type(model).__name__).pipeline_tag
-        evaluations = [EvalResult(task, "custom", rows_of, name, value) for name, value in finite.items()]
-    _write(folder, model, tokenizer, _origin(results), closing, base, evaluations or None)
+        task = metadata.pipeline_tag or ""
+        metadata.eval_results = [EvalResult(task, "custom", rows_of, *score) for score in finite.items()] or None
+    sections += usage(folder.resolve().name, model, tokenizer, language)
+    _write(folder, model, metadata, _origin(results), [*sections, *_teacher(results), "## Limits\n", limits])
+
+
+def _facts(model: PreTrainedModel, results: dict[str, Any], language: str | None, license: str | None) -> list[str]:
+    facts = {"Labels": _labels(model), "Language": language and _LANGUAGES.get(language, language), "Licence": license}
+    if rows := results["data"].get("train_rows"):
+        facts["Labelled training rows"] = f"{rows:,}"
+    if speed := results.get("predictions_per_second"):
+        hardware = results["hardware"]
+        cores = f"{hardware['processor']} (threads: {hardware['threads']})"
+        machine = cores if hardware["device"] == "cpu" else hardware["device"]
+        facts["Speed"] = f"about {float(f'{speed:.2g}'):,.10g} rows a second, tokenising included, on {machine}"
+    lines = [f"- **{name}:** {value}" for name, value in facts.items() if value]
+    return [*lines, ""] if lines else []
+
+
+def _labels(model: PreTrainedModel) -> str | None:
+    has_classes = kind_of(type(model).__name__).pipeline_tag.endswith("classification") and model.config.num_labels > 1
+    if not has_classes:
+        return None
+    names = [code(str(name)) for name in model.config.id2label.values()]
+    more = f" and {len(names) - _LABELS_SHOWN:,} more" if len(names) > _LABELS_SHOWN else ""
+    return ", ".join(names[:_LABELS_SHOWN]) + more
+
+
+def _scores(scored: dict[str, Any], scores: dict[str, float], rows_of: str, chose_the_model: bool) -> list[str]:
+    source = f"On {scored['rows']:,} rows of {code(rows_of)}." if "rows" in scored else f"On {code(rows_of)}."
+    if chose_the_model:
+        source += " These were the validation rows, so the figures may flatter it."
+    columns = {"metric": {name: name for name in scores}, "value": _rounded(scores)}
+    if "baseline" in scored:
+        columns["95% interval"] = {name: "{:.3f} to {:.3f}".format(*ends) for name, ends in scored["interval"].items()}
+        columns["baseline: the best constant answer"] = _rounded(scored["baseline"])
+    body = [[column.get(name, "") for column in columns.values()] for name in scores]
+    rows = [list(columns), ["---"] * len(columns), *body]
+    lines = ["## Scores\n", f"{source}\n", *(f"| {' | '.join(row)} |" for row in rows), ""]
+    if "calibration_error" in scored:
+        lines.append(f"The calibration error of its scores is {scored['calibration_error']:.3f}.\n")
+    return lines
+
+
+def _rounded(figures: dict[str, float]) -> dict[str, str]:
+    return {name: f"{value:.4g}" for name, value in figures.items()}
 
 
 def _origin(results: dict[str, Any]) -> str:
@@ -74,7 +122,8 @@ def write_unscored_card(
 ) -> None:
     """The card of weights that come with no results. `origin` ends the sentence "A model with n parameters, "."""
     limits = f"{_LIMITS} This copy was not scored, and the licence of its source applies. {remarks}"
-    _write(folder, model, tokenizer, origin, ["## Limits\n", limits.strip()], base, None)
+    sections = [*usage(folder.resolve().name, model, tokenizer, None), "## Limits\n", limits.strip()]
+    _write(folder, model, _metadata(folder, model, base), origin, sections)
 
 
 def with_checkpoint(card: str, name: str) -> str:
@@ -89,54 +138,21 @@ def code(text: str) -> str:
     return f"{fence}{gap}{' '.join(text.split())}{gap}{fence}"
 
 
-def _write(
-    folder: Path,
-    model: PreTrainedModel,
-    tokenizer: PreTrainedTokenizerFast,
-    origin: str,
-    closing: list[str],
-    base: str | None,
-    evaluations: list[EvalResult] | None,
-) -> None:
-    name = folder.resolve().name
-    metadata = ModelCardData(
+def _metadata(folder: Path, model: PreTrainedModel, base: str | None) -> ModelCardData:
+    return ModelCardData(
         library_name="transformers",
         pipeline_tag=kind_of(type(model).__name__).pipeline_tag,
         tags=["hf-pretrain", family_of(model.config) or model.config.model_type],
         base_model=base if base and "/" in base else None,  # a folder's name means nothing on the Hub
-        model_name=name,
-        eval_results=evaluations,
+        model_name=folder.resolve().name,
     )
+
+
+def _write(folder: Path, model: PreTrainedModel, metadata: ModelCardData, origin: str, sections: list[str]) -> None:
     lines = [
         f"---\n{metadata.to_yaml()}\n---\n",
-        f"# {code(name)}\n",
+        f"# {code(folder.resolve().name)}\n",
         f"A `{type(model).__name__}` with {model.num_parameters():,} parameters, {origin}\n",
-        *_usage(name, model, tokenizer),
-        *closing,
+        *sections,
     ]
-    (folder / "README.md").write_text("\n".join(lines) + "\n", "utf-8")
-
-
-def _usage(name: str, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -> list[str]:
-    kind = kind_of(type(model).__name__)
-    ours = isinstance(model, HfpPreTrainedModel)
-    texts = '"Who wrote it?", "Ada wrote it."' if kind.pipeline_tag == "question-answering" else '"a river bank"'
-    trust = ", trust_remote_code=True" if ours else ""
-    lines = [
-        "## Use\n",
-        "```python",
-        f"from transformers import {kind.auto_class}, AutoTokenizer\n",
-        f"checkpoint = {name!r}  # this folder, or its id on the Hub",
-        f"tokenizer = AutoTokenizer.from_pretrained(checkpoint{trust})",
-        f"model = {kind.auto_class}.from_pretrained(checkpoint{trust})",
-        f'print(model(**tokenizer({texts}, return_tensors="pt")).{kind.output}.shape)',
-        "```\n",
-    ]
-    if ours:
-        lines.append("After `import hf_pretrain`, `trust_remote_code` is not needed.\n")
-    if segmenter := tokenizer.init_kwargs.get("segmenter"):
-        lines.append(
-            f"Chinese was segmented with {segmenter}, which `AutoTokenizer` does not do. Segment it first: "
-            f'`" ".join({segmenter}.cut(text))`.\n'
-        )
-    return lines
+    (folder / "README.md").write_text("\n".join(lines) + "\n", "utf-8", errors="backslashreplace")

@@ -29,7 +29,7 @@ BASELINE_CONFIG = "baseline.json"  # in place of config.json, in the folder of a
 
 # Config fields that follow from the tokenizer, the labels or transformers itself.
 _DERIVED = {"format_version", "vocab_size", "pad_token_id", "bos_token_id", "eos_token_id"}
-_DERIVED |= {"tfidf_paired", "tfidf_unigrams", "tfidf_bigrams"}
+_DERIVED |= {"tfidf_paired", "tfidf_unigrams", "tfidf_bigrams", "logit_scale"}
 _DERIVED |= {field.name for field in dataclasses.fields(PreTrainedConfig)}
 _MOST_LAYERS = 1000
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import nn
 from transformers import PreTrainedModel
 
@@ -39,3 +40,14 @@ def output_layer(model: PreTrainedModel) -> nn.Linear:
         return model.output_layer
     in_backbone = set(model.base_model.modules())
     return [layer for layer in model.modules() if isinstance(layer, nn.Linear) and layer not in in_backbone][-1]
+
+
+@torch.no_grad()
+def scale_logits(model: PreTrainedModel, factor: float) -> None:
+    """For good: in the weights where the logits are linear in them, so that any program that loads the model agrees."""
+    if any(getattr(model, name, None) is not None for name in ("crf", "span_scorer")):  # these give log marginals
+        model.config.logit_scale *= factor
+        return
+    for layer in filter(None, [output_layer(model), getattr(model, "tfidf", None)]):
+        for weights in layer.parameters():
+            weights.mul_(factor)

@@ -34,6 +34,8 @@ OUR_FILES = (
 # Settings that may change when a run is resumed.
 _INCIDENTAL = (
     *(f"training.{start}" for start in ("threads", "logging_", "save_", "disable_tqdm", "report_to", "dataloader_")),
+    "training.license",
+    "training.language",
     "data.counts_megabytes",
 )
 # These sections are recorded whole, so a key that only one side has was added by a later release, at its old behaviour.
@@ -217,7 +219,7 @@ class OutputFolder:
             save_checkpoint(model, tokenizer, scratch)
             text = yaml.safe_dump(stamp | recipe, sort_keys=False, allow_unicode=True)
             (scratch / "recipe.yaml").write_text(text, "utf-8")
-            write_card(scratch, model, tokenizer, results)
+            write_card(scratch, model, tokenizer, results, arguments.license, arguments.language)
             results = write_json(scratch / "results.json", results)
         storage.discard(self.path / best.FILE)
         if not arguments.save_steps:  # checkpoints that were asked for are kept
@@ -244,6 +246,23 @@ def protect_user_files(folder: Path, replaced: Iterable[Path]) -> None:
     writing = sorted(name for name in names if name.endswith((".md", ".py", ".html")) or name.isalpha())
     if writing and not names & {"run.json", "model.safetensors", "model.safetensors.index.json", "model.onnx"}:
         raise UserError(f"{folder} holds no model, but a {writing[0]} that would be lost. Choose another --output.")
+
+
+def require_summary_folder(folder: Path, key: str) -> None:
+    """For a folder of runs, which gets a results.json of its own. Those of its kind have `key`."""
+    if (folder / "config.json").exists():
+        raise UserError(f"{folder} holds a model. Give these runs a folder of their own with --output.")
+    if (folder / "results.json").exists():
+        earlier = _read_json(folder / "results.json") or {}
+        if not {key, "metrics", "seconds", "format_version"} <= earlier.keys():
+            raise UserError(
+                f"{folder} has a results.json of something else, which would be lost. Choose another --output."
+            )
+
+
+@on_main_process
+def write_summary(folder: Path, summary: dict[str, Any]) -> dict[str, Any]:
+    return write_json(folder / "results.json", summary | {"format_version": storage.FORMAT_VERSION})
 
 
 def flatten(sections: dict[str, dict[str, Any]]) -> dict[str, Any]:

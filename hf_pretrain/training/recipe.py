@@ -92,11 +92,22 @@ def built_in_recipes() -> dict[str, Path]:
 
 def find_recipe(name: str | os.PathLike[str]) -> Path:
     recipes = built_in_recipes()
+    if not isinstance(name, str | os.PathLike):
+        raise UserError(f"A recipe is a name or a YAML file, not {type(name).__name__}. Give changes to `settings`.")
     if str(name) in recipes:
         return recipes[str(name)]
     if (path := Path(os.path.expanduser(name))).is_file():  # noqa: PTH111 (Path.expanduser raises for an unknown user)
         return path
     raise UserError(f"There is no recipe or file named {name}. {suggest(str(name), recipes)}")
+
+
+def checked_settings(settings: object) -> dict[str, Any]:
+    """What a caller passed as `settings`."""
+    if settings is None:
+        return {}
+    if not (isinstance(settings, Mapping) and all(isinstance(key, str) for key in settings)):
+        raise UserError('settings must be a dictionary, such as {"data.max_length": 128}.')
+    return dict(settings)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,7 +136,7 @@ class Recipe:
             for key, value in (part or {}).items():
                 written[f"{section}.{key}"] = value
         shown_name = str(name) if str(name) in built_in_recipes() else path.name
-        return cls.of(shown_name, {**written, **(settings or {})})
+        return cls.of(shown_name, written | checked_settings(settings))
 
     @classmethod
     def of(cls, name: str, settings: Settings) -> Self:
@@ -138,6 +149,11 @@ class Recipe:
                 raise UserError(f"{setting}: there is no section {section}. {suggest(section, SECTIONS)}")
             sections[section][key] = value
         return cls(name, sections)
+
+    def setting(self, setting: str, value: Any) -> Self:
+        """A copy in which `section.key` has this value."""
+        section, _, key = setting.partition(".")
+        return dataclasses.replace(self, sections=self.sections | {section: self.sections[section] | {key: value}})
 
     def without(self, setting: str) -> Self:
         """A copy that lacks `section.key`."""

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -17,6 +17,7 @@ from transformers import (
     PrinterCallback,
     ProgressCallback,
     Trainer,
+    TrainerCallback,
     TrainerControl,
 )
 
@@ -38,6 +39,16 @@ from hf_pretrain.training.schedule import Schedule
 _ENDLESS = 10**9  # steps, for a run that only the clock ends
 _CURVE_POINTS = 100
 
+Callbacks = Sequence[TrainerCallback | type[TrainerCallback]]
+
+
+def checked_callbacks(given: Any) -> Callbacks:
+    callbacks = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+    for callback in callbacks:
+        if not issubclass(callback if isinstance(callback, type) else type(callback), TrainerCallback):
+            raise UserError(f"callbacks takes a list of transformers.TrainerCallback, not {type(callback).__name__}.")
+    return callbacks
+
 
 class RunTrainer(Trainer):
     """`validate` scores the model when `eval_strategy` asks; `metric_for_best_model` keeps the best."""
@@ -56,6 +67,7 @@ class RunTrainer(Trainer):
         batches: Batches,
         method: Method,
         validate: Callable[[], dict[str, Any]] | None,
+        callbacks: Callbacks = (),
     ) -> None:
         if validate is None and arguments.eval_strategy != "no":
             raise UserError(
@@ -80,7 +92,7 @@ class RunTrainer(Trainer):
         self.display = ProgressDisplay(method.unit)
         self.remove_callback(PrinterCallback)
         self.remove_callback(ProgressCallback)
-        for callback in (DivergenceCheck(), self.pacer, self.checkpointer):
+        for callback in (DivergenceCheck(), *callbacks, self.pacer, self.checkpointer):
             self.add_callback(callback)
         if not arguments.disable_tqdm and processes.rank() == 0:
             self.add_callback(self.display)
@@ -106,6 +118,7 @@ class RunTrainer(Trainer):
             "tokens": self.state.num_input_tokens_seen,
             "parameters": self.model.num_parameters(),
             "training_loss": _loss_curve(self.state.log_history),
+            "validation_curve": _validation_curve(self.state.log_history),
         }
 
     def _clean_up(self) -> None:
@@ -244,3 +257,12 @@ def _loss_curve(log_history: list[dict[str, Any]]) -> list[list[float]]:
     points = [[entry["step"], entry["loss"]] for entry in log_history if "loss" in entry]
     stride = max(1, math.ceil(len(points) / _CURVE_POINTS))
     return points[:-1:stride] + points[-1:]
+
+
+def _validation_curve(log_history: list[dict[str, Any]]) -> list[dict[str, float]]:
+    """The step, the epoch and the metrics of each scoring during training."""
+    points = []
+    for entry in log_history:
+        if metrics := {name.removeprefix("eval_"): value for name, value in entry.items() if name.startswith("eval_")}:
+            points.append({"step": entry["step"], "epoch": entry["epoch"], **metrics})
+    return points

@@ -29,6 +29,7 @@ def word_table(
 
 @torch.no_grad()
 def token_vectors(model: PreTrainedModel, ids: list[int], char_ids: list[list[int]] | None) -> np.ndarray:
-    if isinstance(model, Backbone):
-        return model.word_vectors(torch.tensor(ids), None if char_ids is None else torch.tensor(char_ids)).numpy()
-    return model.get_input_embeddings()(torch.tensor(ids)).numpy()
+    tokens = torch.tensor(ids, device=model.device)
+    if not isinstance(model, Backbone):
+        return model.get_input_embeddings()(tokens).cpu().numpy()
+    return model.word_vectors(tokens, None if char_ids is None else tokens.new_tensor(char_ids)).cpu().numpy()

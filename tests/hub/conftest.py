@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -38,7 +39,7 @@ def run_card(monkeypatch, capsys):
         assert str(folder.parent) not in card.content
         monkeypatch.chdir(folder.parent)
         exec(card.text.split("```python")[1].split("```")[0], {})
-        assert "torch.Size([1, " in capsys.readouterr().out
+        assert re.search(r"torch.Size\(\[1, |'score'|'generated_text'|Answer:|^\[\]", capsys.readouterr().out)
         return card.data
 
     return run

@@ -58,7 +58,7 @@ def test_each_of_300_words_gets_its_own_tag_at_length_64(tokenizer):
     assert [codec.task.classes[label] for label in labels[labels != IGNORED]] == row.tags
     assert tokenizer.decode(ids[labels == codec.task.classes.index("B-BIRD")]).strip() == "owls"
 
-    assert codec.predict(TagsOwls(tokenizer), [row]) == [{"words": words, "tags": row.tags}]
+    assert codec.predict(TagsOwls(tokenizer), [row])[0]["tags"] == row.tags
     report = codec.evaluate(TagsOwls(tokenizer), [row])
     assert report["metrics"]["recall"] == 1
     assert "may start with I-" in report["note"]
@@ -87,7 +87,7 @@ def gold_answers(codec, rows):
         values = np.zeros((len(features["input_ids"]), 2))
         values[features["start_positions"], 0] = values[features["end_positions"], 1] = 9
         logits.append(values)
-    return codec.decode(rows, list(codec.windows(rows)), logits)
+    return codec.task.decode(rows, codec.by_row(rows, list(codec.windows(rows)), logits))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -138,7 +138,7 @@ def test_one_odd_tag_in_the_scored_file_leaves_the_score_by_entity(tokenizer):
 def test_a_tag_is_read_from_the_word_and_not_from_the_quote_before_it(tokenizer):
     codec = codec_of("tagging", tokenizer, ["B-BIRD", "O"])
     row = TaggedSentence(['"owls', "(", "(“owls”)", "mice"], None, "")
-    assert codec.predict(TagsOwls(tokenizer), [row]) == [{"words": row.words, "tags": ["B-BIRD", "O", "B-BIRD", "O"]}]
+    assert codec.predict(TagsOwls(tokenizer), [row])[0]["tags"] == ["B-BIRD", "O", "B-BIRD", "O"]
 
 
 @pytest.mark.parametrize(("words", "unit"), [("北京 人", "words"), ("北 京", "characters"), ("the owls", None)])

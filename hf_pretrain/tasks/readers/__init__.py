@@ -2,8 +2,9 @@
 
 from hf_pretrain.tasks.readers.examples import Answer, ClassName, Question, ReadOptions, TaggedSentence, TextExample
 from hf_pretrain.tasks.readers.questions import read_questions
+from hf_pretrain.tasks.readers.running_text import Tagger
 from hf_pretrain.tasks.readers.splits import find_splits
-from hf_pretrain.tasks.readers.tagged import Tagger, read_tagged
+from hf_pretrain.tasks.readers.tagged import read_tagged
 from hf_pretrain.tasks.readers.texts import read_texts
 
 __all__ = [

@@ -1,7 +1,12 @@
-"""What the readers are told, and what they yield. `where` names an example's file and line for messages."""
+"""What the readers are told, and what they yield. `where` names an example's file and line for messages.
 
-from dataclasses import dataclass
+A row that is read for prediction keeps its `record`, where the file has one for it.
+"""
+
+from dataclasses import dataclass, field
 from typing import Self, TypeAlias
+
+from hf_pretrain.files.tables import Record
 
 Label: TypeAlias = str | tuple[str, ...] | float | None
 
@@ -43,6 +48,7 @@ class TextExample:
     label: Label  # a class, several classes, a number, or None for an unlabelled row
     where: str
     id: str | None
+    record: Record | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass
@@ -50,6 +56,10 @@ class TaggedSentence:
     words: list[str]
     tags: list[str] | None  # one for each word, as written
     where: str
+    id: str | None = field(default=None, compare=False)
+    record: Record | None = field(default=None, compare=False, repr=False)
+    raw: str | None = field(default=None, compare=False)  # the running text that the words were cut from, if any
+    parts: list[int] | None = field(default=None, compare=False)  # how many `words` each word became, if any was cut
 
 
 @dataclass
@@ -64,6 +74,8 @@ class Question:
     context: str
     answers: list[Answer] | None  # empty if the passage has no answer, None if unlabelled
     where: str
+    id: str | None = field(default=None, compare=False)
+    record: Record | None = field(default=None, compare=False, repr=False)
 
 
 def texts_of(row: TextExample | TaggedSentence | Question) -> list[str]:

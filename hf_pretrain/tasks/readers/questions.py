@@ -7,11 +7,11 @@ from typing import Any
 from hf_pretrain.files.columns import Role, header_names, text_at
 from hf_pretrain.files.formats import open_part
 from hf_pretrain.files.sources import Part, Source
-from hf_pretrain.files.tables import Table, cell_text
+from hf_pretrain.files.tables import Record, Table, cell_text
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.readers.examples import Answer, Question, ReadOptions
 from hf_pretrain.tasks.readers.labels import unpack
-from hf_pretrain.tasks.readers.reading import ID, Report, read_parts
+from hf_pretrain.tasks.readers.reading import ID, Report, read_parts, row_id
 
 _QUESTION = Role("question", "data.text_column", ("question questions query question_text query_text 问题 問題",))
 _CONTEXT = Role(
@@ -56,6 +56,7 @@ def _from_table(table: Table, options: ReadOptions, labelled: bool, report: Repo
     answers = _ANSWERS.require(table, options.label_column) if labelled else None
     start = _START.find(table) if labelled else None
     report.columns(table, {"question": question, "passage": context, "answer": answers, "its offset": start})
+    id_column = ID.find(table)
     for row in table.rows():
         passage = text_at(table, row, context)
         where = table.where(row)
@@ -64,7 +65,8 @@ def _from_table(table: Table, options: ReadOptions, labelled: bool, report: Repo
             cell = unpack(cell)
         offset = None if start is None else unpack(row.cells[start])
         found = _answers(cell, offset, where)
-        yield Question(text_at(table, row, question).strip(), passage, found, where)
+        record = None if labelled else Record(table.columns, row.cells)
+        yield Question(text_at(table, row, question).strip(), passage, found, where, row_id(row, id_column), record)
 
 
 def _from_squad(table: Table, labelled: bool) -> Iterator[Question]:
@@ -85,7 +87,10 @@ def _squad_question(item: Any, context: str, place: str, labelled: bool) -> Ques
     where = f"{place}, question {question_id}" if question_id else place
     impossible = cell_text(item.get("is_impossible")).lower() in ("true", "1")
     answers = [] if impossible else _answers(item.get("answers"), None, where)
-    return Question(text, context, answers if labelled else None, where)
+    if labelled:
+        return Question(text, context, answers, where)
+    record = Record(("id", "question", "context"), (question_id, text, context))
+    return Question(text, context, None, where, question_id or None, record)
 
 
 def _field(record: Any, where: str, kind: type, *names: str) -> Any:

@@ -10,7 +10,7 @@ from hf_pretrain.files.columns import Role
 from hf_pretrain.files.decoding import TextFile
 from hf_pretrain.files.file import File
 from hf_pretrain.files.sources import Part, Source, exists, find_parts
-from hf_pretrain.files.tables import Row, Table, cell_text
+from hf_pretrain.files.tables import Record, Row, Table, cell_text
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.readers.splits import split_of
 
@@ -66,6 +66,10 @@ def row_id(row: Row, column: int | None) -> str | None:
     if column is None:
         return None
     return cell_text(row.cells[column]).strip() or None
+
+
+def line_record(line: str) -> Record:
+    return Record(("text",), (line.removesuffix("\n"),))
 
 
 def is_slot_file(part: Part) -> bool:

@@ -1,9 +1,9 @@
 """Sentences with a tag for each word: slots, entities or parts of speech."""
 
 import itertools
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any, Literal, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 from hf_pretrain.files.columns import TEXT, Role, header_names, prose_columns
 from hf_pretrain.files.decoding import TextFile
@@ -11,13 +11,13 @@ from hf_pretrain.files.delimited import read_delimited
 from hf_pretrain.files.formats import open_records
 from hf_pretrain.files.headers import count_names
 from hf_pretrain.files.sources import Lines, Part, Source
-from hf_pretrain.files.tables import Row, Table, cell_text, name_key
+from hf_pretrain.files.tables import Record, Row, Table, cell_text, name_key
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.readers.conll import could_be_tags, has_tags_first, looks_like_conll, read_conll
 from hf_pretrain.tasks.readers.examples import ReadOptions, TaggedSentence
 from hf_pretrain.tasks.readers.labels import class_name, unpack
-from hf_pretrain.tasks.readers.reading import ID, Report, is_slot_file, parallel_lines, read_parts
-from hf_pretrain.text.chinese import HAN
+from hf_pretrain.tasks.readers.reading import ID, Report, is_slot_file, line_record, parallel_lines, read_parts, row_id
+from hf_pretrain.tasks.readers.running_text import CHINESE, Tagger, split_sentence
 
 _ONE_WORD = "word token form char 词 字"
 _WORDS = Role("words", "data.text_column", ("tokens words chars", _ONE_WORD, *TEXT.groups))
@@ -27,17 +27,7 @@ _TAGS = Role(
     ("tags tag ner_tags ner_tag ner slots slot_labels bio", "labels label 标签 標籤", "upos", "pos_tags pos 词性"),
 )
 _SENTENCE = Role("sentence", None, ("sentence_id sent_id sentence_idx sentence_number", "sentence"))
-_CHINESE = f"[{HAN}\u3001-\u303f\uff01-\uff5e]"  # with its punctuation
-_LONG_WORD = 4  # Chinese characters
 _LONGEST_SENTENCE = 200  # rows of one word each, with nothing to mark an end
-
-
-class Tagger(NamedTuple):
-    """What the model has learned. It settles the layout of data that comes without tags to do so."""
-
-    tags: Collection[str] = ()
-    chinese: Literal["characters", "words"] | None = None
-    segment: Callable[[str], str] = str
 
 
 def read_tagged(
@@ -61,36 +51,21 @@ def read_tagged(
     return read_parts(source, read, labelled)
 
 
-def _split_words(text: str, tags: Collection[str] | None, tagger: Tagger, report: Report, where: str) -> list[str]:
-    """By white space, and by character where Chinese is not spaced. The tags settle which, or else the model."""
+def _sentence(text: str, tags: list[str] | None, tagger: Tagger, report: Report, where: str) -> TaggedSentence:
+    """Where there are tags, their number tells whether Chinese is tagged by character."""
+    if not tags:
+        return replace(split_sentence(text, tagger, report, where), tags=tags, record=line_record(text))
     words = text.split()
-    if tags:
-        tagged_by_character = re.search(_CHINESE, text) and len(tags) > len(words)
-        return list("".join(words)) if tagged_by_character else words
-    chinese = [word for word in words if re.search(_CHINESE, word)]
-    # Unsegmented text has the odd space too, but between clauses, which are longer than words.
-    segmented = re.search(rf"{_CHINESE}\s+{_CHINESE}", text) and sum(map(len, chinese)) <= 3 * len(chinese)
-    if not chinese or (segmented and tagger.chinese != "characters"):
-        return words
-    if tagger.chinese == "words":
-        if tagger.segment is not str or max(map(len, chinese)) <= _LONG_WORD:
-            return tagger.segment(text).split()
-        report.count("Sentences split by character, though the model learned words (put spaces between them)", where)
-    pieces = []
-    for word in words:
-        pieces += list(word) if word in chinese else [word]
-    return pieces
+    by_character = CHINESE.search(text) and len(tags) > len(words)
+    return TaggedSentence(list("".join(words)) if by_character else words, tags, where)
 
 
 def _sentences_in(
     part: Part, options: ReadOptions, labelled: bool, tagger: Tagger, report: Report
 ) -> Iterable[TaggedSentence]:
-    def sentence(text: str, tags: list[str] | None, where: str) -> TaggedSentence:
-        return TaggedSentence(_split_words(text, tags, tagger, report, where), tags, where)
-
     if is_slot_file(part):
         lines = parallel_lines(part, "seq.out" if labelled else None, options.encoding)
-        return (sentence(text, tags.split() if labelled else None, where) for where, text, tags in lines)
+        return (_sentence(text, tags.split() if labelled else None, tagger, report, at) for at, text, tags in lines)
     names = header_names([_WORDS, _TAGS, ID], options.columns)
     opened = open_records(part, names, options.encoding)
     if isinstance(opened, Table):
@@ -101,7 +76,8 @@ def _sentences_in(
             return _from_table(table, options, labelled, tagger, report)
         if is_conll or labelled:
             return _from_conll(read_conll(opened, names), options, labelled, report)
-    return (sentence(line, None, f"{opened.name}, line {number}") for number, line in enumerate(opened.lines(), 1))
+    numbered = enumerate(opened.lines(), 1)
+    return (_sentence(line, None, tagger, report, f"{opened.name}, line {number}") for number, line in numbered)
 
 
 def _has_table_header(file: TextFile, names: Collection[str]) -> bool:
@@ -149,14 +125,17 @@ def _from_table(
     if _has_a_word_a_row(table, words, tags_in_file):
         yield from _join_words(table, words, tags, _sentence_numbering(table, words))
         return
+    id_column = ID.find(table)
     for row in table.rows():
         row_tags = None if tags is None else _tags_in(table, row, tags, _items(row.cells[tags]))
         cell = unpack(row.cells[words])
         if isinstance(cell, list):
-            row_words = list(map(cell_text, cell))
+            sentence = TaggedSentence(list(map(cell_text, cell)), row_tags, table.where(row))
         else:
-            row_words = _split_words(cell_text(cell), row_tags, tagger, report, table.where(row))
-        yield TaggedSentence(row_words, row_tags, table.where(row))
+            sentence = _sentence(cell_text(cell), row_tags, tagger, report, table.where(row))
+        if not labelled:
+            sentence.id, sentence.record = row_id(row, id_column), Record(table.columns, row.cells)
+        yield sentence
 
 
 def _column_of(table: Table, tags: Collection[str], words: int) -> int | None:

@@ -11,7 +11,7 @@ from hf_pretrain.files.decoding import TextFile
 from hf_pretrain.files.file import File
 from hf_pretrain.files.formats import open_part
 from hf_pretrain.files.sources import Part, Source
-from hf_pretrain.files.tables import Row, Table
+from hf_pretrain.files.tables import Record, Row, Table
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.readers.examples import Label, ReadOptions, TextExample
 from hf_pretrain.tasks.readers.labels import (
@@ -23,7 +23,7 @@ from hf_pretrain.tasks.readers.labels import (
     read_flags,
     split_classes,
 )
-from hf_pretrain.tasks.readers.reading import ID, Report, is_slot_file, parallel_lines, read_parts, row_id
+from hf_pretrain.tasks.readers.reading import ID, Report, is_slot_file, line_record, parallel_lines, read_parts, row_id
 from hf_pretrain.tasks.readers.text_columns import ROLES, find_label_columns, find_text_columns
 
 _TOTAL = re.compile(r"((grand )?total|sum|[合总總][计計])[:：]?", re.IGNORECASE)
@@ -91,17 +91,19 @@ def _from_lines(file: TextFile, pair: bool | None) -> Iterator[TextExample]:
     for number, line in enumerate(file.lines(), 1):
         where = f"{file.name}, line {number}"
         if not pair:
-            yield TextExample(line.strip(), None, None, where, None)
+            yield TextExample(line.strip(), None, None, where, None, line_record(line))
             continue
         if line.strip() and ("\t" not in line or line.rstrip().count("\t") > 1):
             raise UserError(f"{where}: this task takes two texts. Put one tab between them, or give a table.")
         first, _, second = line.partition("\t")
-        yield TextExample(first.strip(), second.strip(), None, where, None)
+        record = Record(("text", "text_pair"), (first.removesuffix("\n"), second.removesuffix("\n")))
+        yield TextExample(first.strip(), second.strip(), None, where, None, record)
 
 
 def _from_slot_file(part: Part, options: ReadOptions, labelled: bool) -> Iterator[TextExample]:
     for where, text, intent in parallel_lines(part, "label" if labelled else None, options.encoding):
-        yield TextExample(text, None, split_classes(clean(intent), options.label_separator), where, None)
+        label = split_classes(clean(intent), options.label_separator)
+        yield TextExample(text, None, label, where, None, line_record(text))
 
 
 def _from_table(
@@ -117,7 +119,8 @@ def _from_table(
     for row in table.rows():
         text = text_at(table, row, first).strip()
         second_text = None if second is None else text_at(table, row, second).strip()
-        yield TextExample(text, second_text, read_label(row), table.where(row), row_id(row, id_column))
+        record = None if label else Record(table.columns, row.cells)
+        yield TextExample(text, second_text, read_label(row), table.where(row), row_id(row, id_column), record)
 
 
 def _label_reader(

@@ -1,0 +1,187 @@
+"""A checkpoint that is loaded once, and then called."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from transformers import PreTrainedModel, PreTrainedTokenizerFast
+
+from hf_pretrain.inference.inputs import rows_of
+from hf_pretrain.inference.predictors import Network, Predictor, open_predictor
+from hf_pretrain.inference.words.vectors import WordVectors
+from hf_pretrain.messages import UserError, require_count
+from hf_pretrain.tasks.codec import chunks_of
+from hf_pretrain.tasks.loading import codec_for
+from hf_pretrain.tasks.sequence import EmbeddingCodec
+from hf_pretrain.tasks.task import Prediction
+from hf_pretrain.training.arguments import inference_device, inference_threads
+from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_tokenizer
+from hf_pretrain.training.hardware import configured
+from hf_pretrain.training.recipe import Recipe, Settings, checked_settings
+
+
+class LoadedModel:
+    """What `load` returns. Threads may share it: their calls take turns."""
+
+    def __init__(self, predictor: Predictor, checkpoint: str | None, settings: Settings, lock: Any = None) -> None:
+        self.predictor = predictor
+        self._checkpoint = str(Path(checkpoint).resolve()) if checkpoint and Path(checkpoint).is_dir() else checkpoint
+        self._settings = dict(settings)
+        self._lock = lock or threading.RLock()  # a tokenizer holds the truncation of its last call
+        self._threads = inference_threads(settings) if "training.threads" in settings else None
+
+    def __call__(self, inputs: Any = None, second: Any = None, /, *, top_k: int | None = None, **named: str) -> Any:
+        """A text, two texts, or a question and its passage give one result, as a line of `predict`; a list, a list."""
+        if named and inputs is not None:
+            raise UserError(f"A model takes no argument {next(iter(named))}. Give settings to `load`.")
+        self.require_ranking(top_k)
+        rows, is_list = self._rows(named or inputs, second)
+        predictions = [prediction for chunk in chunks_of(rows) for prediction in self.predict(chunk, top_k)]
+        self.report_truncation()
+        return predictions if is_list else predictions[0]
+
+    def embed(self, texts: Any) -> np.ndarray:
+        """[width] for a text, and [texts, width] for a list: the `embedding` of each, as an array."""
+        width = self.require_encoder().model.config.get_text_config().hidden_size
+        rows, is_list = self._rows(texts, None)
+        vectors = np.concatenate([np.empty((0, width), np.float32), *map(self.vectors_of, chunks_of(rows))])
+        self.report_truncation()
+        return vectors if is_list else vectors[0]
+
+    @property
+    def words(self) -> list[str]:
+        """The whole words of the vocabulary, the most frequent first."""
+        return self.word_vectors.space.words
+
+    @property
+    def vectors(self) -> np.ndarray:
+        """[words, width]: their vectors without any context."""
+        return self.word_vectors.table
+
+    def __contains__(self, word: object) -> bool:
+        return isinstance(word, str) and self.word_vectors.space.knows(word)
+
+    def __getitem__(self, word: str) -> np.ndarray:
+        with self.in_use():
+            return self.word_vectors.vector(word)
+
+    def similarity(self, first: str, second: str) -> float:
+        """The cosine of two words' vectors."""
+        with self.in_use():
+            return float(self.word_vectors.direction(first) @ self.word_vectors.direction(second))
+
+    def most_similar(self, positive: Any, negative: Any = (), topn: int = 10) -> list[tuple[str, float]]:
+        """As in gensim: the words nearest to the sum of some words less some others, each with its cosine."""
+        with self.in_use():
+            return self.word_vectors.most_similar(positive, negative, require_count("topn", topn))
+
+    def __fspath__(self) -> str:
+        """For the functions that work on a checkpoint's files."""
+        if self._checkpoint is None:
+            raise UserError("This model was not loaded from a checkpoint. Save it, and give its folder.")
+        return self._checkpoint
+
+    def __repr__(self) -> str:
+        task = self.predictor.task
+        return f"<{task.settings.task if task else 'embedding'} model from {self._checkpoint or 'memory'}>"
+
+    # The rest is for `predict` and `evaluate`.
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Unless it was given `training.threads`, a loaded model runs under its caller's settings."""
+        with self._lock, nullcontext() if self._threads is None else configured(self._threads):
+            yield
+
+    def predict(self, rows: list[Any], top_k: int | None) -> list[Prediction]:
+        with self.in_use():
+            predictions = self.predictor.predict(rows, top_k)
+        for row, prediction in zip(rows, predictions, strict=True):
+            if row.id is not None:
+                prediction["id"] = row.id
+        return predictions
+
+    def vectors_of(self, rows: list[Any]) -> np.ndarray:
+        network: Any = self.require_encoder()
+        with self.in_use():
+            return network.codec.vectors(network.model, rows)
+
+    def report_truncation(self) -> None:
+        with self._lock:
+            self.predictor.report_truncation("inputs")
+
+    def require_ranking(self, top_k: int | None) -> None:
+        if top_k is None:
+            return
+        require_count("top_k", top_k)
+        if self.predictor.task is None or not self.predictor.task.ranks:
+            raise UserError("top_k is for a model that gives classes or answers, and this one does not. Leave it out.")
+
+    def require_encoder(self) -> Network:
+        if not (isinstance(self.predictor, Network) and isinstance(self.predictor.codec, EmbeddingCodec)):
+            raise UserError("This model has a task's head, and gives no embeddings. Use the one that it came from.")
+        return self.predictor
+
+    @cached_property
+    def word_vectors(self) -> WordVectors:
+        if not isinstance(self.predictor, Network):
+            raise UserError("A TF-IDF baseline has no word vectors. Load a network.")
+        with self.in_use():
+            return WordVectors(self.predictor.model.base_model, self.predictor.codec.tokenizer)
+
+    def using(self, settings: Settings) -> Self:
+        """The same weights, with further settings."""
+        merged = self._settings | dict(settings)
+        recipe = Recipe.of("inference", merged)
+        if inference_device(recipe) != inference_device(Recipe.of("inference", self._settings)):
+            raise UserError("A loaded model stays on its device. Give training.use_cpu to `load`.")
+        with self._lock:
+            return type(self)(self.predictor.using(recipe), self._checkpoint, merged, self._lock)
+
+    def in_int8(self) -> Self:
+        with self.in_use():
+            return type(self)(self.predictor.in_int8(), self._checkpoint, self._settings, self._lock)
+
+    def _rows(self, inputs: Any, second: Any) -> tuple[list[Any], bool]:
+        if second is None and (hasattr(inputs, "columns") or hasattr(inputs, "column_names")):  # a DataFrame, a Dataset
+            return list(self.predictor.read(inputs)), True
+        return rows_of(inputs, second, self.predictor.task, self.predictor.segment)
+
+
+Model: TypeAlias = Checkpoint | LoadedModel | PreTrainedModel
+
+
+def load(checkpoint: Checkpoint, *, int8: bool = False, settings: Settings | None = None) -> LoadedModel:
+    """Load any checkpoint that `predict` takes, to be called with texts. `int8` trades a little accuracy for speed."""
+    checkpoint, settings = os.fspath(as_checkpoint(checkpoint)), checked_settings(settings)
+    if int8:
+        settings["training.use_cpu"] = True
+    with configured(inference_threads(settings)):
+        predictor = open_predictor(checkpoint, settings)
+    loaded = LoadedModel(predictor, checkpoint, settings)
+    return loaded.in_int8() if int8 else loaded
+
+
+def as_loaded(
+    model: Model, settings: Settings | None, on_cpu: bool = False, tokenizer: PreTrainedTokenizerFast | None = None
+) -> LoadedModel:
+    """For one call. A checkpoint that is loaded here runs on our own number of threads."""
+    settings = checked_settings(settings)
+    if isinstance(model, PreTrainedModel):
+        recipe = Recipe.of("inference", settings)
+        recipe.refuse("model", "tokenizer", "training", because="a loaded model takes data.* settings only")
+        if tokenizer is None and not model.name_or_path:
+            raise UserError("This model has no checkpoint to take a tokenizer from. Save both, and give the folder.")
+        codec = codec_for(model.config, tokenizer or load_tokenizer(model.name_or_path), recipe)
+        return LoadedModel(Network(codec, model), None, settings)
+    if tokenizer is not None:
+        raise UserError("A checkpoint has its own tokenizer. Pass `tokenizer` only with a model of transformers.")
+    if isinstance(model, LoadedModel):
+        return model.using(settings) if settings else model
+    settings["training.threads"] = inference_threads(settings)
+    return load(model, settings=settings | ({"training.use_cpu": True} if on_cpu else {}))

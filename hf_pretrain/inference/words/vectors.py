@@ -1,0 +1,59 @@
+"""A model's word vectors as gensim's users ask for them: by word, and by nearness."""
+
+from typing import Any
+
+import numpy as np
+from transformers import PreTrainedModel, PreTrainedTokenizerFast
+
+from hf_pretrain.inference.words.space import WordSpace, unit
+from hf_pretrain.messages import UserError, log
+from hf_pretrain.training.word_vectors import token_vectors, word_table
+
+
+class UnknownWord(UserError, KeyError):
+    """A KeyError too, as in gensim."""
+
+    __str__ = ValueError.__str__
+
+
+class WordVectors:
+    def __init__(self, backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -> None:
+        self.backbone = backbone
+        self.tokenizer = tokenizer
+        words, self.table = word_table(backbone, tokenizer)
+        self.space = WordSpace(words, self.table, ignore_case=True)
+
+    def vector(self, word: str) -> np.ndarray:
+        """The word's own, in the case given if the model has that; or else the mean of its pieces."""
+        if not isinstance(word, str):
+            raise UserError(f"A word is a string, not {type(word).__name__}.")
+        if places := self.space.places(word):
+            as_given = [place for place in places if self.space.words[place] == word]
+            return self.table[(as_given or places)[0]].copy()
+        encoded = self.tokenizer(word, add_special_tokens=False)
+        ids, spellings = encoded["input_ids"], encoded.get("char_ids")
+        if not ids or (self.tokenizer.unk_token_id in ids and spellings is None):
+            raise UnknownWord(
+                f"The model has no vector for {word!r}, whole or in pieces. Try a word from its own text."
+            )
+        if len(ids) > 1:
+            pieces = " ".join(self.tokenizer.convert_ids_to_tokens(ids))
+            log.warning(f"{word} is not one of the model's words, so it stands for the mean of its pieces: {pieces}")
+        return token_vectors(self.backbone, ids, spellings).mean(0)
+
+    def direction(self, word: str) -> np.ndarray:
+        return unit(self.vector(word))
+
+    def most_similar(self, positive: Any, negative: Any, count: int) -> list[tuple[str, float]]:
+        """`positive` and `negative` are each a word or a list of them. None of those is among the results."""
+        positive, negative = _listed(positive), _listed(negative)
+        if not positive + negative:
+            raise UserError("There is no word to search from. Give one.")
+        target = np.sum([*map(self.direction, positive), *(-self.direction(word) for word in negative)], axis=0)
+        [cosines] = self.space.cosines(target[None], barred=[positive + negative])
+        places = np.argsort(-cosines, kind="stable")[:count]
+        return [(self.space.words[place], float(cosines[place])) for place in places if cosines[place] > -np.inf]
+
+
+def _listed(words: Any) -> list[str]:
+    return list(words) if isinstance(words, list | tuple) else [words]

@@ -1,0 +1,69 @@
+"""Scores are calibrated inside the checkpoint, and the results say how far they can be trusted."""
+
+import random
+
+import numpy as np
+import pytest
+import transformers
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import precision_recall_curve
+from toy_tasks import classification, qa, rows, tagging
+
+import hf_pretrain
+from hf_pretrain.tasks.reliability import calibration_error, coverage
+
+
+def test_the_figures_are_scikit_learns():
+    rng = np.random.default_rng(0)
+    scores = rng.uniform(size=3000).round(2) * 0.999 + 0.0003
+    right = rng.uniform(size=3000) < scores**0.5
+    accuracy, mean = calibration_curve(right, scores, n_bins=15)
+    counts, _ = np.histogram(scores, 15, (0, 1))
+    assert calibration_error(scores, right) == pytest.approx(np.average(abs(accuracy - mean), weights=counts))
+    precisions, _, thresholds = precision_recall_curve(right, scores)
+    threshold = thresholds[precisions[:-1] >= 0.9].min()
+    kept = int((scores >= threshold).sum())
+    assert coverage(scores, right, 0.9) == {
+        "precision": 0.9,
+        "threshold": threshold,
+        "answered": kept,
+        "share": kept / 3000,
+    }
+    assert coverage(scores, np.zeros(3000, bool), 0.9)["threshold"] is None
+
+
+def noisy(make, count, seed):
+    """A third of the labels are the other one."""
+    rng = random.Random(seed)
+
+    def spoil(row):
+        if rng.random() > 1 / 3:
+            return row
+        if make is qa:
+            return row | {"question": {"honey": "write", "write": "honey"}[row["question"]]}
+        if make is tagging:
+            return row | {"tags": [{"B-ANIMAL": "B-TRADE", "B-TRADE": "B-ANIMAL"}.get(tag, tag) for tag in row["tags"]]}
+        return row | {"label": {"animal": "trade", "trade": "animal"}[row["label"]]}
+
+    return rows(lambda generator: spoil(make(generator)), count, seed)
+
+
+@pytest.mark.parametrize("make", [classification, tagging, qa])
+def test_an_overconfident_model_is_calibrated_and_its_answers_stay(make, pretrained, tmp_path):
+    data = {"train": rows(make, 300, seed=0), "valid": noisy(make, 300, seed=1), "test": noisy(make, 400, seed=2)}
+    settings = {"training.max_steps": 80, "training.learning_rate": 1e-2, "training.eval_strategy": "no"}
+
+    def run(name, changes):
+        return hf_pretrain.finetune(
+            make.__name__, pretrained("word2vec"), tmp_path / name, **data, settings=settings | changes
+        )
+
+    raw, calibrated = run("raw", {"training.calibrate": False}), run("calibrated", {})
+    assert calibrated["test"]["metrics"] == raw["test"]["metrics"]
+    assert calibrated["test"]["calibration_error"] < 0.12 < 0.25 < raw["test"]["calibration_error"]
+    assert calibrated["temperature"] > 1
+    again = hf_pretrain.evaluate(tmp_path / "calibrated", data["test"])
+    assert again["calibration_error"] == pytest.approx(calibrated["test"]["calibration_error"])
+    if make is classification:
+        [found] = transformers.pipeline("text-classification", str(tmp_path / "calibrated"))("the owls")
+        assert found == {"label": "animal", "score": pytest.approx(2 / 3, abs=0.1)}
