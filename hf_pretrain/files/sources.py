@@ -100,7 +100,7 @@ def no_such_file(name: str) -> UserError:
     if nearest := difflib.get_close_matches(path.name, siblings, n=1, cutoff=0.8):
         hint = f" Did you mean {path.with_name(nearest[0])}?"
     elif " " in name and not path.suffix[1:].isalnum():
-        hint = " A string names a file. To give the text itself, pass iter(lines), or call what `load` returns."
+        hint = " A string names a file. To give the text itself, call what `load` returns, or pass iter(lines)."
     return UserError(f"{name[:300] or 'An empty name'}: no such file or folder.{hint}")
 
 

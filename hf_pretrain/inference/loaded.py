@@ -176,7 +176,7 @@ def as_loaded(
         recipe = Recipe.of("inference", settings)
         recipe.refuse("model", "tokenizer", "training", because="a loaded model takes data.* settings only")
         if tokenizer is None and not model.name_or_path:
-            raise UserError("This model has no checkpoint to take a tokenizer from. Save both, and give the folder.")
+            raise UserError(f"Give a checkpoint, not a {type(model).__name__} with no tokenizer. Save the two first.")
         codec = codec_for(model.config, tokenizer or load_tokenizer(model.name_or_path), recipe)
         return LoadedModel(Network(codec, model), None, settings)
     if tokenizer is not None:

@@ -9,9 +9,9 @@ _PRECISIONS = (0.9, 0.95, 0.99)
 
 
 def reliability(scores: np.ndarray, right: np.ndarray) -> dict[str, Any]:
-    """For the results. Empty where nothing has a score."""
+    """For the results. There is nothing to say where nothing has a score, as in regression."""
     if not len(scores):
-        return {}
+        return {"calibration_error": None, "mean_score": None, "coverage": []}
     return {
         "calibration_error": calibration_error(scores, right),
         "mean_score": float(scores.mean()),

@@ -22,8 +22,8 @@ def write_card(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerFast,
     results: dict[str, Any],
-    license: str | None,
-    language: str | None,
+    license: str | None = None,
+    language: str | None = None,
 ) -> None:
     """The card of a finished run."""
     language = language or results["data"].get("language")
@@ -78,7 +78,7 @@ def _scores(scored: dict[str, Any], scores: dict[str, float], rows_of: str, chos
     body = [[column.get(name, "") for column in columns.values()] for name in scores]
     rows = [list(columns), ["---"] * len(columns), *body]
     lines = ["## Scores\n", f"{source}\n", *(f"| {' | '.join(row)} |" for row in rows), ""]
-    if "calibration_error" in scored:
+    if scored.get("calibration_error") is not None:
         lines.append(f"The calibration error of its scores is {scored['calibration_error']:.3f}.\n")
     return lines
 

@@ -19,8 +19,8 @@ class _Texts(NamedTuple):
 _ENGLISH = _Texts(
     single="The parcel came on time, and I am pleased with it.",
     second="The parcel was late.",
-    passage="Ada Lovelace wrote the first program in London.",
-    question="Who wrote the first program?",
+    passage="Ada wrote the program in London.",
+    question="Who wrote it?",
     opening="The river runs into the",
 )
 _CHINESE = _Texts(

@@ -95,7 +95,7 @@ def ranked(correct, costs):
     entries = [evaluator.majority()]
     entries[0].record["name"] = "majority"
     for name, right in correct.items():
-        guesses = [{"label": "yes" if (n % 2 == 0) == (n in right) else "no"} for n in range(400)]
+        guesses = [{"label": "yes" if (n % 2 == 0) == (n in right) else "no", "score": 1.0} for n in range(400)]
         entries.append(evaluator.evaluate(lambda _, guesses=guesses: guesses))
         entries[-1].record |= {"name": name, "seconds": costs[name], "predictions_per_second": 1e6, "checkpoint": name}
     return rank(entries, evaluator)
@@ -207,7 +207,9 @@ def test_a_flag_says_which_model_did_not_converge(pretrained, tmp_path, monkeypa
     assert re.search(r"(?m)^gpt[^!\n]*[+-]\d\.\d{3} !", printed)
     assert "Did not converge: nnlm (underfitted)." in printed
     assert "from random weights, which may overstate the gain from pre-training: gpt (no better" in printed
-    assert f"predict --model {(tmp_path / 'run/candidates/tf-idf').as_posix()} " in printed
+    results = json.loads((tmp_path / "run/results.json").read_text())
+    recommended = tmp_path / "run" / by_name(results)[results["recommended"]]["checkpoint"]
+    assert f"predict --model {recommended.as_posix()} " in printed
     page = (tmp_path / "run/report.html").read_text("utf-8")
     assert sorted(re.findall('class="flag">(.*?)<', page)) == [
         "from random weights: no better than the constant answer",

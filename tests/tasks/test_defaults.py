@@ -45,6 +45,7 @@ def test_a_published_bert_keeps_the_papers_head_and_schedule_on_glue(config_clas
     model = transformers.AutoModelForSequenceClassification.from_config(config)
     assert training_defaults(model, read_recipe("glue/mrpc", None)[1], {}, 3668, new_head=True) == {
         "fit_head": False,
+        "calibrate": True,
         "learning_rate": rate,
         "head_learning_rate": None,
         "num_train_epochs": epochs,

@@ -135,7 +135,8 @@ def test_tuning_it_again_starts_from_what_it_learned(tagger, tmp_path):
     rates = {f"training.{part}learning_rate": 0 for part in ("", "head_", "embedding_")}
     settings = QUICK | rates | {"training.max_steps": 1}
     hf_pretrain.finetune("tagging", tagger, tmp_path, train=rows(tagging, 25, seed=2), settings=settings)
-    assert torch.equal(logits_of(tmp_path, [TEXT]), logits_of(tagger, [TEXT]))
+    temperature = json.loads((tagger / "results.json").read_text()).get("temperature", 1)
+    torch.testing.assert_close(logits_of(tmp_path, [TEXT]) / temperature, logits_of(tagger, [TEXT]))
 
 
 def test_its_backbone_serves_other_tasks_as_before(tagger, pretrained, tmp_path):
