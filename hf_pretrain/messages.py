@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -12,6 +13,11 @@ log = logging.getLogger("hf_pretrain")
 
 class UserError(ValueError):
     """A mistake that the user can mend. Its message, a line or two, names the cause and the remedy."""
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a user's data cannot steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def require_count(name: str, value: Any) -> int:

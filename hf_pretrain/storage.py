@@ -1,9 +1,11 @@
 """Writing so that a file or a folder appears whole or not at all, whatever stops the process or the machine."""
 
 import errno
+import hashlib
 import json
 import math
 import os
+import re
 import shutil
 import time
 import uuid
@@ -16,6 +18,7 @@ from hf_pretrain.messages import UserError
 
 FORMAT_VERSION = 2  # of all that users store. Raise it only with a way to read each earlier one.
 
+SEAL = "checksums.json"
 _UNFINISHED = ".unfinished-"
 _MOVED_LAST = {"config.json": 1, "results.json": 2}  # nothing loads without the one, or is finished without the other
 _NEARLY_FULL = 1 << 20  # bytes free
@@ -39,7 +42,10 @@ def output_path(given: str | os.PathLike[str]) -> Path:
     """With `~` expanded, as Trainer expands it. Python and Windows have no shell to do that."""
     if not isinstance(given, str | os.PathLike) or not os.fspath(given).strip():
         raise UserError(f"The output must be a path, not {given!r}. For the current folder, write a dot.")
-    return Path(os.path.expanduser(given))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    if re.search("[\ud800-\udfff]", str(path.absolute())):  # which the tokenizer would refuse only after training
+        raise UserError(f"The path {path.absolute()} is not valid UTF-8. Choose another --output.")
+    return path
 
 
 def require_new_file(output: Path, overwrite: bool, reads: Iterable[Path] = ()) -> None:
@@ -102,8 +108,40 @@ def write_json(path: Path, content: Any) -> Any:
     """Returns the content as it will be read back."""
     text = to_json(content, indent=2) + "\n"
     with atomic_write(path) as scratch:
-        scratch.write_text(text, "utf-8")
+        scratch.write_text(text, "utf-8", errors="backslashreplace")  # a file's name need not be valid text
     return json.loads(text)
+
+
+def read_json(path: Path) -> dict[str, Any] | None:
+    """None unless the file is there, and holds an object."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return None
+    return content if isinstance(content, dict) else None
+
+
+def seal(folder: Path) -> None:
+    """Record a checksum of each file under `folder`."""
+    files = sorted(filter(Path.is_file, folder.rglob("*")))
+    checksums = {path.relative_to(folder).as_posix(): _checksum(path) for path in files}
+    (folder / SEAL).write_text(json.dumps(checksums, indent=2) + "\n")
+
+
+def damaged_file(folder: Path) -> str | None:
+    """The first that is missing or has changed since the folder was sealed."""
+    if (expected := read_json(folder / SEAL)) is None:
+        return SEAL
+    present = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
+    for name, checksum in expected.items():
+        if name not in present or _checksum(present[name]) != checksum:
+            return name
+    return None
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def discard(path: Path) -> None:

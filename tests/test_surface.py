@@ -46,6 +46,8 @@ def calls(name, function):
     parameters = list(inspect.signature(function).parameters.values())
     named = [each for each in parameters if each.kind is not each.VAR_KEYWORD and each.name != "self"]
     yield f"{name}({', '.join(each.name for each in named if each.default is each.empty)})"
+    if named and named[0].default is None:  # an argument that was needed may have become optional
+        yield f"{name}({named[0].name})"
     for place, each in enumerate(named):
         if each.default is not each.empty:
             yield f"{name}({each.name}=)" + f" at {place}" * (each.kind is not each.KEYWORD_ONLY)

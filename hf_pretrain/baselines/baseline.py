@@ -61,7 +61,7 @@ class Baseline(ABC, Generic[Row]):
 
     def evaluate(self, rows: Iterable[Row]) -> dict[str, Any]:
         """The same results as a network's."""
-        return self.task.evaluate(self.predictions(rows)) | {"truncated": 0}
+        return self.task.evaluate(self.predictions(rows)) | {"truncated": 0, "unknown_tokens": None}
 
     def using(self, recipe: Recipe) -> Self:
         """With the recipe's `data` settings laid over those that it has."""

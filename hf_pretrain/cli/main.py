@@ -3,7 +3,6 @@
 import argparse
 import errno
 import io
-import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,10 +12,12 @@ from typing import Any, NoReturn
 
 import hf_pretrain
 from hf_pretrain.cli import explore, printing, process
+from hf_pretrain.cli.keys import refuse_unknown_keys
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.storage import output_path
-from hf_pretrain.training.recipe import built_in_recipes, find_recipe
+from hf_pretrain.training.recipe import Recipe, built_in_recipes, find_recipe
 
+_BROKEN_PIPE = 141  # as a shell reports one. Exit 0 would promise that the output exists.
 _TEXT = "files, folders, globs, - for standard input, or a Hub dataset id"
 _CHECKPOINT = "a folder or a Hub id"
 _VALID = "labelled data to score on (default: a part of the training data)"
@@ -225,28 +226,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     process.set_up()
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
-        sys.stdout.reconfigure(encoding="utf-8")  # JSON Lines are UTF-8, whatever the system's code page
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # as JSON Lines are, on any system
     if arguments.run in (_pretrain, _finetune):
         process.silence_other_ranks()
     try:
+        if hasattr(arguments, "recipe"):
+            refuse_unknown_keys(Recipe.load(arguments.recipe, _settings(arguments)), getattr(arguments, "model", None))
+        elif arguments.run in (_tokenizer, _evaluate, _predict):
+            refuse_unknown_keys(Recipe.of("settings", _settings(arguments)), None)
         arguments.run(arguments)
         sys.stdout.flush()
     except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
+        process.say(f"error: {error}")
         return 1
     except OSError as error:
         closed_on_windows = sys.platform == "win32" and error.errno == errno.EINVAL and error.filename is None
         if error.errno == errno.EPIPE or (closed_on_windows and arguments.run is _predict):  # `predict | head`
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or closing it would fail again
-            return 0
+            process.close_quietly(sys.stdout)
+            return _BROKEN_PIPE if getattr(arguments, "output", None) or arguments.run is _push else 0
         if error.errno not in (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.ENOTDIR, errno.ENOENT, errno.EEXIST):
             raise
-        print(f"error: {error.filename or 'writing'}: {error.strerror}. Check the path and the disk.", file=sys.stderr)
+        process.say(f"error: {error.filename or 'writing'}: {error.strerror}. Check the path and the disk.")
         return 1
     except KeyboardInterrupt:
-        print(
-            "Interrupted. The same command, without --overwrite, resumes a run from its last checkpoint.",
-            file=sys.stderr,
-        )
+        process.say("Interrupted. The same command, without --overwrite, resumes a run from its last checkpoint.")
         return 130
     return 0

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from hf_pretrain.messages import printable
 from hf_pretrain.storage import to_json
 
 _CLASSES_SHOWN = 30
@@ -22,7 +23,7 @@ def _cell(value: Any) -> str:
         return f"{value:.4f}" if abs(value) < 100 else f"{value:,.1f}"
     if isinstance(value, int):
         return f"{value:,}"
-    return "" if value is None else str(value)
+    return "" if value is None else printable(str(value))
 
 
 def _starred(name: str, has_footnote: bool) -> str:
@@ -35,14 +36,14 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int 
     used = [i for i in range(len(header)) if any(row[i] for row in cells)]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for i in used:
-        table.add_column(Text(header[i]), justify="left" if i < left else "right", overflow="fold")
+        table.add_column(Text(printable(header[i])), justify="left" if i < left else "right", overflow="fold")
     for row in cells:
         table.add_row(*(Text(row[i]) for i in used))
     Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
 def print_json(content: Any) -> None:
-    print(to_json(content))
+    print(printable(to_json(content)))  # whose escapes are JSON's too
 
 
 def print_recipes(recipes: dict[str, Path]) -> None:
@@ -90,7 +91,7 @@ def _print_scores(results: dict[str, Any]) -> None:
     if "layer_weights" in results:
         notes.append(f"Layer weights, token layer first: {', '.join(f'{w:.3f}' for w in results['layer_weights'])}.")
     if any(notes):
-        print("\n" + " ".join(filter(None, notes)))
+        print("\n" + printable(" ".join(filter(None, notes))))
     if results.get("coverage"):
         _print_coverage(results)
 
@@ -170,7 +171,7 @@ def print_comparison(results: dict[str, Any], output: Path) -> None:
         print("The gain is over the same model from random weights.")
     for model in results["models"]:
         if "error" in model:
-            print(f"{model['name']} failed: {model['error']}")
+            print(printable(f"{model['name']} failed: {model['error']}"))
     print("\n" + results["verdict"])
     recommended = next(model for model in scored if model["name"] == results["recommended"])
     if "checkpoint" in recommended:

@@ -7,8 +7,9 @@ import logging
 import os
 import platform
 import sys
+from typing import TextIO
 
-from hf_pretrain.messages import log
+from hf_pretrain.messages import log, printable
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
@@ -19,12 +20,25 @@ def set_up() -> None:
     gc.set_threshold(100_000)  # the libraries make a million lasting objects, and each full collection visits them all
 
 
+def say(message: str) -> None:
+    """On standard error. That nobody reads it any more, as under `2>&1 | head`, is no reason to stop a run."""
+    try:
+        print(printable(message), file=sys.stderr, flush=True)
+    except OSError:
+        close_quietly(sys.stderr)
+
+
+def close_quietly(stream: TextIO) -> None:
+    """Send the rest to nowhere, or each later write and the flush at exit would fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 class _StandardErrorHandler(logging.Handler):
     """Looks up `sys.stderr` for each message, because the progress bar replaces it while it is shown."""
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        say(prefix + record.getMessage())
 
 
 _HANDLER = _StandardErrorHandler()

@@ -79,14 +79,14 @@ def _answer_cells(scoring: Scoring) -> Counter[tuple[str, str]]:
     cells: Counter[tuple[str, str]] = Counter()
     for answers, guess in zip(scoring.labels, scoring.guesses, strict=True):
         truth = "has an answer" if answers else "has none"
-        cells[truth, _outcome(answers, guess)] += 1
+        cells[truth, _outcome(answers, guess, **scoring.options)] += 1
     return cells
 
 
-def _outcome(answers: list[str], guess: str) -> str:
+def _outcome(answers: list[str], guess: str, in_chinese: bool) -> str:
     if not guess:
         return "no answer"
-    exact, f1 = answer_scores(guess, answers)
+    exact, f1 = answer_scores(guess, answers, in_chinese)
     if exact:
         return "exactly right"
     return "partly right" if f1 else "wrong"

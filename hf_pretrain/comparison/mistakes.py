@@ -18,7 +18,7 @@ def worst_mistakes(scoring: Scoring, rows: list[Any], predictions: list[Predicti
     """The rows that are furthest from right and, among equals, those that the model was most confident of."""
     mistakes = []
     for row, truth, guess, prediction in zip(rows, scoring.labels, scoring.guesses, predictions, strict=True):
-        if distance := _distance(row, truth, guess):
+        if distance := _distance(row, truth, guess, scoring):
             mistakes.append(((distance, _confidence(prediction)), row, truth, guess))
     mistakes.sort(key=lambda mistake: mistake[0], reverse=True)
     return [_describe(row, truth, guess) for _, row, truth, guess in mistakes[:_MAX_MISTAKES]]
@@ -29,9 +29,9 @@ def _confidence(prediction: Prediction) -> float:
     return score if isinstance(score, float) else 0.0
 
 
-def _distance(row: Any, truth: Any, guess: Any) -> float:
+def _distance(row: Any, truth: Any, guess: Any, scoring: Scoring) -> float:
     if isinstance(row, Question):
-        _, f1 = answer_scores(guess, truth)
+        _, f1 = answer_scores(guess, truth, **scoring.options)
         return 1 - f1
     if isinstance(row, TaggedSentence):
         return sum(right != given for right, given in zip(truth, guess, strict=True))

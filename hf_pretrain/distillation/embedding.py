@@ -120,7 +120,8 @@ def _run(
     batch_size, seed = arguments.per_device_train_batch_size, data_seed(plan.training)
     batches = ShuffledBatches(examples, codec.collate, batch_size, seed, examples.lengths)
     trainer = RunTrainer(model, codec.tokenizer, arguments, batches, CosineLoss(), None, plan.callbacks)
-    facts = trainer.run(folder.begin())
+    codec.tokenizer.model_max_length = codec.max_length  # where sentence-transformers cuts a text
+    facts = folder.train(trainer)
 
     student = Network(codec, model)
     results = _scores(teacher, student, scored["valid"], seed)
@@ -137,7 +138,6 @@ def _run(
     }
     resolved = {"data": asdict(plan.data) | {"task": EMBEDDING}, "training": resolved_training(arguments, training)}
     recipe = plan.as_given(plan.recipe.sections | resolved)
-    codec.tokenizer.model_max_length = codec.max_length  # where sentence-transformers cuts a text
     _write_modules(plan.output, model.config.get_text_config().hidden_size)
     return folder.finish(model, codec.tokenizer, arguments, recipe, results)
 

@@ -17,7 +17,8 @@ from hf_pretrain.tasks.settings import EMBEDDING, TaskSettings
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import FOR_EVERY_STAGE, hardware_settings, read_training
 from hf_pretrain.training.checkpoint import Checkpoint
-from hf_pretrain.training.output import OUR_FILES, flatten
+from hf_pretrain.training.output import flatten
+from hf_pretrain.training.ownership import OUR_FILES
 from hf_pretrain.training.recipe import Recipe, Settings
 from hf_pretrain.training.trainer import Callbacks
 

@@ -12,7 +12,8 @@ import charset_normalizer
 from hf_pretrain.files.file import File
 from hf_pretrain.messages import UserError, log
 
-MOST_CHARACTERS = 1 << 30  # in a record or a JSON document, which is held whole. Plain text has no limit.
+LONGEST_ROW = 1 << 26  # characters: twenty times War and Peace. A corpus's lines have no limit.
+MOST_CHARACTERS = 1 << 30  # in a JSON document, which is held whole
 _SAMPLE_BYTES = 1 << 16
 # The library chooses among these only. It tries utf_16 and utf_32 where there is a byte-order mark.
 _ENCODINGS = {
@@ -49,11 +50,15 @@ class TextFile:
         with self.open() as stream:
             return stream.read(size)
 
-    def lines(self) -> Iterator[str]:
+    def lines(self, most: int | None = None) -> Iterator[str]:
+        most = most or LONGEST_ROW
         with self.open() as stream:
-            for number, line in enumerate(iter(lambda: stream.readline(MOST_CHARACTERS), ""), 1):
-                if len(line) == MOST_CHARACTERS:
-                    raise UserError(f"{self.name}, line {number}: too long for one record. Save a record a line.")
+            for number, line in enumerate(iter(lambda: stream.readline(most), ""), 1):
+                if len(line) == most:
+                    raise UserError(
+                        f"{self.name}, line {number}: too long for one record, which is under {most:,} characters. "
+                        "Save a record a line."
+                    )
                 yield line
 
 

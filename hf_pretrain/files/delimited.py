@@ -117,7 +117,8 @@ def _score(head: str, delimiter: str, quoted: bool, names: Collection[str], sure
         score = _Score(count_names(header, names), _fraction_of_width(body, len(header.cells)))
         # Prose has lines such as "Text, however, is ...", so one name is not enough to make it a table.
         min_fraction = 0.5 if score.known_names > 1 else 1
-        convincing = surely_table or (len(body) > 1 and score.regular_fraction >= min_fraction)
+        is_prose = score.known_names == 1 and f"{delimiter} " in head.split("\n")[header.number - 1]
+        convincing = surely_table or (len(body) > 1 and score.regular_fraction >= min_fraction and not is_prose)
         return score if convincing else _NO_FIT
 
     width = usual_width(sample)
@@ -170,7 +171,27 @@ def _honours_quotes(file: TextFile, delimiter: str, names: Collection[str]) -> b
     if literal.is_rectangular and not strict.is_rectangular:
         return False
     strict.enforce()
+    if strict.has_long_rows:
+        _warn_of_stray_quotes(file, delimiter, len(strict.columns))
     return True
+
+
+def _warn_of_stray_quotes(file: TextFile, delimiter: str, width: int) -> None:
+    """A cell may hide several rows, if each of its lines fits the columns and has a label of the other rows."""
+    sample = sample_of(_split(file.lines(), delimiter, quoted=True))
+    known = [{row.cells[column] for row in sample if len(row.cells) == width} - {""} for column in range(width)]
+    suspects = []
+    for number, cells in _split(file.lines(), delimiter, quoted=True):
+        lines = [line.split(delimiter) for line in delimiter.join(cells).split("\n") if line.strip()]
+        if len(lines) > 1 and width > 1 and all(len(line) == width for line in lines):
+            columns = zip(zip(*lines, strict=True), known, strict=True)
+            if any(values.issuperset(map(str.strip, column)) for column, values in columns):
+                suspects.append(number)
+    if suspects:
+        log.warning(
+            f"{file.name}, line {suspects[0]}: a quote joins several lines into one row, though each fits the columns "
+            f'({len(suspects)} in all). If they are rows of their own, put that cell in quotes and double ("") its own.'
+        )
 
 
 class _Fit:
@@ -178,12 +199,16 @@ class _Fit:
 
     def __init__(self, file: TextFile, delimiter: str, names: Collection[str], *, quoted: bool) -> None:
         self.name = file.name
-        self.columns, header_number = find_layout(sample_of(_split(file.lines(), delimiter, quoted)), names)
-        self.has_quotes = self.has_stray_quotes = False
+        sample = sample_of(_split(file.lines(), delimiter, quoted))
+        self.columns, header_number = find_layout(sample, names)
+        # A spreadsheet pads its header too, where some row runs over into columns with no name.
+        room = next((len(row.cells) for row in sample if row.number == header_number), len(self.columns))
+        self.has_quotes = self.has_stray_quotes = self.has_long_rows = False
         self.long_line = self.short_line = self.short_count = 0
         width = len(self.columns)
         for line, cells in _split(file.lines(), delimiter, quoted):
             for cell in cells:
+                self.has_long_rows = self.has_long_rows or "\n" in cell
                 if '"' in cell:
                     self.has_quotes = True
                     self.has_stray_quotes = self.has_stray_quotes or not _CLEANLY_QUOTED.fullmatch(cell)
@@ -192,7 +217,7 @@ class _Fit:
             if len(cells) < width:
                 self.short_line = self.short_line or line
                 self.short_count += 1
-            elif not is_blank(cells[width:]):
+            elif not is_blank(cells[width:]) and len(cells) != room:
                 self.long_line = self.long_line or line
 
     @property

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from hf_pretrain.messages import UserError
+from hf_pretrain.storage import read_json
 
 BLOCK_BYTES = 1 << 20
 
@@ -39,8 +40,9 @@ class File:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         with self._open_raw() as stream:
-            start = stream.read(10)
+            start = stream.read(64)
             stream.seek(0)
+            refuse_lfs_pointer(start, self.name)
             for magic, decompress in _DECOMPRESSORS.items():
                 if re.match(magic, start):
                     yield io.BufferedReader(decompress(stream), BLOCK_BYTES // 8)
@@ -71,6 +73,11 @@ class File:
             raise UserError(f"Cannot read {self.name}: {reason}.") from None
 
 
+def refuse_lfs_pointer(start: bytes, name: str) -> None:
+    if start.startswith(b"version https://git-lfs.github.com/spec/"):
+        raise UserError(f"{name} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository.")
+
+
 def spool(blocks: Iterable[bytes], name: str) -> File:
     """Keep what can be read only once in a temporary file, which lives as long as the result."""
     with tempfile.NamedTemporaryFile(prefix="hf_pretrain-", delete=False) as stream:
@@ -89,11 +96,17 @@ def files_at(path: Path) -> list[File]:
     if path.is_dir():
         # A name that starts with ~$ is the lock that Office keeps beside an open workbook.
         children = sorted(child for child in path.iterdir() if not child.name.startswith((".", "~$", "__MACOSX")))
-        return [file for child in children for file in files_at(child)]
+        return [file for child in children if not (child.is_dir() and is_output(child)) for file in files_at(child)]
     if path.is_fifo():
         with path.open("rb") as stream:
             return [_spool_stream(stream, str(path))]
     return [File(path, str(path))]
+
+
+def is_output(folder: Path) -> bool:
+    """Whether a run or a saved model is in it, as when --output lies inside the corpus. It is no data."""
+    is_run = any("format_version" in (read_json(folder / name) or {}) for name in ("run.json", "results.json"))
+    return is_run or (folder / "tokenizer_config.json").is_file()
 
 
 @functools.cache

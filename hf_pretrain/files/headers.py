@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from hf_pretrain.files.tables import SAMPLE_ROWS, Row, Table, cell_text, is_blank, name_key
 from hf_pretrain.messages import log
@@ -49,10 +49,11 @@ def find_layout(sample: list[Row], names: Collection[str]) -> tuple[list[str], i
     header = find_named_header(sample, names) or _find_unnamed_header(sample)
     if header is None:
         return [""] * usual_width(sample), 0
-    columns = list(header.cells)
-    while not columns[-1]:
-        columns.pop()
-    return columns, header.number
+    return _without_empty_end(header.cells), header.number
+
+
+def _without_empty_end(cells: Sequence[str]) -> list[str]:
+    return list(cells[: max(index for index, cell in enumerate(cells) if cell) + 1])
 
 
 def usual_width(sample: list[Row]) -> int:
@@ -83,7 +84,18 @@ def table_from_grid(name: str, grid: Callable[[], Iterator[Row]], names: Collect
                 padding = [""] * (width - len(row.cells))
                 yield Row(row.number, [*row.cells[:width], *padding])
 
-    skipped = Counter(reason for row in grid() if row.number != header_number and (reason := reason_to_skip(row)))
+    skipped: Counter[str] = Counter()
+    spilt = []
+    for row in (row for row in grid() if row.number != header_number):
+        if reason := reason_to_skip(row):
+            skipped[reason] += 1
+        elif not is_blank(row.cells[width:]):
+            spilt.append(row.number)
+    if spilt:
+        log.warning(
+            f"{name}, {unit} {spilt[0]}: text in a column with no name, which is not read ({len(spilt):,} in all). "
+            "If it has run over from the cell before, join the two."
+        )
     for reason, count in skipped.items():
         noun = unit if count == 1 else f"{unit}s"
         what = f"empty {noun}" if reason == "empty" else f"{noun} {reason}"
@@ -95,7 +107,7 @@ def table_from_grid(name: str, grid: Callable[[], Iterator[Row]], names: Collect
 
 def _find_unnamed_header(sample: list[Row]) -> Row | None:
     """The first full row, if its cells could be names and one of them is unlike the cells beneath it."""
-    width = usual_width(sample)
+    width = usual_width([Row(row.number, _without_empty_end(row.cells)) for row in sample])
     min_filled = max(width - 1, 2)
     full_rows = (index for index, row in enumerate(sample[:_MAX_TITLE_ROWS]) if count_filled(row) >= min_filled)
     start = next(full_rows, 0)

@@ -22,14 +22,14 @@ Records = Callable[[], Iterator[tuple[int, Any]]]
 def read_json(file: TextFile, names: Collection[str]) -> Table:
     """Either kind of JSON, whatever the suffix says. Only JSON Lines can be streamed."""
 
-    def filled_lines() -> Iterator[tuple[int, str]]:
+    def filled_lines(most: int | None = None) -> Iterator[tuple[int, str]]:
         # Files that were joined with `cat` keep their byte-order marks.
-        return ((number, line.lstrip("\ufeff")) for number, line in enumerate(file.lines(), 1) if line.strip())
+        return ((number, line.lstrip("\ufeff")) for number, line in enumerate(file.lines(most), 1) if line.strip())
 
     def records() -> Iterator[tuple[int, Any]]:
         return ((number, _parse(line.rstrip(), file.name, number)) for number, line in filled_lines())
 
-    first = [line for _, line in itertools.islice(filled_lines(), 2)]
+    first = [line for _, line in itertools.islice(filled_lines(MOST_CHARACTERS), 2)]  # perhaps a whole document
     if not first or _is_json_lines(first, file.file.suffix):
         return _table_of_records(file.name, records, "line")
     document = file.head(MOST_CHARACTERS)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from hf_pretrain.files.file import File, files_at, spool, standard_input
+from hf_pretrain.files.file import File, files_at, is_output, spool, standard_input
 from hf_pretrain.messages import UserError
 
 Source: TypeAlias = str | os.PathLike[str] | Iterable[Any]  # a `datasets.Dataset` is an iterable too
@@ -109,6 +109,8 @@ def _parts_named(name: str, *, may_be_hub_id: bool) -> list[Part]:
         return [standard_input()]
     expanded = os.path.expanduser(name)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     matches = [expanded] if exists(expanded) else sorted(glob.glob(expanded, recursive=True))  # noqa: PTH207
+    if matches != [expanded]:
+        matches = [match for match in matches if not _lies_in_an_output(Path(match), expanded)]
     if matches:
         # `corpus/**` matches a folder and its files too; each is read once.
         parts = list(dict.fromkeys(part for match in matches for part in _parts_at(Path(match))))
@@ -119,6 +121,12 @@ def _parts_named(name: str, *, may_be_hub_id: bool) -> list[Part]:
         hub_id, config, split = parsed
         return [NamedDataset(load_from_hub(hub_id, config, split or "train"), name)]
     raise no_such_file(name)
+
+
+def _lies_in_an_output(match: Path, pattern: str) -> bool:
+    """Of the folders that a glob's wildcards stand for. One that the user has spelt out is meant."""
+    spelt = next(folder for folder in Path(pattern).parents if not glob.has_magic(str(folder)))
+    return any(is_output(folder) for folder in [match, *match.parents] if spelt in folder.parents and folder.is_dir())
 
 
 def _parts_at(path: Path) -> list[Part]:

@@ -7,9 +7,9 @@ from pathlib import Path
 from hf_pretrain import storage
 from hf_pretrain.messages import UserError
 from hf_pretrain.training.checkpoint import Checkpoint
-from hf_pretrain.training.output import OUR_FILES, protect_user_files
+from hf_pretrain.training.ownership import OUR_FILES, our_files, require_room
 
-_READ = (*OUR_FILES, "*.safetensors", "vocab.*", "merges.txt", "special_tokens_map.json")  # of a checkpoint
+_READ = (*OUR_FILES, "*.safetensors", "*.py", "vocab.*", "merges.txt", "special_tokens_map.json")  # of a checkpoint
 
 
 @contextmanager
@@ -25,13 +25,14 @@ def new_folder(output: Path, overwrite: bool, source: Checkpoint) -> Iterator[Pa
     """A folder to fill, whose files go to `output` if the block succeeds. Only a checkpoint's files make way."""
     if output.exists() and not output.is_dir():
         raise UserError(f"{output} is a file. Give --output a folder.")
-    earlier = [path for pattern in (*OUR_FILES, "model.onnx*") for path in output.glob(pattern)]
-    if any(Path(source).resolve() == path.resolve() for path in [output, *earlier]):
+    read = Path(source).resolve()
+    earlier = [output] if output.resolve() == read else our_files(output, (*OUR_FILES, "model.onnx"))
+    if any(read.is_relative_to(path.resolve()) for path in earlier):
         raise UserError(f"{output} holds the model that is being read. Give --output another folder.")
-    protect_user_files(output, earlier)
     if earlier and not overwrite:
         raise UserError(
             f"{output} already holds a {earlier[0].name}. Choose another --output, or add --overwrite to replace it."
         )
     with storage.atomic_update(output, replacing=earlier) as scratch:
         yield scratch
+        require_room(output, (path.name for path in scratch.iterdir()))

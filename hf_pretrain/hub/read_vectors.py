@@ -1,5 +1,7 @@
 """Reading word vectors as a stream: word2vec's text and binary, GloVe's text, and fastText's `.vec`."""
 
+import codecs
+import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +17,8 @@ from hf_pretrain.messages import UserError, log
 
 _HEADER = re.compile(rb"\s*(\d{1,99})[ \t]+(\d{1,99})[ \t\r]*\n")  # how many words, and how wide
 _FASTTEXT_MODEL = (793712314).to_bytes(4, "little")
+_PICKLE = re.compile(rb"\x80[\x02-\x05]")
+_FORMATS = "We read word2vec's text and binary, GloVe's text, and fastText's .vec."
 _HEAD_BYTES = 1 << 18
 _LONGEST_WORD = 1 << 12
 _WIDEST = 1 << 16
@@ -34,6 +38,11 @@ def read_vectors(file: File, encoding: str | None = None, limit: int | None = No
     head = file.head(_HEAD_BYTES)
     if head.startswith(_FASTTEXT_MODEL):
         raise UserError(f"{file.name} is a whole fastText model. Import the .vec file that comes with it.")
+    if _PICKLE.match(head):
+        raise UserError(
+            f"{file.name} is a pickle, as gensim's own `save` writes, and opening one could run code. {_FORMATS}\n"
+            "If you trust it, load it in gensim and call `save_word2vec_format` on its KeyedVectors."
+        )
     if header := _HEADER.match(head):
         count, width = int(header[1]), int(header[2])
         _require_room(min(count, limit or count), width, file.name)
@@ -47,14 +56,12 @@ def _read_binary(file: File, header: re.Match[bytes], encoding: str | None, limi
     with file.open() as stream:
         stream.seek(header.end())
         spelt, values = _collect(_binary_rows(stream, width, file.name), count, limit, file.name)
-    word_list = spool([b"\n".join(spelt)], f"the words of {file.name}")
-    encoding = choose_encoding(word_list, encoding)
-    return _checked([word.decode(encoding) for word in spelt], values, True, file.name)
+    return _checked(*_decoded(spelt, values, encoding, file.name), True, file.name)
 
 
 def _read_text(file: File, encoding: str | None, limit: int | None) -> Vectors:
     # As bytes, lines split at ASCII spaces only, and a no-break space stays in its word.
-    numbered = enumerate((line.encode() for line in TextFile(file, encoding).lines()), 1)
+    numbered = enumerate(_byte_lines(file, encoding), 1)
     lines: Iterator[tuple[int, bytes]] = ((number, line) for number, line in numbered if not line.isspace())
     first = next(lines, None)
     if first is None:
@@ -68,13 +75,50 @@ def _read_text(file: File, encoding: str | None, limit: int | None) -> Vectors:
         lines = chain([first], lines)
     if not width or not _closing_numbers(first_line):
         raise UserError(
-            f"{file.name}, line {first_number}: expected `count width`, or a word and its numbers with spaces between. "
-            "Give a word2vec, GloVe or fastText .vec file."
+            f"{file.name}, line {first_number}: expected `count width`, or a word and its numbers with spaces between, "
+            f"but found {first_line[:60].decode(errors='replace').strip()!r}.\n{_FORMATS}"
         )
     spelt, values = _collect(_text_rows(lines, width, file.name), count, limit, file.name)
     if not header and all(map(_is_number, spelt)) and not all(word.isdigit() for word in spelt):
         raise UserError(f"{file.name} has only numbers in it. Start each line with its word.")
-    return _checked([word.decode() for word in spelt], values, header is not None, file.name)
+    return _checked(*_decoded(spelt, values, encoding, file.name), header is not None, file.name)
+
+
+def _byte_lines(file: File, encoding: str | None) -> Iterator[bytes]:
+    """In the file's own encoding, which is found from its words alone; or in UTF-8, if that one has wide characters."""
+    if b"\0" in file.head(_HEAD_BYTES):
+        yield from (line.encode() for line in TextFile(file, encoding).lines())
+        return
+    with file.open() as stream:
+        lines = io.TextIOWrapper(stream, "latin-1")  # for its line ends: this encoding changes no byte
+        yield from (line.encode("latin-1").removeprefix(codecs.BOM_UTF8) for line in lines)
+
+
+def _decoded(spelt: list[bytes], values: np.ndarray, encoding: str | None, name: str) -> tuple[list[str], np.ndarray]:
+    """Without the words that are blank, and those that the authors' program has cut inside a character."""
+    cut = {row for row, word in enumerate(spelt) if not word.isascii() and _is_cut(word)}
+    whole = [word for row, word in enumerate(spelt) if row not in cut and not word.isascii()]
+    if len(cut) >= len(whole) or not all(word.decode(errors="replace").encode() == word for word in whole):
+        cut = set()  # it is another encoding
+    kept = [row for row, word in enumerate(spelt) if word and row not in cut]
+    if len(kept) < len(spelt):
+        first = min(set(range(len(spelt))).difference(kept)) + 1
+        log.warning(
+            f"{name}: words skipped because they are blank or cut inside a character: {len(spelt) - len(kept):,} "
+            f"(the first is number {first:,})."
+        )
+        spelt, values = [spelt[row] for row in kept], values[kept]
+    if not spelt:
+        raise UserError(f"{name} has no words in it.")
+    encoding = choose_encoding(spool([b"\n".join(spelt)], f"the words of {name}"), encoding)
+    return [word.decode(encoding) for word in spelt], values
+
+
+def _is_cut(word: bytes) -> bool:
+    try:
+        return codecs.utf_8_decode(word, "strict", False)[1] < len(word)
+    except UnicodeDecodeError:
+        return False
 
 
 def _require_room(count: int, width: int, name: str) -> None:
@@ -110,6 +154,8 @@ def _is_binary(body: bytes, width: int) -> bool:
 def _text_rows(lines: Iterator[tuple[int, bytes]], width: int, name: str) -> Iterator[Row]:
     for number, line in lines:
         word, *fields = line.strip().rsplit(None, width)
+        if len(fields) == width - 1 and line[:1].isspace() and _is_number(word):  # its word is a space
+            word, fields = b"", [word, *fields]
         # A word may have spaces in it, but then a number at its end could as well be one too many.
         if len(fields) < width or _closing_numbers(word):
             raise UserError(
@@ -119,7 +165,7 @@ def _text_rows(lines: Iterator[tuple[int, bytes]], width: int, name: str) -> Ite
         try:
             vector = np.array(fields, "<f8")
         except ValueError:
-            wrong = next(field for field in fields if not _is_number(field)).decode()[:40]
+            wrong = next(field for field in fields if not _is_number(field)).decode(errors="replace")[:40]
             raise UserError(f"{name}, line {number}: {wrong!r} is not a number. Mend or remove that line.") from None
         with np.errstate(over="ignore"):  # what overflows is refused later, by its word
             narrowed = vector.astype("<f4")

@@ -5,6 +5,7 @@ Text is cut into runs of letters and single marks, except where a listed word su
 
 import os
 import re
+import unicodedata
 from itertools import groupby
 
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
@@ -14,8 +15,10 @@ from hf_pretrain.text.chinese import HAN
 from hf_pretrain.text.tokenizer import with_template
 from hf_pretrain.text.vocabulary import SPECIAL_TOKENS
 
-_LETTER = rf"[^\W{HAN}]"  # Chinese has no spaces, so a word may end at any of its characters
+# These scripts have no spaces, so a word may end at any character: kana, Thai and Lao, Burmese, Khmer.
+_LETTER = rf"[^\W{HAN}" + "\u3040-\u30ff\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]"
 _STRAY_CAPITALS = 10  # a lower-case list may still have a few markers such as <UNK>
+_MOST_EXCEPTIONS = 1000  # listed words that a normaliser would change. Each is an added token, and those are slow.
 _FLAT_BRANCHES = 16
 
 
@@ -23,14 +26,16 @@ def word_list_tokenizer(words: list[str]) -> PreTrainedTokenizerFast:
     """The special tokens that the list lacks come first, and then its words in their order."""
     known = set(words)
     specials = [token for token in SPECIAL_TOKENS if token not in known]
-    backend = Tokenizer(models.WordLevel({token: i for i, token in enumerate(specials + words)}, unk_token="[UNK]"))
-    capitalised = [word for word in words if word != word.lower()]
+    # No word begins with a space, so none is a piece. As WordLevel, `pipeline` would take Chinese for one long word.
+    ids = {token: i for i, token in enumerate(specials + words)}
+    options = {"continuing_subword_prefix": " ", "max_input_chars_per_word": max(map(len, ids))}
+    backend = Tokenizer(models.WordPiece(ids, unk_token="[UNK]", **options))
     # Added tokens are found before anything else is done to the text, special tokens included.
     found_first = [word for word in words if "[" in word and any(token in word for token in SPECIAL_TOKENS)]
-    if len(capitalised) <= _STRAY_CAPITALS and not any(word.istitle() and len(word) > 1 for word in capitalised):
-        backend.normalizer = normalizers.Lowercase()
-        found_first += capitalised
-    backend.add_tokens([AddedToken(word, single_word=True, normalized=False) for word in found_first])
+    steps, exceptions = _normalizers(words)
+    backend.normalizer = normalizers.Sequence(steps)
+    found_first += exceptions
+    backend.add_tokens([AddedToken(word, single_word=True, normalized=False) for word in dict.fromkeys(found_first)])
 
     choices = [rf"{_LETTER}+", r"\S"]
     if "n't" in known:
@@ -41,6 +46,23 @@ def word_list_tokenizer(words: list[str]) -> PreTrainedTokenizerFast:
     backend.pre_tokenizer = _splitter(choices)
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, whole_words=[[len(specials), len(specials + words)]])
     return with_template(tokenizer, closes_text=True)
+
+
+def _normalizers(words: list[str]) -> tuple[list[normalizers.Normalizer], list[str]]:
+    """What brings text to the list's own accents, apostrophes and case; and the listed words that it changes."""
+    accents = [
+        (normalizers.NFC(), [word for word in words if not unicodedata.is_normalized("NFC", word)]),
+        (normalizers.NFD(), [word for word in words if not unicodedata.is_normalized("NFD", word)]),
+    ]
+    apostrophes = [
+        (normalizers.Replace(old, new), [word for word in words if old in word]) for old, new in ("’'", "'’")
+    ]
+    chosen = [min(choices, key=lambda choice: len(choice[1])) for choices in (accents, apostrophes)]
+    chosen = [(step, changed) for step, changed in chosen if len(changed) <= _MOST_EXCEPTIONS]
+    capitalised = [word for word in words if word != word.lower()]
+    if len(capitalised) <= _STRAY_CAPITALS and not any(word.istitle() and len(word) > 1 for word in capitalised):
+        chosen.append((normalizers.Lowercase(), capitalised))
+    return [step for step, _ in chosen], [word for _, changed in chosen for word in changed]
 
 
 def _splitter(choices: list[str]) -> pre_tokenizers.Split:

@@ -76,6 +76,8 @@ class Network:
         return self.codec.evaluate(self.model, rows)
 
     def report_truncation(self, what: str) -> int:
+        """And of text that the tokenizer does not know."""
+        self.codec.report_unknown(what)
         return self.codec.report_truncation(what)
 
     def using(self, recipe: Recipe) -> Self:

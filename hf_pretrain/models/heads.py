@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 
 from .base import Backbone, HfpConfig, HfpPreTrainedModel
-from .readers import Tokens
+from .readers import JointReader, Tokens
 from .recurrent import BiLstm
 
 
@@ -33,6 +33,18 @@ class TaskHead(HfpPreTrainedModel):
             return width
         self.task_encoder = BiLstm(width, self.config.task_encoder_size)
         return 2 * self.config.task_encoder_size
+
+    def ids_of(self, input_ids: Tensor | None, options: dict[str, Any]) -> Tensor:
+        """Stand-ins, where a Transformer is given `inputs_embeds` in their place, as in prompt tuning."""
+        if input_ids is not None:
+            return input_ids
+        config, embedded = self.config, options.get("inputs_embeds")
+        reads_ids = config.tfidf_features or config.spelling_features or config.span_features
+        if embedded is None or reads_ids or not isinstance(self.reader, JointReader):
+            raise ValueError("This head needs `input_ids`. Only the plain heads of BERT and GPT take `inputs_embeds`.")
+        # Each token is numbered by the first place of its vector, so that two of a kind are still seen to be equal.
+        marks = embedded.detach().sum(-1)
+        return (marks[:, :, None] == marks[:, None]).long().argmax(-1)
 
     def encode(self, tokens: Tokens, **options: Any) -> tuple[Tensor, BaseModelOutput]:
         """A vector for each token, [batch, tokens, hidden], and the backbone's own output."""

@@ -81,9 +81,12 @@ class JointReader(Reader):
 
     def encode(self, head: Any, tokens: Tokens, **options: Any) -> tuple[Tensor, BaseModelOutput]:
         inputs = tokens._asdict() | options
+        if inputs.get("inputs_embeds") is not None:
+            del inputs["input_ids"]
+        elif head.pair_matcher is not None:
+            inputs["inputs_embeds"] = head.backbone.word_vectors(inputs.pop("input_ids"))
         if head.pair_matcher is not None:
-            embedded = head.backbone.word_vectors(inputs.pop("input_ids"))
-            inputs["inputs_embeds"] = head.pair_matcher(embedded, tokens)
+            inputs["inputs_embeds"] = head.pair_matcher(inputs["inputs_embeds"], tokens)
         output = head.backbone(**inputs, return_dict=True)
         return output.last_hidden_state, output
 

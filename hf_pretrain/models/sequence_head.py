@@ -32,7 +32,7 @@ class SequenceHead(TaskHead):
     @can_return_tuple
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         token_type_ids: Tensor | None = None,
         *,
@@ -41,7 +41,7 @@ class SequenceHead(TaskHead):
         num_items_in_batch: Tensor | None = None,
         **kwargs: Any,
     ) -> SequenceClassifierOutput:
-        tokens = Tokens(input_ids, attention_mask, token_type_ids, char_ids)
+        tokens = Tokens(self.ids_of(input_ids, kwargs), attention_mask, token_type_ids, char_ids)
         vectors, output = self.encode(tokens, **kwargs)
         pooled = self.reader.summarize(self, vectors, tokens)  # [batch, width]
         logits = self.classifier(self.dropout(pooled))  # [batch, labels]

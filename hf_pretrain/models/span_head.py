@@ -1,5 +1,6 @@
 """The span head: where an answer starts and ends in `[CLS] question [SEP] passage [SEP]`; at `[CLS]` if nowhere."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -71,10 +72,28 @@ class SpanHead(TaskHead):
     def output_layer(self) -> nn.Linear:
         return self.span_vectors if self.span_scorer is None else self.span_scorer.output
 
+    # PEFT trains and saves the layer that stock heads call `qa_outputs`. Ours answers to that, and keeps its own name.
+
+    @property
+    def qa_outputs(self) -> nn.Module:
+        return self.get_submodule(self._head_name)
+
+    @property
+    def _head_name(self) -> str:
+        return "span_vectors" if self.span_scorer is None else "span_scorer"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(self._head_name if name == "qa_outputs" else name, value)
+
+    def named_modules(self, memo: Any = None, prefix: str = "", remove_duplicate: bool = True) -> Iterator[Any]:
+        yield from super().named_modules(memo, prefix, remove_duplicate)
+        if prefix and not remove_duplicate:  # inside a wrapper, which has asked for every name
+            yield f"{prefix}.qa_outputs", self.qa_outputs
+
     @can_return_tuple
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         token_type_ids: Tensor | None = None,
         *,
@@ -84,7 +103,7 @@ class SpanHead(TaskHead):
         num_items_in_batch: Tensor | None = None,
         **kwargs: Any,
     ) -> QuestionAnsweringModelOutput:
-        tokens = Tokens(input_ids, attention_mask, token_type_ids, char_ids)
+        tokens = Tokens(self.ids_of(input_ids, kwargs), attention_mask, token_type_ids, char_ids)
         vectors, output = self.encode(tokens, **kwargs)
         if self.span_scorer is None:
             spans, logits = None, self._score_tokens(vectors, tokens)

@@ -48,7 +48,7 @@ class TokenHead(TaskHead):
     @can_return_tuple
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         token_type_ids: Tensor | None = None,
         *,
@@ -59,7 +59,7 @@ class TokenHead(TaskHead):
         **kwargs: Any,
     ) -> TokenClassifierOutput:
         """With `spelling_features`, a word's label is the one at its first token."""
-        tokens = Tokens(input_ids, attention_mask, token_type_ids, char_ids)
+        tokens = Tokens(self.ids_of(input_ids, kwargs), attention_mask, token_type_ids, char_ids)
         vectors, output = self.encode(tokens, **kwargs)
         if self.config.spelling_features:
             logits, total = self._tag_words(vectors, tokens.real, spelling_ids, labels)

@@ -3,6 +3,7 @@
 import os
 from dataclasses import asdict, dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from transformers import PreTrainedTokenizerFast, set_seed
@@ -66,6 +67,7 @@ def pretrain(
         arguments = build_arguments(plan.training_at(sizing.SIZES[0]), output)
         require_memory(plan.config, arguments, vocab_size=2)  # before the long wait for the vocabulary
         corpus = plan.data.open(data)
+        corpus.require_apart_from(output)
         valid_corpus = None if valid is None else plan.data.open(valid)
 
         identity = plan.identity(corpus, valid_corpus)
@@ -86,7 +88,7 @@ def _prepare(
     """`arguments` are those of the smallest size. The result has those of the size that is chosen."""
     set_seed(arguments.seed)
     if plan.start_from is None:
-        tokenizer = _new_tokenizer(plan, corpus)
+        tokenizer = _new_tokenizer(plan, corpus, folder.resume_from)
     else:
         model, tokenizer = continued_model(plan.start_from, plan.config, corpus, plan.tokenizer)
     folder.require_the_tokenizer(tokenizer)
@@ -110,11 +112,10 @@ def _prepare(
     return _Prepared(objective, store, held_out, arguments)
 
 
-def _new_tokenizer(plan: Plan, corpus: Corpus) -> PreTrainedTokenizerFast:
-    if plan.tokenizer_from is None:
-        tokenizer = learn_tokenizer(corpus, plan.tokenizer)
-    else:
-        tokenizer = load_tokenizer(plan.tokenizer_from)
+def _new_tokenizer(plan: Plan, corpus: Corpus, resume_from: Path | None) -> PreTrainedTokenizerFast:
+    """A resumed run keeps its own, which another release might learn differently."""
+    stored = resume_from or plan.tokenizer_from
+    tokenizer = learn_tokenizer(corpus, plan.tokenizer) if stored is None else load_tokenizer(stored)
     return plan.objective.adapt_tokenizer(tokenizer, plan.config)
 
 
@@ -137,7 +138,7 @@ def _train(prepared: _Prepared, folder: OutputFolder, callbacks: Callbacks) -> t
     trainer = _trainer(prepared, callbacks)
     sizes = f"{model.num_parameters():,} parameters, {len(objective.tokenizer):,} types, {len(store):,} tokens"
     log.info(f"{model.config.model_type}: {sizes}.")
-    facts = trainer.run(folder.begin())
+    facts = folder.train(trainer)
     if held_out is None:
         return {}, facts
     metrics = objective.validate(held_out) | baseline

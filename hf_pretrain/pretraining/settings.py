@@ -7,6 +7,7 @@ from transformers import PreTrainedConfig
 from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError
 from hf_pretrain.text.corpus import Corpus
+from hf_pretrain.training.checkpoint import require_feasible_length
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class CorpusSettings:
             raise UserError(f"data.counts_megabytes must be above 0, not {self.counts_megabytes}.")
 
     def check_fits(self, config: PreTrainedConfig) -> None:
+        require_feasible_length(self.max_length, config)
         if getattr(config, "positions", None) == "learned" and self.max_length > config.max_position_embeddings:
             limit = config.max_position_embeddings
             raise UserError(f"data.max_length cannot exceed model.max_position_embeddings, which is {limit}.")

@@ -13,6 +13,7 @@ from hf_pretrain.text.store import encode_corpus
 from hf_pretrain.text.tokenizer import TokenizerSettings, fingerprint, learn_tokenizer
 from hf_pretrain.training.batches import Collator, Examples
 from hf_pretrain.training.checkpoint import load_tokenizer
+from hf_pretrain.training.ownership import our_files
 from hf_pretrain.training.recipe import Recipe, Settings
 
 
@@ -34,7 +35,7 @@ def train_tokenizer(
     if output is not None:
         if (output / "config.json").exists():
             raise UserError(f"{output} holds a model, which needs the tokenizer that it has. Choose another --output.")
-        taken = (output / "tokenizer.json").exists()
+        taken = our_files(output, ["tokenizer.json", "tokenizer_config.json"])
         if taken and not overwrite and fingerprint(load_tokenizer(output)) != fingerprint(tokenizer):
             raise UserError(f"{output} holds a different tokenizer. Choose another --output, or add --overwrite.")
         with storage.atomic_update(output) as scratch:

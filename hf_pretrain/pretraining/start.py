@@ -37,6 +37,7 @@ def continued_model(
     checkpoint: Checkpoint, config: PreTrainedConfig, corpus: Corpus, tokenizer_settings: TokenizerSettings
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerFast]:
     tokenizer = without_spelling(checkpoints.load_tokenizer(checkpoint))
+    tokenizer.init_kwargs.pop("split_special_tokens", None)  # a task's, under which [MASK] would be text
     model = checkpoints.load_model("AutoModelForPreTraining", checkpoint, config, new_head=True)
     architectures = checkpoints.load_config(checkpoint).architectures
     if not architectures or not architectures[0].endswith(("ForPreTraining", "LM")):

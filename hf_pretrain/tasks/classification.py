@@ -27,6 +27,18 @@ def _count(labels: Iterable[Any]) -> Counter[str]:
     return Counter(name for label in labels for name in _as_tuple(label))
 
 
+def _refuse_joined_labels(counts: Counter[str], rows: list[TextExample]) -> None:
+    """`0,1` beside `0` and `1` is probably two labels, and only the user knows."""
+    for separator in ",;|":
+        parts = {label: [part.strip() for part in label.split(separator)] for label in counts if separator in label}
+        if joined := next((label for label, own in parts.items() if all(part in counts for part in own)), None):
+            where = next(row.where for row in rows if joined in _as_tuple(row.label))
+            raise UserError(
+                f"{where}: the label {joined} is made of other labels. If it means several, add --set "
+                f"'data.label_separator={separator}'; if it is a class of its own, --set data.label_separator=''."
+            )
+
+
 class Classification(SequenceTask):
     label_kind = "class"
     ranks = True
@@ -34,6 +46,8 @@ class Classification(SequenceTask):
     @classmethod
     def learn(cls, settings: TaskSettings, rows: list[TextExample]) -> Self:
         counts = _count(row.label for row in rows)
+        if settings.label_separator is None:
+            _refuse_joined_labels(counts, rows)
         glue = GLUE.get(settings.glue or "")
         classes = glue.classes if glue else learn_classes(counts, settings.label_map)
         multi_label = any(len(_as_tuple(row.label)) != 1 for row in rows)
@@ -146,5 +160,8 @@ class ClassificationCodec(SequenceCodec):
     def targets(self, rows: list[TextExample]) -> list[Any]:
         ids = self.task.label_ids(rows)
         if self.task.multi_label:
-            return [np.isin(range(len(self.task.classes)), row).astype(np.float32) for row in ids]
+            indicators = np.zeros((len(ids), len(self.task.classes)), np.float32)
+            for target, row in zip(indicators, ids, strict=True):
+                target[row] = 1
+            return list(indicators)
         return [row[0] for row in ids]

@@ -3,7 +3,6 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
 from typing import Any, ClassVar, Generic, Self
 
 import numpy as np
@@ -13,24 +12,37 @@ from transformers import BatchEncoding, PreTrainedConfig, PreTrainedModel, PreTr
 
 from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.tasks.readers.examples import length_of
 from hf_pretrain.tasks.settings import REMEMBERED, TaskSettings
 from hf_pretrain.tasks.task import Prediction, Row, Task
 from hf_pretrain.text import chinese
 from hf_pretrain.text.chunks import keeps_chinese_words
 from hf_pretrain.text.tokenizer import our_fields
 from hf_pretrain.training.batches import pad
+from hf_pretrain.training.checkpoint import require_feasible_length, require_rows_for
 from hf_pretrain.training.method import Method
 from hf_pretrain.training.model_kinds import output_layer
 
 Features = dict[str, Any]  # one input of the model
 
 ROWS_AT_ONCE = 2048  # predicted together, so that like lengths meet while memory stays level
+_CHARACTERS_AT_ONCE = 1 << 22
 _TOKENS_IN_A_BATCH = 2048
+_CHARACTERS_A_TOKEN = 16  # more than any ordinary text has
+_SPARE_TOKENS = 256  # enough for a word that a cut has changed
+_MANY_UNKNOWN = 0.25
 
 
 def chunks_of(rows: Iterable[Row], size: int = ROWS_AT_ONCE) -> Iterator[list[Row]]:
-    remaining = iter(rows)
-    while chunk := list(islice(remaining, size)):
+    """Of `size` rows, or fewer long ones."""
+    chunk, characters = [], 0
+    for row in rows:
+        chunk.append(row)
+        characters += length_of(row)
+        if len(chunk) == size or characters > _CHARACTERS_AT_ONCE:
+            yield chunk
+            chunk, characters = [], 0
+    if chunk:
         yield chunk
 
 
@@ -47,8 +59,15 @@ class Codec(ABC, Generic[Row]):
             tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
         if getattr(config, "pad_token_id", None) is None:
             config.pad_token_id = tokenizer.pad_token_id
+        require_rows_for(tokenizer, getattr(config, "vocab_size", None))
         self.max_length = self._max_length()
         self.truncated = 0  # inputs that lost their end, since this was last reset
+        self._unknown = self._tokens = 0
+        self._added_tokens = tokenizer.num_special_tokens_to_add()
+        spells = "char_ids" in tokenizer.model_input_names  # and so reads any word
+        self._unknown_id = (
+            -1 if spells or tokenizer.unk_token_id in (None, tokenizer.eos_token_id) else tokenizer.unk_token_id
+        )
         self.rows_per_second = 0.0  # in the last `predictions`, tokenising included
         fields = our_fields(tokenizer)
         self.segment = chinese.segmenter(fields.get("segmenter"))
@@ -66,6 +85,7 @@ class Codec(ABC, Generic[Row]):
             return min(limit, self.usual_length)
         if asked > limit and getattr(self.config, "positions", None) != "rotary":
             raise UserError(f"This model reads at most {limit} tokens. Lower data.max_length.")
+        require_feasible_length(asked, self.config)
         return asked
 
     @abstractmethod
@@ -76,7 +96,7 @@ class Codec(ABC, Generic[Row]):
     def predict(self, model: PreTrainedModel, rows: list[Row], top_k: int | None = None) -> list[Prediction]: ...
 
     def predictions(self, model: PreTrainedModel, rows: Iterable[Row]) -> Iterator[tuple[Row, Prediction]]:
-        self.truncated = 0
+        self.truncated = self._unknown = self._tokens = 0
         done, seconds = 0, 1e-9
         for chunk in chunks_of(rows):
             start = time.perf_counter()
@@ -98,6 +118,7 @@ class Codec(ABC, Generic[Row]):
 
     def tokenize(self, texts: list[str], pairs: list[str] | None = None, **options: Any) -> BatchEncoding:
         self.warn_if_unsegmented(texts)
+        options["split_special_tokens"] = True  # a [SEP] in the data is text
         if pairs is None:
             return self.tokenizer(texts, max_length=self.max_length, **options)
         if options.get("truncation") is True:  # or each overflow is paired with each other
@@ -118,14 +139,44 @@ class Codec(ABC, Generic[Row]):
 
     def shortened(self, texts: list[str], room: int) -> list[str]:
         """Each text up to the end of its first `room` tokens."""
-        shortened = list(texts)
-        long = [i for i, text in enumerate(texts) if len(text.encode()) > room]  # a token is a byte at least
-        if long:
-            encoded = self.tokenizer([texts[i] for i in long], add_special_tokens=False, verbose=False)
-            for i, encoding in zip(long, encoded.encodings, strict=True):
-                if len(encoding) > room:
-                    shortened[i] = texts[i][: encoding.offsets[room][0]]
+        shortened = [self.clipped(text) for text in texts]
+        long = [i for i, text in enumerate(shortened) if len(text.encode()) > room]  # a token is a byte at least
+        for i, encoding in zip(long, self._untruncated([shortened[i] for i in long]), strict=True):
+            if len(encoding) > room:
+                shortened[i] = texts[i][: encoding.offsets[room][0]]
         return shortened
+
+    def clipped(self, text: str) -> str:
+        """The start of a very long text, with well over `max_length` tokens, so that the rest costs nothing."""
+        size = _CHARACTERS_A_TOKEN * (self.max_length + _SPARE_TOKENS)
+        while size < len(text) and self.tokenizer.truncation_side == "right":
+            if len(self._untruncated([text[:size]])[0]) > self.max_length + _SPARE_TOKENS:
+                return text[:size]
+            size *= 4
+        return text
+
+    def _untruncated(self, texts: list[str]) -> list[Any]:
+        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+        return self.tokenizer(texts, **options).encodings if texts else []
+
+    def count_unknown(self, ids: np.ndarray, inputs: int) -> None:
+        """Of so many `inputs`, end to end."""
+        self._unknown += int(np.count_nonzero(ids == self._unknown_id))
+        self._tokens += len(ids) - inputs * self._added_tokens
+
+    def report_unknown(self, what: str, features: list[Features] | None = None) -> float:
+        """The share of the tokens that the tokenizer does not know: of `features`, or of all since the last report."""
+        if features:
+            self._unknown = self._tokens = 0
+            self.count_unknown(np.concatenate([item["input_ids"] for item in features]), len(features))
+        share = self._unknown / max(self._tokens, self._unknown, 1)
+        self._unknown = self._tokens = 0
+        if share > _MANY_UNKNOWN:
+            log.warning(
+                f"{share:.0%} of the tokens of the {what} are unknown to the tokenizer, so the model cannot read them. "
+                "Check the encoding, or use a model that has learned this language."
+            )
+        return share
 
     def features(self, encoded: BatchEncoding) -> list[Features]:
         """Each encoded input on its own. One with no tokens at all gets a filler, so that it still has a result."""
@@ -159,6 +210,8 @@ class Codec(ABC, Generic[Row]):
         """For each input, in order, its row of the tensor that `keep(output, numbers of the inputs)` picks."""
         if model.training:  # the switch walks over every module, which a single short text would feel
             model.eval()
+        if features:
+            self.count_unknown(np.concatenate([item["input_ids"] for item in features]), len(features))
         results: list[Any] = [None] * len(features)
         for chosen, batch in self.batches(features, model.device):
             kept = keep(model(**batch), chosen).float().cpu().numpy()
@@ -184,6 +237,7 @@ class TaskCodec(Codec[Row], Method):
         """Changes `config` into that of the model to be trained on `rows`."""
         codec = cls(task, tokenizer, config)
         codec.has_new_labels = not cls.fits_head_of(task, config)
+        tokenizer.init_kwargs["split_special_tokens"] = True  # for `pipeline`
         config.id2label = dict(enumerate(task.classes))
         config.label2id = dict(task.class_ids)
         config.problem_type = task.problem_type
@@ -223,7 +277,8 @@ class TaskCodec(Codec[Row], Method):
 
     def evaluate(self, model: PreTrainedModel, rows: Iterable[Row]) -> dict[str, Any]:
         results = self.task.evaluate(self.predictions(model, rows))
-        return results | {"truncated": self.report_truncation("scored inputs")}
+        what = "scored inputs"
+        return results | {"truncated": self.report_truncation(what), "unknown_tokens": self.report_unknown(what)}
 
 
 def reset_output_layer(model: PreTrainedModel) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
+from hf_pretrain.messages import log
 from hf_pretrain.models.base import HfpConfig
 from hf_pretrain.models.elmo import HfpElmoConfig
 from hf_pretrain.models.sentence_encoder import HfpSentenceEncoderConfig
@@ -23,6 +24,7 @@ BackboneKind = Literal["table", "elmo", "plain", "laptop", "sentence", "narrow",
 _BATCH = 32
 _LEAST_STEPS, _LEAST_EPOCHS = 100, 2
 _WIDE = 512
+_MOST_FITTED_LABELS = 500  # the fit's time grows with them, and would be minutes
 _FROZEN_RATE = 2e-3  # of a head that is trained alone from random weights, where its row has none
 
 
@@ -133,6 +135,13 @@ def model_defaults(plan: FinetuningPlan) -> dict[str, Any]:
     return defaults
 
 
+def warn_of_idle_settings(plan: FinetuningPlan) -> None:
+    """Those of another task's head."""
+    idle = {name for head in _HEADS.values() for name in head}.difference(_HEADS[_task_kind(plan.data)])
+    if given := [f"model.{name}" for name, value in plan.model.items() if name in idle and value]:
+        log.warning(f"{' and '.join(given)}: of no effect on {plan.data.task}, whose head has no such part.")
+
+
 def _chosen_in_pretraining(config: PreTrainedConfig) -> set[str]:
     """The heads' settings in which a backbone departs from its family's. They were the user's choice."""
     if not isinstance(config, HfpConfig) or task_of(config) is not None:
@@ -151,7 +160,7 @@ def training_defaults(
         task = "glue"  # as in BERT's paper, so that the scores compare
     schedule = _SCHEDULES[backbone, task]
     defaults: dict[str, Any] = {"per_device_train_batch_size": _BATCH, "warmup_steps": 0.1, "weight_decay": 0.01}
-    defaults["fit_head"] = schedule.fit_head and new_head
+    defaults["fit_head"] = schedule.fit_head and new_head and model.config.num_labels <= _MOST_FITTED_LABELS
     defaults["calibrate"] = True
     if frozen and schedule.head_learning_rate is None and not given.get("fit_head", schedule.fit_head):
         schedule = schedule._replace(head_learning_rate=_FROZEN_RATE, max_epochs=12)

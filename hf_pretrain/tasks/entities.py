@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from hf_pretrain.tasks.readers import TaggedSentence
-from hf_pretrain.tasks.readers.running_text import CHINESE
+from hf_pretrain.tasks.readers.running_text import CHINESE, word_starts
 from hf_pretrain.tasks.schemes import entity_spans
 
 
@@ -17,7 +17,7 @@ def find_entities(
     if not spans:
         return []
     text = _joined(row.words) if row.raw is None else row.raw
-    starts = _starts(row.words[: spans[-1][2] + 1], text)
+    starts = word_starts(row.words[: spans[-1][2] + 1], text)
     entities = []
     for kind, first, last in spans:
         start, end = starts[first], starts[last] + len(row.words[last])
@@ -46,12 +46,3 @@ def _joined(words: list[str]) -> str:
         return text
     gaps = ["" if CHINESE.match(a[-1:]) and CHINESE.match(b) else " " for a, b in pairwise(words)]
     return "".join(word + gap for word, gap in zip(words, [*gaps, ""], strict=True))
-
-
-def _starts(words: list[str], text: str) -> list[int]:
-    starts, end = [], 0
-    for word in words:
-        start = text.index(word, end)
-        starts.append(start)
-        end = start + len(word)
-    return starts

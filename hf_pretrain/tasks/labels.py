@@ -14,8 +14,8 @@ _TOLERATED_UNKNOWN = 0.1  # the fraction of labels that may be unknown before th
 
 
 def _key(label: str) -> str:
-    """`Positive` is `positive`, and a spreadsheet's `1.0` is `1`."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label.strip().casefold())
+    """`Positive` is `positive`, a spreadsheet's `1.0` is `1`, and fastText's `__label__a` is `a`."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label.strip().casefold().removeprefix("__label__"))
 
 
 def _is_whole(label: str) -> bool:

@@ -4,6 +4,7 @@ from typing import Any
 
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 
+from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.codec import Codec
 from hf_pretrain.tasks.kinds import TASKS, task_of
 from hf_pretrain.tasks.sentence_encoders import read_max_length, read_pooling
@@ -24,11 +25,20 @@ def codec_for(
             return EmbeddingCodec(TaskSettings(**given), tokenizer, config)
         return EmbeddingCodec(TaskSettings(**given), tokenizer, config, **pooling, limit=read_max_length(checkpoint))
     kind = TASKS[name]
-    remembered = getattr(config, "hfp_data", {})
+    remembered = _remembered(config)
     if TASKS.get(remembered.get("task", "")) != kind:
         remembered = {"task": name}  # what it remembers is from before someone gave it another head
     task = kind.task.from_config(TaskSettings(**remembered | given), config)
     return kind.codec(task, tokenizer, config)
+
+
+def _remembered(config: PreTrainedConfig) -> dict[str, Any]:
+    stored = {f"data.{name}": value for name, value in getattr(config, "hfp_data", {}).items()}
+    try:
+        Recipe.of("config", stored).read("data", TaskSettings)
+    except UserError as error:
+        raise UserError(f"The hfp_data in the checkpoint's config.json does not fit this release. {error}") from None
+    return dict(getattr(config, "hfp_data", {}))
 
 
 def open_checkpoint(checkpoint: Checkpoint, settings: Settings | None) -> tuple[Codec[Any], PreTrainedModel]:

@@ -6,7 +6,6 @@ Each figure is defined once, as a function of some rows. `compute` gives it all 
 import difflib
 import re
 import string
-import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -211,48 +210,75 @@ class TagMetric(Metric):
         return by_entity, _Matches([items(tags) for tags in predictions], [items(tags) for tags in references])
 
 
-def answer_scores(prediction: str, answers: Sequence[str]) -> tuple[float, float]:
-    """Exact match and F1 against the best of `answers`: SQuAD's by word, and CMRC 2018's by character for Chinese."""
-    in_chinese = chinese.census("".join([prediction, *answers])).characters > 0
-    guess = _answer_tokens(prediction, in_chinese)
-    golds = [tokens for answer in answers if (tokens := _answer_tokens(answer, in_chinese))] or [[]]
+# The marks that CMRC 2018's script drops, and the characters that it takes one by one.
+_CMRC_MARKS = str.maketrans("", "", "-:_*^/\\~`+=，。：？！“”；’《》·、「」（）－～『』")
+_CMRC_HAN = "\u4e00-\u9fa5"
+# It gives what lies between those to NLTK's word tokenizer, which parts these marks and a closing full stop.
+_CMRC_TOKEN = re.compile(
+    rf"""[{_CMRC_HAN}]|\.\.\.|[;@#$%&?!()\[\]{{}}<>"‘«»„]|,(?!\d)|\.(?=[\])}}>"']*\s*(?:[{_CMRC_HAN}]|$))|'s\b"""
+)
+
+
+def are_chinese(references: Sequence[Sequence[str]]) -> bool:
+    """Whether a data set's answers are. Many answers in a Chinese one are numbers or names in Latin letters."""
+    texts = [answer for answers in references for answer in answers]
+    return sum(chinese.census(text).characters > 0 for text in texts) > len(texts) / 4
+
+
+def answer_scores(prediction: str, answers: Sequence[str], in_chinese: bool) -> tuple[float, float]:
+    """Exact match and F1 against the best of `answers`: SQuAD's by word, or CMRC 2018's by character."""
+    normalize, split = (_cmrc_form, _cmrc_tokens) if in_chinese else (_squad_form, str.split)
+    guess = normalize(prediction)
+    golds = [gold for answer in answers if (gold := normalize(answer))] or [""]
     if guess in golds:
         return 1.0, 1.0
-    f1 = 0.0
-    for gold in golds:
+    found, f1 = split(guess), 0.0
+    for wanted in map(split, golds):
         if in_chinese:
-            shared = difflib.SequenceMatcher(None, guess, gold, autojunk=False).find_longest_match().size
+            shared = difflib.SequenceMatcher(None, found, wanted, autojunk=False).find_longest_match().size
         else:
-            shared = (Counter(guess) & Counter(gold)).total()
-        f1 = max(f1, _precision_recall_f1(shared, len(guess), len(gold))["f1"])
+            shared = (Counter(found) & Counter(wanted)).total()
+        f1 = max(f1, _precision_recall_f1(shared, len(found), len(wanted))["f1"])
     return 0.0, f1
 
 
-def _answer_tokens(text: str, in_chinese: bool) -> list[str]:
-    if in_chinese:
-        return chinese.split_characters("".join(c for c in text.lower() if not unicodedata.category(c).startswith("P")))
+def _squad_form(text: str) -> str:
     unpunctuated = text.lower().translate(str.maketrans("", "", string.punctuation))
-    return re.sub(r"\b(a|an|the)\b", " ", unpunctuated).split()
+    return " ".join(re.sub(r"\b(a|an|the)\b", " ", unpunctuated).split())
+
+
+def _cmrc_form(text: str) -> str:
+    return text.lower().strip().translate(_CMRC_MARKS)
+
+
+def _cmrc_tokens(text: str) -> list[str]:
+    return _CMRC_TOKEN.sub(r" \g<0> ", text).split()
 
 
 class AnswerMetric(Metric):
-    """An answer a row, against a list of right ones. The empty answer is right where there are none."""
+    """An answer a row, against a list of right ones. The empty answer is right where there are none.
+
+    One scorer serves all rows: CMRC's if `in_chinese`, which by default follows the references, and otherwise SQuAD's.
+    """
 
     column_types: ClassVar = [(_TEXT, datasets.List(_TEXT))]
 
     def statistics(self, predictions: list[Any], references: list[Any], **options: Any) -> dict[str, Statistic]:
-        exact, f1 = np.array([*map(answer_scores, predictions, references)]).T
+        in_chinese = options.get("in_chinese", are_chinese(references))
+        exact, f1 = np.array(
+            [answer_scores(guess, right, in_chinese) for guess, right in zip(predictions, references, strict=True)]
+        ).T
         return {"exact_match": lambda rows: exact[rows].mean(), "f1": lambda rows: f1[rows].mean()}
 
     def verdicts(self, prediction: Any, reference: Any, **options: Any) -> list[bool]:
-        exact, _ = answer_scores(prediction, reference)
+        exact, _ = answer_scores(prediction, reference, options["in_chinese"])
         return [bool(exact)]
 
     def per_class(self, predictions: list[Any], references: list[Any], **options: Any) -> PerClass:
         answerable = np.array([bool(answers) for answers in references])
         if answerable.all() or not answerable.any():
             return {}
-        statistics = self.statistics(predictions, references)
+        statistics = self.statistics(predictions, references, **options)
         groups = {"has an answer": np.flatnonzero(answerable), "has none": np.flatnonzero(~answerable)}
         return {
             group: {name: float(statistic(rows)) for name, statistic in statistics.items()} | {"support": len(rows)}

@@ -121,10 +121,13 @@ class QuestionAnswering(Task[Question]):
         return ""
 
     def scoring(self, guesses: list[Any], labels: list[Any]) -> Scoring:
-        from hf_pretrain.tasks.metrics import AnswerMetric
+        from hf_pretrain.tasks.metrics import AnswerMetric, are_chinese
 
-        note = "The baseline never answers. Chinese is scored by character."
-        return Scoring(AnswerMetric(), guesses, labels, [""] * len(labels), ("f1", "exact_match"), note)
+        options = {"in_chinese": are_chinese(labels)}
+        note = (
+            f"The baseline never answers. Answers are scored as in {'CMRC 2018' if options['in_chinese'] else 'SQuAD'}."
+        )
+        return Scoring(AnswerMetric(), guesses, labels, [""] * len(labels), ("f1", "exact_match"), note, options)
 
     def report(self, scoring: Scoring) -> dict[str, Any]:
         if [] in scoring.labels and not self.settings.no_answer:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 
-from hf_pretrain.messages import log
+from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.span_scorer import QUESTION_TOKENS
 from hf_pretrain.tasks.codec import Features, TaskCodec
 from hf_pretrain.tasks.qa import QuestionAnswering, WindowLogits, located_answers
@@ -16,6 +16,7 @@ from hf_pretrain.text import chinese
 from hf_pretrain.text.tokenizer import our_fields
 
 _ENCODED_TOGETHER = 256  # rows
+_LONGEST_PASSAGE = 1_000_000  # characters: a long novel
 
 
 class Window(NamedTuple):
@@ -89,6 +90,8 @@ class QuestionAnsweringCodec(TaskCodec[Question]):
         passage_room = self.max_length - question_room - self.tokenizer.num_special_tokens_to_add(pair=True)
         for start in range(0, len(rows), _ENCODED_TOGETHER):
             chunk = rows[start : start + _ENCODED_TOGETHER]
+            if long := next((row for row in chunk if len(row.context) > _LONGEST_PASSAGE), None):
+                raise UserError(f"{long.where}: a passage may have {_LONGEST_PASSAGE:,} characters. Cut it in parts.")
             passages = [self.segment(row.context) for row in chunk]
             encoded = self.tokenize(
                 self._fitted([self.segment(row.question.strip()) for row in chunk], question_room),

@@ -84,7 +84,7 @@ def _finetune_glue(
     def finetune_one(name: str) -> dict[str, Any]:
         return finetune(f"glue/{name}", checkpoint, output / name, **options)
 
-    return run_suite(data, output, finetune_one, hardware_settings(shared), overwrite)
+    return run_suite(data, output, finetune_one, hardware_settings(shared))
 
 
 def _run(
@@ -107,6 +107,7 @@ def _run(
         codec, model = learner.codec, learner.model
         features = codec.prepare(model, splits.train)
         truncated = codec.report_truncation("training inputs")
+        unknown = codec.report_unknown("training inputs", features)
         today = defaults.training_defaults(model, plan.data, plan.training, len(features), learner.has_new_head)
         prepared = stages.prepare(plan, learner, features, today, splits, folder)
 
@@ -119,7 +120,7 @@ def _run(
             "warnings": diagnose(f"{output} (from {base_model})", codec, model, splits.train, results),
             "recipe": plan.recipe,
             "base_model": base_model,
-            "data": describe_data(sources, splits) | {"train_truncated": truncated},
+            "data": describe_data(sources, splits) | {"train_truncated": truncated, "train_unknown_tokens": unknown},
             **facts,
         }
         return folder.finish(model, codec.tokenizer, prepared.arguments, prepared.recipe, results)

@@ -71,10 +71,10 @@ class SequenceTask(Task[TextExample]):
 
 class TextCodec(Codec[TextExample]):
     def tokenize_rows(self, rows: list[TextExample], **options: Any) -> BatchEncoding:
-        texts = [self.segment(row.text) for row in rows]
+        texts = [self.segment(self.clipped(row.text)) for row in rows]
         pairs = None
         if any(row.pair is not None for row in rows):
-            pairs = [self.segment(row.pair or "") for row in rows]
+            pairs = [self.segment(self.clipped(row.pair or "")) for row in rows]
         encoded = self.tokenize(texts, pairs, truncation=True, **options)
         self.truncated += sum(bool(encoding.overflowing) for encoding in encoded.encodings)
         return encoded
@@ -87,7 +87,7 @@ class TextCodec(Codec[TextExample]):
         """The rows' tokens by look-up, several times as fast. None for pairs, and for a tokenizer that forbids it."""
         if not rows or any(row.pair is not None for row in rows) or self._token_cache is None:
             return None
-        texts = [self.segment(row.text) for row in rows]
+        texts = [self.segment(self.clipped(row.text)) for row in rows]
         self.warn_if_unsegmented(texts)
         tokens, truncated = self._token_cache.encode(texts, self.max_length)
         self.truncated += truncated
@@ -179,5 +179,6 @@ class SequenceCodec(TextCodec, TaskCodec[TextExample]):
 
     def logits(self, model: PreTrainedModel, rows: list[TextExample]) -> np.ndarray:
         if reads_bags(model) and (tokens := self.packed(rows)) is not None:
+            self.count_unknown(tokens.ids, len(rows))
             return bag_logits(model, tokens)
         return np.stack(self.run(model, self.row_features(rows), lambda output, _: output.logits))

@@ -47,6 +47,7 @@ def load(
     new_head = not has_its_head(plan.config, plan.kind.codec, task)
     today = defaults.model_defaults(plan) if new_head else {}
     in_format_1 = format_1.model_defaults(plan.config, plan.data.task, plan.frozen)
+    defaults.warn_of_idle_settings(plan)
     changes = folder.defaults("model", today, in_format_1) | plan.model
     set_seed(plan.seed)
     codec, model = load_for_training(plan, checkpoint, changes, task, rows)
@@ -97,10 +98,11 @@ def train(
     codec, model, arguments = prepared.codec, prepared.model, prepared.arguments
     batches = ShuffledBatches(examples, codec.collate, arguments.per_device_train_batch_size, seed, lengths)
     validate = partial(codec.metrics, model, valid) if valid else None
-    facts = RunTrainer(model, codec.tokenizer, arguments, batches, method, validate, callbacks).run(folder.begin())
-    codec.finish(model)
-    if arguments.calibrate:
-        facts["temperature"] = calibrate(codec, model, valid)
+    trainer = RunTrainer(model, codec.tokenizer, arguments, batches, method, validate, callbacks)
+    facts = folder.train(trainer, finish=partial(codec.finish, model))
+    if arguments.calibrate and (temperature := calibrate(codec, model, valid)):
+        facts["temperature"] = temperature
+        folder.save(model, codec.tokenizer)
     return facts | _layer_weights(model)
 
 

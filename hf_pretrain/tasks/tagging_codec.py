@@ -5,7 +5,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import accumulate, compress
+from itertools import accumulate, compress, islice
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from hf_pretrain.messages import UserError
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.models.spelling import NO_WORD
 from hf_pretrain.models.token_head import TokenHead
-from hf_pretrain.tasks.codec import Features, TaskCodec
+from hf_pretrain.tasks.codec import Features, TaskCodec, chunks_of
 from hf_pretrain.tasks.readers import TaggedSentence
 from hf_pretrain.tasks.schemes import parse_tag
 from hf_pretrain.tasks.tagging import Tagging
@@ -29,6 +29,8 @@ from hf_pretrain.text.spelling import with_spelling
 
 # In raw text a quote or a bracket clings to the next word, and would be the token that its tag is read from.
 _OPENING = re.compile(r"""^(["(\[{“‘«]+(?=\w)|'(?=[A-Z][a-z]))""")
+_SECTION_WORDS, _CONTEXT_WORDS = 8192, 128
+_ENCODED_TOGETHER = 64  # rows
 _WINDOWS_TO_FIT = 256  # a few thousand words, which settle a mean and a deviation
 
 
@@ -71,11 +73,17 @@ class TaggingCodec(TaskCodec[TaggedSentence]):
         return features
 
     def encode(self, rows: list[TaggedSentence]) -> list[Features]:
+        sections = list(_sections_of_all(rows))
+        labels = iter(self.task.label_ids(sections))  # matched together, since they are judged as a whole
+        chunks = chunks_of(sections, _ENCODED_TOGETHER)
+        return [item for chunk in chunks for item in self._encode(chunk, list(islice(labels, len(chunk))))]
+
+    def _encode(self, rows: list[TaggedSentence], labels: list[list[int]]) -> list[Features]:
         features, places = self._windows(rows)
         for window in features:
             window["labels"] = np.full(len(window["input_ids"]), IGNORED)
         inner_labels = _inner_labels(self.task.classes) if _tags_words(self.config) else {}
-        for ids, row_places in zip(self.task.label_ids(rows), places, strict=True):
+        for ids, row_places in zip(labels, places, strict=True):
             for label, place in zip(ids, row_places, strict=True):
                 window = features[place.window]
                 if label in inner_labels:
@@ -86,6 +94,20 @@ class TaggingCodec(TaskCodec[TaggedSentence]):
 
     def logits(self, model: PreTrainedModel, rows: list[TaggedSentence]) -> list[np.ndarray]:
         """[words, tags] for each row."""
+        usual = iter(self._logits(model, [row for row in rows if len(row.words) <= _SECTION_WORDS]))
+        return [next(usual) if len(row.words) <= _SECTION_WORDS else self._by_section(model, row) for row in rows]
+
+    def _by_section(self, model: PreTrainedModel, row: TaggedSentence) -> np.ndarray:
+        """A very long row is tokenised a section at a time, each with some of its neighbours' words."""
+        parts = []
+        for start in range(0, len(row.words), _SECTION_WORDS):
+            first = max(start - _CONTEXT_WORDS, 0)
+            section = TaggedSentence(row.words[first : start + _SECTION_WORDS + _CONTEXT_WORDS], None, row.where)
+            [logits] = self._logits_in_windows(model, [section])
+            parts.append(logits[start - first :][:_SECTION_WORDS])
+        return np.concatenate(parts)
+
+    def _logits(self, model: PreTrainedModel, rows: list[TaggedSentence]) -> list[np.ndarray]:
         if self._word_cache is None:
             return self._logits_in_windows(model, rows)
         features, positions = self._word_cache.encode([row.words for row in rows])
@@ -140,7 +162,14 @@ class TaggingCodec(TaskCodec[TaggedSentence]):
         word = _OPENING.sub("", word)
         if word.isalnum() or self.tokenizer.backend_tokenizer.encode(word, add_special_tokens=False).ids:
             return word
-        return self.tokenizer.unk_token or "?"
+        return "?"
+
+
+def _sections_of_all(rows: list[TaggedSentence]) -> Iterator[TaggedSentence]:
+    for row in rows:
+        for start in range(0, max(len(row.words), 1), _SECTION_WORDS):
+            section = slice(start, start + _SECTION_WORDS)
+            yield TaggedSentence(row.words[section], row.tags and row.tags[section], row.where)
 
 
 def _tags_words(config: PreTrainedConfig) -> bool:

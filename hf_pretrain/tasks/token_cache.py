@@ -42,7 +42,7 @@ class TokenCache:
 
     def __init__(self, tokenizer: PreTrainedTokenizerFast) -> None:
         self.backend = plain_backend(tokenizer)
-        self.backend.encode_special_tokens = tokenizer.split_special_tokens
+        self.backend.encode_special_tokens = True  # a [SEP] in the data is text
         probe = self.backend.encode("a")
         position = probe.sequence_ids.index(0)
         self.opening = np.array(probe.ids[:position], np.int32).tobytes()

@@ -48,7 +48,8 @@ class WordCache:
         if not words:
             return
         texts = list(map(self.as_text, words))
-        encoded = self.tokenizer(texts, add_special_tokens=False, return_attention_mask=False, verbose=False)
+        options = {"add_special_tokens": False, "split_special_tokens": True, "return_attention_mask": False}
+        encoded = self.tokenizer(texts, **options, verbose=False)
         tokens, start = self._as_rows(encoded), 0
         for word, ids in zip(words, encoded["input_ids"], strict=True):
             self.tokens[word] = tokens[start : start + len(ids)].tobytes()

@@ -1,4 +1,4 @@
-"""Folders of prepared data, named by what they were made from. One exists whole or not at all."""
+"""Folders of prepared data, named by what they were made from. One exists whole or not at all, and is checked."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ from huggingface_hub.constants import HF_HOME
 from hf_pretrain import storage
 from hf_pretrain.messages import log
 
-FORMAT = 2  # part of every name: raise it when the same inputs would give different files
+FORMAT = 3  # part of every name: raise it when the same inputs would give different files
 
 
 def digest(*parts: object) -> str:
@@ -23,7 +23,7 @@ def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
     """The folder for `key`, filled by `build` unless another process has done so or is doing so."""
     root = Path(os.environ.get("HF_PRETRAIN_CACHE") or Path(HF_HOME) / "hf_pretrain")
     folder = root / f"{kind}-v{FORMAT}-{digest(key)}"
-    if folder.is_dir():
+    if storage.damaged_file(folder) is None:
         return folder
     lock = FileLock(root / ".locks" / folder.name)
     try:
@@ -32,11 +32,14 @@ def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
         log.info(f"Waiting for another process, which is preparing the same {kind}.")
         lock.acquire()
     try:
-        if not folder.is_dir():
+        if damaged := storage.damaged_file(folder):
+            if folder.is_dir():
+                log.warning(f"The cached {kind} in {folder} had a damaged {damaged}, and will be made again.")
             storage.sweep(root, folder.name)
             with storage.atomic_write(folder) as scratch:
                 scratch.mkdir()
                 build(scratch)
+                storage.seal(scratch)
     finally:
         lock.release()
     return folder

@@ -86,7 +86,9 @@ class Chunker:
         self.by_character = not keeps_chinese_words(backend)
         # In ASCII, BERT's rules are few enough to apply here. That leaves the tokenizer a third as many chunks.
         adds_no_words = all(token.special for token in backend.get_added_tokens_decoder().values())
-        self.splits_punctuation = adds_no_words and isinstance(backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
+        splitter = backend.pre_tokenizer
+        first_splitter = splitter[0] if isinstance(splitter, pre_tokenizers.Sequence) else splitter
+        self.splits_punctuation = adds_no_words and isinstance(first_splitter, pre_tokenizers.BertPreTokenizer)
         self.lowercases = split_words(backend, "A") == ["a"]
         alphanumeric = string.ascii_lowercase + string.digits
         if not self.lowercases:

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import itertools
+import os
 import re
 from collections.abc import Callable, Iterator
 from enum import IntEnum
@@ -21,6 +22,7 @@ from hf_pretrain.messages import UserError, log
 MAX_PASSAGE_CHARACTERS = 1 << 16
 # Each takes as much as it can: up to the last end of a sentence, or failing that the last gap between words.
 _CUTS = (re.compile(r".*(?:[.!?]\s|[。！？][”’」』]?)"), re.compile(r".*[\s，、；：]"))
+_DOCUMENT_TAG = re.compile(r"<doc(?: .*)?>|</doc>")
 
 
 class Boundary(IntEnum):
@@ -41,6 +43,8 @@ class Corpus:
 
     def __init__(self, sources: Source, *, text_column: str | None = None, encoding: str | None = None) -> None:
         self._parts = find_parts(sources)
+        named = sources if isinstance(sources, list | tuple) else [sources]
+        self._folders = {os.path.realpath(name) for name in named if isinstance(name, str | os.PathLike)}
         self._text_column = text_column
         self._encoding = encoding
         self._announced: set[str] = set()
@@ -59,6 +63,11 @@ class Corpus:
                 file = part.file if isinstance(part, Lines) else part
                 digest.update(f"{type(part).__name__}{file.suffix}".encode() + file.digest())
         return digest.hexdigest()[:32]
+
+    def require_apart_from(self, output: Path) -> None:
+        """A rerun would read the first run's files as text."""
+        if os.path.realpath(output) in self._folders:
+            raise UserError(f"{output} is the folder of the text. Give --output another, which may be inside it.")
 
     def __iter__(self) -> Iterator[Passage]:
         readers = self._readers
@@ -96,7 +105,21 @@ class Corpus:
 
 def _file_passages(file: TextFile) -> Iterator[Passage]:
     with file.open() as stream:
-        yield from _passages(stream, Boundary.DOCUMENT, after_blank=Boundary.DOCUMENT)
+        if _DOCUMENT_TAG.match(file.head(1 << 12).lstrip()):
+            yield from _between_tags(_passages(stream, Boundary.DOCUMENT, after_blank=Boundary.LINE))
+        else:
+            yield from _passages(stream, Boundary.DOCUMENT, after_blank=Boundary.DOCUMENT)
+
+
+def _between_tags(passages: Iterator[Passage]) -> Iterator[Passage]:
+    """WikiExtractor puts each article between `<doc ...>` and `</doc>`, with blank lines between its paragraphs."""
+    opens = False
+    for passage in passages:
+        if _DOCUMENT_TAG.fullmatch(passage.text):
+            opens = True
+        else:
+            yield passage._replace(boundary=Boundary.DOCUMENT) if opens else passage
+            opens = False
 
 
 def _rows_are_lines(table: Table) -> bool:

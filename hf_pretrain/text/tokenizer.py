@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import asdict, dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,8 +24,14 @@ _MOST_WORDS = 8_000_000  # about a gigabyte of counts
 _CHUNKS_PER_CALL = 1000  # of the tokenizer, when counting
 _SOME_CHINESE = 0.002  # a fraction of the words, several times that of an English encyclopaedia
 _CENSUS_CHARACTERS = 1_000_000  # of Chinese, which decide whether a corpus is segmented
-# White space to `str.split`, such as a form feed. BERT's normaliser would delete it and join the words beside it.
-_CONTROL_SPACES = "[\v\f\x1c-\x1f\x85]"
+# What parts words unseen, such as a form feed or a zero-width space. BERT's normaliser would delete it and join them.
+_INVISIBLE_SPACES = "[\v\f\x1c-\x1f\x85\u200b]"
+# Other control and format characters, and an emoji's style. The two joiners are letters in Persian and Indic words.
+_INVISIBLE = (
+    "(?![\t\n\r\u200c\u200d])[\\p{Cc}\\p{Cf}\\p{Co}\ufe0e\ufe0f\ufffd]"
+    "|(?:(?<![\\p{L}\\p{M}])|(?<=[\\p{Latin}\\p{Han}\ufe0f]))[\u200c\u200d]"
+)
+_SYMBOL = "[\\p{S}\U0001f000-\U0001faff]"  # a word of its own, or an unknown emoji would take its neighbour with it
 _ROLES = dict(zip(("pad", "unk", "cls", "sep", "mask"), vocabulary.SPECIAL_TOKENS, strict=True))
 # What tokenizer_config.json records beyond transformers' own fields.
 _OUR_FIELDS = ("whole_words", "segmenter")
@@ -64,14 +71,18 @@ def _learn(corpus: Corpus, settings: TokenizerSettings, folder: Path) -> None:
     log.info(f"Training a tokenizer on {corpus.name}.")
     backend = Tokenizer(models.WordPiece())
     if settings.split_punctuation:
-        backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+        symbols = pre_tokenizers.Split(Regex(_SYMBOL), "isolated")
+        backend.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.BertPreTokenizer(), symbols])
     else:
         backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     undecided = settings.chinese == "auto" and settings.segmenter is None
-    backend.normalizer = _normalizer(settings, by_character=undecided or settings.chinese == "characters")
+    # Folding would turn Chinese punctuation into English, and change text that is to be taken as it is.
+    opening = "".join(passage.text[:1000] for passage in islice(corpus, 1000))
+    folds_forms = settings.split_punctuation and chinese.census(opening).share <= chinese.ONLY_QUOTED
+    backend.normalizer = _normalizer(settings, undecided or settings.chinese == "characters", folds_forms)
     counts = count_words(corpus, backend, settings.segmenter)
     if undecided and _has_chinese(counts) and _is_segmented(corpus):  # in this order, English is read only once
-        backend.normalizer = _normalizer(settings, by_character=False)
+        backend.normalizer = _normalizer(settings, by_character=False, folds_forms=folds_forms)
         counts = count_words(corpus, backend, None)
     words, pieces = _choose_vocabulary(counts, settings)
     ids = {token: i for i, token in enumerate([*vocabulary.SPECIAL_TOKENS, *words, *pieces])}
@@ -98,11 +109,18 @@ def _choose_vocabulary(counts: Counter[str], settings: TokenizerSettings) -> tup
     return words, sorted(chosen.difference(words))
 
 
-def _normalizer(settings: TokenizerSettings, by_character: bool) -> normalizers.Normalizer:
-    bert = normalizers.BertNormalizer(
-        handle_chinese_chars=by_character, strip_accents=False, lowercase=settings.lowercase
+def _normalizer(settings: TokenizerSettings, by_character: bool, folds_forms: bool) -> normalizers.Normalizer:
+    """With `folds_forms`, full-width letters and ligatures become the ordinary ones."""
+    return normalizers.Sequence(
+        [
+            normalizers.NFKC() if folds_forms else normalizers.NFC(),
+            normalizers.Replace(Regex(_INVISIBLE_SPACES), " "),
+            normalizers.Replace(Regex(_INVISIBLE), ""),
+            normalizers.BertNormalizer(
+                clean_text=False, handle_chinese_chars=by_character, strip_accents=False, lowercase=settings.lowercase
+            ),
+        ]
     )
-    return normalizers.Sequence([normalizers.NFC(), normalizers.Replace(Regex(_CONTROL_SPACES), " "), bert])
 
 
 def _has_chinese(counts: Counter[str]) -> bool:

@@ -8,11 +8,13 @@ from itertools import accumulate
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.text.chinese import is_han
 
 SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 LONGEST_WORD = 200  # characters; WordPiece is quadratic in this, and gives [UNK] beyond it
 
 _DEFAULT_SUBWORDS = 8192
+_TO_FULL_WIDTH = ord("ａ") - ord("a")
 _FALLBACK_PIECES = 2048  # what rare words are spelt with in a word-first vocabulary
 _FALLBACK_SAMPLE = 50_000  # of those words
 _STRAY_FRACTION = 5e-4
@@ -75,7 +77,9 @@ def _symbols(counts: Counter[str], size: int | None) -> list[str]:
     inner = alphabet.intersection("".join(word[1:] for word in counts))
     symbols = alphabet | {f"##{character}" for character in inner}
     _check_room(size, len(SPECIAL_TOKENS) + len(symbols))
-    keyboard = _keyboard_symbols(cased=any(map(str.isupper, alphabet)))
+    keyboard = _keyboard_symbols(
+        cased=any(map(str.isupper, alphabet)), full_width=sum(map(is_han, alphabet)) > len(alphabet) / 2
+    )
     if size is None or size >= len(symbols) + 4 * len(keyboard):
         symbols |= keyboard
     return sorted(symbols)
@@ -103,11 +107,13 @@ def _alphabet(characters: Counter[str]) -> set[str]:
     return set(rarest_first)
 
 
-def _keyboard_symbols(cased: bool) -> set[str]:
+def _keyboard_symbols(cased: bool, full_width: bool) -> set[str]:
     """Later text will have these, even if this one does not."""
     letters = string.ascii_lowercase + string.digits
     if cased:
         letters += string.ascii_uppercase
+    if full_width:  # which the tokenizer of other text folds into these
+        letters += "".join(chr(ord(letter) + _TO_FULL_WIDTH) for letter in letters)
     return {*letters, *string.punctuation, *(f"##{letter}" for letter in letters)}
 
 
@@ -116,6 +122,9 @@ def _merge(counts: Counter[str], symbols: list[str], size: int, min_count: int, 
     learner = Tokenizer(models.WordPiece())
     learner.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     # The trainer breaks ties by id and numbers the `##` symbols in hash order. As special tokens their ids are fixed.
+    size = min(
+        size, len(symbols) + sum(map(len, counts))
+    )  # all that there can be. The trainer reserves room for `size`.
     trainer = trainers.WordPieceTrainer(
         vocab_size=size, min_frequency=min_count, special_tokens=symbols, show_progress=False
     )

@@ -1,9 +1,10 @@
 """The `training` section of a recipe: `TrainingArguments`, a few fields of ours, and defaults that suit the machine."""
 
+import math
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
@@ -16,6 +17,7 @@ from transformers.trainer_utils import SaveStrategy
 from hf_pretrain.messages import UserError
 from hf_pretrain.training import hardware, processes
 from hf_pretrain.training.recipe import Recipe, Settings, checked_settings
+from hf_pretrain.training.requirements import require_packages
 
 # Fields of TrainingArguments that our runs decide or do without. Accepting them would be ignoring them silently.
 _NOT_OFFERED = frozenset(
@@ -35,10 +37,29 @@ _RECORDED = (
     "embedding_learning_rate head_learning_rate muon_learning_rate lr_scheduler_type warmup_steps optim "
     "weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm freeze_backbone fit_head kernels bf16 seed threads"
 ).split()
-_POSITIVE = (
-    "per_device_train_batch_size gradient_accumulation_steps num_train_epochs max_minutes save_minutes threads "
-    "muon_learning_rate"
-).split()
+_MOST = 10**12  # steps or epochs, far beyond any run
+_RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
+    (
+        "per_device_train_batch_size gradient_accumulation_steps num_train_epochs max_minutes save_minutes threads "
+        "muon_learning_rate adam_epsilon dataloader_prefetch_factor ddp_timeout",
+        lambda value: value > 0,
+        "must be above 0",
+    ),
+    (
+        "learning_rate embedding_learning_rate head_learning_rate weight_decay warmup_steps max_grad_norm save_steps "
+        "logging_steps eval_steps save_total_limit dataloader_num_workers",
+        lambda value: 0 <= value < math.inf,
+        "cannot be negative, and must be finite",
+    ),
+    ("adam_beta1 adam_beta2", lambda value: 0 <= value < 1, "must be at least 0 and below 1"),
+    ("seed data_seed", lambda value: 0 <= value < 2**32, "must be from 0 to 4294967295"),
+    ("threads dataloader_num_workers", lambda value: value <= 1024, "can be at most 1,024"),
+    (
+        "max_steps num_train_epochs warmup_steps per_device_train_batch_size gradient_accumulation_steps",
+        lambda value: value <= _MOST,
+        f"can be at most {_MOST:.0e}",
+    ),
+]
 HARDWARE = ("training.use_cpu", "training.threads")  # these apply to a trained model too
 # What a command that makes several runs passes on to each.
 FOR_EVERY_STAGE = (
@@ -87,12 +108,11 @@ class RunArguments(TrainingArguments):
 
 def read_training(recipe: Recipe) -> dict[str, Any]:
     values = recipe.read("training", RunArguments, _NOT_OFFERED)
-    for name in _POSITIVE:
-        if values.get(name) is not None and not values[name] > 0:
-            raise UserError(f"training.{name} must be above 0, not {values[name]}.")
-    for name in ("learning_rate", "embedding_learning_rate", "head_learning_rate", "weight_decay", "warmup_steps"):
-        if values.get(name) is not None and not values[name] >= 0:
-            raise UserError(f"training.{name} cannot be negative.")
+    for names, is_allowed, wording in _RANGES:
+        for name in names.split():
+            if values.get(name) is not None and not is_allowed(values[name]):
+                raise UserError(f"training.{name} {wording}, not {values[name]}.")
+    require_packages(values)
     for name, example in (("license", "apache-2.0"), ("language", "en")):
         if values.get(name) is not None and not re.fullmatch(r"[a-z][a-z0-9.+_-]*", values[name]):
             raise UserError(f"training.{name} must be the Hub's name for it, in small letters, such as {example}.")

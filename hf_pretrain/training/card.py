@@ -8,6 +8,7 @@ from typing import Any
 from huggingface_hub import EvalResult, ModelCardData
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
+from hf_pretrain.messages import printable
 from hf_pretrain.models import family_of
 from hf_pretrain.training.card_example import usage
 from hf_pretrain.training.model_kinds import kind_of
@@ -135,7 +136,7 @@ def code(text: str) -> str:
     """A user's words as inline code, so that Markdown and HTML in them stay text."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     gap = " " * (len(fence) > 1)
-    return f"{fence}{gap}{' '.join(text.split())}{gap}{fence}"
+    return f"{fence}{gap}{printable(' '.join(text.split()))}{gap}{fence}"
 
 
 def _metadata(folder: Path, model: PreTrainedModel, base: str | None) -> ModelCardData:

@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import math
 import os
+import shutil
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,8 +21,10 @@ from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_ba
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 
+from hf_pretrain.files.file import refuse_lfs_pointer
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import FAMILIES
+from hf_pretrain.storage import read_json
 from hf_pretrain.training.recipe import Recipe
 
 Checkpoint = str | os.PathLike[str]  # a folder or a Hub id
@@ -32,6 +35,7 @@ _DERIVED = {"format_version", "vocab_size", "pad_token_id", "bos_token_id", "eos
 _DERIVED |= {"tfidf_paired", "tfidf_unigrams", "tfidf_bigrams", "logit_scale"}
 _DERIVED |= {field.name for field in dataclasses.fields(PreTrainedConfig)}
 _MOST_LAYERS = 1000
+_MOST_ATTENDED, _MOST_TOKENS = 16_384, 1 << 20
 
 
 def as_checkpoint(given: object) -> Checkpoint:
@@ -82,7 +86,12 @@ def checking_model_settings() -> Iterator[None]:
 
 def load_config(checkpoint: Checkpoint) -> PreTrainedConfig:
     with _opening(checkpoint, "config.json"):
-        return AutoConfig.from_pretrained(checkpoint, trust_remote_code=False)
+        config = AutoConfig.from_pretrained(checkpoint, trust_remote_code=False)
+    if config.id2label and sorted(config.id2label) != list(range(len(config.id2label))):
+        raise UserError(f"{checkpoint}: id2label must number the labels from 0, with no gaps. Mend config.json.")
+    if not isinstance(getattr(config, "hfp_data", {}), dict):
+        raise UserError(f"{checkpoint}: hfp_data must be a mapping of settings. Mend config.json, or remove that key.")
+    return config
 
 
 def load_tokenizer(checkpoint: Checkpoint) -> PreTrainedTokenizerFast:
@@ -92,7 +101,23 @@ def load_tokenizer(checkpoint: Checkpoint) -> PreTrainedTokenizerFast:
         raise UserError(f"The tokenizer of {checkpoint} gives no offsets. Use a checkpoint with a tokenizer.json.")
     for name in ("is_local", "local_files_only"):  # facts about this call, which saving would write down
         tokenizer.init_kwargs.pop(name, None)
+    require_rows_for(tokenizer, (read_json(Path(checkpoint, "config.json")) or {}).get("vocab_size"))
     return tokenizer
+
+
+def require_rows_for(tokenizer: PreTrainedTokenizerFast, vocab_size: Any) -> None:
+    if isinstance(vocab_size, int) and len(tokenizer) > vocab_size:
+        raise UserError(
+            f"The tokenizer of {tokenizer.name_or_path or 'this model'} has {len(tokenizer):,} tokens, "
+            f"and the model only {vocab_size:,}. Put back the model's own tokenizer, or resize its embeddings."
+        )
+
+
+def require_feasible_length(length: int, config: PreTrainedConfig) -> None:
+    """Rotary positions set no limit, but attention's memory grows with the square of the length."""
+    limit = _MOST_ATTENDED if getattr(config, "positions", None) == "rotary" else _MOST_TOKENS
+    if length > limit:
+        raise UserError(f"data.max_length can be at most {limit:,} for this model, not {length:,}: more would not fit.")
 
 
 def require_memory(auto: Any, config: PreTrainedConfig, copies: int = 1, device: torch.device | None = None) -> None:
@@ -167,6 +192,11 @@ def load_model(
         raise UserError(
             f"{checkpoint} has no weights that fit {lacking[0]}. Check the checkpoint and the model settings."
         )
+    for name, weights in model.named_parameters():
+        if not weights.detach().sum().isfinite():
+            raise UserError(
+                f"{checkpoint} is damaged: {name} is not all finite numbers (NaN). Train or fetch it again."
+            )
     return model
 
 
@@ -179,6 +209,8 @@ def save_checkpoint(
     with quiet_transformers():
         model.save_pretrained(folder, save_original_format=not keep_names, **options)
         tokenizer.save_pretrained(folder)
+    for path in folder.glob("*.safetensors"):  # which that library leaves readable by their owner alone
+        shutil.copymode(folder / "config.json", path)
 
 
 def checkpoint_fingerprint(checkpoint: Checkpoint) -> str:
@@ -232,6 +264,8 @@ def _opening(checkpoint: Checkpoint, *needs_one_of: str) -> Iterator[None]:
     if path.is_dir():
         if not any((path / name).exists() for name in needs_one_of):
             raise UserError(f"{checkpoint} has no {needs_one_of[0]}. Give the output folder of a finished run.")
+        for file in [*path.glob("*.safetensors"), *path.glob("*.json")]:
+            refuse_lfs_pointer(file.read_bytes() if file.is_file() and file.stat().st_size < 1000 else b"", str(file))
     elif path.exists():
         raise UserError(f"{checkpoint} is a file. Give the checkpoint's folder.")
     elif path.is_absolute() or len(path.parts) > 2 or str(checkpoint).startswith(".") or Path(path.parts[0]).is_dir():

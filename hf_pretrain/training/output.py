@@ -12,25 +12,22 @@ from typing import Any, Self
 import torch
 import yaml
 from filelock import FileLock, Timeout
+from safetensors import SafetensorError, safe_open
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
-import hf_pretrain.models
 from hf_pretrain import storage
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.storage import write_json
 from hf_pretrain.text.tokenizer import fingerprint
-from hf_pretrain.training import best, processes, resuming
+from hf_pretrain.training import best, ownership, processes, resuming
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.card import write_card
-from hf_pretrain.training.checkpoint import Checkpoint, load_tokenizer, save_checkpoint
+from hf_pretrain.training.checkpoint import Checkpoint, quiet_transformers, save_checkpoint
+from hf_pretrain.training.ownership import OUR_FILES
 from hf_pretrain.training.processes import on_main_process
+from hf_pretrain.training.trainer import RunTrainer
 
-# All that a run writes. --overwrite removes these and nothing else.
-OUR_FILES = (
-    "results.json run.json recipe.yaml README.md config.json generation_config.json model.safetensors "
-    "model-*-of-*.safetensors model.safetensors.index.json tokenizer.json tokenizer_config.json "
-    "modules.json 1_Pooling"
-).split() + [path.name for path in Path(hf_pretrain.models.__file__).parent.glob("[!_]*.py")]
+_TRAINED = ".trained.json"  # the facts of a run whose weights are saved, until it has its results
 # Settings that may change when a run is resumed.
 _INCIDENTAL = (
     *(f"training.{start}" for start in ("threads", "logging_", "save_", "disable_tqdm", "report_to", "dataloader_")),
@@ -68,6 +65,7 @@ class OutputFolder:
         self.identity = json.loads(json.dumps(essential))  # as it will be read back
         self.identity["the number of processes"] = processes.count()  # which multiplies the batch
         self.resume_from: Path | None = None
+        self._is_finished = False
         self._implied_in_format_1 = implied_in_format_1 or {}
         self._defaults: dict[str, dict[str, Any]] = {}
         self._lock = FileLock(self.path / ".lock")
@@ -100,11 +98,20 @@ class OutputFolder:
             raise UserError(
                 f"{self.path} holds the checkpoint that this run starts from. Give --output another folder."
             )
-        unfinished = self.overwrite or not (self.path / "results.json").exists()
-        if unfinished and (self.path / "run.json").exists():
-            self._claim()
         self._require_ours()
-        return resuming.newest_sound(self.path) if unfinished and not self.overwrite else None
+        self._is_finished = not self.overwrite and _read_json(self.path / "results.json") is not None
+        lost = _missing_model_file(self.path) if "config.json" in self.writes else None
+        if self._is_finished and lost:
+            log.warning(
+                f"The run in {self.path} had finished, but its {lost} is missing or damaged, so it is run again."
+            )
+            self._is_finished = False
+        if not self._is_finished and (self.path / "run.json").exists():
+            self._claim()
+        if self._is_finished or self.overwrite:
+            return None
+        is_trained = not lost and storage.read_json(self.path / _TRAINED) is not None
+        return self.path if is_trained else resuming.newest_sound(self.path)
 
     def _claim(self) -> None:
         try:
@@ -113,16 +120,15 @@ class OutputFolder:
             raise UserError(f"Another run is using {self.path}. Let it end, or choose another --output.") from None
 
     def _require_ours(self) -> None:
-        protect_user_files(self.path, self._our_files())
-        if not self.overwrite and (difference := self._difference()):
+        difference = self._difference()
+        if difference and not self.overwrite:
             raise UserError(f"{self.path} {difference}. Choose another --output, or add --overwrite to replace it.")
 
     def _would_remove(self, folder: Path) -> bool:
         return folder == self.path.resolve() or any(folder.is_relative_to(path.resolve()) for path in self._our_files())
 
     def _our_files(self) -> list[Path]:
-        files = [path for pattern in self.writes for path in self.path.glob(pattern)]
-        return [*files, *resuming.checkpoints(self.path).values()]
+        return ownership.our_files(self.path, self.writes)
 
     def _difference(self) -> str | None:
         present = {path.name for path in self._our_files()}
@@ -142,7 +148,7 @@ class OutputFolder:
     @on_main_process
     def finished(self, is_whole: Callable[[dict[str, Any]], bool] = bool) -> dict[str, Any] | None:
         """The results, if this very run has been completed."""
-        results = None if self.overwrite else _read_json(self.path / "results.json")
+        results = _read_json(self.path / "results.json") if self._is_finished else None
         if results is None or not is_whole(results):
             return None
         log.info(f"{self.path} holds this run already, finished. Add --overwrite to train it again.")
@@ -157,20 +163,9 @@ class OutputFolder:
         return self._defaults.get(section, {})
 
     def require_the_tokenizer(self, tokenizer: PreTrainedTokenizerFast) -> None:
-        """The same text and settings could give other ids under another version of `tokenizers`."""
-        if self.resume_from is None and processes.count() == 1:
-            return
-        own = fingerprint(tokenizer)
-
-        @on_main_process
-        def expected() -> str:
-            return own if self.resume_from is None else fingerprint(load_tokenizer(self.resume_from))
-
-        if own != expected():
-            raise UserError(
-                f"The tokenizer here is not the one that the run in {self.path} began with. "
-                "Use the same versions of hf-pretrain and tokenizers, or start again with --overwrite."
-            )
+        """The same text and settings could give other ids on a machine with another version of `tokenizers`."""
+        if processes.count() > 1 and fingerprint(tokenizer) != on_main_process(fingerprint)(tokenizer):
+            raise UserError("The processes have different tokenizers. Give all the same version of `tokenizers`.")
 
     def begin(self) -> Path | None:
         """Claim the folder, once the inputs have proved sound. Returns the checkpoint to resume from, if any.
@@ -182,10 +177,9 @@ class OutputFolder:
         [without_the_folder] = processes.totals(not (self.path / "run.json").exists())
         if without_the_folder:
             log.warning(f"Not every machine sees {self.path}. To resume, each will need a copy of it.")
-        if processes.rank() and self.resume_from and (name := resuming.damaged_file(self.resume_from)):
-            raise UserError(
-                f"This machine lacks {self.resume_from / name}. Copy it from the first, or share the folder."
-            )
+        resume_from = None if self.resume_from == self.path else self.resume_from
+        if processes.rank() and resume_from and (name := storage.damaged_file(resume_from)):
+            raise UserError(f"This machine lacks {resume_from / name}. Copy it from the first, or share the folder.")
         return self.resume_from
 
     @on_main_process
@@ -194,14 +188,44 @@ class OutputFolder:
         self._claim()
         self._require_ours()  # again: another run may have come and gone while the data was prepared
         storage.sweep(self.path)
-        if self.overwrite:  # run.json stays to the last, so that what a kill leaves is still known for what it is
-            for path in self._our_files():
-                if path.name != "run.json":
-                    storage.discard(path)
         if self.resume_from is None:
-            storage.discard(self.path / best.FILE)
+            for name in (best.FILE, _TRAINED):
+                storage.discard(self.path / name)
+        if self.overwrite:
+            # run.json shows what a kill leaves to be ours, and recipe.yaml may be the one that is being run.
+            for path in sorted(self._our_files(), key=lambda path: path.suffix != ".py"):  # known by the config
+                if path.name not in ("run.json", "recipe.yaml"):
+                    storage.discard(path)
+        elif "config.json" in self.writes:
+            storage.discard(self.path / "results.json")  # of a model that has been lost
         record = {"format_version": storage.FORMAT_VERSION, "identity": self.identity, "defaults": self._defaults}
         write_json(self.path / "run.json", record)
+
+    def train(self, trainer: RunTrainer, finish: Callable[[], None] = lambda: None) -> dict[str, Any]:
+        """Train, `finish` the model and save it, before anything else can fail. Returns the facts of the run.
+
+        If an earlier attempt got that far, the trainer's model is given its weights instead.
+        """
+        model, tokenizer = trainer.model, trainer.processing_class
+        on_main_process(ownership.require_room_for_code)(self.path, [model.config, tokenizer])
+        if self.begin() == self.path:
+            log.info(f"{self.path} holds the trained model already, and lacks only its results.")
+            finish()
+            with quiet_transformers():
+                model.load_state_dict(type(model).from_pretrained(self.path).state_dict())
+            return on_main_process(_read_json)(self.path / _TRAINED) or {}
+
+        def keep(facts: dict[str, Any]) -> None:
+            finish()
+            self.save(model, tokenizer)
+            on_main_process(write_json)(self.path / _TRAINED, facts)
+
+        return trainer.run(self.resume_from, keep)
+
+    @on_main_process
+    def save(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -> None:
+        with storage.atomic_update(self.path) as scratch:
+            save_checkpoint(model, tokenizer, scratch)
 
     @on_main_process
     def finish(
@@ -212,16 +236,16 @@ class OutputFolder:
         recipe: dict[str, dict[str, Any]],
         results: dict[str, Any],
     ) -> dict[str, Any]:
-        """Save the model with its recipe, card and results. results.json comes last: it marks the run as finished."""
+        """Give the saved model its recipe, card and results. results.json comes last: it marks the run as finished."""
         stamp = {"format_version": storage.FORMAT_VERSION}
         results = {**results, **_environment(arguments), **stamp}
         with storage.atomic_update(self.path) as scratch:
-            save_checkpoint(model, tokenizer, scratch)
             text = yaml.safe_dump(stamp | recipe, sort_keys=False, allow_unicode=True)
             (scratch / "recipe.yaml").write_text(text, "utf-8")
             write_card(scratch, model, tokenizer, results, arguments.license, arguments.language)
             results = write_json(scratch / "results.json", results)
-        storage.discard(self.path / best.FILE)
+        for name in (best.FILE, _TRAINED):
+            storage.discard(self.path / name)
         if not arguments.save_steps:  # checkpoints that were asked for are kept
             for path in resuming.checkpoints(self.path).values():
                 storage.discard(path)
@@ -240,24 +264,27 @@ def _changed_keys(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     return changed
 
 
-def protect_user_files(folder: Path, replaced: Iterable[Path]) -> None:
-    """A README.md or a bert.py with no model beside it is the user's own, and not even --overwrite may remove it."""
-    names = {path.name for path in replaced}
-    writing = sorted(name for name in names if name.endswith((".md", ".py", ".html")) or name.isalpha())
-    if writing and not names & {"run.json", "model.safetensors", "model.safetensors.index.json", "model.onnx"}:
-        raise UserError(f"{folder} holds no model, but a {writing[0]} that would be lost. Choose another --output.")
+def _missing_model_file(folder: Path) -> str | None:
+    """Or one that has been cut short."""
+    for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):
+        if storage.read_json(folder / name) is None:
+            return name
+    index = storage.read_json(folder / "model.safetensors.index.json")
+    for name in set(index["weight_map"].values()) if index else ["model.safetensors"]:
+        try:
+            safe_open(folder / name, "pt")
+        except (OSError, SafetensorError):
+            return name
+    return None
 
 
 def require_summary_folder(folder: Path, key: str) -> None:
     """For a folder of runs, which gets a results.json of its own. Those of its kind have `key`."""
     if (folder / "config.json").exists():
         raise UserError(f"{folder} holds a model. Give these runs a folder of their own with --output.")
-    if (folder / "results.json").exists():
-        earlier = _read_json(folder / "results.json") or {}
-        if not {key, "metrics", "seconds", "format_version"} <= earlier.keys():
-            raise UserError(
-                f"{folder} has a results.json of something else, which would be lost. Choose another --output."
-            )
+    results = folder / "results.json"
+    if results.exists() and not ownership.is_record(results, key, "metrics", "seconds"):
+        raise UserError(f"{folder} has another results.json, which would be lost. Choose another --output.")
 
 
 @on_main_process
@@ -270,13 +297,8 @@ def flatten(sections: dict[str, dict[str, Any]]) -> dict[str, Any]:
 
 
 def _read_json(path: Path) -> dict[str, Any] | None:
-    try:
-        content = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError):
-        return None
-    if not isinstance(content, dict):
-        return None
-    storage.require_readable(content.get("format_version", 1), path)
+    if (content := storage.read_json(path)) is not None:
+        storage.require_readable(content.get("format_version", 1), path)
     return content
 
 

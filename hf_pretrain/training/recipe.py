@@ -147,7 +147,8 @@ class Recipe:
                 raise UserError(f"{setting} needs its section before it: one of {', '.join(SECTIONS)}, and a dot.")
             if section not in sections:
                 raise UserError(f"{setting}: there is no section {section}. {suggest(section, SECTIONS)}")
-            sections[section][key] = value
+            is_numpy = type(value).__module__ == "numpy"  # as a search over settings makes them
+            sections[section][key] = value.tolist() if is_numpy else value
         return cls(name, sections)
 
     def setting(self, setting: str, value: Any) -> Self:

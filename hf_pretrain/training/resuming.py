@@ -1,14 +1,10 @@
 """The `checkpoint-N` folders of a run: each is sealed with checksums, and the newest sound one resumes it."""
 
-import hashlib
-import json
 from collections.abc import Callable
 from pathlib import Path
 
 from hf_pretrain import storage
 from hf_pretrain.messages import log
-
-_SEAL = "checksums.json"
 
 
 def checkpoints(folder: Path) -> dict[int, Path]:
@@ -25,8 +21,7 @@ def save(folder: Path, step: int, write: Callable[[Path], None], keep: int | Non
     """Older checkpoints beyond the newest `keep` go only once this one is safe."""
     with storage.atomic_write(folder / f"checkpoint-{step}") as scratch:
         write(scratch)
-        checksums = {path.name: _checksum(path) for path in sorted(scratch.iterdir())}
-        (scratch / _SEAL).write_text(json.dumps(checksums, indent=2) + "\n")
+        storage.seal(scratch)
     if keep:
         so_far = [path for saved_at, path in checkpoints(folder).items() if saved_at <= step]
         for path in so_far[keep:]:
@@ -36,25 +31,8 @@ def save(folder: Path, step: int, write: Callable[[Path], None], keep: int | Non
 def newest_sound(folder: Path) -> Path | None:
     found = list(checkpoints(folder).values())
     for path in found:
-        if not (damaged := damaged_file(path)):
+        if not (damaged := storage.damaged_file(path)):
             return path
         instead = "the run starts again" if path == found[-1] else "the one before is tried"
         log.warning(f"{path} is damaged ({damaged} is missing or has changed), so {instead}.")
     return None
-
-
-def damaged_file(checkpoint: Path) -> str | None:
-    try:
-        expected = dict(json.loads((checkpoint / _SEAL).read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return _SEAL
-    present = {path.name: path for path in checkpoint.iterdir() if path.is_file()}
-    for name, checksum in expected.items():
-        if name not in present or _checksum(present[name]) != checksum:
-            return name
-    return None
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

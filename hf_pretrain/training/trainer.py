@@ -97,17 +97,32 @@ class RunTrainer(Trainer):
         if not arguments.disable_tqdm and processes.rank() == 0:
             self.add_callback(self.display)
 
-    def run(self, checkpoint: Path | None) -> dict[str, Any]:
-        """Train, from `checkpoint` if there is one, and return the facts that results.json records."""
+    def run(self, checkpoint: Path | None, keep: Callable[[dict[str, Any]], None] | None = None) -> dict[str, Any]:
+        """Train, from `checkpoint` if there is one, and return the facts that results.json records.
+
+        `keep` is given them first, while a signal still waits.
+        """
         if checkpoint is not None:
             log.info(f"Resuming from {checkpoint}.")
             require_all_weights(checkpoint, self.model)
-        with self.pacer.catching_signals(), hardware.using_tf32(self.args.tf32 is not False):
+        with self.pacer.catching_signals():
             try:
-                with _explaining_out_of_memory(), quiet_transformers():
+                with (
+                    hardware.using_tf32(self.args.tf32 is not False),
+                    _explaining_out_of_memory(),
+                    quiet_transformers(),
+                ):
                     self.train(resume_from_checkpoint=None if checkpoint is None else str(checkpoint))
             finally:
                 self._clean_up()
+            if self.pacer.stopping:
+                return {}  # which nobody gets, since the signal now takes its course
+            facts = self._conclude()
+            if keep is not None:
+                keep(facts)
+        return facts
+
+    def _conclude(self) -> dict[str, Any]:
         require_finite_weights(self.model, self.state.global_step)
         best = {"best_epoch": self.best.restore(self.model)} if self.best else {}
         return {

@@ -23,14 +23,15 @@ BRIEFLY = {
     "pretrain": f"--overwrite --set training.max_steps=2 model.hidden_size={WIDTH}",
     "finetune": "--set training.max_steps=2",
     "compare": f"--minutes 0.002 --models gpt --set training.max_steps=2 model.hidden_size={WIDTH}",
+    "distill": f"--set training.max_steps=2 model.hidden_size={WIDTH}",
     "import": "--overwrite",
 }
 
 
 def examples(page):
-    """In order: each command, and in the README its Python too."""
+    """In order: each command, and the Python, but for that which has a test of its own."""
     for language, block in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8").replace("\\\n", ""), re.S):
-        if language == "python" and page.name == "README.md":
+        if language == "python" and page.name in ("README.md", "serving.md", "finetuning.md"):
             yield block
         yield from re.findall(r"^hf-pretrain .*", block, re.M)
 
@@ -68,18 +69,21 @@ def files(tmp_path_factory):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder / "runs/bert")
     size = {"hidden_size": WIDTH, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
     stock = transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=len(tokenizer), **size))
-    for name in ("google-bert/bert-base-uncased", "distilbert/distilbert-base-uncased", "runs/bert-base"):
+    ids = "google-bert/bert-base-uncased distilbert/distilbert-base-uncased sentence-transformers/all-MiniLM-L6-v2"
+    for name in ids.split():
         stock.save_pretrained(folder / name)  # a folder stands in for the Hub id of its name
         tokenizer.save_pretrained(folder / name)
+    hf_pretrain.import_model(folder / name, folder / "runs/bert-base")
     return folder
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, files, hub, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "work"))
+    names = {}
     for example in examples(page):
         if not example.startswith("hf-pretrain"):
-            exec(example, {})
+            exec(example, names)
             continue
         _, command, *words = shlex.split(example.replace("your-name", USER).replace("MODEL", "bert"), comments=True)
         words = [path for word in words for path in glob.glob(word) or [word]]  # noqa: PTH207
@@ -87,5 +91,5 @@ def test_the_examples_run(page, files, hub, tmp_path, monkeypatch, capsys):
             words += ["--data", "glue_data"]
         assert main([command, *words, *BRIEFLY.get(command, "").split()]) == 0, example
         printed = capsys.readouterr()
-        assert printed.out, example
+        assert printed.out or "The predictions are in" in printed.err, example
         assert "failed" not in printed.out + printed.err, example  # `compare` goes on without such a model

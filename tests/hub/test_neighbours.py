@@ -1,10 +1,12 @@
 """Our models under pipeline(), generate(), PEFT and sentence-transformers."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 import transformers
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import LoraConfig, PeftModel, PromptTuningConfig, get_peft_model
 from sentence_transformers import SentenceTransformer
 from support import shrunk
 from transformers import AutoTokenizer, TrainerCallback, pipeline
@@ -111,6 +113,42 @@ def test_lora_trains_saves_and_merges(variant, auto_class, task, saved, tmp_path
         assert model.generate(input_ids=batch.input_ids[:1], max_new_tokens=2).shape[1] == batch.input_ids.shape[1] + 2
     merged = PeftModel.from_pretrained(auto.from_pretrained(folder), tmp_path / "adapter").merge_and_unload()
     torch.testing.assert_close(merged(**batch).logits, model(**batch).logits, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("variant", ["bert", "bert-laptop"])
+@pytest.mark.parametrize(
+    ("auto_class", "task", "method"),
+    [
+        ("AutoModelForQuestionAnswering", "QUESTION_ANS", partial(LoraConfig, target_modules=["qkv"])),
+        ("AutoModelForQuestionAnswering", "QUESTION_ANS", partial(PromptTuningConfig, num_virtual_tokens=2)),
+        ("AutoModelForSequenceClassification", "SEQ_CLS", partial(PromptTuningConfig, num_virtual_tokens=2)),
+        ("AutoModelForTokenClassification", "TOKEN_CLS", partial(PromptTuningConfig, num_virtual_tokens=2)),
+    ],
+)
+def test_a_new_head_trains_and_reloads_with_its_adapter(variant, auto_class, task, method, saved, tmp_path):
+    folder, auto = saved(variant, "AutoModelForMaskedLM"), getattr(transformers, auto_class)
+    batch = AutoTokenizer.from_pretrained(folder)(TEXTS, TEXTS[::-1], padding=True, return_tensors="pt")
+    model = get_peft_model(auto.from_pretrained(folder), method(task_type=task)).train()
+    before = model(**batch)[0].detach()
+    model(**batch)[0].square().sum().backward()
+    trained = [name for name, weight in model.named_parameters() if weight.grad is not None]
+    assert any("classifier" in name or "span_vectors" in name for name in trained)
+    torch.optim.SGD(model.parameters(), 0.1).step()
+    model.eval().save_pretrained(tmp_path / "adapter")
+    reloaded = PeftModel.from_pretrained(auto.from_pretrained(folder), tmp_path / "adapter")
+    assert not model(**batch)[0].allclose(before)
+    if (variant, task) != ("bert", "SEQ_CLS"):  # whose pooler is new and random too, as a stock masked model's is
+        torch.testing.assert_close(reloaded(**batch)[0], model(**batch)[0])
+
+
+@pytest.mark.parametrize("variant", ["bert", "bert-laptop", "gpt-laptop"])
+def test_a_head_takes_embeddings_in_place_of_ids(variant, saved):
+    folder = saved(variant, "AutoModelForSequenceClassification")
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    batch = AutoTokenizer.from_pretrained(folder)(TEXTS, ["cats hunt"] * 2, padding=True, return_tensors="pt")
+    expected = model(**batch).logits
+    embedded = model.get_input_embeddings()(batch.pop("input_ids"))
+    torch.testing.assert_close(model(**batch, inputs_embeds=embedded).logits, expected)
 
 
 @pytest.mark.parametrize("family", ["word2vec", "gpt"])

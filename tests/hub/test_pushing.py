@@ -7,6 +7,7 @@ import torch
 from huggingface_hub import ModelCard
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
+import hf_pretrain
 from hf_pretrain.hub.exporting import export_model
 from hf_pretrain.hub.pushing import push
 from hf_pretrain.messages import UserError
@@ -45,6 +46,16 @@ print(json.dumps(found))
 def vectors(checkpoint, auto_class=AutoModel):
     batch = AutoTokenizer.from_pretrained(checkpoint)("The cats chase mice.", return_tensors="pt")
     return auto_class.from_pretrained(checkpoint)(**batch)[0]
+
+
+def test_a_sentence_encoder_is_pushed_with_its_pooling(hub, pretrained, corpus_file, tmp_path):
+    settings = {"training.max_steps": 2, "model.hidden_size": 16}
+    hf_pretrain.distill(
+        "embedding", pretrained("bert"), "word2vec", tmp_path / "run", corpus=corpus_file, settings=settings
+    )
+    push(tmp_path / "run", "ada/search")
+    texts = ["The cats chase mice.", "Owls"]
+    assert hf_pretrain.load("ada/search")(texts) == hf_pretrain.load(tmp_path / "run")(texts)
 
 
 def test_every_family_loads_back_elsewhere_and_the_stock_methods_push(hub, pretrained, fresh_process, tmp_path):

@@ -190,7 +190,7 @@ def test_overwriting_spares_the_source_and_the_users_files(tmp_path):
         import_model(source, source, overwrite=True)
     import_model(source, output)
     (output / "notes.txt").write_text("mine")
-    (output / "results.json").write_text("{}")
+    (output / "results.json").write_text('{"format_version": 1}')
     with pytest.raises(UserError, match="--overwrite"):
         import_model(source, output)
     with pytest.raises(UserError, match="There is no folder"):

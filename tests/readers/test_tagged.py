@@ -102,8 +102,8 @@ def test_unspaced_chinese_has_a_tag_for_each_character(read):
     [
         ("Anna B-PER\nsings\nin O\nOslo B-LOC\n", "line 2: 1 column"),
         ("Anna B-PER\nNew York B-LOC\nin O\n", "line 2: 3 column"),
-        ("Anna\nsings\n\nin\nOslo\n", "no tags column"),
-        ("Anna sings well\nBob hums badly\n", r"does not look like tags"),
+        ("Anna\nsings\n\nin\nOslo\n", "no layout that we read"),
+        ("Anna sings well\nBob hums badly\n", r"no layout that we read"),
     ],
 )
 def test_words_without_tags_stop_the_run(read, content, message):

@@ -17,6 +17,7 @@ from hf_pretrain.tasks.metrics import (
     NumberMetric,
     TagMetric,
     answer_scores,
+    are_chinese,
     entities,
 )
 from hf_pretrain.tasks.scoring import interval
@@ -126,13 +127,23 @@ def test_tags_with_no_scheme_are_scored_by_word():
         ("北京", ["北京大学"], (0, 2 / 3)),
         ("《北京大学》。", ["北京大学"], (1, 1)),
         ("1998年", ["1998年5月"], (0, 2 / 3)),
+        ("35亿", ["3.5亿"], (0, 1 / 2)),
+        ("约50%", ["50%左右"], (0, 4 / 7)),
         ("", [], (1, 1)),
         ("Paris", [], (0, 0)),
         ("", ["Paris"], (0, 0)),
     ],
 )
 def test_answers(guess, answers, scores):
-    assert answer_scores(guess, answers) == pytest.approx(scores)
+    assert answer_scores(guess, answers, are_chinese([answers])) == pytest.approx(scores)
+
+
+def test_one_scorer_serves_a_whole_data_set():
+    def exact(predictions, references):
+        return AnswerMetric().compute(predictions=predictions, references=references)["exact_match"]
+
+    assert exact(["《Halo》", "北京", "the end"], [["Halo"], ["北京"], ["end"]]) == 2 / 3
+    assert exact(["the 道", *"abcd"], [["道"], *map(list, "abcd")]) == 1
 
 
 def test_questions_with_and_without_an_answer_are_shown_apart():

@@ -126,7 +126,7 @@ def test_an_output_under_a_tilde_is_all_in_the_home_folder(corpus_file, tmp_path
 def test_someone_elses_model_is_not_replaced(run, tmp_path):
     (tmp_path / "run").mkdir()
     (tmp_path / "run/config.json").write_text("{}")
-    with pytest.raises(UserError, match=r"would replace \(config\.json\)"):
+    with pytest.raises(UserError, match=r"config\.json that would be lost"):
         run()
 
 

@@ -16,7 +16,7 @@ from transformers import AutoModel
 
 from hf_pretrain import UserError, finetune, pretrain
 from hf_pretrain.models import FAMILIES
-from hf_pretrain.storage import write_json
+from hf_pretrain.storage import damaged_file, write_json
 from hf_pretrain.text import vocabulary
 from hf_pretrain.training import resuming
 from hf_pretrain.training.pacer import Pacer
@@ -106,7 +106,7 @@ def test_a_run_killed_again_and_again_ends_as_if_it_never_was(recipe, run, tmp_p
     codes = []
     for moment in moments:
         codes.append(in_a_child(dying(lambda: run("killed", recipe, changes), **moment)))
-        assert not any(map(resuming.damaged_file, tmp_path.glob("killed/checkpoint-*")))
+        assert not any(map(damaged_file, tmp_path.glob("killed/checkpoint-*")))
     assert codes[:2] == [-signal.SIGKILL] * 2
     assert set(codes) <= {0, -signal.SIGKILL}
     run("killed", recipe, changes)
@@ -123,7 +123,8 @@ def test_a_run_killed_as_it_saves_its_model_takes_no_further_step(run, tmp_path,
         run(changes=changes)
 
     assert in_a_child(killed_at_the_card) == -signal.SIGKILL
-    assert not (tmp_path / "run/config.json").exists()
+    assert (tmp_path / "run/model.safetensors").exists()
+    assert not (tmp_path / "run/results.json").exists()
     run(changes=changes)
     assert_same_runs(tmp_path / "run", tmp_path / "whole")
     assert not list(tmp_path.glob("run/.*"))
@@ -242,12 +243,13 @@ def test_a_resumed_run_saves_as_often_as_it_is_now_asked_to(stopped, run):
     assert list(resuming.checkpoints(stopped)) == [20, 10, 8, 6]
 
 
-def test_a_tokenizer_that_came_out_differently_is_not_trained_on(stopped, run, tmp_path, monkeypatch):
+def test_a_resumed_run_keeps_a_tokenizer_that_would_come_out_differently(stopped, run, tmp_path, monkeypatch):
+    tokens = (next(iter(resuming.checkpoints(stopped).values())) / "tokenizer.json").read_bytes()
     frequent_words = vocabulary.frequent_words
     monkeypatch.setenv("HF_PRETRAIN_CACHE", str(tmp_path / "cold"))
     monkeypatch.setattr(vocabulary, "frequent_words", lambda *args: frequent_words(*args)[::-1])
-    with pytest.raises(UserError, match="not the one that the run"):
-        run()
+    run()
+    assert (stopped / "tokenizer.json").read_bytes() == tokens
 
 
 def test_changed_text_or_settings_are_named_rather_than_resumed(stopped, run, tmp_path):

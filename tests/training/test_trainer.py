@@ -9,6 +9,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trai
 
 from hf_pretrain import UserError, finetune
 from hf_pretrain.pretraining.kernel_trainer import KernelTrainer
+from hf_pretrain.storage import damaged_file
 from hf_pretrain.training import resuming
 from hf_pretrain.training.arguments import build_arguments
 from hf_pretrain.training.batches import ShuffledBatches, pad
@@ -57,7 +58,7 @@ def test_every_save_strategy_gives_sealed_checkpoints(strategy, pretrained, tmp_
     checkpoints = resuming.checkpoints(tmp_path / "run")
     assert (4 in checkpoints) == (strategy != "steps")
     assert 7 in checkpoints
-    assert not any(map(resuming.damaged_file, checkpoints.values()))
+    assert not any(map(damaged_file, checkpoints.values()))
 
 
 def test_a_checkpoint_that_lacks_a_weight_is_refused(pretrained, tmp_path):

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from hf_pretrain.files.decoding import TextFile
@@ -17,6 +17,8 @@ _COMMENT = re.compile(r"#\s*[\w.]+\s+=\s|# newdoc|# newpar")
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ids for contractions and for words that were left unsaid
 _SCHEME_TAG = re.compile(r"O|[BIMESLU][-_]\S+")
 _PART_OF_SPEECH = re.compile(r"[A-Z$]+|[^\w\s]{1,2}")
+_CHUNKS = {"B-NP", "I-NP", "B-VP", "I-VP"}  # as CoNLL-2003 has them, before its entities
+_DECLARED_COLUMNS = re.compile(r"#\s*global\.columns\s*=(.*)")  # the header of CoNLL-U Plus
 _MIN_FRACTION = 0.9  # of the first lines, that must be a word and a tag
 
 
@@ -49,7 +51,29 @@ def _are_scheme_tags(cells: Iterable[Any]) -> bool:
     return all(_SCHEME_TAG.fullmatch(str(cell).strip()) for cell in cells)
 
 
-def could_be_tags(values: list[str]) -> bool:
+def could_be_conll(file: TextFile, names: Collection[str]) -> bool:
+    """Whether most lines have the same number of fields, of which some after the first could be tags."""
+    sample = _sample(file)
+    width = _width(sample)
+    if not sample or count_names(sample[0], names) > 1:  # a header
+        return True
+    fitting = [row.cells for row in sample if len(row.cells) == width]
+    varied = [column for column in list(zip(*fitting, strict=True))[1:] if len(set(column)) > 1 or "O" in column]
+    return len(fitting) > len(sample) / 2 and any(map(_could_be_tags, varied))
+
+
+def tag_columns(table: Table, words: int) -> list[int]:
+    """Those that could be meant, where no name tells: the last, and any others of entities. Chunks are not meant."""
+    others = [column for column in range(len(table.columns)) if column != words]
+    values = {column: [row.cells[column] for row in table.sample] for column in others}
+    entities = [column for column in others if _are_scheme_tags(values[column]) and not _CHUNKS & set(values[column])]
+    last = [column for column in others[-1:] if _could_be_tags(values[column])]
+    if entities and last and len(set(values[last[0]])) == 1 and last[0] not in entities:
+        last = []  # a column that is not in use
+    return sorted({*entities, *last})
+
+
+def _could_be_tags(values: Sequence[str]) -> bool:
     """Tags have a well-known form, or else there are few of them."""
     known = all(_SCHEME_TAG.fullmatch(value) or _PART_OF_SPEECH.fullmatch(value) for value in values)
     return known or len(set(values)) <= len(values) / 2
@@ -82,6 +106,8 @@ def read_conll(file: TextFile, names: Collection[str]) -> Table:
 
     if header:
         return Table(file.name, list(header.cells), rows)
+    if (declared := _DECLARED_COLUMNS.match(file.head(1 << 12))) and len(declared[1].split()) == width:
+        return Table(file.name, declared[1].split(), rows)
     return Table(file.name, _CONLLU_COLUMNS if conllu else [""] * width, rows)
 
 

@@ -4,7 +4,7 @@ A row that is read for prediction keeps its `record`, where the file has one for
 """
 
 from dataclasses import dataclass, field
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from hf_pretrain.files.tables import Record
 
@@ -84,3 +84,10 @@ def texts_of(row: TextExample | TaggedSentence | Question) -> list[str]:
     if isinstance(row, TaggedSentence):
         return [" ".join(row.words)]
     return [row.text, row.pair or ""]
+
+
+def length_of(row: Any) -> int:
+    """About how many characters it has."""
+    if isinstance(row, TextExample):
+        return len(row.text) + len(row.pair or "")
+    return len(row.context) if isinstance(row, Question) else 6 * len(row.words)

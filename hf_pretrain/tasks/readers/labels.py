@@ -73,6 +73,8 @@ def split_classes(text: str, separator: str | None) -> str | tuple[str, ...] | N
 
 def read_classes(table: Table, row: Row, column: int, separator: str | None) -> str | tuple[str, ...] | None:
     cell = unpack(row.cells[column])
+    if isinstance(cell, dict) and all(is_number(value) or not cell_text(value) for value in cell.values()):
+        return _chosen_categories(cell)
     if isinstance(cell, list):
         names = [class_name(table, row, column, value) for value in cell]
         return None if None in names else tuple(filter(None, names))
@@ -80,6 +82,15 @@ def read_classes(table: Table, row: Row, column: int, separator: str | None) -> 
     if name is None or isinstance(name, ClassName):
         return name
     return split_classes(name, separator)
+
+
+def _chosen_categories(scores: dict[str, Any]) -> str | tuple[str, ...] | None:
+    """From spaCy's `cats`. A row with a gap there, and no class that is chosen, has no label."""
+    known = {clean(str(name)): max(_readings(value).values()) for name, value in scores.items() if is_number(value)}
+    chosen = tuple(name for name, score in known.items() if score >= 0.5)
+    if not chosen and (not scores or len(known) < len(scores)):
+        return None
+    return chosen[0] if len(chosen) == 1 else chosen
 
 
 def read_flags(table: Table, row: Row, columns: list[int]) -> tuple[str, ...] | None:

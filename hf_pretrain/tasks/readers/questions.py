@@ -5,12 +5,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hf_pretrain.files.columns import Role, header_names, text_at
+from hf_pretrain.files.file import File
 from hf_pretrain.files.formats import open_part
 from hf_pretrain.files.sources import Part, Source
 from hf_pretrain.files.tables import Record, Table, cell_text
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.readers.examples import Answer, Question, ReadOptions
 from hf_pretrain.tasks.readers.labels import unpack
+from hf_pretrain.tasks.readers.layouts import QUESTION_LAYOUTS, unknown_layout
 from hf_pretrain.tasks.readers.reading import ID, Report, read_parts, row_id
 
 _QUESTION = Role("question", "data.text_column", ("question questions query question_text query_text 问题 問題",))
@@ -31,6 +33,8 @@ def read_questions(source: Source, options: ReadOptions, *, labelled: bool) -> I
         table = open_part(part, names, options.encoding, surely_table=True)
         if not isinstance(table, Table):
             raise UserError(f"{part.name} is plain text. Give a table with question and context columns.")
+        if table.columns == [""] and table.sample and isinstance(part, File):
+            raise unknown_layout(part, options.encoding, QUESTION_LAYOUTS)
         if "paragraphs" in table.columns or "qas" in table.columns:
             questions = _from_squad(table, labelled)
         else:

@@ -68,6 +68,24 @@ def row_id(row: Row, column: int | None) -> str | None:
     return cell_text(row.cells[column]).strip() or None
 
 
+def verdict_column(table: Table) -> int | None:
+    """Prodigy's `answer`, which says whether the annotator accepted a row's label."""
+    if "answer" not in table.columns:
+        return None
+    column = table.columns.index("answer")
+    verdicts = {cell_text(row.cells[column]) for row in table.sample} - {""}
+    return column if verdicts and verdicts <= {"accept", "reject", "ignore"} else None
+
+
+def accepted_rows(table: Table, report: Report) -> Iterator[Row]:
+    column = verdict_column(table)
+    for row in table.rows():
+        if column is not None and row.cells[column] in ("reject", "ignore"):
+            report.count("Rows skipped because their answer is reject or ignore", table.where(row))
+        else:
+            yield row
+
+
 def line_record(line: str) -> Record:
     return Record(("text",), (line.removesuffix("\n"),))
 

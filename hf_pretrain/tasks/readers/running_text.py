@@ -50,6 +50,15 @@ def split_sentence(text: str, tagger: Tagger, report: Report, where: str) -> Tag
     return TaggedSentence(parts, None, where, raw=text, parts=list(map(len, split)) if parts != words else None)
 
 
+def word_starts(words: list[str], text: str) -> list[int]:
+    starts, end = [], 0
+    for word in words:
+        start = text.index(word, end)
+        starts.append(start)
+        end = start + len(word)
+    return starts
+
+
 @lru_cache(maxsize=1 << 15)
 def _parts_of(word: str) -> tuple[str, ...]:
     return tuple(match[0] for match in _PART.finditer(word))

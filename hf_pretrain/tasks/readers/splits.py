@@ -47,6 +47,11 @@ def split_of(name: str) -> str | None:
     return "_".join([*splits, *(word for word in words if word in _QUALIFIERS)])
 
 
+def is_split(name: str) -> bool:
+    """Whether it is a split's usual name and no more, as the class `train_ticket` is not."""
+    return split_of(name) is not None and all(word in (*_SPLITS, *_QUALIFIERS) for word in _words(name))
+
+
 def _local_splits(folder: Path, config: str | None) -> dict[str, Source]:
     if not folder.is_dir():
         raise UserError(f"{folder} is a file, not a folder of splits. Give it with --train.")

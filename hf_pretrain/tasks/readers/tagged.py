@@ -13,11 +13,13 @@ from hf_pretrain.files.headers import count_names
 from hf_pretrain.files.sources import Lines, Part, Source
 from hf_pretrain.files.tables import Record, Row, Table, cell_text, name_key
 from hf_pretrain.messages import UserError
-from hf_pretrain.tasks.readers.conll import could_be_tags, has_tags_first, looks_like_conll, read_conll
+from hf_pretrain.tasks.readers.conll import could_be_conll, has_tags_first, looks_like_conll, read_conll, tag_columns
 from hf_pretrain.tasks.readers.examples import ReadOptions, TaggedSentence
 from hf_pretrain.tasks.readers.labels import class_name, unpack
+from hf_pretrain.tasks.readers.layouts import TAG_LAYOUTS, unknown_layout
 from hf_pretrain.tasks.readers.reading import ID, Report, is_slot_file, line_record, parallel_lines, read_parts, row_id
 from hf_pretrain.tasks.readers.running_text import CHINESE, Tagger, split_sentence
+from hf_pretrain.tasks.readers.spans import read_spans, span_columns
 
 _ONE_WORD = "word token form char 词 字"
 _WORDS = Role("words", "data.text_column", ("tokens words chars", _ONE_WORD, *TEXT.groups))
@@ -75,7 +77,10 @@ def _sentences_in(
         if not is_conll and (table := read_delimited(opened, names)):
             return _from_table(table, options, labelled, tagger, report)
         if is_conll or labelled:
-            return _from_conll(read_conll(opened, names), options, labelled, report)
+            table = read_conll(opened, names)
+            if not is_conll and not options.label_column and not could_be_conll(opened, names):
+                raise unknown_layout(opened.file, options.encoding, TAG_LAYOUTS)
+            return _from_conll(table, options, labelled, report)
     numbered = enumerate(opened.lines(), 1)
     return (_sentence(line, None, tagger, report, f"{opened.name}, line {number}") for number, line in numbered)
 
@@ -96,10 +101,7 @@ def _from_conll(table: Table, options: ReadOptions, labelled: bool, report: Repo
         words = 1 if numbered or has_tags_first([row.cells[:width] for row in table.sample]) else 0
     tags = _TAGS.find(table, options.label_column) if labelled else None
     if labelled and tags is None:
-        others = [column for column in range(width) if column != words]
-        tags = _TAGS.only(table, others[-1:])
-        if not could_be_tags([row.cells[tags] for row in table.sample]):
-            raise UserError(f"{table.name}: column {tags + 1} does not look like tags. Set data.label_column.")
+        tags = _TAGS.only(table, tag_columns(table, words))
     report.columns(table, {"words": words, "tags": tags})
     yield from _join_words(table, words, tags, sentence_of=lambda row: row.cells[width])
 
@@ -108,6 +110,10 @@ def _from_table(
     table: Table, options: ReadOptions, labelled: bool, tagger: Tagger, report: Report
 ) -> Iterator[TaggedSentence]:
     if not table.sample:
+        return
+    # A table that has a tag for each word is read by those, even if it has spans as well.
+    if (found := span_columns(table)) and _TAGS.find(table, options.label_column) in (None, *found):
+        yield from read_spans(table, found, options, labelled, tagger, report)
         return
     unnamed_pair = table.columns == ["", ""]
     tags = _TAGS.find(table, options.label_column) if labelled else None

@@ -99,6 +99,8 @@ def find_label_columns(
         return [column_called(table, name, role.setting) for name in names]
     if (named := role.find(table, taken=texts)) is not None:
         return [named]
+    if kind == "class" and "cats" in table.columns:  # spaCy's
+        return [table.columns.index("cats")]
     if kind == "class" and len(table.class_names) == 1:
         return list(table.class_names)
     if _is_cola(table):

@@ -8,12 +8,15 @@ from typing import Literal
 
 from hf_pretrain.files.columns import header_names, text_at
 from hf_pretrain.files.decoding import TextFile
+from hf_pretrain.files.delimited import read_delimited
 from hf_pretrain.files.file import File
-from hf_pretrain.files.formats import open_part
+from hf_pretrain.files.formats import open_records
 from hf_pretrain.files.sources import Part, Source
 from hf_pretrain.files.tables import Record, Row, Table
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.tasks.readers.class_folders import find_class_folders, read_class_folders
 from hf_pretrain.tasks.readers.examples import Label, ReadOptions, TextExample
+from hf_pretrain.tasks.readers.fasttext import is_fasttext, read_fasttext
 from hf_pretrain.tasks.readers.labels import (
     NumberColumn,
     clean,
@@ -23,7 +26,18 @@ from hf_pretrain.tasks.readers.labels import (
     read_flags,
     split_classes,
 )
-from hf_pretrain.tasks.readers.reading import ID, Report, is_slot_file, line_record, parallel_lines, read_parts, row_id
+from hf_pretrain.tasks.readers.layouts import TEXT_LAYOUTS, unknown_layout
+from hf_pretrain.tasks.readers.reading import (
+    ID,
+    Report,
+    accepted_rows,
+    is_slot_file,
+    line_record,
+    parallel_lines,
+    read_parts,
+    row_id,
+    verdict_column,
+)
 from hf_pretrain.tasks.readers.text_columns import ROLES, find_label_columns, find_text_columns
 
 _TOTAL = re.compile(r"((grand )?total|sum|[合总總][计計])[:：]?", re.IGNORECASE)
@@ -35,10 +49,20 @@ def read_texts(
 ) -> Iterator[TextExample]:
     """`pair=None` detects whether there are two texts. Unless `labelled`, every line or row gives one example."""
 
+    names = header_names(ROLES, options.columns)
+    if labelled and label == "class" and not pair and (classes := find_class_folders(source, names, options.encoding)):
+        return read_class_folders(classes, options.encoding)
+
     def examples_in(part: Part, report: Report) -> Iterator[TextExample]:
         if is_slot_file(part) and label == "class" and not pair:
             return _from_slot_file(part, options, labelled)
-        opened = open_part(part, header_names(ROLES, options.columns), options.encoding, surely_table=labelled)
+        opened = open_records(part, names, options.encoding)
+        if isinstance(opened, TextFile) and isinstance(part, File):
+            if is_fasttext(opened) and label == "class" and not pair and not any(options.columns):
+                return read_fasttext(opened, labelled)
+            opened = read_delimited(opened, names, surely_table=labelled) or opened
+            if labelled and isinstance(opened, Table) and opened.columns == [""] and opened.sample:
+                raise unknown_layout(part, options.encoding, TEXT_LAYOUTS)
         if isinstance(opened, Table) and pair and not labelled:
             opened = _as_tabbed_text(part, opened, options) or opened
         if isinstance(opened, Table):
@@ -116,7 +140,8 @@ def _from_table(
     report.columns(table, {"text": first, "second text": second, "label": labels})
     read_label = _label_reader(table, labels, label, options.label_separator)
     id_column = ID.find(table)
-    for row in table.rows():
+    is_judged = labels is not None and verdict_column(table) not in labels
+    for row in accepted_rows(table, report) if is_judged else table.rows():
         text = text_at(table, row, first).strip()
         second_text = None if second is None else text_at(table, row, second).strip()
         record = None if label else Record(table.columns, row.cells)
