@@ -1,7 +1,7 @@
 """A tagger's inputs by look-up. Between two spaces, a word's tokens and spelling owe nothing to its neighbours."""
 
 from collections.abc import Callable
-from itertools import accumulate, chain
+from itertools import accumulate, chain, pairwise
 
 import numpy as np
 from transformers import PreTrainedTokenizerFast
@@ -9,6 +9,7 @@ from transformers import PreTrainedTokenizerFast
 from hf_pretrain.tasks.codec import Features
 
 _MOST_WORDS = 100_000
+_WORDS_A_GROUP = 500  # given to the tokenizer as the words of one text
 
 
 class WordCache:
@@ -48,12 +49,13 @@ class WordCache:
         if not words:
             return
         texts = list(map(self.as_text, words))
+        groups = [texts[start : start + _WORDS_A_GROUP] for start in range(0, len(texts), _WORDS_A_GROUP)]
         options = {"add_special_tokens": False, "split_special_tokens": True, "return_attention_mask": False}
-        encoded = self.tokenizer(texts, **options, verbose=False)
-        tokens, start = self._as_rows(encoded), 0
-        for word, ids in zip(words, encoded["input_ids"], strict=True):
-            self.tokens[word] = tokens[start : start + len(ids)].tobytes()
-            start += len(ids)
+        encoded = self.tokenizer(groups, is_split_into_words=True, **options, verbose=False)
+        owners = [np.add(encoded.word_ids(group), group * _WORDS_A_GROUP) for group in range(len(groups))]
+        bounds = np.concatenate(owners).searchsorted(np.arange(len(words) + 1)).tolist()
+        tokens = self._as_rows(encoded)
+        self.tokens.update(zip(words, (tokens[start:end].tobytes() for start, end in pairwise(bounds)), strict=True))
 
     def _as_rows(self, encoded: Features) -> np.ndarray:
         """[the tokens of all its texts, width]."""
