@@ -4,12 +4,11 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from hf_pretrain.distillation import defaults
 from hf_pretrain.distillation.lessons import Lesson
 from hf_pretrain.distillation.plan import Plan
 from hf_pretrain.distillation.store import ExampleStore
 from hf_pretrain.distillation.tutors import Taught
-from hf_pretrain.tasks import stages
+from hf_pretrain.tasks import defaults, stages
 from hf_pretrain.tasks.codec import Features, TaskCodec
 from hf_pretrain.tasks.splitting import Splits, sample
 from hf_pretrain.training.checkpoint import Checkpoint, load_config

@@ -27,7 +27,6 @@ Features = dict[str, Any]  # one input of the model
 
 ROWS_AT_ONCE = 2048  # predicted together, so that like lengths meet while memory stays level
 _CHARACTERS_AT_ONCE = 1 << 22
-_TOKENS_IN_A_BATCH = 2048
 _CHARACTERS_A_TOKEN = 16  # more than any ordinary text has
 _SPARE_TOKENS = 256  # enough for a word that a cut has changed
 _MANY_UNKNOWN = 0.25
@@ -76,6 +75,11 @@ class Codec(ABC, Generic[Row]):
     @property
     def usual_length(self) -> int:
         return 512
+
+    @property
+    def tokens_in_a_batch(self) -> int:
+        """When predicting."""
+        return 2048
 
     def _max_length(self) -> int:
         positions = getattr(self.config, "max_position_embeddings", None) or 10**9
@@ -197,7 +201,7 @@ class Codec(ABC, Generic[Row]):
         order = sorted(range(len(features)), key=lambda i: -lengths[i])
         start = 0
         while start < len(order):
-            size = max(1, _TOKENS_IN_A_BATCH // lengths[order[start]])
+            size = max(1, self.tokens_in_a_batch // lengths[order[start]])
             chosen = order[start : start + size]
             batch = self.collate([features[i] for i in chosen])
             yield chosen, {name: values.to(device) for name, values in batch.items()}

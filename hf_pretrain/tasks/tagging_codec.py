@@ -18,6 +18,7 @@ from hf_pretrain.messages import UserError
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.models.spelling import NO_WORD
 from hf_pretrain.models.token_head import TokenHead
+from hf_pretrain.models.word_table import WordTableConfig
 from hf_pretrain.tasks.codec import Features, TaskCodec, chunks_of
 from hf_pretrain.tasks.readers import TaggedSentence
 from hf_pretrain.tasks.schemes import parse_tag
@@ -59,6 +60,11 @@ class TaggingCodec(TaskCodec[TaggedSentence]):
         if _tags_words(config):
             tokenizer = with_spelling(tokenizer)
         return super().for_training(task, tokenizer, config, rows)
+
+    @property
+    def tokens_in_a_batch(self) -> int:
+        """A table costs so little that the steps of the LSTM and the CRF set the time, and wide steps are fewer."""
+        return 4096 if isinstance(self.config, WordTableConfig) else super().tokens_in_a_batch
 
     def prepare(self, model: PreTrainedModel, rows: list[TaggedSentence]) -> list[Features]:
         features = super().prepare(model, rows)

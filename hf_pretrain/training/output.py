@@ -98,17 +98,20 @@ class OutputFolder:
             raise UserError(
                 f"{self.path} holds the checkpoint that this run starts from. Give --output another folder."
             )
-        self._require_ours()
-        self._is_finished = not self.overwrite and _read_json(self.path / "results.json") is not None
+        has_results = _read_json(self.path / "results.json") is not None
+        self._is_finished = has_results and not self.overwrite and not self._difference()
         lost = _missing_model_file(self.path) if "config.json" in self.writes else None
         if self._is_finished and lost:
             log.warning(
                 f"The run in {self.path} had finished, but its {lost} is missing or damaged, so it is run again."
             )
             self._is_finished = False
-        if not self._is_finished and (self.path / "run.json").exists():
+        if self._is_finished:  # nothing is written, so its card may well be the user's own by now
+            return None
+        if (self.path / "run.json").exists():
             self._claim()
-        if self._is_finished or self.overwrite:
+        self._require_ours()
+        if self.overwrite:
             return None
         is_trained = not lost and storage.read_json(self.path / _TRAINED) is not None
         return self.path if is_trained else resuming.newest_sound(self.path)
@@ -120,18 +123,21 @@ class OutputFolder:
             raise UserError(f"Another run is using {self.path}. Let it end, or choose another --output.") from None
 
     def _require_ours(self) -> None:
-        difference = self._difference()
-        if difference and not self.overwrite:
+        self._our_files()  # which refuses anyone else's
+        if not self.overwrite and (difference := self._difference()):
             raise UserError(f"{self.path} {difference}. Choose another --output, or add --overwrite to replace it.")
 
     def _would_remove(self, folder: Path) -> bool:
-        return folder == self.path.resolve() or any(folder.is_relative_to(path.resolve()) for path in self._our_files())
+        return folder == self.path.resolve() or any(folder.is_relative_to(path.resolve()) for path in self._present())
+
+    def _present(self) -> list[Path]:
+        return ownership.present(self.path, self.writes)
 
     def _our_files(self) -> list[Path]:
         return ownership.our_files(self.path, self.writes)
 
     def _difference(self) -> str | None:
-        present = {path.name for path in self._our_files()}
+        present = {path.name for path in self._present()}
         if present <= {"run.json"}:  # nothing, or a run that stopped with nothing to lose
             return None
         earlier = _read_json(self.path / "run.json")

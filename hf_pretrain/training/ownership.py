@@ -23,18 +23,19 @@ _OUR_CARD = re.compile(rb"(?s)---\r?\n.*?\n- hf-pretrain\r?\n")
 _HEAD_BYTES = 1 << 14
 
 
+def present(folder: Path, patterns: Collection[str]) -> list[Path]:
+    """What lies under these names and those of checkpoints, whoever wrote it."""
+    return [*(path for pattern in patterns for path in folder.glob(pattern)), *resuming.checkpoints(folder).values()]
+
+
 def our_files(folder: Path, patterns: Collection[str]) -> list[Path]:
-    """Those of `patterns`, the checkpoints and the model's code. Anyone else's among the first two stops the work."""
+    """All that is `present`, and the model's code. Anyone else's file among the first stops the work."""
     is_run = is_record(folder / "run.json", "identity")
-    ours = []
-    for path in [
-        *(path for pattern in patterns for path in folder.glob(pattern)),
-        *resuming.checkpoints(folder).values(),
-    ]:
+    found = present(folder, patterns)
+    for path in found:
         if not _is_ours(path, is_run):
             raise _in_the_way(path)
-        ours.append(path)
-    return ours + _our_code(folder)
+    return found + _our_code(folder)
 
 
 def is_record(path: Path, *keys: str) -> bool:

@@ -95,6 +95,14 @@ def test_a_users_file_in_the_way_stops_the_run(name, overwrite, tmp_path):
         assert contents(tmp_path) == before
 
 
+def test_a_finished_run_may_have_the_users_own_card(tmp_path):
+    results = classify(tmp_path)
+    (tmp_path / "README.md").write_text("mine")
+    assert classify(tmp_path) == results
+    with pytest.raises(UserError, match="did not write"):
+        classify(tmp_path, overwrite=True)
+
+
 def test_overwriting_removes_only_what_the_run_wrote(tmp_path):
     classify(tmp_path)
     (tmp_path / "glove.py").write_text("mine")
