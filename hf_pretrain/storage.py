@@ -44,7 +44,7 @@ def output_path(given: str | os.PathLike[str]) -> Path:
         raise UserError(f"The output must be a path, not {given!r}. For the current folder, write a dot.")
     path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     if re.search("[\ud800-\udfff]", str(path.absolute())):  # which the tokenizer would refuse only after training
-        raise UserError(f"The path {path.absolute()} is not valid UTF-8. Choose another --output.")
+        raise UserError(f"The path {str(path.absolute())!a} is not valid UTF-8. Choose another --output.")
     return path
 
 

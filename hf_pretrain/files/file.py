@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from hf_pretrain.messages import UserError
+from hf_pretrain.messages import UserError, printable
 from hf_pretrain.storage import read_json
 
 BLOCK_BYTES = 1 << 20
@@ -100,7 +100,7 @@ def files_at(path: Path) -> list[File]:
     if path.is_fifo():
         with path.open("rb") as stream:
             return [_spool_stream(stream, str(path))]
-    return [File(path, str(path))]
+    return [File(path, printable(str(path)))]  # a name from another system's zip file need not be valid text
 
 
 def is_output(folder: Path) -> bool:

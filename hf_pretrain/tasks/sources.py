@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_pretrain.files.sources import Part, Source, find_parts
-from hf_pretrain.messages import UserError
+from hf_pretrain.messages import UserError, printable
 from hf_pretrain.tasks.readers import find_splits
 from hf_pretrain.tasks.readers.examples import texts_of
 from hf_pretrain.tasks.readers.splits import split_of
@@ -70,4 +70,5 @@ def source_name(source: Any) -> str:
     if source == "-":
         return "standard input"
     path = Path(source).resolve()
-    return f"{path.parent.name}/{path.name}" if split_of(path.name) else path.name  # `train` alone says little
+    name = f"{path.parent.name}/{path.name}" if split_of(path.name) else path.name  # `train` alone says little
+    return printable(name)

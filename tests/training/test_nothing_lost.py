@@ -42,6 +42,15 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.fixture
+def ctrl_c():
+    """It is ignored in a process that a shell has put in the background."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 @pytest.mark.parametrize("make", [regression, tagging])
 @pytest.mark.parametrize("fault", ["a signal in the last epoch's scoring", "an error in the final one"])
 def test_a_fault_after_training_costs_no_training(make, fault, pretrained, tmp_path, monkeypatch):
