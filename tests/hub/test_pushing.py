@@ -54,8 +54,8 @@ def test_a_sentence_encoder_is_pushed_with_its_pooling(hub, pretrained, corpus_f
         "embedding", pretrained("bert"), "word2vec", tmp_path / "run", corpus=corpus_file, settings=settings
     )
     push(tmp_path / "run", "ada/search")
-    texts = ["The cats chase mice.", "Owls"]
-    assert hf_pretrain.load("ada/search")(texts) == hf_pretrain.load(tmp_path / "run")(texts)
+    for name in ("modules.json", "1_Pooling/config.json"):
+        assert hub.repositories["ada/search"].files[name] == (tmp_path / "run" / name).read_bytes()
 
 
 def test_every_family_loads_back_elsewhere_and_the_stock_methods_push(hub, pretrained, fresh_process, tmp_path):

@@ -46,8 +46,8 @@ def test_the_cache_gives_the_tokenizers_tokens_and_stays_small(tokenizer, monkey
         batch = texts[start : start + 20]
         tokens, truncated = cache.encode(batch, 12)
         found = [ids.tolist() for ids in np.split(tokens.ids, tokens.lengths.cumsum()[:-1])]
-        assert found == tokenizer(batch, truncation=True, max_length=12).input_ids
-        assert truncated == sum(len(ids) > 12 for ids in tokenizer(batch).input_ids)
+        assert found == tokenizer(batch, truncation=True, max_length=12, split_special_tokens=True).input_ids
+        assert truncated == sum(len(ids) > 12 for ids in tokenizer(batch, split_special_tokens=True).input_ids)
         assert len(cache.ids) < 200
 
 
@@ -69,7 +69,7 @@ def test_bags_give_the_logits_of_forward(family, tfidf, corpus_file):
     assert reads_bags(scrambled(model))
     texts = ["", "The cats chase mice. The cats chase cats.", *odd_texts(50)]
     with torch.no_grad():
-        expected = model(**codec.tokenizer(texts, padding=True, return_tensors="pt")).logits
+        expected = model(**codec.tokenizer(texts, padding=True, split_special_tokens=True, return_tensors="pt")).logits
     rows = [TextExample(text, None, None, "", None) for text in texts]
     np.testing.assert_allclose(codec.logits(model, rows), expected, atol=2e-5, rtol=1e-5)
     np.testing.assert_allclose(codec.logits(model, rows[1:2]), expected[1:2], atol=2e-5, rtol=1e-5)
