@@ -3,6 +3,7 @@
 The folders in `frozen/` were written by the releases that brought in their formats. Never change them.
 """
 
+import gzip
 import json
 import re
 import shutil
@@ -36,7 +37,10 @@ PRETRAINED = [
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
 def stored(request, tmp_path):
-    return shutil.copytree(FROZEN / f"format-{request.param}", tmp_path / "stored")
+    folder = shutil.copytree(FROZEN / f"format-{request.param}", tmp_path / "stored")
+    for path in folder.glob("*/model.safetensors.gz"):
+        path.with_suffix("").write_bytes(gzip.decompress(path.read_bytes()))
+    return folder
 
 
 def run_again(stored, family, folder):

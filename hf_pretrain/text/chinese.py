@@ -58,11 +58,6 @@ def _han_positions(code_points: np.ndarray) -> np.ndarray:
     return candidates[np.any(in_block, axis=0)]
 
 
-def split_characters(text: str) -> list[str]:
-    """Split at whitespace and around each Chinese character."""
-    return re.findall(f"[{HAN}]|[^\\s{HAN}]+", text)
-
-
 @cache
 def segmenter(name: str | None) -> Callable[[str], str]:
     """The function that puts spaces between Chinese words. It adds nothing else and removes nothing."""

@@ -1,5 +1,6 @@
 """Writes the folder that stands for a format: `python tests/frozen/freeze.py`, once, when a new format is released."""
 
+import gzip
 import json
 import os
 import signal
@@ -78,6 +79,10 @@ def main():
         (checkpoint / "checksums.json").write_text(json.dumps(kept, indent=2) + "\n")
     for path in [*folder.rglob("*.py"), *folder.rglob("README.md")]:
         path.unlink()
+    for path in folder.glob("*/model.safetensors"):
+        if path.stat().st_size > 1 << 20:  # a tagger's hashed tables, which are nearly all zeros
+            path.with_suffix(".safetensors.gz").write_bytes(gzip.compress(path.read_bytes(), mtime=0))
+            path.unlink()
 
 
 if __name__ == "__main__":

@@ -39,7 +39,12 @@ def run_card(monkeypatch, capsys):
         assert str(folder.parent) not in card.content
         monkeypatch.chdir(folder.parent)
         exec(card.text.split("```python")[1].split("```")[0], {})
-        assert re.search(r"torch.Size\(\[1, |'score'|'generated_text'|Answer:|^\[\]", capsys.readouterr().out)
+        printed = {
+            "feature-extraction": r"torch.Size\(\[1, ",
+            "text-generation": "'generated_text'",
+            "question-answering": "Answer:",
+        }
+        assert re.search(printed.get(card.data.pipeline_tag, "'score'"), capsys.readouterr().out)
         return card.data
 
     return run

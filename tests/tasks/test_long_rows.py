@@ -34,7 +34,10 @@ def test_a_long_row_is_tagged_a_section_at_a_time(pretrained, tmp_path, monkeypa
     row = TaggedSentence(random.Random(0).choices(FILLERS, k=700), ["O"] * 700, "")
     [whole] = network.codec.logits(network.model, [row])
     monkeypatch.setattr(tagging_codec, "_SECTION_WORDS", 200)
+    sizes, windows = [], network.codec._windows
+    monkeypatch.setattr(network.codec, "_windows", lambda rows: sizes.append(len(rows[0].words)) or windows(rows))
     np.testing.assert_allclose(network.codec.logits(network.model, [row])[0], whole, atol=1e-6)
+    assert sizes == [328, 456, 428, 228]  # each section, with 128 words to either side
     assert [int((item["labels"] >= 0).sum()) for item in network.codec.encode([row])] == [200, 200, 200, 100]
 
 
