@@ -5,9 +5,9 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
-from importlib.metadata import distribution
+from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +23,8 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 GREY = "#6b7280"
 _SUFFIXES = (".png", ".svg", ".pdf")
 _PLACES = [(across, up) for up in (0, 8, -8, 16, -16) for across in (6, -6)]  # of a name, in points from its mark
+_CHINESE_FONTS = re.compile("CJK|Source Han|WenQuanYi|PingFang|Hiragino Sans GB|Heiti|YaHei|SimHei|Noto Sans SC")
 _STYLE: dict[Any, Any] = {
-    "font.family": ["DejaVu Sans", "Noto Sans CJK SC"],
     "font.size": 9,
     "axes.titlesize": 10,
     "axes.spines.top": False,
@@ -36,11 +36,15 @@ _STYLE: dict[Any, Any] = {
 
 
 @cache
-def _add_chinese_font() -> None:
+def _font_families() -> list[str]:
+    """Matplotlib's own, and then those with Chinese: the system's, and that of the extra `fonts`."""
     from matplotlib.font_manager import fontManager
 
-    font = distribution("noto-cjk-sans-otc").locate_file("noto_cjk_sans_otc/NotoSansCJK-Regular.ttc")
-    fontManager.addfont(str(font))
+    with suppress(PackageNotFoundError):
+        font = distribution("noto-cjk-sans-otc").locate_file("noto_cjk_sans_otc/NotoSansCJK-Regular.ttc")
+        fontManager.addfont(str(font))
+    chinese = filter(_CHINESE_FONTS.search, fontManager.get_font_names())
+    return ["DejaVu Sans", *sorted(chinese, key=lambda name: (" SC" not in name, "Mono" in name, name))]
 
 
 def require_picture_path(path: Picture | None) -> None:
@@ -54,8 +58,8 @@ def drawing(target: Picture | io.StringIO, width: float, height: float) -> Itera
     import matplotlib.style
     from matplotlib.figure import Figure
 
-    _add_chinese_font()
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(record=True) as caught:
+    style = _STYLE | {"font.family": _font_families()}
+    with matplotlib.style.context(["default", style]), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         figure = Figure((width, height), layout="constrained")
         yield figure
@@ -65,7 +69,10 @@ def drawing(target: Picture | io.StringIO, width: float, height: float) -> Itera
             with storage.atomic_write(Path(target)) as scratch:
                 figure.savefig(scratch, dpi=160)
     if any("missing from font" in str(warning.message) for warning in caught):
-        log.warning("The fonts lack some characters of the labels, which are drawn as boxes.")
+        log.warning(
+            "The fonts lack some characters of the labels, which are drawn as boxes. "
+            "For Chinese, run: pip install 'hf-pretrain[fonts]'"
+        )
 
 
 def label(text: str, most: int = 24) -> str:

@@ -75,6 +75,8 @@ _LAPTOP = {
     "pair_matching": True,
     "mean_pooling": True,
 }
+_ROTARY = {"positions": "rotary", "norm_position": "pre"}
+_MODERN = {"gated_feed_forward": True, "first_attention_norm": False, "type_vocab_size": 0, "next_sentence": False}
 _CHARACTERS = {"token_input": "characters", "max_characters": 10, "character_size": 4, "filters": [[1, 4], [3, 8]]}
 # Each family's defaults are always a variant; these are the others.
 _SWITCHES = {
@@ -85,8 +87,8 @@ _SWITCHES = {
         "cbow-tree": {"architecture": "cbow", "objective": "hierarchical_softmax", "context_pooling": "sum"},
     },
     "elmo": {"characters": _CHARACTERS | {"cell_size": 12, "cell_clip": 0.5, "projection_clip": 0.5}},
-    "bert": {"laptop": _LAPTOP | {"next_sentence": False, "lm_transform": False}},
-    "gpt": {"pre-norm": {"norm_position": "pre"}, "laptop": _LAPTOP | {"output_bias": True}},
+    "bert": {"laptop": _LAPTOP | {"next_sentence": False, "lm_transform": False}, "stock": _ROTARY | _MODERN},
+    "gpt": {"pre-norm": {"norm_position": "pre"}, "laptop": _LAPTOP | {"output_bias": True}, "stock": _ROTARY},
 }
 VARIANTS = {family: (family, {}) for family in FAMILIES} | {
     f"{family}-{name}": (family, fields) for family, switches in _SWITCHES.items() for name, fields in switches.items()

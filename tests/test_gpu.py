@@ -5,17 +5,17 @@ import math
 
 import pytest
 import torch
-from support import TOPICS, VARIANTS, scrambled, shrunk, tiny_model
+from support import TOPICS, VARIANTS, labelled_rows, scrambled, shrunk, stock_checkpoint, tiny_model
 from transformers import AutoModelForPreTraining
 
 import hf_pretrain
-from hf_pretrain.training.hardware import allow_tf32
+from hf_pretrain.training.hardware import allow_tf32, gpu_has_bf16
 from hf_pretrain.training.trainer import RunTrainer
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 NEURAL = ["nnlm", "elmo", "bert", "gpt"]
-ON_DEVICE = {"training.use_cpu": False, "training.bf16": True}
+ON_DEVICE = {"training.use_cpu": False, "training.bf16": torch.cuda.is_available() and gpu_has_bf16()}
 
 
 @pytest.fixture
@@ -31,8 +31,9 @@ def steps_that_never_wait(monkeypatch):
         torch.cuda.set_sync_debug_mode("default")
         return after_step(self, *args, **kwargs)
 
-    monkeypatch.setattr(RunTrainer, "get_batch_samples", strictly)
-    monkeypatch.setattr(RunTrainer, "_maybe_log_save_evaluate", freely)
+    if gpu_has_bf16():  # float16 must wait, to learn whether a step overflowed
+        monkeypatch.setattr(RunTrainer, "get_batch_samples", strictly)
+        monkeypatch.setattr(RunTrainer, "_maybe_log_save_evaluate", freely)
     yield
     torch.cuda.set_sync_debug_mode("default")
 
@@ -70,7 +71,7 @@ def test_fine_tuning_never_waits_for_the_device(family, pretrained, tmp_path, re
     backbone = pretrained(family)
     request.getfixturevalue("steps_that_never_wait")
     results = hf_pretrain.finetune("nli", backbone, tmp_path / "tuned", train=tmp_path / "rows.jsonl")
-    assert results["hardware"]["precision"] == "bfloat16"
+    assert results["hardware"]["precision"] == ("bfloat16" if gpu_has_bf16() else "float16")
     assert results["training_loss"][-1][1] < results["training_loss"][0][1]
 
 
@@ -86,3 +87,16 @@ def test_float16_trains_and_saves_float32(family, corpus_file, tmp_path):
 def test_word_vectors_train_through_autograd(family, corpus_file, tmp_path):
     settings = shrunk(family, ON_DEVICE | {"training.kernels": False, "training.learning_rate": 0.01})
     assert math.isfinite(hf_pretrain.pretrain(family, corpus_file, tmp_path, settings=settings)["metrics"]["loss"])
+
+
+def test_a_stock_model_is_tuned_and_distilled_offline(pretrained, corpus_file, tmp_path):
+    (rows := tmp_path / "rows.jsonl").write_text(labelled_rows(200))
+    stock = stock_checkpoint("bert", pretrained, tmp_path / "stock")
+    settings = {"training.learning_rate": 3e-3, "training.max_steps": 100}
+    teacher = hf_pretrain.finetune("classification", stock, tmp_path / "teacher", train=rows, settings=settings)
+    student = hf_pretrain.distill(
+        "classification", tmp_path / "teacher", "word2vec", tmp_path / "student", train=rows, corpus=corpus_file
+    )
+    for results in (teacher, student):
+        assert results["hardware"]["device"] == torch.cuda.get_device_name()
+        assert results["metrics"]["accuracy"] > 0.9

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from hf_pretrain.files.file import File, files_at, is_output, spool, standard_input
+from hf_pretrain.files.hub_datasets import load_from_hub, parse_hub_id
 from hf_pretrain.messages import UserError
 
 Source: TypeAlias = str | os.PathLike[str] | Iterable[Any]  # a `datasets.Dataset` is an iterable too
 
 _FRAME_ROWS = 10_000
-_HUB_ID = re.compile(r"(?P<id>\w[\w.-]*/\w[\w.-]*)(:(?P<config>[\w.-]*)(:(?P<split>[^:\s]+))?)?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -72,27 +72,6 @@ def exists(name: str) -> bool:
     return os.path.exists(name)  # noqa: PTH110
 
 
-def parse_hub_id(name: str) -> tuple[str, str | None, str | None] | None:
-    """The id, config and split in `owner/name[:config[:split]]`, unless it looks more like a mistyped path."""
-    match = _HUB_ID.fullmatch(name)
-    if not match or re.search(r"\.[A-Za-z]+$", match["id"]) or exists(name.partition("/")[0]):
-        return None
-    return match["id"], match["config"] or None, match["split"]
-
-
-def load_from_hub(hub_id: str, config: str | None, split: str | None) -> Any:
-    import datasets
-
-    try:
-        return datasets.load_dataset(hub_id, config, split=split)
-    except Exception as error:  # the Hub client, the HTTP library and each format's builder all have their own
-        reason = str(error).strip().partition("\n")[0][:200].rstrip(".") or type(error).__name__
-        raise UserError(
-            f"{hub_id}: no such file or folder, and it could not be loaded as a Hub dataset ({reason}).\n"
-            "Check the name and the connection, or give a local copy."
-        ) from None
-
-
 def no_such_file(name: str) -> UserError:
     path = Path(name)
     siblings = [child.name for child in path.parent.iterdir()] if os.path.isdir(path.parent) else []  # noqa: PTH112
@@ -117,9 +96,8 @@ def _parts_named(name: str, *, may_be_hub_id: bool) -> list[Part]:
         if not parts:
             raise UserError(f"{name} is empty: there are no files in it.")
         return parts
-    if may_be_hub_id and (parsed := parse_hub_id(name)):
-        hub_id, config, split = parsed
-        return [NamedDataset(load_from_hub(hub_id, config, split or "train"), name)]
+    if may_be_hub_id and (hub_id := parse_hub_id(name)):
+        return [NamedDataset(load_from_hub(hub_id._replace(split=hub_id.split or "train")), name)]
     raise no_such_file(name)
 
 

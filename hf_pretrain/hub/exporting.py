@@ -18,7 +18,14 @@ from hf_pretrain.messages import UserError, log, suggest
 from hf_pretrain.storage import output_path
 from hf_pretrain.tasks.codec import TaskCodec
 from hf_pretrain.tasks.loading import open_checkpoint
-from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_config, load_model, load_tokenizer
+from hf_pretrain.training.checkpoint import (
+    Checkpoint,
+    as_checkpoint,
+    load_config,
+    load_model,
+    load_tokenizer,
+    save_tokenizer,
+)
 
 FORMATS = ("word2vec", "word2vec-binary", "glove", "transformers", "onnx")
 
@@ -64,7 +71,7 @@ def _export_onnx(checkpoint: Checkpoint, output: Path, int8: bool, data: Source 
         tokenizer = load_tokenizer(checkpoint)
         if not graph_only:
             config.to_json_file(path / "config.json")
-            tokenizer.save_pretrained(path)
+            save_tokenizer(tokenizer, path)
         graph = path if graph_only else path / "model.onnx"
         write_onnx(model, tokenizer, graph)
         if int8:

@@ -14,7 +14,7 @@ from hf_pretrain import models
 from hf_pretrain.hub.contents import saved_as
 from hf_pretrain.messages import UserError
 from hf_pretrain.training.card import with_checkpoint, write_unscored_card
-from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_config, load_model, load_tokenizer
+from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_config, load_model, load_tokenizer, locate
 
 # All that is sent. Pickles, optimiser state, logs and a user's own files are not on the list.
 _PUBLIC = [
@@ -64,7 +64,9 @@ def _files_and_card(checkpoint: Checkpoint, name: str, api: HfApi) -> tuple[dict
     model = load_model(saved_as(config) if config.architectures else "AutoModel", checkpoint, config)
     folder = Path(checkpoint)
     if not folder.is_dir():
-        folder = Path(str(api.snapshot_download(str(checkpoint), allow_patterns=[*_PUBLIC, _POOLING, "*.py"])))
+        repository, revision = locate(checkpoint)
+        patterns = [*_PUBLIC, _POOLING, "*.py"]
+        folder = Path(str(api.snapshot_download(str(repository), revision=revision, allow_patterns=patterns)))
     names = sorted([*(path.name for path in folder.iterdir()), _POOLING])
     files: dict[str, Path | bytes] = {
         name: folder / name for name in names if _is_public(name) and (folder / name).is_file()

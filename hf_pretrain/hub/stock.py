@@ -55,14 +55,18 @@ def export_stock(source: Checkpoint, folder: Path) -> None:
     ours, tokenizer = checkpoints.load_config(source), checkpoints.load_tokenizer(source)
     architecture = _architecture_to_export(source, ours)
     head, weights = read_transformer(source, _with_every_head(ours))
+    if head == "AutoModelForPreTraining" and family_of(ours) == "gpt":
+        head = "AutoModelForCausalLM"  # the same model, by the name that GPT-NeoX has too
     fields = {name: getattr(ours, field) for name, field in architecture.fields.items()}
     activation = next(name for name, function in architecture.activations.items() if function == ours.activation)
-    config = CONFIG_MAPPING[architecture.model_type](**fields, **{architecture.activation_field: activation})
+    switches = architecture.their_switches if architecture.backbone_only else {}  # the others' are their defaults
+    config = CONFIG_MAPPING[architecture.model_type](**fields | switches | {architecture.activation_field: activation})
+    config.update(switches)  # so that they are saved under these names too
     if type(config) not in getattr(transformers, head)._model_mapping:
         raise _no_stock_form(source, f"transformers has no {head} for {architecture.title}")
-    if architecture is not BERT:
+    if family_of(ours) == "gpt":
         _fit_gpt_head(source, head, ours, weights)
-        # Stock GPTs would look segment ids up in the table of words, and add what they found to the input.
+    if architecture is not BERT:  # stock GPTs would look segment ids up in the table of words
         tokenizer.model_input_names = tokenizer.init_kwargs["model_input_names"] = ["input_ids", "attention_mask"]
     for name in list(weights):  # their layers have biases where ours may have none
         if name.startswith(("backbone.blocks.", "span_vectors.")) and name.endswith(".weight"):
@@ -72,6 +76,10 @@ def export_stock(source: Checkpoint, folder: Path) -> None:
     for name, values in weights.items():
         names = architecture.their_names(name)
         values = values.t() if architecture.is_transposed(name) else values
+        if architecture.interleaves_heads and ".qkv." in name:
+            values = values.unflatten(0, (3, ours.num_attention_heads, -1)).transpose(0, 1).flatten(0, 2)
+        if name == "lm_head.weight" and not config.tie_word_embeddings:
+            values = values.clone()
         converted.update(zip(names, values.chunk(len(names)), strict=True))
     if (bias := converted.get("cls.predictions.decoder.bias")) is not None:  # they keep it under two names
         converted["cls.predictions.bias"] = bias if config.tie_word_embeddings else bias.clone()
@@ -87,7 +95,7 @@ def _architecture_to_import(source: Checkpoint, config: PreTrainedConfig) -> Arc
         raise UserError(f"{source} is an hf-pretrain checkpoint already. Use it as it is.")
     advice = "`finetune` takes it as it is."
     architecture = next((each for each in ARCHITECTURES if each.model_type == config.model_type), None)
-    if architecture is None:
+    if architecture is None or architecture.backbone_only:
         raise UserError(f"{source} is a {config.model_type} model, and only BERT and GPT can be imported. {advice}")
     allowed = {name: [value] for name, value in architecture.their_switches.items()}
     allowed[architecture.activation_field] = list(architecture.activations)
@@ -106,14 +114,24 @@ def _architecture_to_export(source: Checkpoint, config: PreTrainedConfig) -> Arc
     candidates = [each for each in ARCHITECTURES if each.our_model_type == config.model_type]
     if not candidates:
         raise _no_stock_form(source, f"transformers has no {family} architecture")
-    same_norm = [each for each in candidates if each.our_switches["norm_position"] == config.norm_position]
-    architecture = (same_norm or candidates)[0]
+    architecture = max(candidates, key=lambda each: _likeness(each, config))
+    if architecture.backbone_only and task_head(config):
+        raise _no_stock_form(
+            source, f"{architecture.title} has other task heads (export the backbone, and fine-tune that)"
+        )
     needed = dict(architecture.our_switches)
     if architecture is OPENAI_GPT:
         needed |= {"intermediate_size": 4 * config.hidden_size, "activation": "gelu_tanh"}
     if unmet := [f"model.{name}={value}" for name, value in needed.items() if getattr(config, name) != value]:
-        raise _no_stock_form(source, f"the stock {architecture.title} needs {', '.join(unmet)}")
+        example = f", as in the recipe {architecture.recipe}" if architecture.recipe else ""
+        raise _no_stock_form(source, f"the stock {architecture.title} needs {', '.join(unmet)}{example}")
+    if architecture is BERT and not config.type_vocab_size:
+        raise _no_stock_form(source, "the stock BERT needs a model.type_vocab_size above 0")
     return architecture
+
+
+def _likeness(architecture: Architecture, config: PreTrainedConfig) -> list[bool]:
+    return [architecture.our_switches[name] == getattr(config, name) for name in ("positions", "norm_position")]
 
 
 def _no_stock_form(source: Checkpoint, reason: str) -> UserError:
@@ -126,7 +144,7 @@ def _fit_gpt_head(source: Checkpoint, head: str, config: PreTrainedConfig, weigh
     """Stock GPTs have no bias in the output layer, nor in the sequence head."""
     output_bias = weights.pop("lm_head.bias", None)
     if output_bias is not None and output_bias.any() and head != "AutoModel":
-        raise _no_stock_form(source, "the stock GPTs need model.output_bias=False")
+        raise _no_stock_form(source, "the stock GPTs need model.output_bias=False, as in the recipe gpt-stock")
     if head != SEQUENCE_HEAD:
         return
     bias = weights.pop("classifier.bias")

@@ -1,4 +1,4 @@
-"""What the stock BERT, GPT-2 and OpenAI GPT call our settings and weights. Import and export both read these tables."""
+"""What the stock architectures call our settings and weights. Import and export both read these tables."""
 
 import re
 from dataclasses import dataclass
@@ -17,6 +17,9 @@ class Architecture:
     our_switches: dict[str, Any]
     modules: dict[str, str]  # ours: theirs, with N for a block's number. Several of theirs are stacked in ours.
     transposes: bool = False  # whether the matrices of their blocks are [in, out]
+    interleaves_heads: bool = False  # whether their projection is q, k, v for each head, not all heads for each
+    recipe: str | None = None  # the built-in one of this form
+    backbone_only: bool = False  # it is exported without a task's head, and not imported
 
     def their_names(self, weight: str) -> list[str]:
         """`backbone.blocks.3.expand.bias` -> [`transformer.h.3.mlp.c_fc.bias`]."""
@@ -46,6 +49,7 @@ _SHARED_FIELDS = {
 _ACTIVATIONS = {"gelu": "gelu", "gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh", "relu2": "relu_squared"}
 _PLAIN = {"positions": "learned", "normalize_queries_and_keys": False, "neighbor_mixing": 0, "task_encoder": False}
 _PLAIN |= {"pair_matching": False, "mean_pooling": False}
+_PLAIN |= {"gated_feed_forward": False, "first_attention_norm": True}
 _PLAIN |= {"tfidf_features": False, "spelling_features": False, "crf": False, "span_features": False}
 
 BERT = Architecture(
@@ -149,4 +153,90 @@ OPENAI_GPT = Architecture(
     transposes=True,
 )
 
-ARCHITECTURES = (BERT, GPT2, OPENAI_GPT)
+_ROTARY = {"positions": "rotary", "norm_position": "pre", "normalize_queries_and_keys": False, "neighbor_mixing": 0}
+
+# The switches of these two have the names of transformers 4, which 5 reads too. 4 would pass over those of 5.
+MODERN_BERT = Architecture(
+    title="ModernBERT",
+    model_type="modernbert",
+    our_model_type="hfp_bert",
+    fields=_SHARED_FIELDS
+    | {
+        "intermediate_size": "intermediate_size",
+        "norm_eps": "norm_eps",
+        "embedding_dropout": "dropout",
+        "mlp_dropout": "dropout",
+        "attention_dropout": "attention_dropout",
+        "classifier_activation": "activation",
+        "cls_token_id": "bos_token_id",
+        "sep_token_id": "eos_token_id",
+    },
+    activation_field="hidden_activation",
+    activations={"gelu": "gelu"},
+    their_switches=dict.fromkeys(["norm_bias", "attention_bias", "mlp_bias", "classifier_bias"], True)
+    | {"global_rope_theta": 10_000.0, "local_rope_theta": 10_000.0}
+    | {"local_attention": 32_768},  # wider than any text, since some releases cannot do without local layers
+    our_switches=_ROTARY
+    | {"gated_feed_forward": True, "first_attention_norm": False, "type_vocab_size": 0, "activation": "gelu"}
+    | {"lm_transform": True, "next_sentence": False},
+    modules={
+        "backbone.embeddings": "model.embeddings.tok_embeddings",
+        "backbone.embedding_norm": "model.embeddings.norm",
+        **_blocks(
+            "model.layers",
+            {
+                "attention.qkv": "attn.Wqkv",
+                "attention.output": "attn.Wo",
+                "attention_norm": "attn_norm",
+                "expand": "mlp.Wi",
+                "contract": "mlp.Wo",
+                "feed_forward_norm": "mlp_norm",
+            },
+        ),
+        "backbone.final_norm": "model.final_norm",
+        "lm_transform.dense": "head.dense",
+        "lm_transform.norm": "head.norm",
+        "lm_head": "decoder",
+    },
+    recipe="bert-stock",
+    backbone_only=True,
+)
+
+GPT_NEOX = Architecture(
+    title="GPT-NeoX",
+    model_type="gpt_neox",
+    our_model_type="hfp_gpt",
+    fields=_SHARED_FIELDS
+    | {
+        "intermediate_size": "intermediate_size",
+        "layer_norm_eps": "norm_eps",
+        "hidden_dropout": "dropout",
+        "attention_dropout": "attention_dropout",
+    },
+    activation_field="hidden_act",
+    activations=_ACTIVATIONS,
+    their_switches={"use_parallel_residual": False, "rotary_pct": 1.0, "rotary_emb_base": 10_000}
+    | {"tie_word_embeddings": False},  # releases differ on the name of the layer that would be tied
+    our_switches=_ROTARY | {"gated_feed_forward": False, "first_attention_norm": True},
+    modules={
+        "backbone.embeddings": "gpt_neox.embed_in",
+        **_blocks(
+            "gpt_neox.layers",
+            {
+                "attention.qkv": "attention.query_key_value",
+                "attention.output": "attention.dense",
+                "attention_norm": "input_layernorm",
+                "expand": "mlp.dense_h_to_4h",
+                "contract": "mlp.dense_4h_to_h",
+                "feed_forward_norm": "post_attention_layernorm",
+            },
+        ),
+        "backbone.final_norm": "gpt_neox.final_layer_norm",
+        "lm_head": "embed_out",
+    },
+    interleaves_heads=True,
+    recipe="gpt-stock",
+    backbone_only=True,
+)
+
+ARCHITECTURES = (BERT, GPT2, OPENAI_GPT, MODERN_BERT, GPT_NEOX)

@@ -5,6 +5,7 @@ its own siblings, and those only as `from .sibling import name`.
 """
 
 import sys
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -12,6 +13,8 @@ from huggingface_hub.dataclasses import strict
 from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers import initialization as init
+
+from .shipping import add_preface
 
 IGNORED = -100  # the label of a position that is not scored
 FORMAT_VERSION = 2  # storage.py's, which these files cannot import
@@ -103,7 +106,7 @@ class HfpPreTrainedModel(PreTrainedModel):
             if not mean_resizing and isinstance(table, Embedding):
                 table.weight.data[known:] *= table.std  # the new rows were drawn with a deviation of 1
         elif hasattr(self, "lm_head"):
-            self.set_output_embeddings(self._get_resized_lm_head(self.lm_head, size, mean_resizing=mean_resizing))
+            self.set_output_embeddings(_resized_linear(self.lm_head, size, mean_resizing))
         self.config.vocab_size = size
         for module in self.modules():
             if size != known and hasattr(module, "resize_vocabulary"):
@@ -117,6 +120,8 @@ class HfpPreTrainedModel(PreTrainedModel):
         self.config.auto_map = {auto_class: f"{file}.{member.__name__}" for auto_class, member in classes.items()}
         self.config.register_for_auto_class()  # saving a registered config copies its file and what that imports
         super().save_pretrained(save_directory, is_main_process, **kwargs)
+        if is_main_process and (copy := Path(save_directory, f"{file}.py")).exists():
+            add_preface(copy)
 
 
 class Backbone(HfpPreTrainedModel):
@@ -156,6 +161,17 @@ class Linear(nn.Linear):
         init.normal_(self.weight, std=self.std)
         if self.bias is not None:
             init.zeros_(self.bias)
+
+
+@torch.no_grad()
+def _resized_linear(layer: Linear, outputs: int, mean_resizing: bool) -> Linear:
+    """New outputs start as the mean of the others, or else at random."""
+    new = Linear(layer.in_features, outputs, layer.std, layer.bias is not None).to(layer.weight)
+    for old_values, new_values in zip(layer.parameters(), new.parameters(), strict=True):
+        if mean_resizing:
+            new_values[:] = old_values.mean(0)
+        new_values[: len(old_values)] = old_values[:outputs]
+    return new
 
 
 def real_tokens(input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:

@@ -32,7 +32,7 @@ class HfpBertConfig(TransformerConfig):
     model_type = "hfp_bert"
 
     vocab_size: int = 30522
-    type_vocab_size: int = 2
+    type_vocab_size: int = 2  # 0 for no segment embeddings
     norm_eps: float = 1e-12
     mask_rate: float = 0.15  # the fraction of tokens chosen while training
     mask_whole_words: bool = False
@@ -40,8 +40,10 @@ class HfpBertConfig(TransformerConfig):
     lm_transform: bool = True  # a dense layer between the encoder and the softmax
 
     def validate_bert(self) -> None:
-        self.require_positive("mask_rate", "type_vocab_size")
+        self.require_positive("mask_rate")
         self.require_fraction("mask_rate")
+        if self.type_vocab_size < 0:
+            raise ValueError("type_vocab_size cannot be negative")
 
 
 class HfpBertModel(Transformer):
@@ -51,7 +53,8 @@ class HfpBertModel(Transformer):
 
     def __init__(self, config: HfpBertConfig) -> None:
         super().__init__(config)
-        self.segment_embeddings = Embedding(config.type_vocab_size, config.hidden_size, config.initializer_range)
+        segments, std = config.type_vocab_size, config.initializer_range
+        self.segment_embeddings = Embedding(segments, config.hidden_size, std) if segments else None
         self.embedding_norm = norm(config)
         self.post_init()
 
@@ -67,10 +70,9 @@ class HfpBertModel(Transformer):
         **kwargs: Any,
     ) -> BaseModelOutput:
         tokens = self.embeddings(input_ids) if inputs_embeds is None else inputs_embeds  # [batch, tokens, hidden]
-        segments = (
-            self.segment_embeddings.weight[0] if token_type_ids is None else self.segment_embeddings(token_type_ids)
-        )
-        output = self.transform(tokens + segments, attention_mask, position_ids, **kwargs)
+        if (segments := self.segment_embeddings) is not None:
+            tokens = tokens + (segments.weight[0] if token_type_ids is None else segments(token_type_ids))
+        output = self.transform(tokens, attention_mask, position_ids, **kwargs)
         return BaseModelOutput(output.last_hidden_state, output.hidden_states, output.attentions)
 
 

@@ -4,29 +4,22 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from transformers import BatchEncoding, PreTrainedTokenizerFast
 
-from .spelling import HfpSpellingTokenizer, split_batch
+from .columns import Column, ColumnTokenizer
+from .spelling import HfpSpellingTokenizer
 
 # Ids below 256 are UTF-8 bytes. The markers are those of the published models.
 BEGIN_TEXT, END_TEXT, BEGIN_WORD, END_WORD, FILLER = range(256, 261)
 
 
-class HfpElmoTokenizer(PreTrainedTokenizerFast):
+class HfpElmoTokenizer(ColumnTokenizer):
     """A word tokenizer that also returns `char_ids` [tokens, max_characters], for unknown words too."""
 
     model_input_names: ClassVar = ["input_ids", "token_type_ids", "attention_mask", "char_ids"]
-    _auto_class = "AutoTokenizer"
 
-    # There must be no `__init__`: transformers loads a class that has one without its tokenizer.json, silently.
     @property
     def max_characters(self) -> int:
         return self.init_kwargs.get("max_characters", 50)
-
-    @classmethod
-    def from_pretrained(cls, *args: Any, **kwargs: Any) -> "HfpElmoTokenizer":
-        """Also from a plain tokenizer's folder, whose own list of inputs lacks `char_ids`."""
-        return super().from_pretrained(*args, **{"model_input_names": cls.model_input_names} | kwargs)
 
     def spell(self, word: str) -> list[int]:
         """The word's bytes between its two markers, cut or filled to `max_characters`."""
@@ -34,36 +27,19 @@ class HfpElmoTokenizer(PreTrainedTokenizerFast):
         body = markers.get(word) or list(word.encode()[: self.max_characters - 2])
         return [BEGIN_WORD, *body, END_WORD] + [FILLER] * (self.max_characters - 2 - len(body))
 
-    def _encode_plus(
-        self, text: Any, text_pair: Any = None, return_tensors: Any = None, **kwargs: Any
-    ) -> BatchEncoding:
-        batch = super()._encode_plus(text, text_pair, return_tensors=None, **kwargs)
-        as_words = kwargs.get("is_split_into_words", False)
-        inputs, batched = split_batch(text, text_pair, as_words)
-        owners = batch.get("overflow_to_sample_mapping", range(len(inputs)))
-        spelt = [self._spell_all(row, inputs[i], as_words) for row, i in zip(batch.encodings, owners, strict=True)]
-        flat = not batched and "overflow_to_sample_mapping" not in batch
-        batch["char_ids"] = spelt[0] if flat else spelt
-        return batch.convert_to_tensors(return_tensors, prepend_batch_axis=flat)
+    def extra_columns(self) -> dict[str, Column]:
+        return super().extra_columns() | {"char_ids": Column(self._spell_all, self.spell(self.pad_token))}
 
-    def _spell_all(self, encoding: Any, texts: Any, as_words: bool) -> list[list[int]]:
+    def _spell_all(self, encoding: Any, texts: Any) -> list[list[int]]:
         normalizer, words = self.backend_tokenizer.normalizer, []
         for token, part, word, (start, end) in zip(
             encoding.tokens, encoding.sequence_ids, encoding.word_ids, encoding.offsets, strict=True
         ):
             if token == self.unk_token and part is not None:  # only the text still knows which word this was
-                token = (texts[part][word] if as_words else texts[part])[start:end]
+                token = (texts[part] if isinstance(texts[part], str) else texts[part][word])[start:end]
                 token = normalizer.normalize_str(token).strip() if normalizer else token
             words.append(token)
         return [self.spell(word) for word in words]
-
-    def _pad(self, encoded_inputs: Any, padding_side: str | None = None, **kwargs: Any) -> Any:
-        padded = super()._pad(encoded_inputs, padding_side=padding_side, **kwargs)
-        if "char_ids" in padded:
-            spelt = list(padded["char_ids"])
-            filling = [self.spell(self.pad_token)] * (len(padded["input_ids"]) - len(spelt))
-            padded["char_ids"] = spelt + filling if (padding_side or self.padding_side) == "right" else filling + spelt
-        return padded
 
 
 class HfpElmoSpellingTokenizer(HfpElmoTokenizer, HfpSpellingTokenizer):

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Literal
 
 from huggingface_hub.dataclasses import strict
 from torch import Tensor
-from transformers import Cache, DynamicCache, GenerationConfig, GenerationMixin
+from transformers import Cache, DynamicCache, GenerationConfig, GenerationMixin, StoppingCriteria, StoppingCriteriaList
 from transformers.modeling_outputs import BaseModelOutputWithPast, CausalLMOutputWithPast
 from transformers.utils import can_return_tuple, logging
 
@@ -29,15 +29,11 @@ from .transformer import Transformer, TransformerConfig
 @strict
 class HfpGptConfig(TransformerConfig):
     model_type = "hfp_gpt"
-    keys_to_ignore_at_inference: ClassVar = ["cache"]
+    keys_to_ignore_at_inference: ClassVar = ["cache", "past_key_values"]
 
     vocab_size: int = 40478
     activation: Literal["gelu", "gelu_tanh", "relu_squared"] = "gelu_tanh"
     output_bias: bool = False
-
-    def validate_gpt(self) -> None:
-        if self.sampled_softmax and not self.output_bias:
-            raise ValueError("sampled_softmax draws tokens by the output bias, so it needs output_bias=true")
 
 
 class HfpGptModel(Transformer):
@@ -63,7 +59,7 @@ class HfpGptModel(Transformer):
         **kwargs: Any,
     ) -> BaseModelOutputWithPast:
         if cache is None:
-            cache = kwargs.pop("past_key_values", None)  # its name before transformers 5
+            cache = kwargs.pop("past_key_values", None)  # its name before transformers 5.24
         if cache is None and use_cache:
             cache = DynamicCache(config=self.config)
         tokens = self.embeddings(input_ids) if inputs_embeds is None else inputs_embeds  # [batch, tokens, hidden]
@@ -104,15 +100,35 @@ class HfpGptForCausalLM(LanguageModel, GenerationMixin):
         if labels is not None:
             loss = self.token_loss(hidden, neighbour_labels(labels, attention_mask), num_items_in_batch, sampling_noise)
         logits = self.lm_head(hidden) if self.returns_logits(labels, skip_logits) else None
-        return CausalLMOutputWithPast(loss, logits, output.cache, output.hidden_states, output.attentions)
+        cache = output.get("cache", output.get("past_key_values"))
+        return CausalLMOutputWithPast(loss, logits, cache, output.hidden_states, output.attentions)
 
-    def _prepare_generated_length(self, *args: Any, **kwargs: Any) -> GenerationConfig:
-        """Stop where learned positions end. The text-generation pipeline asks for 256 tokens of any model."""
-        settings = super()._prepare_generated_length(*args, **kwargs)
-        if self.config.positions == "learned" and settings.max_length > (limit := self.config.max_position_embeddings):
-            logging.get_logger("transformers").warning_once(f"This model has {limit} positions: text stops there.")
-            settings.max_length = limit
-        return settings
+    def generate(
+        self,
+        inputs: Tensor | None = None,
+        generation_config: GenerationConfig | None = None,
+        logits_processor: Any = None,
+        stopping_criteria: StoppingCriteriaList | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        """It stops where learned positions end. The text-generation pipeline asks for 256 tokens of any model."""
+        criteria = StoppingCriteriaList(stopping_criteria or [])
+        if self.config.positions == "learned":
+            criteria.append(_LastPosition(self.config.max_position_embeddings))
+        return super().generate(inputs, generation_config, logits_processor, criteria, *args, **kwargs)
+
+
+class _LastPosition(StoppingCriteria):
+    def __init__(self, positions: int) -> None:
+        self.positions = positions
+
+    def __call__(self, input_ids: Tensor, scores: Tensor, **kwargs: Any) -> Tensor:
+        is_full = input_ids.shape[1] >= self.positions
+        if is_full:
+            logger = logging.get_logger("transformers")
+            logger.warning_once(f"This model has {self.positions} positions: text stops there.")
+        return input_ids.new_full((len(input_ids),), is_full).bool()
 
 
 class HfpGptForSequenceClassification(SequenceHead):

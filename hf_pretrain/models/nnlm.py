@@ -8,13 +8,14 @@ Departures: before the start of a text the context is zero vectors;
 `dropout` and `sampled_softmax`, both off by default.
 """
 
+import copy
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from huggingface_hub.dataclasses import strict
 from torch import Tensor, nn
-from transformers import GenerationMixin
+from transformers import GenerationConfig, GenerationMixin
 from transformers.modeling_outputs import CausalLMOutput
 from transformers.utils import can_return_tuple
 
@@ -98,10 +99,16 @@ class HfpNnlmForCausalLM(LanguageModel, GenerationMixin):
         logits = self.lm_head(hidden) if self.returns_logits(labels, skip_logits) else None
         return CausalLMOutput(loss, logits, output.hidden_states)
 
-    # There is no cache. Without both overrides, `generate` would silently pass only the last token.
-    @classmethod
-    def _supports_default_dynamic_cache(cls) -> bool:
-        return False
+    def generate(
+        self, inputs: Tensor | None = None, generation_config: GenerationConfig | None = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        """With no cache, whatever is asked: there is nothing to keep."""
+        if generation_config is not None:
+            generation_config = copy.copy(generation_config)
+            generation_config.use_cache = False
+        if generation_config is None or "use_cache" in kwargs:
+            kwargs["use_cache"] = False
+        return super().generate(inputs, generation_config, *args, **kwargs)
 
     def prepare_inputs_for_generation(
         self, input_ids: Tensor, attention_mask: Tensor | None = None, **kwargs: Any

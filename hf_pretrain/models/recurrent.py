@@ -65,7 +65,8 @@ class Lstm(nn.LSTM):
 
     def read(self, inputs: Tensor) -> Tensor:
         """[batch, tokens, width] -> [batch, tokens, projection or cells]."""
-        if self.cell_clip is None and self.output_clip is None:
+        is_clipped = self.cell_clip is not None or self.output_clip is not None
+        if not is_clipped and not (self.proj_size and inputs.is_mps):  # MPS has no LSTM with projections
             return self._read_fused(inputs)
         state = inputs.new_zeros(len(inputs), self.proj_size or self.hidden_size)
         cell = inputs.new_zeros(len(inputs), self.hidden_size)

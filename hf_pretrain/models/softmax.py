@@ -23,7 +23,7 @@ class LanguageModelConfig(HfpConfig):
         if self.sampled_softmax < 0:
             raise ValueError("sampled_softmax cannot be negative")
         if self.sampled_softmax and not self.unigram_bias:
-            raise ValueError("sampled_softmax draws tokens by the output bias, so it needs unigram_bias=true")
+            raise ValueError("sampled_softmax draws tokens by their counts, so it needs unigram_bias=true")
 
 
 def _slice_rows(weight: Tensor) -> int:
@@ -90,10 +90,11 @@ def _sampled_loss(
     tokens = torch.cat([sample, targets.clamp(min=0)])
     sizes = [len(sample), len(targets)]
     sampled_rows, own_rows = F.embedding(tokens, head.weight).split(sizes)
-    sampled_biases, own_biases = (head.bias - log_chances).gather(0, tokens).split(sizes)
+    biases = -log_chances if head.bias is None else head.bias - log_chances
+    sampled_biases, own_biases = biases.gather(0, tokens).split(sizes)
     # A target that is in the sample has its column there; any other takes the first.
     places = torch.arange(1, len(sample) + 1, device=sample.device)
-    columns = sample.new_zeros(len(head.bias)).scatter(0, sample, places)[tokens[len(sample) :]]
+    columns = sample.new_zeros(len(head.weight)).scatter(0, sample, places)[tokens[len(sample) :]]
     own = ((hidden * own_rows).sum(-1) + own_biases).masked_fill(columns > 0, -torch.inf)
     weight, bias = F.pad(sampled_rows, (0, 0, 1, 0)), F.pad(sampled_biases, (1, 0))
     return _LinearCrossEntropy.apply(hidden, weight, bias, columns.masked_fill(targets == IGNORED, IGNORED), own)
@@ -106,17 +107,19 @@ class LanguageModel(HfpPreTrainedModel):
     """
 
     lm_head: nn.Linear
-    log_counts: Tensor | None = None  # [vocab], of a text other than the one that the output bias has learned
+    log_counts: Tensor | None = None  # [vocab], where there is no output bias, or it has learned another text
 
     @property
     def needs_token_counts(self) -> bool:
-        return bool(self.config.unigram_bias) and self.lm_head.bias is not None and not self.lm_head.bias.any()
+        if self.lm_head.bias is None:
+            return bool(self.config.sampled_softmax) and self.log_counts is None
+        return bool(self.config.unigram_bias) and not self.lm_head.bias.any()
 
     @torch.no_grad()
     def set_token_counts(self, counts: Tensor) -> None:
         """With `unigram_bias`, start at the unigram distribution. A trained bias stays, and only the draws change."""
         log_counts = (resized(counts, self.config.vocab_size) + 1.0).log()
-        if self.needs_token_counts:
+        if self.needs_token_counts and self.lm_head.bias is not None:
             self.lm_head.bias.copy_(log_counts - log_counts.mean())
         else:
             self.log_counts = log_counts
@@ -139,10 +142,10 @@ class LanguageModel(HfpPreTrainedModel):
         hidden, targets = hidden.flatten(0, -2), targets.flatten()
         head, count = self.lm_head, self.config.sampled_softmax
         fused = self.training and isinstance(head, nn.Linear)  # an adapter may have replaced the layer
-        if fused and 0 < count <= len(head.weight) // 2:
-            if self.log_counts is not None:
-                self.log_counts = self.log_counts.to(hidden.device)
-            log_counts = head.bias if self.log_counts is None else self.log_counts
+        if self.log_counts is not None:
+            self.log_counts = self.log_counts.to(hidden.device)
+        log_counts = head.bias if self.log_counts is None else self.log_counts
+        if fused and log_counts is not None and 0 < count <= len(head.weight) // 2:
             total = _sampled_loss(hidden, head, targets, log_counts, count, sampling_noise)
         elif fused:
             total = _LinearCrossEntropy.apply(hidden, head.weight, head.bias, targets, None)

@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import accumulate, groupby
 from typing import Any, ClassVar
 
-from transformers import BatchEncoding, PreTrainedTokenizerFast
+from .columns import Column, ColumnTokenizer
 
 SHAPE_FEATURES = 4  # the first columns of `spelling_ids`, which many words share
 LEXICAL_FEATURES = 9  # the others: the word and its affixes
@@ -23,47 +23,13 @@ _JOINED_TO_NEXT, _JOINED_TO_PREVIOUS = 1, 2
 Span = tuple[int, int]  # of characters
 
 
-class HfpSpellingTokenizer(PreTrainedTokenizerFast):
+class HfpSpellingTokenizer(ColumnTokenizer):
     """Also returns `spelling_ids` [tokens, features]: hashes of a word's spelling at its first token, otherwise 0."""
 
     model_input_names: ClassVar = ["input_ids", "token_type_ids", "attention_mask", "spelling_ids"]
-    _auto_class = "AutoTokenizer"
 
-    # There must be no `__init__`: transformers loads a class that has one without its tokenizer.json, silently.
-    @classmethod
-    def from_pretrained(cls, *args: Any, **kwargs: Any) -> "HfpSpellingTokenizer":
-        """Also from a backbone's folder, whose own list of inputs lacks `spelling_ids`."""
-        return super().from_pretrained(*args, **{"model_input_names": cls.model_input_names} | kwargs)
-
-    def _encode_plus(
-        self, text: Any, text_pair: Any = None, return_tensors: Any = None, **kwargs: Any
-    ) -> BatchEncoding:
-        batch = super()._encode_plus(text, text_pair, return_tensors=None, **kwargs)
-        inputs, batched = split_batch(text, text_pair, kwargs.get("is_split_into_words", False))
-        owners = batch.get("overflow_to_sample_mapping", range(len(inputs)))
-        spelt = [_spell_tokens(encoding, inputs[i]) for encoding, i in zip(batch.encodings, owners, strict=True)]
-        flat = not batched and "overflow_to_sample_mapping" not in batch
-        batch["spelling_ids"] = spelt[0] if flat else spelt
-        return batch.convert_to_tensors(return_tensors, prepend_batch_axis=flat)
-
-    def _pad(self, encoded_inputs: Any, padding_side: str | None = None, **kwargs: Any) -> Any:
-        padded = super()._pad(encoded_inputs, padding_side=padding_side, **kwargs)
-        if "spelling_ids" in padded:
-            spelt = list(padded["spelling_ids"])
-            filling = [list(NO_WORD) for _ in range(len(padded["input_ids"]) - len(spelt))]
-            on_the_right = (padding_side or self.padding_side) == "right"
-            padded["spelling_ids"] = spelt + filling if on_the_right else filling + spelt
-        return padded
-
-
-def split_batch(text: Any, text_pair: Any, as_words: bool) -> tuple[list[tuple[Any, ...]], bool]:
-    """The one or two texts of each input that a tokenizer was called with, and whether they came as a batch."""
-    if isinstance(text, str) or (as_words and (not text or isinstance(text[0], str))):
-        return [(text, text_pair)], False
-    if text_pair is not None:
-        return list(zip(text, text_pair, strict=True)), True
-    # An item may be a pair already.
-    return [(item,) if isinstance(item[0] if as_words and item else item, str) else item for item in text], True
+    def extra_columns(self) -> dict[str, Column]:
+        return super().extra_columns() | {"spelling_ids": Column(_spell_tokens, list(NO_WORD))}
 
 
 def _spell_tokens(encoding: Any, texts: tuple[Any, ...]) -> list[list[int]]:

@@ -38,6 +38,8 @@ class TransformerConfig(LanguageModelConfig):
     dropout: float | int = 0.1
     attention_dropout: float | int = 0.1
     linear_bias: bool = True
+    gated_feed_forward: bool = False  # the activation is multiplied by a second projection (Shazeer 2020)
+    first_attention_norm: bool = True  # ModernBERT has none, since it follows that of the embeddings
     normalize_queries_and_keys: bool = False
     neighbor_mixing: int = 0  # how far to each side a depthwise convolution over the embeddings reaches
     initializer_range: float = 0.02
@@ -62,6 +64,8 @@ class TransformerConfig(LanguageModelConfig):
         multiple = (self.num_attention_heads or 1) * (2 if self.positions == "rotary" else 1)
         if self.hidden_size % multiple:
             raise ValueError(f"with {self.num_attention_heads} heads, hidden_size must be a multiple of {multiple}")
+        if self.norm_position == "post" and not self.first_attention_norm:
+            raise ValueError("first_attention_norm=false needs norm_position=pre")
         if self.neighbor_mixing < 0:
             raise ValueError("neighbor_mixing cannot be negative")
 
@@ -138,8 +142,10 @@ class Block(GradientCheckpointingLayer):
         super().__init__()
         inner = config.intermediate_size or 0
         self.pre_norm = config.norm_position == "pre"
-        self.attention, self.attention_norm = Attention(config, index, causal), norm(config)
-        self.expand = _linear(config, config.hidden_size, inner)
+        self.gated = config.gated_feed_forward
+        self.attention = Attention(config, index, causal)
+        self.attention_norm = norm(config) if index or config.first_attention_norm else nn.Identity()
+        self.expand = _linear(config, config.hidden_size, 2 * inner if self.gated else inner)
         self.activation = config.activation
         self.contract = _linear(config, inner, config.hidden_size, ends_branch=True)
         self.feed_forward_norm = norm(config)
@@ -154,7 +160,11 @@ class Block(GradientCheckpointingLayer):
         return self.feed_forward_norm(hidden + self._feed_forward(hidden)), weights
 
     def _feed_forward(self, hidden: Tensor) -> Tensor:
-        return self.dropout(self.contract(ACTIVATIONS[self.activation](self.expand(hidden))))
+        activate, expanded = ACTIVATIONS[self.activation], self.expand(hidden)
+        if self.gated:
+            values, gates = expanded.chunk(2, dim=-1)
+            return self.dropout(self.contract(activate(values) * gates))
+        return self.dropout(self.contract(activate(expanded)))
 
 
 class NeighborMixing(nn.Module):

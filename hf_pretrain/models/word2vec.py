@@ -12,11 +12,14 @@ A word w is predicted from a vector h by binary decisions, each with an output v
     CBOW                   h is the sum or the mean of the context's vectors
 
 As in the authors' program, skip-gram predicts the centre from each neighbour; over a text those are the same pairs as
-the paper's. Departure: a window's pairs share their negatives. This `forward` is the specification of the kernels.
+the paper's. Departure: a window's pairs share their negatives. The kernels take the gradient of this `forward`, except
+that for CBOW's mean they do not divide it among the context's words, as gensim and the authors' program do not.
 """
 
 import heapq
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal
 
 import torch
@@ -124,6 +127,23 @@ class HuffmanTree(Decisions):
         super().__init__(config, rows=config.vocab_size - 1)
         self.register_buffer("leaf_links", torch.empty(config.vocab_size, dtype=torch.long))
         self.register_buffer("node_links", torch.empty(config.vocab_size - 1, dtype=torch.long))
+        self.register_load_state_dict_post_hook(HuffmanTree._forget_depth)
+
+    @cached_property
+    def depth(self) -> int:
+        """The longest path. It is kept, since reading the links back at every step would hold up a device."""
+        parents = [link // 2 for link in self.node_links.tolist()]
+        depths = {ROOT: 0}
+        for node in range(len(parents)):
+            unknown = [node]
+            while unknown[-1] not in depths:
+                unknown.append(parents[unknown[-1]])
+            for parent, child in pairwise(reversed(unknown)):
+                depths[child] = depths[parent] + 1
+        return max(depths.values())
+
+    def _forget_depth(self, *_: Any) -> None:
+        vars(self).pop("depth", None)
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
@@ -132,6 +152,7 @@ class HuffmanTree(Decisions):
 
     def rebuild(self) -> None:
         self.leaf_links, self.node_links = self._links()
+        self._forget_depth()
 
     def _links(self) -> tuple[Tensor, Tensor]:
         """Join the two rarest subtrees until one is left. Items are the leaves, then the nodes as they are made."""
@@ -148,9 +169,9 @@ class HuffmanTree(Decisions):
     def forward(self, words: Tensor, negatives: None = None) -> tuple[Tensor, Tensor]:
         """[...] -> the inner nodes above each word and their signs, [..., depth]. Sign 0 pads short paths."""
         path = [self.leaf_links[words]]
-        while (path[-1] != ROOT).any():
+        while len(path) < self.depth:
             path.append(torch.where(path[-1] == ROOT, ROOT, self.node_links[path[-1] // 2]))
-        links = torch.stack(path[:-1], dim=-1)
+        links = torch.stack(path, dim=-1)
         return (links // 2).clamp(min=0), (1 - 2 * (links % 2)) * (links != ROOT)
 
     def resize_vocabulary(self, size: int) -> None:
@@ -169,6 +190,7 @@ class HuffmanTree(Decisions):
             leaf_links[host] = 2 * node
             leaf_links.append(2 * node + 1)
         self.leaf_links, self.node_links = self.counts.new_tensor(leaf_links), self.counts.new_tensor(node_links)
+        self._forget_depth()
 
 
 @dataclass

@@ -12,7 +12,7 @@ from hf_pretrain.pretraining.settings import CorpusSettings
 from hf_pretrain.text.store import encode_corpus
 from hf_pretrain.text.tokenizer import TokenizerSettings, fingerprint, learn_tokenizer
 from hf_pretrain.training.batches import Collator, Examples
-from hf_pretrain.training.checkpoint import load_tokenizer
+from hf_pretrain.training.checkpoint import load_tokenizer, save_tokenizer
 from hf_pretrain.training.ownership import our_files
 from hf_pretrain.training.recipe import Recipe, Settings
 
@@ -39,7 +39,7 @@ def train_tokenizer(
         if taken and not overwrite and fingerprint(load_tokenizer(output)) != fingerprint(tokenizer):
             raise UserError(f"{output} holds a different tokenizer. Choose another --output, or add --overwrite.")
         with storage.atomic_update(output) as scratch:
-            tokenizer.save_pretrained(scratch)
+            save_tokenizer(tokenizer, scratch)
     return tokenizer
 
 

@@ -1,4 +1,4 @@
-"""The metrics, as `evaluate` modules that need no network. scikit-learn, SciPy and seqeval do the arithmetic.
+"""The metrics, as `evaluate` modules that need no network. scikit-learn and SciPy do the arithmetic.
 
 Each figure is defined once, as a function of some rows. `compute` gives it all rows, and the bootstrap resamples them.
 """
@@ -15,11 +15,10 @@ import datasets
 import evaluate
 import numpy as np
 from scipy import stats
-from seqeval.metrics.sequence_labeling import get_entities
 from sklearn import metrics
 
 from hf_pretrain.messages import UserError, suggest
-from hf_pretrain.tasks.schemes import SCHEME_TAG, parse_tag
+from hf_pretrain.tasks.schemes import SCHEME_TAG, entity_spans, parse_tag
 from hf_pretrain.text import chinese
 
 Statistic = Callable[[np.ndarray], float]  # row numbers, perhaps with repeats -> the figure for those rows
@@ -170,8 +169,7 @@ def _correlation(both: np.ndarray) -> float:
 
 def entities(tags: Sequence[str]) -> set[tuple[str, int, int]]:
     """The (kind, first word, last word) of each entity, in BIO, IOB1, BIOES, BILOU or BMES, as conlleval reads them."""
-    usual = ["O" if place == "O" else f"{place}-{kind or 'entity'}" for place, kind in map(parse_tag, tags)]
-    return set(get_entities(usual))
+    return {(kind or "entity", first, last) for kind, first, last in entity_spans(map(parse_tag, tags))}
 
 
 def _placed(tags: Sequence[str]) -> set[tuple[str, int]]:

@@ -48,7 +48,8 @@ def read_max_length(checkpoint: Checkpoint) -> int | None:
 
 
 def _read(checkpoint: Checkpoint, name: str) -> Any:
-    if (path := cached_file(checkpoint, name)) is None:
+    place, revision = checkpoints.locate(checkpoint)
+    if (path := cached_file(place, name, revision=revision)) is None:
         raise FileNotFoundError(name)
     return json.loads(Path(path).read_bytes())
 

@@ -35,7 +35,8 @@ _NOT_OFFERED = frozenset(
 _RECORDED = (
     "per_device_train_batch_size gradient_accumulation_steps num_train_epochs max_steps max_minutes learning_rate "
     "embedding_learning_rate head_learning_rate muon_learning_rate lr_scheduler_type warmup_steps optim "
-    "weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm freeze_backbone fit_head kernels bf16 seed threads"
+    "weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm freeze_backbone fit_head kernels bf16 fp16 "
+    "seed threads"
 ).split()
 _MOST = 10**12  # steps or epochs, far beyond any run
 _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
@@ -105,6 +106,12 @@ class RunArguments(TrainingArguments):
     def n_gpu(self) -> int:
         return min(super().n_gpu, 1)  # more than one would mean DataParallel
 
+    @property
+    def precision(self) -> str:
+        if self.kernels:
+            return "float32"
+        return {"bf16": "bfloat16", "fp16": "float16"}.get(self.mixed_precision, "float32")
+
 
 def read_training(recipe: Recipe) -> dict[str, Any]:
     values = recipe.read("training", RunArguments, _NOT_OFFERED)
@@ -141,13 +148,9 @@ def thread_count(values: Mapping[str, Any]) -> int:
 
 def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
     on_gpu, on_cpu = hardware.placement(values.get("use_cpu"))
-    if on_gpu:
-        native_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native_bf16 = on_cpu and hardware.cpu_has_bf16()
     threads = thread_count(values)
     defaults: dict[str, Any] = {
-        "bf16": bool(native_bf16) and not values.get("fp16") and not values.get("kernels"),
+        **_default_precision(values, on_gpu, on_cpu),
         "use_cpu": on_cpu,
         "threads": threads,
         "dataloader_pin_memory": on_gpu,
@@ -168,6 +171,17 @@ def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
             return RunArguments(output_dir=str(output), **fields)
     except ValueError as error:
         raise UserError(f"The training settings do not fit together: {error}") from None
+
+
+def _default_precision(values: Mapping[str, Any], on_gpu: bool, on_cpu: bool) -> dict[str, bool]:
+    """A launcher's choice, or else the half precision that the device computes in. `bf16=false` alone is float32."""
+    if values.get("kernels") or values.get("fp16") or "bf16" in values:
+        return {}
+    if (asked := os.environ.get("ACCELERATE_MIXED_PRECISION")) in ("bf16", "fp16"):
+        return {asked: True}
+    if on_gpu:
+        return {"bf16": True} if hardware.gpu_has_bf16() else {"fp16": True}
+    return {"bf16": on_cpu and hardware.cpu_has_bf16()}
 
 
 def resolved_training(arguments: RunArguments, values: Mapping[str, Any]) -> dict[str, Any]:

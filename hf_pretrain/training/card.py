@@ -144,7 +144,7 @@ def _metadata(folder: Path, model: PreTrainedModel, base: str | None) -> ModelCa
         library_name="transformers",
         pipeline_tag=kind_of(type(model).__name__).pipeline_tag,
         tags=["hf-pretrain", family_of(model.config) or model.config.model_type],
-        base_model=base if base and "/" in base else None,  # a folder's name means nothing on the Hub
+        base_model=base.partition("@")[0] if base and "/" in base else None,  # a folder's name means nothing there
         model_name=folder.resolve().name,
     )
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from hf_pretrain.models.base import HfpPreTrainedModel
+from hf_pretrain.models.shipping import oldest_version
 from hf_pretrain.training.model_kinds import kind_of
 
 
@@ -39,7 +40,8 @@ def usage(name: str, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast,
     checkpoint = f"checkpoint = {name!r}  # this folder, or its id on the Hub"
     lines = ["## Use\n", "```python", f"from transformers import {imported}\n", checkpoint, *code, "```\n"]
     if ours:
-        lines.append("After `import hf_pretrain`, `trust_remote_code` is not needed.\n")
+        needs = f"This needs transformers {oldest_version()} or later."
+        lines.append(f"{needs} After `import hf_pretrain`, `trust_remote_code` is not needed.\n")
     if segmenter := tokenizer.init_kwargs.get("segmenter"):
         lines.append(
             f"Chinese was segmented with {segmenter}, which `AutoTokenizer` does not do. Segment it first: "

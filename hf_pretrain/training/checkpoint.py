@@ -24,7 +24,7 @@ from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrained
 from hf_pretrain.files.file import refuse_lfs_pointer
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import FAMILIES
-from hf_pretrain.storage import read_json
+from hf_pretrain.storage import read_json, write_json
 from hf_pretrain.training.recipe import Recipe
 
 Checkpoint = str | os.PathLike[str]  # a folder or a Hub id
@@ -48,6 +48,14 @@ def as_checkpoint(given: object) -> Checkpoint:
 def as_checkpoints(given: object) -> list[Checkpoint]:
     """One or several."""
     return list(map(as_checkpoint, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]))
+
+
+def locate(checkpoint: Checkpoint) -> tuple[Checkpoint, str | None]:
+    """The folder or the repository, and the revision if it is named as in `owner/name@revision`."""
+    repository, _, revision = str(checkpoint).partition("@")
+    if Path(checkpoint).exists() or Path(repository).exists() or not revision:
+        return checkpoint, None
+    return repository, revision
 
 
 def is_family(model: Checkpoint) -> bool:
@@ -85,8 +93,9 @@ def checking_model_settings() -> Iterator[None]:
 
 
 def load_config(checkpoint: Checkpoint) -> PreTrainedConfig:
+    place, revision = locate(checkpoint)
     with _opening(checkpoint, "config.json"):
-        config = AutoConfig.from_pretrained(checkpoint, trust_remote_code=False)
+        config = AutoConfig.from_pretrained(place, revision=revision, trust_remote_code=False)
     if config.id2label and sorted(config.id2label) != list(range(len(config.id2label))):
         raise UserError(f"{checkpoint}: id2label must number the labels from 0, with no gaps. Mend config.json.")
     if not isinstance(getattr(config, "hfp_data", {}), dict):
@@ -95,11 +104,12 @@ def load_config(checkpoint: Checkpoint) -> PreTrainedConfig:
 
 
 def load_tokenizer(checkpoint: Checkpoint) -> PreTrainedTokenizerFast:
+    place, revision = locate(checkpoint)
     with _opening(checkpoint, "tokenizer.json", "vocab.txt", "vocab.json", "tokenizer_config.json"):
-        tokenizer = AutoTokenizer.from_pretrained(checkpoint, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(place, revision=revision, trust_remote_code=False)
     if not isinstance(tokenizer, PreTrainedTokenizerFast):
         raise UserError(f"The tokenizer of {checkpoint} gives no offsets. Use a checkpoint with a tokenizer.json.")
-    for name in ("is_local", "local_files_only"):  # facts about this call, which saving would write down
+    for name in ("is_local", "local_files_only", "revision"):  # facts about this call, which saving would write down
         tokenizer.init_kwargs.pop(name, None)
     require_rows_for(tokenizer, (read_json(Path(checkpoint, "config.json")) or {}).get("vocab_size"))
     return tokenizer
@@ -149,12 +159,15 @@ def load_with_gaps(
     if type(config) not in auto._model_mapping:
         raise UserError(f"{checkpoint} is a {config.model_type} model, for which transformers has no {auto_class}.")
     require_memory(auto, config)
+    place, revision = locate(checkpoint)
     with _opening(checkpoint, "config.json"), _refusing_pickles(checkpoint):
         model, report = auto.from_pretrained(
-            checkpoint,
+            place,
+            revision=revision,
             config=config,
             dtype=torch.float32,
             trust_remote_code=False,
+            use_kernels=False,  # which on a GPU would be fetched from the Hub, and run
             use_safetensors=True,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
@@ -166,7 +179,8 @@ def load_with_gaps(
 def _refusing_pickles(checkpoint: Checkpoint) -> Iterator[None]:
     """Left alone, transformers would have a bot open a pull request on the model's repository, and load from that."""
     refusal = OSError(
-        "it has its weights only as a pickle, which could run code, or not at all. If you trust it, convert it: "
+        "it has its weights only as a pickle, which could run code, or not at all. On the Hub, a pull request often "
+        "has them as safetensors: name it as in owner/name@refs/pr/1. Or, if you trust it, convert it: "
         "load it with from_pretrained and save it with save_pretrained."
     )
     if any(Path(checkpoint).glob("pytorch_model*.bin")) and not any(Path(checkpoint).glob("*.safetensors")):
@@ -208,9 +222,18 @@ def save_checkpoint(
     tokenizer.backend_tokenizer.no_padding()
     with quiet_transformers():
         model.save_pretrained(folder, save_original_format=not keep_names, **options)
-        tokenizer.save_pretrained(folder)
+    save_tokenizer(tokenizer, folder)
     for path in folder.glob("*.safetensors"):  # which that library leaves readable by their owner alone
         shutil.copymode(folder / "config.json", path)
+
+
+def save_tokenizer(tokenizer: PreTrainedTokenizerFast, folder: Path) -> None:
+    """A plain one is saved under the name that transformers 4 knows too."""
+    with quiet_transformers():
+        tokenizer.save_pretrained(folder)
+    if type(tokenizer) is PreTrainedTokenizerFast:
+        path = folder / "tokenizer_config.json"
+        write_json(path, (read_json(path) or {}) | {"tokenizer_class": "PreTrainedTokenizerFast"})
 
 
 def checkpoint_fingerprint(checkpoint: Checkpoint) -> str:
@@ -258,7 +281,7 @@ def quiet_transformers() -> Iterator[None]:
 
 @contextmanager
 def _opening(checkpoint: Checkpoint, *needs_one_of: str) -> Iterator[None]:
-    path = Path(checkpoint)
+    path = Path(locate(checkpoint)[0])
     if is_baseline(path):
         raise UserError(f"{checkpoint} is a TF-IDF baseline, not a network. Only `predict` and `evaluate` take it.")
     if path.is_dir():

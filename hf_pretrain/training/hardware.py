@@ -1,6 +1,7 @@
 """What this machine has, and how to get the most from it: devices, cores and number formats."""
 
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -33,7 +34,8 @@ def allow_tf32(allowed: bool) -> None:
     if torch.cuda.is_available():
         # transformers sets this, and cuDNN would inherit it.
         torch.backends.fp32_precision = "none"  # type: ignore[attr-defined]
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
+        torch.set_float32_matmul_precision("high" if allowed else "highest")
+        torch.backends.cudnn.allow_tf32 = allowed
 
 
 def default_threads() -> int:
@@ -54,8 +56,23 @@ def usable_cores() -> int:
 
 def cpu_has_bf16() -> bool:
     """Where the CPU only emulates bfloat16, it is several times slower than float32."""
+    if not hasattr(torch.cpu, "get_capabilities"):  # an older torch
+        return torch.cpu._is_avx512_bf16_supported()  # type: ignore[attr-defined]
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def gpu_has_bf16() -> bool:
+    return torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def processor_name() -> str:
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+    return capabilities.get("cpu_name") or platform.machine()
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
 
 @contextmanager

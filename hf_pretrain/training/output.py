@@ -9,7 +9,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
-import torch
 import yaml
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
@@ -19,7 +18,7 @@ from hf_pretrain import storage
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.storage import write_json
 from hf_pretrain.text.tokenizer import fingerprint
-from hf_pretrain.training import best, ownership, processes, resuming
+from hf_pretrain.training import best, hardware, ownership, processes, resuming
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.card import write_card
 from hf_pretrain.training.checkpoint import Checkpoint, quiet_transformers, save_checkpoint
@@ -308,23 +307,15 @@ def _read_json(path: Path) -> dict[str, Any] | None:
     return content
 
 
-def _precision(arguments: RunArguments) -> str:
-    if arguments.bf16:
-        return "bfloat16"
-    return "float16" if arguments.fp16 else "float32"
-
-
 def _environment(arguments: RunArguments) -> dict[str, Any]:
-    device = arguments.device
-    processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
     return {
         "versions": {name: version(name) for name in ("hf-pretrain", "torch", "transformers", "tokenizers")}
         | {"python": platform.python_version()},
         "hardware": {
-            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
-            "processor": processor,
+            "device": hardware.device_name(arguments.device),
+            "processor": hardware.processor_name(),
             "processes": processes.count(),
             "threads": arguments.threads,
-            "precision": _precision(arguments),
+            "precision": arguments.precision,
         },
     }

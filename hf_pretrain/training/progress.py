@@ -4,11 +4,14 @@ import sys
 from datetime import timedelta
 from typing import Any, Self
 
+import torch
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from hf_pretrain.messages import log
+from hf_pretrain.training import hardware, processes
+from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.schedule import Schedule
 
 _SECONDS_BETWEEN_LINES = 20
@@ -16,6 +19,20 @@ _SECONDS_BETWEEN_LINES = 20
 
 def describe(metrics: dict[str, Any]) -> str:
     return ", ".join(f"{name} {value:.4g}" for name, value in metrics.items() if isinstance(value, float))
+
+
+def announce_device(arguments: RunArguments) -> None:
+    """The device and the precision, and what would be faster."""
+    device, count = arguments.device, processes.count()
+    threads = f", {arguments.threads} thread{'s' * (arguments.threads != 1)}" if device.type == "cpu" else ""
+    each = f", in each of {count} processes" if count > 1 else ""
+    log.info(f"Device: {hardware.device_name(device)}{threads}, {arguments.precision}{each}.")
+    if arguments.bf16 and device.type == "cpu" and not hardware.cpu_has_bf16():
+        log.warning("This CPU only emulates bfloat16, which is slow. Set training.bf16=false.")
+    if arguments.bf16 and device.type == "cuda" and not hardware.gpu_has_bf16():
+        log.warning("This GPU only emulates bfloat16, which is slow. Leave out training.bf16, and it takes float16.")
+    if device.type == "cuda" and count == 1 and (gpus := torch.cuda.device_count()) > 1:
+        log.info(f"To use all {gpus} GPUs, start with: torchrun --nproc-per-node {gpus} -m hf_pretrain ...")
 
 
 class StatusLine:

@@ -33,7 +33,7 @@ from hf_pretrain.training.loader import build_loader
 from hf_pretrain.training.method import Method, Step
 from hf_pretrain.training.optimizers import MuonWithAdamW, parameter_groups
 from hf_pretrain.training.pacer import Pacer
-from hf_pretrain.training.progress import ProgressDisplay
+from hf_pretrain.training.progress import ProgressDisplay, announce_device
 from hf_pretrain.training.schedule import Schedule
 
 _ENDLESS = 10**9  # steps, for a run that only the clock ends
@@ -73,8 +73,7 @@ class RunTrainer(Trainer):
             raise UserError(
                 "training.eval_strategy needs held-out data, and there is too little to spare. Add --valid."
             )
-        if arguments.bf16 and arguments.use_cpu and not hardware.cpu_has_bf16():
-            log.warning("This CPU only emulates bfloat16, which is slow. Set training.bf16=false.")
+        announce_device(arguments)
         with _keeping_use_cache(model):
             super().__init__(model, arguments, train_dataset=batches, eval_dataset=batches, processing_class=tokenizer)
         self.method = method

@@ -29,10 +29,12 @@ class StandIn(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url, self.repositories, self.blobs, self.drops = f"http://127.0.0.1:{self.server_port}", {}, {}, None
+        self.asked = []  # every path
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def answer(self, path, body, authorised):
         """The status, the content and perhaps headers."""
+        self.asked.append(path)
         if path == "/api/repos/create":
             return self.create(json.loads(body)) if authorised else (401, {"error": "Invalid credentials"})
         if path == "/api/validate-yaml":
@@ -43,7 +45,7 @@ class StandIn(ThreadingHTTPServer):
         if path.endswith("/info/lfs/objects/batch"):
             actions = {"upload": {"href": f"{self.url}/blobs/"}}
             return 200, {"objects": [item | {"actions": actions} for item in json.loads(body)["objects"]]}
-        found = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)(?:/(\w+)/\w+)?(?:/(.*))?", path)
+        found = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)(?:/(\w+)/[\w%]+)?(?:/(.*))?", path)
         if not found or found[1] not in self.repositories:
             return 404, {"error": "Repository not found"}, {"X-Error-Code": "RepoNotFound"}
         return self.answer_about(*found.groups(), body)

@@ -1,13 +1,13 @@
-"""AllenNLP's ELMo files, held to the outputs of the original TensorFlow program."""
+"""AllenNLP's ELMo files, held to the equations and to the outputs of the original TensorFlow program."""
 
 import json
-import shutil
 
 import h5py
 import numpy as np
 import pytest
 import torch
 from gensim.models import KeyedVectors
+from hub import tiny_elmo
 from support import shrunk
 from transformers import AutoModel, AutoModelForTokenClassification, AutoTokenizer
 
@@ -23,15 +23,26 @@ def reference(real_data):
 
 
 @pytest.fixture
-def weights(reference, tmp_path):
-    """The weights and options alone, named as the published ones are."""
-    shutil.copyfile(reference / "options.json", tmp_path / "small_options.json")
-    return shutil.copyfile(reference / "lm_weights.hdf5", tmp_path / "small_weights.hdf5")
+def weights(tmp_path):
+    return tiny_elmo.write(tmp_path)[0]
 
 
 @torch.no_grad()
-def test_sentences_get_the_reference_vectors(reference, weights, tmp_path, run_card):
-    imported = import_model(weights, tmp_path / "elmo")
+def test_sentences_get_the_vectors_of_the_equations(tmp_path, run_card):
+    path, values = tiny_elmo.write(tmp_path)
+    imported = import_model(path, tmp_path / "elmo")
+    sentences = ["The naïve owl hunts .", "Voles hide"]
+    batch = AutoTokenizer.from_pretrained(imported)(sentences, padding=True, return_tensors="pt")
+    for sentence, top in zip(sentences, AutoModel.from_pretrained(imported)(**batch).last_hidden_state, strict=True):
+        expected = tiny_elmo.top_layer(values, sentence)
+        np.testing.assert_allclose(top[: len(expected)], expected, atol=1e-5, rtol=0)
+    assert AutoModelForTokenClassification.from_pretrained(imported)(**batch).logits.isfinite().all()
+    assert run_card(imported).pipeline_tag == "feature-extraction"
+
+
+@torch.no_grad()
+def test_sentences_get_the_reference_vectors(reference, tmp_path):
+    imported = import_model(reference, tmp_path / "elmo")
     tokenizer, model = AutoTokenizer.from_pretrained(imported), AutoModel.from_pretrained(imported)
     sentences = [group[0] for group in json.loads((reference / "sentences.json").read_text())]  # read from no state
     batch = tokenizer(sentences, padding=True, return_tensors="pt")
@@ -39,8 +50,6 @@ def test_sentences_get_the_reference_vectors(reference, weights, tmp_path, run_c
         with h5py.File(reference / f"lm_embeddings_{row}.hdf5") as file:
             expected = np.concatenate(file["0"][...], axis=-1)
         np.testing.assert_allclose(top[1 : len(sentences[row].split()) + 1], expected, atol=1e-5, rtol=0)
-    assert AutoModelForTokenClassification.from_pretrained(imported)(**batch).logits.isfinite().all()
-    assert run_card(imported).pipeline_tag == "feature-extraction"
 
 
 @torch.no_grad()

@@ -145,3 +145,21 @@ def test_a_model_with_only_a_pickle_is_refused_without_asking_the_hub_to_convert
     files["pytorch_model.bin"] = files.pop("model.safetensors")
     with pytest.raises(UserError, match="only as a pickle"):
         load_model("AutoModel", "ada/old")
+
+
+REVISED = """
+import json, hf_pretrain
+hf_pretrain.export_model("ada/model@refs/pr/7", "glove", "vectors.txt")
+hf_pretrain.push("ada/model@refs/pr/7", "copy")
+print(json.dumps(open("vectors.txt").read()))
+"""
+
+
+def test_a_model_is_fetched_at_the_revision_that_is_named(hub, pretrained, fresh_process, tmp_path):
+    push(pretrained("glove"), "model")
+    hub.asked.clear()
+    expected = export_model(pretrained("glove"), "glove", tmp_path / "expected.txt").read_text()
+    assert fresh_process(REVISED) == expected
+    of_the_model = [path for path in hub.asked if "ada/model" in path]
+    assert any("refs%2Fpr%2F7" in path for path in of_the_model)
+    assert not [path for path in of_the_model if "/main" in path]

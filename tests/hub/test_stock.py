@@ -131,6 +131,12 @@ def test_byte_pair_tokens_are_exported_as_words(tmp_path):
         ("bert", "AutoModelForPreTraining", {"next_sentence": False, "tie_word_embeddings": False}),
         ("gpt-pre-norm", "AutoModelForCausalLM", {"linear_bias": False}),
         ("gpt", "AutoModelForCausalLM", {"intermediate_size": 64}),
+        *(
+            (variant, name, {})
+            for variant in ("bert-stock", "gpt-stock")
+            for name in ("AutoModel", "AutoModelForPreTraining")
+        ),
+        ("bert-stock", "AutoModelForMaskedLM", {"linear_bias": False, "tie_word_embeddings": False}),
         ("gpt", "AutoModelForSequenceClassification", {"intermediate_size": 64}),
     ],
 )
@@ -141,7 +147,16 @@ def test_our_model_goes_out_the_same(variant, auto_class, changes, saved, tmp_pa
     torch.testing.assert_close(answers(load(exported), exported), answers(load(ours), ours), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("variant", ["gpt", "gpt-pre-norm"])
+@pytest.mark.parametrize(("recipe", "model_type"), [("bert-stock", "modernbert"), ("gpt-stock", "gpt_neox")])
+def test_the_stock_recipes_export(recipe, model_type, corpus_file, tmp_path):
+    pretrain(recipe, corpus_file, tmp_path / "ours", settings=shrunk(recipe, {"model.sampled_softmax": 16}))
+    exported = export_model(tmp_path / "ours", "transformers", tmp_path / "exported")
+    assert load(exported).config.model_type == model_type
+    ours = answers(load(tmp_path / "ours"), tmp_path / "ours")
+    torch.testing.assert_close(answers(load(exported), exported), ours, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("variant", ["gpt", "gpt-pre-norm", "gpt-stock"])
 def test_an_exported_gpt_writes_the_same_text(variant, saved, tmp_path):
     ours = saved(variant, intermediate_size=64, tie_word_embeddings=False)
     exported = export_model(ours, "transformers", tmp_path / "exported")
@@ -154,7 +169,8 @@ def test_an_exported_gpt_writes_the_same_text(variant, saved, tmp_path):
     ("variant", "auto_class", "changes", "reason"),
     [
         ("elmo", "AutoModel", {}, "no elmo architecture"),
-        ("bert-laptop", "AutoModel", {}, "BERT needs model.positions=learned, .*model.norm_position=post"),
+        ("bert-laptop", "AutoModel", {}, "ModernBERT needs .*model.neighbor_mixing=0, .*the recipe bert-stock"),
+        ("bert-stock", "AutoModelForTokenClassification", {}, "export the backbone"),
         ("gpt", "AutoModel", {}, "OpenAI GPT needs model.intermediate_size=64"),
         ("gpt", "AutoModelForTokenClassification", {"intermediate_size": 64}, "no AutoModelForTokenClassification"),
         ("gpt-pre-norm", "AutoModelForCausalLM", {"output_bias": True}, "output_bias"),

@@ -73,7 +73,7 @@ def test_a_folder_of_splits_is_not_read_as_one(create):
 def test_hub_ids(create, monkeypatch):
     rows = datasets.Dataset.from_dict({"text": ["a"], "label": [1]})
     hub = {("owner/tasks", "sst2"): datasets.DatasetDict(train=rows, dev=rows, test_r1=rows)}
-    monkeypatch.setattr(datasets, "load_dataset", lambda path, config, split: hub[path, config])
+    monkeypatch.setattr(datasets, "load_dataset", lambda path, config, split, revision: hub[path, config])
     assert find_splits("owner/tasks", "sst2") == {"train": rows, "validation": rows, "test_r1": rows}
     assert find_splits("owner/tasks:sst2").keys() == {"train", "validation", "test_r1"}
     with pytest.raises(UserError, match=r"is one split.*--train"):

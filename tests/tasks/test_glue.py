@@ -88,7 +88,7 @@ def test_a_collapsed_run_scores_0_with_a_warning_and_stray_quotes_merge_no_rows(
 def test_the_hub_is_the_default(pretrained, tmp_path, monkeypatch):
     asked = []
 
-    def load_dataset(hub_id, config, split):
+    def load_dataset(hub_id, config, split, revision):
         asked.append((hub_id, config))
         return {name: hub_split("sst2", hidden=False) for name in ("train", "validation")}
 

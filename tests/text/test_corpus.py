@@ -102,7 +102,7 @@ def test_an_unclear_text_column_must_be_named(write):
 )
 def test_hub_ids(write, monkeypatch, name, call):
     hub = {call: datasets.Dataset.from_dict({"text": DOCUMENTS})}
-    monkeypatch.setattr(datasets, "load_dataset", lambda path, config, split: hub[path, config, split])
+    monkeypatch.setattr(datasets, "load_dataset", lambda path, config, split, revision: hub[path, config, split])
     corpus = Corpus(name)
     assert (corpus.name, list(corpus)) == (name, PASSAGES)
     with pytest.raises(UserError, match=r"owner/other: no such file or folder, and .* Hub dataset"):

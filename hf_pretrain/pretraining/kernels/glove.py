@@ -4,9 +4,20 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from numba import njit
 
-from hf_pretrain.pretraining.kernels.rows import FAST, LANES, exp, fold, load, prefetch, scratch, sqrt, store, total
+from hf_pretrain.pretraining.kernels.rows import (
+    FAST,
+    LANES,
+    compiled,
+    exp,
+    fold,
+    load,
+    prefetch,
+    scratch,
+    sqrt,
+    store,
+    total,
+)
 from hf_pretrain.text.corpus import Boundary
 
 CELL = np.dtype([("word", np.int32), ("context", np.int32), ("log_count", np.float32)])
@@ -16,7 +27,7 @@ _AHEAD = 4  # cells
 _CLIP = 100  # on a cell's weighted error, as in the authors' program
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def count_cells(
     tokens: np.ndarray,
     opens: np.ndarray,
@@ -59,7 +70,7 @@ def count_cells(
     return size
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def deal_to_tiles(
     cells: np.ndarray, tiled: np.ndarray, stripe_of: np.ndarray, stripes: int, state: np.uint64
 ) -> np.ndarray:
@@ -85,7 +96,7 @@ def updater(width: int) -> Callable[..., float]:
     With g the gradient of half a cell's loss: `sum += (rate g)^2; weight -= rate g / sqrt(sum)`. The sums start at 1.
     """
 
-    @njit(nogil=True, cache=True, fastmath=FAST, error_model="numpy")
+    @compiled(fastmath=FAST, error_model="numpy")
     def update(
         cells: np.ndarray,
         weights: tuple[np.ndarray, ...],

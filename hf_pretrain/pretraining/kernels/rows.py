@@ -21,6 +21,18 @@ _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 LANES = 16
 
 
+def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """`njit`, free of the GIL, and cached on disk wherever there is a folder to write in."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        try:
+            return njit(nogil=True, cache=True, **options)(function)
+        except RuntimeError:
+            return njit(nogil=True, **options)(function)
+
+    return decorate
+
+
 class Row(types.Type):
     def __init__(self, width: int) -> None:
         self.width = width

@@ -11,6 +11,7 @@ from hf_pretrain.models.word2vec import ROOT
 from hf_pretrain.pretraining.kernels.rows import (
     FAST,
     LANES,
+    compiled,
     exp,
     fold,
     load,
@@ -43,7 +44,7 @@ class Sampling(NamedTuple):
     negatives: int
 
 
-@njit(cache=True)
+@compiled()
 def alias_table(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """To draw by `weights`: take a uniform slot, keep it with chance `stay[slot]`, and otherwise take its alias."""
     stay, alias = weights * (len(weights) / weights.sum()), np.arange(len(weights)).astype(np.int32)
@@ -72,7 +73,7 @@ def _below(bits: np.uint64, limit: int) -> np.int64:
     return np.int64((bits * np.uint64(limit)) >> np.uint64(32))
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def draw(
     tokens: np.ndarray, opens: np.ndarray, starts: np.ndarray, length: int, sampling: Sampling, state: np.uint64
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -120,7 +121,7 @@ def updater(width: int, cbow: bool) -> Callable[..., float]:
     decisions' vectors u, and the two gradients. Going pair by pair instead leaves the CPU waiting on each sigmoid.
     """
 
-    @njit(nogil=True, cache=True, fastmath=FAST, error_model="numpy")
+    @compiled(fastmath=FAST, error_model="numpy")
     def update(
         inputs: np.ndarray,
         outputs: np.ndarray,

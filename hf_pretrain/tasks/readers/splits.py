@@ -5,7 +5,8 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from hf_pretrain.files.sources import Source, exists, load_from_hub, no_such_file, parse_hub_id
+from hf_pretrain.files.hub_datasets import load_from_hub, parse_hub_id
+from hf_pretrain.files.sources import Source, exists, no_such_file
 from hf_pretrain.files.tables import name_key
 from hf_pretrain.messages import UserError, log, suggest
 
@@ -25,12 +26,11 @@ def find_splits(folder_or_hub_id: str | os.PathLike[str], config: str | None = N
     name = os.path.expanduser(folder_or_hub_id)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     if exists(name):
         return _local_splits(Path(name), config)
-    if not isinstance(folder_or_hub_id, str) or not (parsed := parse_hub_id(name)):
+    if not isinstance(folder_or_hub_id, str) or not (hub_id := parse_hub_id(name)):
         raise no_such_file(name)
-    hub_id, own_config, own_split = parsed
-    if own_split:
+    if hub_id.split:
         raise UserError(f"{name} is one split, and --data takes them all. Give it with --train.")
-    splits = load_from_hub(hub_id, own_config or config, None)
+    splits = load_from_hub(hub_id._replace(config=hub_id.config or config))
     renamed = {}
     for split, dataset in splits.items():
         usual = _SPLITS.get(split, split)
