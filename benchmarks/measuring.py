@@ -4,6 +4,7 @@ import argparse
 import gzip
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -50,6 +51,16 @@ def pretrain_cold(recipe: str, data: Sequence[Any], folder: Path, *settings: str
 
 def read_text(path: Path) -> str:
     return (gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()).decode()
+
+
+def write_words(data: Sequence[Any], folder: Path) -> Path:
+    """The text as its peers' users prepare it: lower-cased runs of letters."""
+    from hf_pretrain.text.corpus import Corpus
+
+    with (folder / "words.txt").open("w", encoding="utf-8") as file:
+        for passage in Corpus(data):
+            print(*re.findall(r"[^\W\d_]+", passage.text.lower()), file=file)
+    return folder / "words.txt"
 
 
 def results_in(folder: Path) -> dict[str, Any]:

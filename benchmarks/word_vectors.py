@@ -8,15 +8,22 @@ GloVe's peer is Stanford's program if --glove-build names its `build` folder, an
 """
 
 import argparse
-import re
 import shlex
 import sys
 import tempfile
 from pathlib import Path
 
-from measuring import Measured, exported_vectors, measure, parser_for, pretrain_cold, print_row, results_in, word_scores
-
-from hf_pretrain.text.corpus import Corpus
+from measuring import (
+    Measured,
+    exported_vectors,
+    measure,
+    parser_for,
+    pretrain_cold,
+    print_row,
+    results_in,
+    word_scores,
+    write_words,
+)
 
 ROWS = {
     "skipgram": ("skipgram", "negative_sampling"),
@@ -75,9 +82,7 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as scratch:
         folder, peers = Path(scratch), {}
-        with (folder / "words.txt").open("w", encoding="utf-8") as file:
-            for passage in Corpus(arguments.data):
-                print(*re.findall(r"[^\W\d_]+", passage.text.lower()), file=file)
+        write_words(arguments.data, folder)
         compile_kernels(folder)
         for row in arguments.rows:
             recipe, settings = "word2vec", ["model.architecture=" + ROWS[row][0], "model.objective=" + ROWS[row][1]]

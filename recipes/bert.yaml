@@ -1,5 +1,6 @@
 # BERT for a laptop: a small masked model with the methods that make it learn in minutes.
 # It has 2 layers, 128 wide, unless training.max_minutes and the corpus allow more. The batch size follows.
+# So do the epochs and the weight decay, where they are not set.
 model:
   model_type: hfp_bert
   positions: rotary
@@ -19,9 +20,9 @@ model:
 data:
   max_length: 128
 training:
+  initial_vectors: word2vec
   learning_rate: 0.01
-  embedding_learning_rate: 0.05
-  muon_learning_rate: 0.02
+  embedding_learning_rate: 0.03
+  muon_learning_rate: 0.03
   adam_beta1: 0.8
-  adam_beta2: 0.99
   warmup_steps: 0.03

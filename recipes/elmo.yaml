@@ -9,6 +9,7 @@ model:
 data:
   max_length: 64
 training:
+  initial_vectors: word2vec
   per_device_train_batch_size: 16
   learning_rate: 5.0e-3
   embedding_learning_rate: 3.0e-2

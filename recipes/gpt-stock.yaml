@@ -16,9 +16,9 @@ model:
 data:
   max_length: 128
 training:
-  learning_rate: 0.01
-  embedding_learning_rate: 0.05
-  muon_learning_rate: 0.02
+  initial_vectors: word2vec
+  learning_rate: 0.005
+  embedding_learning_rate: 0.03
+  muon_learning_rate: 0.03
   adam_beta1: 0.8
-  adam_beta2: 0.99
   warmup_steps: 0.03

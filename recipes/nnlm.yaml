@@ -9,6 +9,7 @@ model:
 data:
   max_length: 64
 training:
+  initial_vectors: word2vec
   per_device_train_batch_size: 32
   learning_rate: 4.0e-3
   embedding_learning_rate: 1.0e-2

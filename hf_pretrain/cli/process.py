@@ -1,5 +1,6 @@
 """What the command line sets for its whole process. The library itself sets none of it."""
 
+import atexit
 import ctypes
 import gc
 import io
@@ -18,6 +19,7 @@ def set_up() -> None:
     show_log()
     keep_freed_memory()
     gc.set_threshold(100_000)  # the libraries make a million lasting objects, and each full collection visits them all
+    atexit.register(gc.freeze)  # or Python would collect them several times more as it exits
 
 
 def say(message: str) -> None:

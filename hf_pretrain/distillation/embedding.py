@@ -21,7 +21,6 @@ from hf_pretrain.distillation import defaults, family
 from hf_pretrain.distillation.answers import CachedAnswers
 from hf_pretrain.distillation.corpus import Corpus, as_text, digest_of
 from hf_pretrain.distillation.plan import WRITES, Plan
-from hf_pretrain.distillation.projection import principal_components
 from hf_pretrain.distillation.side_by_side import describe
 from hf_pretrain.distillation.store import ExampleStore
 from hf_pretrain.distillation.teacher import open_teacher
@@ -43,6 +42,7 @@ from hf_pretrain.training.arguments import build_arguments, resolved_training
 from hf_pretrain.training.batches import ShuffledBatches
 from hf_pretrain.training.method import Method, Step
 from hf_pretrain.training.output import OutputFolder
+from hf_pretrain.training.projection import principal_components
 from hf_pretrain.training.trainer import RunTrainer
 
 _SHARDS_TO_PROJECT_BY = 40

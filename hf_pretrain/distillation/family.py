@@ -12,7 +12,6 @@ from transformers import PreTrainedTokenizerFast, set_seed
 
 from hf_pretrain import storage
 from hf_pretrain.distillation.plan import PRETRAINED, START, Plan
-from hf_pretrain.distillation.projection import principal_components
 from hf_pretrain.files.sources import Part
 from hf_pretrain.inference.predictors import Network
 from hf_pretrain.messages import log
@@ -21,9 +20,10 @@ from hf_pretrain.pretraining.run import pretrain
 from hf_pretrain.pretraining.start import new_model
 from hf_pretrain.tasks.codec import Codec
 from hf_pretrain.text.corpus import Corpus
-from hf_pretrain.text.tokenizer import learn_tokenizer
+from hf_pretrain.text.phrases import learn_with_phrases
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.checkpoint import save_checkpoint
+from hf_pretrain.training.projection import principal_components
 
 _PRETRAINING_CHARACTERS = 5_000_000  # that a language model reads, in at most _MOST_EPOCHS
 _MOST_EPOCHS = 10
@@ -53,7 +53,7 @@ def with_vectors_of(teacher: Network, plan: Plan, text: list[Part], arguments: R
     assert family is not None
     is_given = "min_count" in plan.recipe.sections["tokenizer"]
     settings = family.tokenizer if is_given else replace(family.tokenizer, min_count=_MIN_COUNT)
-    tokenizer = family.objective.adapt_tokenizer(learn_tokenizer(Corpus(text), settings), family.config)
+    tokenizer = family.objective.adapt_tokenizer(learn_with_phrases(Corpus(text), settings), family.config)
     set_seed(arguments.seed)
     model = new_model(family.config, tokenizer, arguments).base_model
     if (table := getattr(model, "embeddings", None)) is not None:  # an ELMo that reads characters has none

@@ -118,7 +118,7 @@ def resolve(
     family = None
     if checkpoints.is_family(student):
         shape = flatten({section: recipe.sections[section] for section in ("model", "tokenizer")})
-        family = pretraining.resolve(str(student), shape)
+        family = pretraining.resolve(Recipe.load(str(student)), shape)
         config = family.config
     else:
         config = checkpoints.load_config(student)

@@ -9,9 +9,9 @@ import torch
 from transformers import AutoConfig, AutoModel
 
 from hf_pretrain.files.file import File, files_at
+from hf_pretrain.files.vectors import read_vectors
 from hf_pretrain.hub.destination import new_folder
 from hf_pretrain.hub.elmo_weights import HDF5_SIGNATURE, read_elmo
-from hf_pretrain.hub.read_vectors import read_vectors
 from hf_pretrain.hub.stock import import_stock
 from hf_pretrain.hub.word_list import word_list_tokenizer
 from hf_pretrain.messages import UserError, log

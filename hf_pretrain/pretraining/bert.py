@@ -15,6 +15,7 @@ from hf_pretrain.pretraining.sentence_pairs import CutBlocks, SentencePairs
 from hf_pretrain.text.store import TokenStore
 from hf_pretrain.training.batches import Collator, Example, Examples, pad
 
+_DEFAULT_TOKENS, _MOST_EPOCHS = 10_000_000, 8
 _COLUMNS = ("input_ids", "attention_mask", "token_type_ids", "is_random_next")
 
 
@@ -77,6 +78,11 @@ def _with_scored_positions(collator: Collator, examples: list[Example]) -> dict[
 
 
 class MaskedLM(TokenPrediction):
+    @classmethod
+    def default_epochs(cls, tokens: int) -> float:
+        """New masks make old text new, so more epochs pay: as many as fit in some minutes."""
+        return float(min(max(3, round(_DEFAULT_TOKENS / tokens)), _MOST_EPOCHS))
+
     def examples(self, store: TokenStore) -> Examples:
         if not self.model.config.next_sentence:
             return CutBlocks(store, self.max_length, self.tokenizer)

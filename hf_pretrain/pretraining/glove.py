@@ -14,7 +14,7 @@ from transformers import PreTrainedConfig
 
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.glove import HfpGloveForPreTraining
-from hf_pretrain.pretraining.kernels.base import Kernel, in_threads
+from hf_pretrain.pretraining.kernels.base import Kernel, in_threads, move_to_large_pages
 from hf_pretrain.pretraining.objective import Objective, epochs_for, require_neighbours
 from hf_pretrain.text.cache import cached
 from hf_pretrain.text.store import TokenStore, mapped, parts
@@ -103,6 +103,7 @@ class GloveKernel(Kernel):
     def __init__(self, model: HfpGloveForPreTraining, cells: Cooccurrences, arguments: RunArguments) -> None:
         from hf_pretrain.pretraining.kernels.glove import updater
 
+        move_to_large_pages(model)
         self.model = model
         self.cells = cells
         self.seed = arguments.seed
@@ -139,6 +140,7 @@ class GloveKernel(Kernel):
 
 
 class Glove(Objective):
+    ends_by_epochs = True
     unit: ClassVar[str] = "cells"
 
     @classmethod
@@ -150,8 +152,8 @@ class Glove(Objective):
         return {"kernels": True, "learning_rate": 0.05}
 
     @classmethod
-    def corpus_defaults(cls, tokens: int) -> dict[str, Any]:
-        return {"num_train_epochs": epochs_for(tokens, least=15)}
+    def default_epochs(cls, tokens: int) -> float:
+        return epochs_for(tokens, least=15)
 
     def examples(self, store: TokenStore) -> Cooccurrences:
         require_neighbours(store, "training")

@@ -26,6 +26,7 @@ _VALIDATION_TOKENS = 4096  # in a batch. Fixed, like the seed, so that no settin
 
 class Objective(Method, ABC):
     continues_text: ClassVar[bool] = False  # whether a single text is left open, with no closing [SEP]
+    ends_by_epochs: ClassVar[bool] = False  # whether more than `default_epochs` are of no use, whatever time there is
 
     def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, data: CorpusSettings) -> None:
         self.model = model
@@ -42,9 +43,9 @@ class Objective(Method, ABC):
         return {}
 
     @classmethod
-    def corpus_defaults(cls, tokens: int) -> dict[str, Any]:
-        """Training settings for a corpus of this size, where the recipe has none."""
-        return {}
+    def default_epochs(cls, tokens: int) -> float:
+        """For a corpus of this size, where the recipe has none. A causal model learns its text by heart in more."""
+        return 3.0
 
     @classmethod
     def adapt_tokenizer(cls, tokenizer: PreTrainedTokenizerFast, config: PreTrainedConfig) -> PreTrainedTokenizerFast:

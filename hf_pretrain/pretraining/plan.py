@@ -1,7 +1,7 @@
 """From a recipe and its overrides to all that a pre-training run is to do. Nothing here reads text or writes a file."""
 
+import copy
 import dataclasses
-import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from types import MappingProxyType
@@ -14,7 +14,7 @@ from hf_pretrain.messages import UserError, log, suggest
 from hf_pretrain.models import CLASSES, FAMILIES
 from hf_pretrain.models.heads import TaskHead
 from hf_pretrain.models.transformer import TransformerConfig
-from hf_pretrain.pretraining import sizing
+from hf_pretrain.pretraining import initial_vectors, sizing
 from hf_pretrain.pretraining.families import objective_for
 from hf_pretrain.pretraining.objective import Objective
 from hf_pretrain.pretraining.settings import CorpusSettings
@@ -24,7 +24,7 @@ from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import read_training
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.output import flatten
-from hf_pretrain.training.recipe import Recipe, Settings
+from hf_pretrain.training.recipe import Recipe, Settings, built_in_recipes
 
 _WIDEST_KERNEL = 4096  # a kernel's code grows with its width
 _FORMAT_1_EPOCHS = {"word2vec": 5.0, "glove": 15.0}
@@ -54,6 +54,7 @@ class Plan:
     config: PreTrainedConfig  # if `chooses_size`, of the smallest size
     model_settings: Mapping[str, Any]  # the fields of `config` that the recipe sets
     chooses_size: bool
+    chooses_dropout: bool  # as a built-in Transformer does, unless the user sets it
     tokenizer: TokenizerSettings
     data: CorpusSettings
     training: Mapping[str, Any]  # fields of `RunArguments`: the recipe's over the objective's, without the machine's
@@ -64,8 +65,18 @@ class Plan:
     def learns_tokenizer(self) -> bool:
         return self.tokenizer_from is None and self.start_from is None
 
-    def config_at(self, size: sizing.Size) -> PreTrainedConfig:
-        return checkpoints.build_config(type(self.config), {**self.model_settings, **size.fields})
+    @property
+    def is_published(self) -> bool:
+        """Then it trains as its paper did, with none of our choices."""
+        return self.config.paper_heads
+
+    def config_at(self, size: sizing.Size, changes: Mapping[str, Any]) -> PreTrainedConfig:
+        """For a new model. `size` counts only if the plan chooses it."""
+        if self.chooses_size:
+            return checkpoints.build_config(type(self.config), {**self.model_settings, **size.fields, **changes})
+        config = copy.deepcopy(self.config)
+        config.update(dict(changes))
+        return config
 
     def training_at(self, size: sizing.Size) -> dict[str, Any]:
         """What `build_arguments` takes. A Transformer's batch follows its size, unless the recipe sets it."""
@@ -82,6 +93,8 @@ class Plan:
             "data": asdict(self.data),
             "training": dict(self.training),
         }
+        if source := self.training.get("initial_vectors"):
+            sections["training"]["initial_vectors"] = initial_vectors.fingerprint(source)
         return flatten(sections) | {
             "whether the size is given": not self.chooses_size,
             "--data": corpus.fingerprint,
@@ -113,22 +126,26 @@ def _fingerprint(checkpoint: Checkpoint | None) -> str | None:
 
 
 def resolve(
-    name: str | os.PathLike[str],
+    written: Recipe,
     overrides: Settings | None = None,
     tokenizer_from: Checkpoint | None = None,
     start_from: Checkpoint | None = None,
 ) -> Plan:
     """It refuses whatever would otherwise be ignored, or fail after the corpus has been prepared."""
     overrides = overrides or {}
-    recipe = Recipe.load(name, overrides)
+    recipe = written.overridden(overrides)
     if tokenizer_from is not None:
         tokenizer_from = checkpoints.as_checkpoint(tokenizer_from)
     if start_from is not None:
         start_from = checkpoints.as_checkpoint(start_from)
+        if "training.initial_vectors" not in overrides:
+            recipe = recipe.without("training.initial_vectors")
 
     config_class = _config_class(recipe)
     model_settings = checkpoints.read_model_settings(recipe.without("model.model_type"), config_class)
     smallest = sizing.SIZES[0].fields if issubclass(config_class, TransformerConfig) else {}
+    if model_settings.get("token_input") == "characters" and "training.initial_vectors" not in overrides:
+        recipe = recipe.without("training.initial_vectors")
     if start_from is None:
         config = checkpoints.build_config(config_class, smallest | model_settings)
         chooses_size = bool(smallest) and smallest.keys().isdisjoint(model_settings)
@@ -138,12 +155,14 @@ def resolve(
 
     objective = objective_for(config)
     tokenizer = TokenizerSettings(**objective.tokenizer_defaults(config) | recipe.read("tokenizer", TokenizerSettings))
+    is_new_and_built_in = bool(smallest) and start_from is None and recipe.name in built_in_recipes()
     plan = Plan(
         name=recipe.name,
         objective=objective,
         config=config,
         model_settings=MappingProxyType(model_settings),
         chooses_size=chooses_size,
+        chooses_dropout=is_new_and_built_in and model_settings.get("dropout") == 0 and "model.dropout" not in overrides,
         tokenizer=tokenizer,
         data=CorpusSettings(**recipe.read("data", CorpusSettings)),
         training=MappingProxyType(_training(recipe, objective.training_defaults(config))),
@@ -153,6 +172,7 @@ def resolve(
     _check_tokenizer(plan, overrides)
     plan.data.check_fits(config)
     _check_training(plan.training, config)
+    _check_initial_vectors(plan)
     return plan
 
 
@@ -223,6 +243,19 @@ def _check_tokenizer(plan: Plan, overrides: Settings) -> None:
         section, _, key = setting.partition(".")
         if section == "tokenizer" and key not in plan.tokenizer_section():
             raise UserError(f"{setting} cannot change a tokenizer that is trained already. Leave the setting out.")
+
+
+def _check_initial_vectors(plan: Plan) -> None:
+    if (source := plan.training.get("initial_vectors")) is None:
+        return
+    if plan.start_from is not None:
+        raise UserError("With --from, the table is the checkpoint's. Leave out training.initial_vectors.")
+    if getattr(plan.config, "token_input", None) == "characters":
+        raise UserError("An ELMo that reads characters has no table. Leave out training.initial_vectors.")
+    if source == initial_vectors.SKIPGRAM and plan.config.hidden_size > _WIDEST_KERNEL:
+        raise UserError(f"word2vec starts a table up to {_WIDEST_KERNEL} wide. Set training.initial_vectors=null.")
+    if source != initial_vectors.SKIPGRAM:
+        initial_vectors.require_source(source)
 
 
 def _check_training(training: Mapping[str, Any], config: PreTrainedConfig) -> None:

@@ -10,7 +10,9 @@ from transformers import PreTrainedTokenizerFast, set_seed
 
 from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import log
-from hf_pretrain.pretraining import sizing
+from hf_pretrain.pretraining import budget, sizing
+from hf_pretrain.pretraining.begun import recipe_for
+from hf_pretrain.pretraining.initial_vectors import start_table
 from hf_pretrain.pretraining.kernel_trainer import KernelTrainer
 from hf_pretrain.pretraining.objective import Objective
 from hf_pretrain.pretraining.plan import Plan, model_section, resolve
@@ -18,8 +20,8 @@ from hf_pretrain.pretraining.start import continued_model, new_model, require_me
 from hf_pretrain.storage import output_path
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.language import language_of
+from hf_pretrain.text.phrases import learn_with_phrases
 from hf_pretrain.text.store import TokenStore, encode_corpus
-from hf_pretrain.text.tokenizer import learn_tokenizer
 from hf_pretrain.training import hardware
 from hf_pretrain.training.arguments import (
     RunArguments,
@@ -41,6 +43,7 @@ class _Prepared:
     store: TokenStore
     held_out: TokenStore | None
     arguments: RunArguments
+    seconds: float  # of the training time, that the table's start has taken
 
 
 def pretrain(
@@ -60,8 +63,9 @@ def pretrain(
     `data` and `valid` are paths, globs, a Hub dataset id, a `datasets.Dataset` or an iterable of lines. `tokenizer`
     reuses one; `start_from` continues a checkpoint. `settings` is `{"section.key": value}`, laid over the recipe.
     """
-    plan = resolve(recipe, settings, tokenizer, start_from)
     output, callbacks = output_path(output), checked_callbacks(callbacks)
+    written = recipe_for(recipe, output, overwrite)
+    plan = resolve(written, settings, tokenizer, start_from)
     with hardware.configured(thread_count(plan.training)):
         join_processes(plan.training)
         arguments = build_arguments(plan.training_at(sizing.SIZES[0]), output)
@@ -76,6 +80,7 @@ def pretrain(
         with OutputFolder(output, identity, overwrite, reads, implied_in_format_1=implied) as folder:
             if finished := folder.finished():
                 return finished
+            folder.defaults("recipe", asdict(written), asdict(written))
             prepared = _prepare(plan, corpus, valid_corpus, arguments, folder)
             metrics, facts = _train(prepared, folder, callbacks)
             results = {"metrics": metrics, **_provenance(plan, corpus, valid_corpus, prepared), **facts}
@@ -94,28 +99,28 @@ def _prepare(
     folder.require_the_tokenizer(tokenizer)
     store, held_out = _encode(corpus, valid, tokenizer)
 
-    config, size = plan.config, sizing.SIZES[0]
-    if plan.chooses_size:
-        size = sizing.choose_size(arguments, len(store), folder.resume_from)
-        log.info(f"For this budget and corpus: {size.layers} layers, {size.width} wide.")
-        config = plan.config_at(size)
-    by_corpus = plan.objective.corpus_defaults(len(store)) if plan.training.get("max_steps", -1) < 0 else {}
-    defaults = folder.defaults("training", by_corpus, in_format_1=plan.format_1_epochs)
-    arguments = build_arguments(defaults | plan.training_at(size), folder.path)
+    choice = budget.choose(plan, arguments, store, held_out, folder.resume_from)
+    defaults = folder.defaults("training", choice.training, in_format_1=plan.format_1_epochs)
+    arguments = build_arguments(defaults | plan.training_at(choice.size), folder.path)
+    config = plan.config_at(choice.size, folder.defaults("model", choice.model, in_format_1={}))
+    budget.announce(config, len(tokenizer), len(store), arguments)
     if plan.start_from is None:
         model = new_model(config, tokenizer, arguments)
+    seconds = 0.0
+    if arguments.initial_vectors is not None and folder.resume_from is None:
+        seconds = start_table(model, tokenizer, store, arguments, choice.tokens)
 
     objective = plan.objective(model, tokenizer, plan.data)
     if hasattr(model, "set_token_counts"):
         model.set_token_counts(objective.target_counts(store))
     model.config.hfp_data = {"max_length": objective.max_length}  # for `evaluate`
-    return _Prepared(objective, store, held_out, arguments)
+    return _Prepared(objective, store, held_out, arguments, seconds)
 
 
 def _new_tokenizer(plan: Plan, corpus: Corpus, resume_from: Path | None) -> PreTrainedTokenizerFast:
     """A resumed run keeps its own, which another release might learn differently."""
     stored = resume_from or plan.tokenizer_from
-    tokenizer = learn_tokenizer(corpus, plan.tokenizer) if stored is None else load_tokenizer(stored)
+    tokenizer = learn_with_phrases(corpus, plan.tokenizer) if stored is None else load_tokenizer(stored)
     return plan.objective.adapt_tokenizer(tokenizer, plan.config)
 
 
@@ -136,11 +141,13 @@ def _train(prepared: _Prepared, folder: OutputFolder, callbacks: Callbacks) -> t
     model = objective.model
     baseline = {} if held_out is None else objective.baseline(store, held_out)
     trainer = _trainer(prepared, callbacks)
-    sizes = f"{model.num_parameters():,} parameters, {len(objective.tokenizer):,} types, {len(store):,} tokens"
-    log.info(f"{model.config.model_type}: {sizes}.")
+    trainer.seconds_before = prepared.seconds
+    log.info(f"{model.config.model_type}: {model.num_parameters():,} parameters.")
     facts = folder.train(trainer)
     if held_out is None:
         return {}, facts
+    if (facts.get("best_epoch") or facts["epochs"]) < facts["epochs"]:
+        log.info(f"The weights are those after {facts['best_epoch']:.3g} epochs, when the held-out score was best.")
     metrics = objective.validate(held_out) | baseline
     if any(metrics["loss"] > loss for loss in baseline.values()):
         log.warning("The held-out loss is no better than the baseline: the model needs more text, or more training.")

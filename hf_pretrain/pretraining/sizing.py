@@ -13,7 +13,8 @@ from hf_pretrain.training.checkpoint import load_config
 
 _TOKENS_PER_WEIGHT = 15  # of the blocks. Hoffmann et al. (2022) find about 20 the best use of a fixed budget.
 _USEFUL_EPOCHS = 4  # beyond these, repeated text teaches much less (Muennighoff et al. 2023)
-_FRACTION_OF_PEAK = 1 / 3  # how much of a large product's speed the blocks get, the rest of a step being overhead
+_FRACTION_OF_PEAK = 0.3  # how much of a large product's speed the blocks get
+_OVERHEAD_WEIGHTS = 150_000  # as many as would cost what the softmax and the table's update do
 
 
 class Size(NamedTuple):
@@ -40,31 +41,30 @@ SIZES = [
 ]
 
 
+def flops_per_token(weights: int) -> float:
+    """At the speed of a large product, a token takes as long as this many."""
+    return 6 * (weights + _OVERHEAD_WEIGHTS) / _FRACTION_OF_PEAK
+
+
 def largest_within(flops: float, tokens: float, steps: float) -> Size:
     def fits(size: Size) -> bool:
-        seen = min(flops / (6 * size.weights), tokens, steps * size.batch_tokens)
+        seen = min(flops / flops_per_token(size.weights), tokens, steps * size.batch_tokens)
         return seen >= _TOKENS_PER_WEIGHT * size.weights
 
     return max(filter(fits, SIZES), default=SIZES[0], key=lambda size: size.weights)
 
 
 @processes.on_main_process
-def choose_size(arguments: RunArguments, corpus_tokens: int, resuming: Path | None) -> Size:
+def choose_size(arguments: RunArguments, flops: float, corpus_tokens: int, resuming: Path | None) -> Size:
     if resuming is not None:  # the device's speed would not measure the same twice
         config = load_config(resuming)
         return next(size for size in SIZES if size[:2] == (config.num_hidden_layers, config.hidden_size))
-    if arguments.max_steps > 0:
-        steps: float = arguments.max_steps
-        epochs: float = _USEFUL_EPOCHS
-    else:
-        steps = math.inf
-        epochs = min(arguments.num_train_epochs or _USEFUL_EPOCHS, _USEFUL_EPOCHS)
-    tokens = epochs * corpus_tokens
-    if arguments.max_minutes is None or largest_within(math.inf, tokens, steps) == SIZES[0]:
+    if arguments.max_minutes is None:
         return SIZES[0]
-    speed = product_speed(arguments.device, arguments.bf16 or arguments.fp16) * processes.count()
-    flops = _FRACTION_OF_PEAK * speed * 60 * arguments.max_minutes
-    return largest_within(flops, tokens, steps)
+    if arguments.max_steps > 0:
+        return largest_within(flops, _USEFUL_EPOCHS * corpus_tokens, arguments.max_steps)
+    epochs = min(arguments.num_train_epochs or _USEFUL_EPOCHS, _USEFUL_EPOCHS)
+    return largest_within(flops, epochs * corpus_tokens, math.inf)
 
 
 def product_speed(device: torch.device, half: bool = False) -> float:

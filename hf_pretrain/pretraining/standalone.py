@@ -9,8 +9,9 @@ from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError
 from hf_pretrain.pretraining.families import objective_for
 from hf_pretrain.pretraining.settings import CorpusSettings
+from hf_pretrain.text.phrases import learn_with_phrases
 from hf_pretrain.text.store import encode_corpus
-from hf_pretrain.text.tokenizer import TokenizerSettings, fingerprint, learn_tokenizer
+from hf_pretrain.text.tokenizer import TokenizerSettings, fingerprint
 from hf_pretrain.training.batches import Collator, Examples
 from hf_pretrain.training.checkpoint import load_tokenizer, save_tokenizer
 from hf_pretrain.training.ownership import our_files
@@ -31,7 +32,7 @@ def train_tokenizer(
     output = None if output is None else storage.output_path(output)
     if output is not None and output.is_file():
         raise UserError(f"{output} is a file. Give --output a folder.")
-    tokenizer = learn_tokenizer(CorpusSettings(**recipe.read("data", CorpusSettings)).open(data), tokenizer_settings)
+    tokenizer = learn_with_phrases(CorpusSettings(**recipe.read("data", CorpusSettings)).open(data), tokenizer_settings)
     if output is not None:
         if (output / "config.json").exists():
             raise UserError(f"{output} holds a model, which needs the tokenizer that it has. Choose another --output.")

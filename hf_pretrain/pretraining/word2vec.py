@@ -12,7 +12,7 @@ from transformers import PreTrainedConfig, PreTrainedTokenizerFast
 from hf_pretrain.messages import log
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.models.word2vec import HfpWord2VecForPreTraining, HuffmanTree
-from hf_pretrain.pretraining.kernels.base import Kernel, in_threads
+from hf_pretrain.pretraining.kernels.base import Kernel, in_threads, move_to_large_pages
 from hf_pretrain.pretraining.objective import Objective, epochs_for, require_neighbours
 from hf_pretrain.text.corpus import Boundary
 from hf_pretrain.text.store import TokenStore, parts
@@ -117,13 +117,14 @@ class Word2VecKernel(Kernel):
         self.size = min(
             arguments.per_device_train_batch_size * processes.count(), math.ceil(self.blocks / _LEAST_STEPS)
         )
+        move_to_large_pages(model)
         config, objective = model.config, model.objective
         if isinstance(objective, HuffmanTree):
-            self.links = (objective.leaf_links.numpy(), objective.node_links.numpy())
+            self.paths = loops.tree_paths(objective.leaf_links.numpy(), objective.node_links.numpy())
             noise = (np.empty(0, np.float32), np.empty(0, np.int32))
             negatives = 0
         else:
-            self.links = (np.empty(0, np.int64), np.empty(0, np.int64))
+            self.paths = (np.empty(0, np.uint32), np.empty(0, np.int32))
             noise = loops.alias_table(objective.noise().double().numpy())
             negatives = config.negatives
         self.sampling = loops.Sampling(
@@ -138,11 +139,16 @@ class Word2VecKernel(Kernel):
     def step(self, epoch: int, index: int, rate: float, memory: dict[Tensor, Any]) -> tuple[float, int]:
         blocks = shuffled(self.blocks, slice(index * self.size, (index + 1) * self.size), self.seed, epoch)
         starts = self.length * blocks[processes.rank() :: processes.count()]
+        loss = self.train_blocks(starts, rate, key=(epoch, index, processes.rank()))
+        return loss, int(np.minimum(self.length, len(self.store) - starts).sum())
+
+    def train_blocks(self, starts: np.ndarray, rate: float, key: tuple[int, ...]) -> float:
+        """The mean loss of the blocks at `starts`. `key` seeds their draws."""
         chunks = np.array_split(starts, max(self.threads, len(starts) * self.length // _CHUNK_TOKENS))
-        seeds = np.random.SeedSequence((self.seed, epoch, index, processes.rank())).spawn(len(chunks))
+        seeds = np.random.SeedSequence((self.seed, *key)).spawn(len(chunks))
         outcomes = in_threads(lambda i: self._train(chunks[i], seeds[i], rate), range(len(chunks)), self.threads)
         loss, centres = np.sum(outcomes, axis=0)
-        return loss / max(centres, 1), int(np.minimum(self.length, len(self.store) - starts).sum())
+        return loss / max(centres, 1)
 
     def _train(self, starts: np.ndarray, seed: np.random.SeedSequence, rate: float) -> tuple[float, int]:
         from hf_pretrain.pretraining.kernels.word2vec import draw
@@ -157,10 +163,12 @@ class Word2VecKernel(Kernel):
         tables = (
             weight.detach().numpy() for weight in (self.model.backbone.embeddings.weight, self.model.objective.vectors)
         )
-        return self.update(*tables, words, windows, negatives, *self.links, mean, np.float32(rate))
+        return self.update(*tables, words, windows, negatives, *self.paths, mean, np.float32(rate))
 
 
 class Word2Vec(Objective):
+    ends_by_epochs = True
+
     @classmethod
     def tokenizer_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
         return {"kind": "word_first"}
@@ -171,8 +179,8 @@ class Word2Vec(Objective):
         return {"kernels": True, "learning_rate": 0.05 if fast else 0.025}
 
     @classmethod
-    def corpus_defaults(cls, tokens: int) -> dict[str, Any]:
-        return {"num_train_epochs": epochs_for(tokens, least=5)}
+    def default_epochs(cls, tokens: int) -> float:
+        return epochs_for(tokens, least=5)
 
     def examples(self, store: TokenStore) -> Examples:
         require_neighbours(store, "training")

@@ -19,9 +19,13 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:24]
 
 
+def cache_root() -> Path:
+    return Path(os.environ.get("HF_PRETRAIN_CACHE") or Path(HF_HOME) / "hf_pretrain")
+
+
 def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
     """The folder for `key`, filled by `build` unless another process has done so or is doing so."""
-    root = Path(os.environ.get("HF_PRETRAIN_CACHE") or Path(HF_HOME) / "hf_pretrain")
+    root = cache_root()
     folder = root / f"{kind}-v{FORMAT}-{digest(key)}"
     if storage.damaged_file(folder) is None:
         return folder

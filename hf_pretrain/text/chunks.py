@@ -1,26 +1,33 @@
 """Text as chunks that recur and that no token spans, so that each is tokenised once. Arrow cuts it, on every core."""
 
+import pickle
 import string
+import tempfile
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from tokenizers import Tokenizer, pre_tokenizers
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from hf_pretrain.messages import log
 from hf_pretrain.text import chinese
-from hf_pretrain.text.corpus import Passage
+from hf_pretrain.text.cache import cache_root
+from hf_pretrain.text.corpus import Boundary, Corpus, Passage
+from hf_pretrain.text.sentences import split_sentences
 
 _BLOCK_CHARACTERS = 1 << 21
 _MOST_THREADS = 8  # one thread reads for them all, and cannot feed more
 _SECONDS_BETWEEN_LINES = 20
 _ASCII_PUNCTUATION = r"[!-/:-@\[-`{-~]"
 _FIRST_CHINESE_LEAD_BYTE = 0xE3  # in UTF-8. Other scripts follow Chinese, so a count of these is an upper bound.
+
+_KEPT: weakref.WeakKeyDictionary[Corpus, tuple[dict[str, Any], IO[bytes]]] = weakref.WeakKeyDictionary()
 
 Result = TypeVar("Result")
 
@@ -74,21 +81,27 @@ def keeps_chinese_words(backend: Tokenizer) -> bool:
 
 class Chunked(NamedTuple):
     distinct: pa.Array  # of strings
-    sequence: np.ndarray  # all the texts, as indices into `distinct`
-    bounds: np.ndarray  # [texts + 1] where each text starts in `sequence`
-    words: np.ndarray  # [texts] counted between spaces, or by character in unsegmented Chinese
-    bytes: np.ndarray  # [texts]
+    sequence: np.ndarray  # all the sentences, as indices into `distinct`
+    bounds: np.ndarray  # [sentences + 1] where each starts in `sequence`
+    boundaries: np.ndarray  # [sentences] the `Boundary` that each begins
+    words: np.ndarray  # [sentences] counted between spaces, or by character in unsegmented Chinese
+    bytes: np.ndarray  # [sentences]
     unsegmented: float  # the fraction of the text that is Chinese without spaces
 
 
 class Chunker:
-    def __init__(self, backend: Tokenizer) -> None:
+    def __init__(self, backend: Tokenizer, segmenter: str | None = None) -> None:
+        self.backend = backend
+        self.segmenter = segmenter
         self.by_character = not keeps_chinese_words(backend)
+        self.by_line = not isinstance(backend.model, models.WordPiece | models.WordLevel)  # byte pairs hold spaces
+        added_words = [token.content for token in backend.get_added_tokens_decoder().values() if not token.special]
+        self.spans_spaces = self.by_line or any(" " in word for word in added_words)
+        self.splits_stops = len(split_words(backend, "。。")) > 1
         # In ASCII, BERT's rules are few enough to apply here. That leaves the tokenizer a third as many chunks.
-        adds_no_words = all(token.special for token in backend.get_added_tokens_decoder().values())
         splitter = backend.pre_tokenizer
         first_splitter = splitter[0] if isinstance(splitter, pre_tokenizers.Sequence) else splitter
-        self.splits_punctuation = adds_no_words and isinstance(first_splitter, pre_tokenizers.BertPreTokenizer)
+        self.splits_punctuation = not added_words and isinstance(first_splitter, pre_tokenizers.BertPreTokenizer)
         self.lowercases = split_words(backend, "A") == ["a"]
         alphanumeric = string.ascii_lowercase + string.digits
         if not self.lowercases:
@@ -98,6 +111,55 @@ class Chunker:
     def are_words(self, chunks: pa.Array) -> pa.Array:
         """Which chunks the tokenizer is known to leave as they are."""
         return pc.and_(pc.ascii_is_alnum(chunks), self.leaves_words)
+
+    def read(self, corpus: Corpus, keep: bool = False) -> Iterator[Chunked]:
+        """The corpus, a block at a time. With `keep`, the next reading by the same rules gets these from the disk."""
+        rules = {name: value for name, value in vars(self).items() if name != "backend"}
+        kept_rules, kept = _KEPT.pop(corpus, (None, None))
+        if kept is not None and kept_rules == rules:
+            end = kept.tell()
+            kept.seek(0)
+            while kept.tell() < end:
+                yield pickle.load(kept)
+            kept.close()
+        elif not keep:
+            yield from map_blocks(self._chunk_block, corpus, self.segmenter)
+        else:
+            cache_root().mkdir(parents=True, exist_ok=True)
+            kept = tempfile.TemporaryFile(dir=cache_root())  # noqa: SIM115 (it lasts as long as the corpus)
+            weakref.finalize(corpus, kept.close)
+            for chunked in map_blocks(self._chunk_block, corpus, self.segmenter):
+                pickle.dump(chunked, kept)
+                yield chunked
+            _KEPT[corpus] = rules, kept
+
+    def _chunk_block(self, block: list[Passage]) -> Chunked:
+        sentences: list[str] = []
+        passage_starts = []
+        for passage in block:
+            passage_starts.append(len(sentences))
+            sentences += [passage.text] if self.by_line else self._sentences_of(passage.text)
+        chunked = self(sentences)
+        chunked.boundaries[passage_starts] = [passage.boundary for passage in block]
+        if not self.spans_spaces:
+            return chunked
+        wholes = pa.array([f"{sentence}\n" for sentence in sentences] if self.by_line else sentences)
+        bounds = np.arange(len(sentences) + 1)
+        return chunked._replace(distinct=wholes, sequence=bounds[:-1], bounds=bounds)
+
+    def _sentences_of(self, text: str) -> list[str]:
+        """A Chinese sentence ends with no space, perhaps inside what the tokenizer takes for a word. That is no cut."""
+        sentences = split_sentences(text)
+        if self.splits_stops:
+            return sentences
+        joined = sentences[:1]
+        for sentence in sentences[1:]:
+            last_character = joined[-1][-1]
+            if last_character.isspace() or len(split_words(self.backend, last_character + sentence[0])) > 1:
+                joined.append(sentence)
+            else:
+                joined[-1] += sentence
+        return joined
 
     def __call__(self, texts: list[str]) -> Chunked:
         array = pa.array(texts, pa.string())
@@ -116,7 +178,8 @@ class Chunker:
             by_occurrence = by_word.take(sequence)
             sequence = by_occurrence.values
             bounds = by_occurrence.offsets.to_numpy()[bounds]
-        return Chunked(distinct, sequence.to_numpy(), bounds, words, sizes, unsegmented)
+        boundaries = np.full(len(texts), Boundary.SENTENCE, np.uint8)
+        return Chunked(distinct, sequence.to_numpy(), bounds, boundaries, words, sizes, unsegmented)
 
 
 def _unsegmented_fraction(texts: list[str], array: pa.Array) -> float:

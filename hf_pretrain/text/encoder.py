@@ -1,22 +1,23 @@
 """From passages to the tokens of their sentences, a block at a time."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-from tokenizers import models
+import pyarrow.compute as pc
+from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
 from hf_pretrain.messages import log
 from hf_pretrain.text import chinese
-from hf_pretrain.text.chunks import Chunked, Chunker, map_blocks, split_words
-from hf_pretrain.text.corpus import Boundary, Corpus, Passage
-from hf_pretrain.text.sentences import split_sentences
+from hf_pretrain.text.chunks import Chunked, Chunker, split_words
+from hf_pretrain.text.corpus import Boundary, Corpus
 from hf_pretrain.text.tokenizer import our_fields, plain_backend
 
 _CACHED_CHUNKS = 1 << 20
+_BLOCKS_PER_GROUP = 8  # which share most of their chunks, so that Python looks up half as many
 _CHUNKS_PER_GROUP = 500  # given to the tokenizer as the words of one text
 _CODE_BYTES = 4  # int32
 _WARN_UNSEGMENTED = 0.1  # the fraction of a block
@@ -46,11 +47,9 @@ class Encoder:
     def __init__(self, tokenizer: PreTrainedTokenizerFast, keep_unknown: bool) -> None:
         self.backend = plain_backend(tokenizer)
         self.backend.encode_special_tokens = True  # "[MASK]" in a corpus is text
-        self.segmenter = our_fields(tokenizer).get("segmenter")
-        self.chunker = Chunker(self.backend)
+        self.bare_backend = Tokenizer(self.backend.model)  # for words that need no normalising or splitting
+        self.chunker = Chunker(self.backend, our_fields(tokenizer).get("segmenter"))
         self.codes: dict[str, bytes] = {}
-        self.splits_at_spaces = isinstance(self.backend.model, models.WordPiece | models.WordLevel)
-        self.splits_punctuation = len(split_words(self.backend, "。。")) > 1
         tokens = [token or "" for token in tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))]
         self.is_continuation = np.array([token.startswith("##") for token in tokens])
         self.is_han = np.array([chinese.is_han(token) for token in tokens])
@@ -63,13 +62,13 @@ class Encoder:
 
     def sentences(self, corpus: Corpus) -> Iterator[Sentences]:
         """Those that have tokens. The boundary of an empty one moves to the next."""
-        expects_spaces = self.splits_at_spaces and not self.chunker.by_character
+        expects_spaces = not (self.chunker.by_line or self.chunker.by_character)
         carried = 0  # the boundary of the empty sentences that ended the last block
-        for chunked, boundaries in map_blocks(self._chunk, corpus, self.segmenter):
+        for chunked, codes, bounds in self._encoded(corpus):
+            boundaries = chunked.boundaries
             if expects_spaces and chunked.unsegmented > _WARN_UNSEGMENTED:
                 log.warning(f"The tokenizer expects segmented Chinese, but {corpus.name} has some that is not.")
                 expects_spaces = False
-            codes, bounds = self._look_up(chunked)
             kept = np.flatnonzero(np.diff(bounds))
             sizes = np.where(boundaries >= Boundary.LINE, chunked.bytes + 1, chunked.bytes)  # with the line feed
             boundaries[0] = max(boundaries[0], carried)
@@ -80,64 +79,38 @@ class Encoder:
                 bounds = np.append(bounds[kept], len(codes))
                 yield Sentences(codes, bounds, strongest[:-1], chunked.words[kept], sizes[kept])
 
-    def _chunk(self, block: list[Passage]) -> tuple[Chunked, np.ndarray]:
-        """The block's sentences, and the boundary that each begins."""
-        if not self.splits_at_spaces:
-            return self._chunk_by_line(block)
-        sentences: list[str] = []
-        passage_starts = []
-        for passage in block:
-            passage_starts.append(len(sentences))
-            sentences += self._sentences_of(passage.text)
-        boundaries = np.full(len(sentences), Boundary.SENTENCE, np.uint8)
-        boundaries[passage_starts] = [passage.boundary for passage in block]
-        return self.chunker(sentences), boundaries
+    def _encoded(self, corpus: Corpus) -> Iterator[tuple[Chunked, np.ndarray, np.ndarray]]:
+        """Each block, the codes of all its sentences, and where each sentence starts in them."""
+        blocks = self.chunker.read(corpus)
+        while group := list(islice(blocks, _BLOCKS_PER_GROUP)):
+            shared = pa.chunked_array([chunked.distinct for chunked in group]).dictionary_encode()
+            codes = self._look_up(shared.chunks[0].dictionary)
+            for chunked, own in zip(group, shared.chunks, strict=True):
+                # Arrow lays the chunks' codes end to end, so its buffers are the result.
+                _, offsets, data = codes.take(own.indices).take(chunked.sequence).buffers()
+                bounds = np.frombuffer(offsets, np.int32)[chunked.bounds] // _CODE_BYTES
+                yield chunked, np.frombuffer(data or b"", np.int32, bounds[-1]), bounds
 
-    def _chunk_by_line(self, block: list[Passage]) -> tuple[Chunked, np.ndarray]:
-        """Byte-pair tokens include the spaces, so a chunk is a whole line."""
-        lines = pa.array([f"{passage.text}\n" for passage in block])
-        bounds = np.arange(len(block) + 1)
-        chunked = self.chunker([passage.text for passage in block])
-        chunked = chunked._replace(distinct=lines, sequence=bounds[:-1], bounds=bounds)
-        return chunked, np.array([passage.boundary for passage in block], np.uint8)
-
-    def _look_up(self, chunked: Chunked) -> tuple[np.ndarray, np.ndarray]:
-        """The codes of all the sentences, and where each sentence starts in them."""
-        if len(self.codes) > _CACHED_CHUNKS or not self.splits_at_spaces:  # whole lines seldom recur
+    def _look_up(self, chunks: pa.Array) -> pa.Array:
+        """The codes of each, as bytes."""
+        if len(self.codes) > _CACHED_CHUNKS or self.chunker.spans_spaces:  # whole sentences seldom recur
             self.codes.clear()
-        distinct = chunked.distinct.to_pylist()
+        distinct = chunks.to_pylist()
         codes = list(map(self.codes.get, distinct))
-        new = [i for i, found in enumerate(codes) if found is None]
-        self._cache_codes([distinct[i] for i in new])
-        for i in new:
-            codes[i] = self.codes[distinct[i]]
-        # Arrow lays the chunks' codes end to end, so its buffers are the result.
-        _, offsets, data = pa.array(codes, pa.binary()).take(chunked.sequence).buffers()
-        bounds = np.frombuffer(offsets, np.int32)[chunked.bounds] // _CODE_BYTES
-        return np.frombuffer(data or b"", np.int32, bounds[-1]), bounds
+        new = chunks.filter(pa.array(codes, pa.binary()).is_null())
+        are_words = self.chunker.are_words(new)
+        self._cache_codes(new.filter(are_words).to_pylist(), self.bare_backend)
+        self._cache_codes(new.filter(pc.invert(are_words)).to_pylist(), self.backend)
+        return pa.array([found or self.codes[chunk] for chunk, found in zip(distinct, codes, strict=True)], pa.binary())
 
-    def _sentences_of(self, text: str) -> list[str]:
-        """A Chinese sentence ends with no space, perhaps inside what the tokenizer takes for a word. That is no cut."""
-        sentences = split_sentences(text)
-        if self.splits_punctuation:
-            return sentences
-        joined = sentences[:1]
-        for sentence in sentences[1:]:
-            last_character = joined[-1][-1]
-            if last_character.isspace() or len(split_words(self.backend, last_character + sentence[0])) > 1:
-                joined.append(sentence)
-            else:
-                joined[-1] += sentence
-        return joined
-
-    def _cache_codes(self, chunks: list[str]) -> None:
+    def _cache_codes(self, chunks: list[str], backend: Tokenizer) -> None:
         if (vocabulary := self.open_vocabulary) is not None:
             for chunk in chunks:
                 ids = [vocabulary.setdefault(word, len(vocabulary)) for word in split_words(self.backend, chunk)]
                 self.codes[chunk] = (2 * np.array(ids, np.int32) + 1).tobytes()  # each token begins a word
             return
         groups = [chunks[start : start + _CHUNKS_PER_GROUP] for start in range(0, len(chunks), _CHUNKS_PER_GROUP)]
-        encodings = self.backend.encode_batch(groups, is_pretokenized=True, add_special_tokens=False)
+        encodings = backend.encode_batch(groups, is_pretokenized=True, add_special_tokens=False)
         for group, encoding in zip(groups, encodings, strict=True):
             tokens = np.array(encoding.ids, np.int32)
             chunk_ids = np.array(encoding.word_ids, np.int32)

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
@@ -16,8 +16,8 @@ from transformers import PreTrainedTokenizerFast
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.text import chinese, vocabulary
 from hf_pretrain.text.cache import cached, digest
-from hf_pretrain.text.chunks import Chunker, blocks, map_blocks, split_words
-from hf_pretrain.text.corpus import Corpus, Passage
+from hf_pretrain.text.chunks import Chunker, blocks, split_words
+from hf_pretrain.text.corpus import Corpus
 
 _PENDING_CHUNKS = 1 << 21  # counted before they are folded into words
 _MOST_WORDS = 8_000_000  # about a gigabyte of counts
@@ -48,10 +48,11 @@ class TokenizerSettings:
     split_punctuation: bool = True  # false for text that is tokenised already
     chinese: Literal["auto", "characters", "words"] = "auto"
     segmenter: Literal["jieba"] | None = None
+    phrase_threshold: float | None = None  # pairs of words that score above it become tokens; the paper's is 100
     add_words: int = 0  # how many frequent new words a continued checkpoint may gain
 
     def __post_init__(self) -> None:
-        for name, least in (("vocab_size", 1), ("min_count", 1), ("add_words", 0)):
+        for name, least in (("vocab_size", 1), ("min_count", 1), ("add_words", 0), ("phrase_threshold", 0)):
             if (value := getattr(self, name)) is not None and value < least:
                 raise UserError(f"tokenizer.{name} must be at least {least}, not {value}.")
 
@@ -60,7 +61,7 @@ def learn_tokenizer(corpus: Corpus, settings: TokenizerSettings) -> PreTrainedTo
     """The tokenizer of this text, trained now or found in the cache."""
     folder = cached(
         "tokenizer",
-        (corpus.fingerprint, asdict(settings)),
+        (corpus.fingerprint, asdict(replace(settings, phrase_threshold=None))),
         lambda scratch: _learn(corpus, settings, scratch),
     )
     backend = Tokenizer.from_file(str(folder / "tokenizer.json"))
@@ -248,11 +249,7 @@ def add_frequent_words(
 def count_words(corpus: Corpus, backend: Tokenizer, segmenter: str | None) -> Counter[str]:
     words: Counter[str] = Counter()
     pending: list[pa.Table] = []
-    chunker = Chunker(backend)
-
-    def count_chunks(block: list[Passage]) -> pa.Table:
-        chunked = chunker([passage.text for passage in block])
-        return pa.table({"chunk": chunked.distinct, "n": np.bincount(chunked.sequence)})
+    chunker = Chunker(backend, segmenter)
 
     def fold_pending() -> None:
         _add_word_counts(words, pa.concat_tables(pending), chunker, backend)
@@ -260,10 +257,10 @@ def count_words(corpus: Corpus, backend: Tokenizer, segmenter: str | None) -> Co
         if len(words) > _MOST_WORDS:
             _forget_rare_words(words)
 
-    for table in map_blocks(count_chunks, corpus, segmenter):
+    for chunked in chunker.read(corpus, keep=True):  # for the encoder, which comes next
         if sum(counted.num_rows for counted in pending) > _PENDING_CHUNKS:
             fold_pending()
-        pending.append(table)
+        pending.append(pa.table({"chunk": chunked.distinct, "n": np.bincount(chunked.sequence)}))
     fold_pending()
     if not words:
         raise UserError(f"{corpus.name} has no words in it. Pass some text to --data.")

@@ -85,6 +85,7 @@ class RunArguments(TrainingArguments):
     head_learning_rate: float | None = None  # for all outside the backbone; None for learning_rate
     muon_learning_rate: float | None = None  # if set, Muon trains the backbone's matrices at this rate
     kernels: bool = False  # train word2vec or GloVe on the numba kernels, not through autograd
+    initial_vectors: str | None = None  # what a new table starts from: "word2vec", a checkpoint or a file of vectors
     license: str | None = None  # for the card, as the Hub names it: mit, apache-2.0
     language: str | None = None  # for the card, as in ISO 639; None to tell English and Chinese from the text
     save_minutes: float = 10

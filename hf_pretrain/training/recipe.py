@@ -136,7 +136,7 @@ class Recipe:
             for key, value in (part or {}).items():
                 written[f"{section}.{key}"] = value
         shown_name = str(name) if str(name) in built_in_recipes() else path.name
-        return cls.of(shown_name, written | checked_settings(settings))
+        return cls.of(shown_name, written).overridden(settings)
 
     @classmethod
     def of(cls, name: str, settings: Settings) -> Self:
@@ -150,6 +150,10 @@ class Recipe:
             is_numpy = type(value).__module__ == "numpy"  # as a search over settings makes them
             sections[section][key] = value.tolist() if is_numpy else value
         return cls(name, sections)
+
+    def overridden(self, settings: Settings | None) -> Self:
+        changes = self.of(self.name, checked_settings(settings)).sections
+        return dataclasses.replace(self, sections={name: part | changes[name] for name, part in self.sections.items()})
 
     def setting(self, setting: str, value: Any) -> Self:
         """A copy in which `section.key` has this value."""

@@ -15,9 +15,12 @@ from hf_pretrain.training.arguments import RunArguments
 class Schedule(LRScheduler):
     """Any of transformers' fixed shapes, read at the run's progress. Its state holds the time spent, for resuming."""
 
-    def __init__(self, optimizer: torch.optim.Optimizer, arguments: RunArguments, steps: int) -> None:
+    def __init__(
+        self, optimizer: torch.optim.Optimizer, arguments: RunArguments, steps: int, seconds: float = 0.0
+    ) -> None:
+        """`seconds` of the budget are spent already."""
         self.steps = steps
-        self.seconds = 0.0
+        self.seconds = self._seconds_before = seconds
         self.budget = None if arguments.max_minutes is None else 60 * arguments.max_minutes
         # A warm-up given in steps stays in steps even when the clock leads; a fraction is one of the progress.
         self.warmup_steps = int(arguments.warmup_steps) if self.budget and arguments.warmup_steps >= 1 else 0
@@ -37,7 +40,9 @@ class Schedule(LRScheduler):
     @property
     def progress(self) -> float:
         by_steps = self.last_epoch / self.steps  # `last_epoch` is torch's name for the step
-        by_clock = self.seconds / self.budget if self.budget else 0
+        by_clock = 0.0
+        if self.budget:
+            by_clock = (self.seconds - self._seconds_before) / max(self.budget - self._seconds_before, 1e-9)
         return min(1.0, max(by_steps, by_clock))
 
     def start_clock(self) -> None:
@@ -61,4 +66,6 @@ class Schedule(LRScheduler):
         return [rate * factor for rate in self.base_lrs]
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("last_epoch", "seconds", "base_lrs", "_last_lr")}
+        return {
+            name: getattr(self, name) for name in ("last_epoch", "seconds", "_seconds_before", "base_lrs", "_last_lr")
+        }

@@ -57,6 +57,7 @@ class RunTrainer(Trainer):
     optimizer: torch.optim.Optimizer
     lr_scheduler: Schedule
     control: TrainerControl
+    seconds_before = 0.0  # of the time budget, that an earlier stage of the training has spent
     loss_is_scaled_for_ga = True  # `compute_loss` gives each batch its weight in the step
 
     def __init__(
@@ -163,7 +164,7 @@ class RunTrainer(Trainer):
         return self.optimizer
 
     def create_scheduler(self, num_training_steps: int, optimizer: torch.optim.Optimizer | None = None) -> Schedule:
-        self.lr_scheduler = Schedule(self.optimizer, self.args, num_training_steps)
+        self.lr_scheduler = Schedule(self.optimizer, self.args, num_training_steps, self.seconds_before)
         return self.lr_scheduler
 
     def get_batch_samples(

@@ -14,7 +14,7 @@ _BLOCK_WORDS = 1024
 def word_table(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, most: int | None = None
 ) -> tuple[list[str], np.ndarray]:
-    """The tokenizer's whole words, most frequent first, and their vectors [words, width]."""
+    """The tokenizer's whole words, most frequent first, and their vectors [words, width]. A phrase is `new_york`."""
     ids = whole_words(tokenizer)
     if not ids:
         raise UserError("This tokenizer has no whole words, only pieces. Train one with a lower tokenizer.min_count.")
@@ -24,7 +24,8 @@ def word_table(
         block = words[start : start + _BLOCK_WORDS]
         spellings = [tokenizer.spell(word) for word in block] if hasattr(tokenizer, "spell") else None
         blocks.append(token_vectors(model, [ids[word] for word in block], spellings))
-    return words, np.concatenate(blocks)
+    phrases = tokenizer.get_added_vocab()
+    return [word.replace(" ", "_") if word in phrases else word for word in words], np.concatenate(blocks)
 
 
 @torch.no_grad()

@@ -8,7 +8,6 @@ from sklearn.decomposition import PCA
 from support import tiny_model
 
 from hf_pretrain.distillation.lessons import ClassLesson, NumberLesson, SoftLabels, TagLesson, weigh
-from hf_pretrain.distillation.projection import principal_components
 from hf_pretrain.distillation.store import ExampleStore
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.readers import TaggedSentence, TextExample
@@ -16,6 +15,7 @@ from hf_pretrain.tasks.regression import Regression
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.tagging import Tagging
 from hf_pretrain.training.method import Step
+from hf_pretrain.training.projection import principal_components
 
 
 def labelled(labels):

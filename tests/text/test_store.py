@@ -180,3 +180,20 @@ def test_a_byte_pair_tokenizer_keeps_the_spaces_and_line_ends():
     store, _ = encode_corpus(Corpus(iter(lines)), tokenizer)
     assert store.tokens.tolist() == tokenizer.encode("\n".join([*lines, "<end>"]))
     assert store.words == 8
+
+
+def test_text_is_read_once_for_its_tokenizer_and_its_store(monkeypatch, tmp_path):
+    monkeypatch.setattr(chunks, "_BLOCK_CHARACTERS", 300)
+    documents, readings, map_blocks = random_documents(random.Random(5), 80), [], chunks.map_blocks
+    monkeypatch.setattr(chunks, "map_blocks", lambda *arguments: readings.append(1) or map_blocks(*arguments))
+    corpus = corpus_of(documents)
+    tokenizer = tokenizer_module.learn_tokenizer(corpus, tokenizer_module.TokenizerSettings(chinese="characters"))
+    replayed, _ = encode_corpus(corpus, tokenizer)
+    assert len(readings) == 1
+    monkeypatch.setenv("HF_PRETRAIN_CACHE", str(tmp_path))
+    read_again, _ = encode_corpus(corpus_of(documents), tokenizer)
+    assert len(readings) == 2
+    assert (replayed.tokens.tolist(), replayed.opens.tolist()) == (
+        read_again.tokens.tolist(),
+        read_again.opens.tolist(),
+    )

@@ -1,13 +1,18 @@
 """A model's word vectors as gensim's users ask for them: by word, and by nearness."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
+from hf_pretrain.inference.words.lookalikes import Lookalikes, weights
 from hf_pretrain.inference.words.space import WordSpace, unit
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.text.chinese import is_han
 from hf_pretrain.training.word_vectors import token_vectors, word_table
+
+_MUCH_LIKE = 0.45
 
 
 class UnknownWord(UserError, KeyError):
@@ -24,7 +29,7 @@ class WordVectors:
         self.space = WordSpace(words, self.table, ignore_case=True)
 
     def vector(self, word: str) -> np.ndarray:
-        """The word's own, in the case given if the model has that; or else the mean of its pieces."""
+        """The word's own, in the case given if the model has that; or else one from its spelling."""
         if not isinstance(word, str):
             raise UserError(f"A word is a string, not {type(word).__name__}.")
         if places := self.space.places(word):
@@ -36,10 +41,30 @@ class WordVectors:
             raise UnknownWord(
                 f"The model has no vector for {word!r}, whole or in pieces. Try a word from its own text."
             )
-        if len(ids) > 1:
-            pieces = " ".join(self.tokenizer.convert_ids_to_tokens(ids))
-            log.warning(f"{word} is not one of the model's words, so it stands for the mean of its pieces: {pieces}")
-        return token_vectors(self.backbone, ids, spellings).mean(0)
+        pieces = self.tokenizer.convert_ids_to_tokens(ids)
+        of_pieces = token_vectors(self.backbone, ids, spellings).mean(0)
+        if len(pieces) == 1:
+            return of_pieces
+        is_one_word = all(piece.startswith("##") for piece in pieces[1:]) and not is_han(word)
+        places, likeness = self.lookalikes.of(word) if is_one_word else ([], [])
+        if not len(places):
+            shown = " ".join(pieces)
+            log.warning(f"{word} is not one of the model's words, so it stands for the mean of its pieces: {shown}")
+            return of_pieces
+        shown = ", ".join(self.space.words[place] for place in places[:3])
+        doubt = " None is much like it, so do not rely on that." if likeness[0] < _MUCH_LIKE else ""
+        log.warning(f"{word} is not one of the model's words, so it is made from its pieces and from {shown}.{doubt}")
+        return self._blend(of_pieces, np.array(places), np.array(likeness))
+
+    def _blend(self, of_pieces: np.ndarray, places: np.ndarray, likeness: np.ndarray) -> np.ndarray:
+        """Pieces are shared by many unrelated words, so they count the less, the closer a whole word comes."""
+        shares = weights(likeness)
+        direction = likeness[0] * unit(shares @ self.space.vectors[places]) + (1 - likeness[0]) * unit(of_pieces)
+        return unit(direction) * (shares @ np.linalg.norm(self.table[places], axis=1))
+
+    @cached_property
+    def lookalikes(self) -> Lookalikes:
+        return Lookalikes(self.space.words)
 
     def direction(self, word: str) -> np.ndarray:
         return unit(self.vector(word))

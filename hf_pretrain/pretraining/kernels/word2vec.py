@@ -28,7 +28,7 @@ from hf_pretrain.text.corpus import Boundary
 _LINE = int(Boundary.LINE)
 _AHEAD = 2  # centres whose rows are fetched while this one is worked on
 
-_FETCHED_NODES = 4  # those nearest a leaf; the others are shared by many words, and stay in the cache
+_SHARED_NODES = 8  # those nearest the root serve many words, and stay in the cache
 _DEEPEST = 100  # a Huffman tree this deep needs more tokens than an int64 can count
 _FIRST_LANES = np.tril(np.ones((LANES + 1, LANES), np.float32), -1)  # row n has n ones
 
@@ -56,6 +56,21 @@ def alias_table(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if stay[large[-1]] < 1:
             small.append(large.pop())
     return stay.astype(np.float32), alias
+
+
+@compiled()
+def tree_paths(leaf_links: np.ndarray, node_links: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each word's links, from its leaf to the root, end to end; and [vocab + 1] where each word's start.
+
+    Following the links while training would leave the CPU waiting for each in turn.
+    """
+    paths, starts = [], np.zeros(len(leaf_links) + 1, np.int32)
+    for word, link in enumerate(leaf_links):
+        while link != ROOT:
+            paths.append(link)
+            link = node_links[link >> 1]
+        starts[word + 1] = len(paths)
+    return np.array(paths).astype(np.uint32), starts
 
 
 @njit(inline="always")
@@ -128,12 +143,12 @@ def updater(width: int, cbow: bool) -> Callable[..., float]:
         words: np.ndarray,
         windows: np.ndarray,
         negatives: np.ndarray,
-        leaf_links: np.ndarray,
-        node_links: np.ndarray,
+        paths: np.ndarray,
+        path_starts: np.ndarray,
         mean: bool,
         rate: np.float32,
     ) -> float:
-        widest, most = 1, _DEEPEST if len(leaf_links) else 1 + negatives.shape[1]
+        widest, most = 1, _DEEPEST if len(paths) else 1 + negatives.shape[1]
         for centre in range(len(words)):
             widest = max(widest, windows[centre, 1] - windows[centre, 0])
         context_words, links = np.empty(widest, np.uint32), np.empty(most, np.uint32)
@@ -145,16 +160,12 @@ def updater(width: int, cbow: bool) -> Callable[..., float]:
             coming = min(centre + _AHEAD, len(words) - 1)
             prefetch(inputs, words[min(coming + widest // 2, len(words) - 1)], width)
             word, start, decisions = words[centre], windows[centre, 0], 0
-            if len(leaf_links):  # a decision is a link: twice its row, plus 1 if its sign is negative
-                link = leaf_links[words[coming]]
-                for _ in range(_FETCHED_NODES):
-                    if link != ROOT:
-                        prefetch(outputs, link >> 1, width)
-                        link = node_links[link >> 1]
-                link = leaf_links[word]
-                while link != ROOT and decisions < most:
-                    links[decisions], link = link, node_links[link >> 1]
-                    decisions += 1
+            if len(paths):  # a decision is a link: twice its row, plus 1 if its sign is negative
+                for i in range(path_starts[words[coming]], path_starts[words[coming] + 1] - _SHARED_NODES):
+                    prefetch(outputs, paths[np.uint64(i)] >> 1, width)
+                decisions = min(path_starts[word + 1] - path_starts[word], most)
+                for i in range(decisions):
+                    links[i] = paths[np.uint64(path_starts[word] + i)]
             else:
                 prefetch(outputs, words[coming], width)
                 links[0], decisions = 2 * word, 1

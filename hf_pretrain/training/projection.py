@@ -1,4 +1,4 @@
-"""A teacher's vectors at a student's width."""
+"""One model's vectors at another's width."""
 
 from collections.abc import Callable
 

@@ -1,0 +1,98 @@
+"""What the corpus and the time decide, where the recipe is silent: size, epochs, and guards against memorising."""
+
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from transformers import AutoModelForPreTraining, PreTrainedConfig
+
+from hf_pretrain.messages import log
+from hf_pretrain.models.transformer import TransformerConfig
+from hf_pretrain.pretraining import sizing
+from hf_pretrain.pretraining.plan import Plan
+from hf_pretrain.text.store import TokenStore
+from hf_pretrain.training.arguments import RunArguments
+from hf_pretrain.training.processes import count, on_main_process
+
+_MOST_DECAY, _DECAY_TIMES_STEPS = 0.1, 50  # a short run needs a faster decay, to feel it at all
+_DROPOUT, _TOKENS_MEMORISED_PER_WEIGHT = 0.2, 2
+_MOST_SCORINGS = 10
+_TOKENS_PER_SCORED_TOKEN = 15  # that are trained on between two scorings, so that scoring takes little of the time
+
+
+class Choice(NamedTuple):
+    size: sizing.Size
+    model: dict[str, Any]
+    training: dict[str, Any]  # defaults, which the recipe's own settings override
+    tokens: float  # that the run will read; under max_minutes, an estimate
+
+
+def choose(
+    plan: Plan, arguments: RunArguments, store: TokenStore, held_out: TokenStore | None, resume_from: Path | None
+) -> Choice:
+    """`arguments` are those of the smallest size."""
+    flops = _flops(arguments)
+    size = sizing.choose_size(arguments, flops, len(store), resume_from) if plan.chooses_size else sizing.SIZES[0]
+    given, weights = plan.training_at(size), _weights(plan, size)
+    batch_size = given.get("per_device_train_batch_size", arguments.per_device_train_batch_size)
+    step_tokens = batch_size * plan.data.max_length * arguments.gradient_accumulation_steps * count()
+    usual_epochs = plan.objective.default_epochs(len(store))
+
+    training: dict[str, Any] = {}
+    if arguments.max_steps > 0:
+        tokens = float(arguments.max_steps * step_tokens)
+    else:
+        if arguments.max_minutes is None or plan.objective.ends_by_epochs:
+            training["num_train_epochs"] = usual_epochs
+        tokens = len(store) * ((training | given).get("num_train_epochs") or math.inf)
+    tokens = min(tokens, flops / sizing.flops_per_token(weights))
+    if plan.is_published or plan.objective.ends_by_epochs:
+        return Choice(size, {}, training, tokens)
+
+    if isinstance(plan.config, TransformerConfig) and given.get("muon_learning_rate"):
+        training["weight_decay"] = round(min(_MOST_DECAY, _DECAY_TIMES_STEPS * step_tokens / tokens), 4)
+    if held_out is not None and "eval_strategy" not in given:
+        training |= _keeping_the_best(tokens, len(store), len(held_out), step_tokens)
+    can_memorise = len(store) < _TOKENS_MEMORISED_PER_WEIGHT * weights and tokens > 2 * usual_epochs * len(store)
+    return Choice(size, {"dropout": _DROPOUT} if plan.chooses_dropout and can_memorise else {}, training, tokens)
+
+
+def _keeping_the_best(tokens: float, corpus_tokens: int, held_out_tokens: int, step_tokens: int) -> dict[str, Any]:
+    between = max(corpus_tokens / 2, tokens / _MOST_SCORINGS, _TOKENS_PER_SCORED_TOKEN * held_out_tokens)
+    if tokens <= max(between, corpus_tokens):  # only text that is read again can be learned by heart
+        return {}
+    return {"eval_strategy": "steps", "eval_steps": math.ceil(between / step_tokens), "metric_for_best_model": "loss"}
+
+
+@on_main_process
+def _flops(arguments: RunArguments) -> float:
+    """What the time allows."""
+    if arguments.max_minutes is None or arguments.kernels:
+        return math.inf
+    return (
+        60 * arguments.max_minutes * sizing.product_speed(arguments.device, arguments.bf16 or arguments.fp16) * count()
+    )
+
+
+def _weights(plan: Plan, size: sizing.Size) -> int:
+    """Those that every token meets, which a table's are not."""
+    if plan.chooses_size:
+        return size.weights
+    with torch.device("meta"):
+        model = AutoModelForPreTraining.from_config(plan.config)
+    return sum(weight.numel() for weight in model.parameters() if plan.config.vocab_size not in weight.shape)
+
+
+def announce(config: PreTrainedConfig, vocabulary: int, tokens: int, arguments: RunArguments) -> None:
+    layers = f"{config.num_hidden_layers} layers, " if hasattr(config, "num_hidden_layers") else ""
+    limits = [f"{arguments.max_steps:,} steps"] if arguments.max_steps > 0 else []
+    if not limits and arguments.num_train_epochs is not None:
+        limits.append(f"{arguments.num_train_epochs:g} epoch{'s' * (arguments.num_train_epochs != 1)}")
+    if arguments.max_minutes is not None:
+        limits.append(f"{arguments.max_minutes:g} minute{'s' * (arguments.max_minutes != 1)}")
+    kept = ", keeping the best weights" if arguments.metric_for_best_model else ""
+    model = f"{layers}{config.hidden_size} wide, a vocabulary of {vocabulary:,}"
+    if dropout := getattr(config, "dropout", 0):
+        model += f", dropout {dropout:g}"
+    log.info(f"For {tokens:,} tokens: {model}, {' or '.join(limits)}{kept}.")
