@@ -11,8 +11,8 @@ INSTALLED := .venv/installed
 OLDEST := .venv-oldest
 PYTEST := -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 TOUCH := $(PYTHON) -c "import pathlib, sys; pathlib.Path(sys.argv[1]).touch()"
-QUICK := tests/hub/test_older_transformers.py tests/test_devices.py tests/test_formats.py tests/models/test_generation.py \
-	tests/pretraining/test_kernels.py tests/tasks/test_metrics.py tests/files tests/text
+QUICK := tests/hub/test_older_transformers.py tests/test_formats.py tests/models/test_generation.py \
+	tests/tasks/test_windows.py tests/tasks/test_convex.py tests/tasks/test_metrics.py tests/files tests/text/test_store.py
 
 .PHONY: demo test test-oldest test-oldest-quick lint wheel-test gpu-check
 
@@ -57,7 +57,7 @@ $(OLDEST)/$(SCRIPTS):
 
 $(OLDEST)/installed: pyproject.toml | $(OLDEST)/$(SCRIPTS)
 	$(PYTHON) tests/floors.py > $(OLDEST)/floors.txt
-	$(OLDEST)/$(SCRIPTS)/pip install --quiet --constraint $(OLDEST)/floors.txt --editable ".[test]"
+	$(OLDEST)/$(SCRIPTS)/pip install --quiet --no-compile --constraint $(OLDEST)/floors.txt --editable ".[test]"
 	$(OLDEST)/$(SCRIPTS)/pip install --quiet --upgrade --no-compile --target $(OLDEST)/transformers/5.4.0 transformers==5.4.0 numpy==2.0.2
 	$(OLDEST)/$(SCRIPTS)/pip install --quiet --upgrade --no-compile --target $(OLDEST)/transformers/4.57.6 transformers==4.57.6 numpy==2.0.2
 	$(TOUCH) $@

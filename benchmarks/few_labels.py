@@ -57,22 +57,21 @@ def finetuned(recipe: str, model: Any, folder: Path, output: Path, settings: dic
     return next(iter(results["metrics"].values()))
 
 
-def scikit_learn(folder: Path) -> float:
+def scikit_learn_model(folder: Path) -> Any:
     """Sublinear TF-IDF of words and of character n-grams, under a linear SVM."""
     if folder.name in CHINESE_SETS:
         features = TfidfVectorizer(analyzer="char", ngram_range=(1, 2), sublinear_tf=True)
     else:
         characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
         features = make_union(TfidfVectorizer(sublinear_tf=True), characters)
-    model = make_pipeline(features, LinearSVC(C=0.5)).fit(*texts_and_labels(folder, "train"))
-    return model.score(*texts_and_labels(folder, "dev"))
+    return make_pipeline(features, LinearSVC(C=0.5)).fit(*texts_and_labels(folder, "train"))
 
 
 def classes(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
     """Each family is pre-trained on the set's own unlabelled text."""
     folders = [arguments.data / name for name in arguments.sets or CLASS_SETS]
     print_row("accuracy", *(folder.name for folder in folders), "mean")
-    scores = [scikit_learn(folder) for folder in folders]
+    scores = [scikit_learn_model(folder).score(*texts_and_labels(folder, "dev")) for folder in folders]
     print_row("scikit-learn", *scores, fmean(scores))
     for family in arguments.families:
         budget = {"training.max_minutes": arguments.minutes}

@@ -10,7 +10,7 @@ from transformers import AutoModel, AutoTokenizer
 from hf_pretrain.models import FAMILIES
 
 CHECKOUT = Path(__file__).parents[1]
-PAGES = [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md"), *CHECKOUT.glob("model_cards/*.md")]
+PAGES = [*CHECKOUT.glob("README*.md"), *CHECKOUT.glob("docs/**/*.md"), *CHECKOUT.glob("model_cards/*.md")]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -31,5 +31,25 @@ def test_the_trainer_and_accelerate_examples(family, corpus_file, tmp_path, monk
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], anchor
+
+
+def test_the_tutorial_quotes_the_code_as_it_is():
+    page, quoted = (CHECKOUT / "docs/tutorials/six-models.md").read_text("utf-8"), 0
+    for name, section in zip(*[iter(re.split(r"From `(\S+\.py)`", page)[1:])] * 2, strict=True):
+        source = [line.strip() for line in (CHECKOUT / "hf_pretrain/models" / name).read_text("utf-8").splitlines()]
+        for block in re.findall(r"```py\n(.*?)```", section, re.S):
+            assert set(block.splitlines()) <= set(source), name
+            quoted += 1
+    assert quoted == page.count("```py\n")
+
+
+def test_every_benchmark_is_cited():
+    cited = "".join(page.read_text("utf-8") for page in PAGES)
+    scripts = [path for path in CHECKOUT.glob("benchmarks/*.py") if "__main__" in path.read_text("utf-8")]
+    assert [path.name for path in scripts if f"benchmarks/{path.name}" not in cited] == []

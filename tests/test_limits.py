@@ -149,6 +149,7 @@ def test_the_hub_token_is_written_nowhere(corpus_file, tmp_path, monkeypatch, ca
 def test_memory_stays_level_as_the_corpus_grows(line_end, tmp_path, monkeypatch):
     monkeypatch.setattr(chunks, "_BLOCK_CHARACTERS", 1 << 15)
     monkeypatch.setattr(store_module, "_PART", 1 << 12)
+    monkeypatch.setattr("hf_pretrain.text.encoder._BLOCKS_PER_GROUP", 2)
     monkeypatch.setattr("hf_pretrain.files.file.BLOCK_BYTES", 1 << 15)
     monkeypatch.setattr("hf_pretrain.text.vocabulary._SAMPLE_WORDS_PER_TOKEN", 2)
     peaks = []

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import hf_pretrain
+from hf_pretrain.cli.examples import with_example
 from hf_pretrain.cli.printing import print_json, print_table
 from hf_pretrain.messages import log
 
@@ -18,7 +19,12 @@ def add_views(parser: argparse.ArgumentParser) -> None:
     def view(name: str, show: Callable[[Any], None], summary: str, models: bool = False, plot: bool = True) -> Any:
         # An option that is left out is not passed on, so each default stands once, in the function.
         sub = views.add_parser(
-            name, help=summary, description=summary, allow_abbrev=False, argument_default=argparse.SUPPRESS
+            name,
+            help=summary,
+            description=summary,
+            allow_abbrev=False,
+            argument_default=argparse.SUPPRESS,
+            **with_example(name),
         )
         sub.set_defaults(run=partial(_run, name, show))
         about = "a folder or a Hub id"

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import hf_pretrain
 from hf_pretrain.cli import explore, printing, process
+from hf_pretrain.cli.examples import with_example
 from hf_pretrain.cli.keys import refuse_unknown_keys
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.storage import output_path
@@ -20,6 +21,13 @@ from hf_pretrain.training.recipe import Recipe, built_in_recipes, find_recipe
 _BROKEN_PIPE = 141  # as a shell reports one. Exit 0 would promise that the output exists.
 _TEXT = "files, folders, globs, - for standard input, or a Hub dataset id"
 _CHECKPOINT = "a folder or a Hub id"
+_TASKS = "classification, regression, nli, tagging, qa"
+_RECIPES = {
+    "pretrain": "nnlm, word2vec, glove, elmo, bert, gpt, or another that `hf-pretrain recipes` lists",
+    "finetune": f"the task: {_TASKS}, glue, or one of GLUE's, such as glue/sst2",
+    "distill": f"the task: {_TASKS} or embedding",
+    "compare": f"the task: {_TASKS}",
+}
 _VALID = "labelled data to score on (default: a part of the training data)"
 _TEST = "labelled data to score on at the end, which chooses nothing"
 
@@ -37,10 +45,10 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, run: Callable[[argparse.Namespace], None], summary: str, *shared: str) -> Any:
-        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False, **with_example(name))
         sub.set_defaults(run=run)
         if "recipe" in shared:
-            sub.add_argument("recipe", metavar="RECIPE", help="a name from `hf-pretrain recipes`, or a YAML file")
+            sub.add_argument("recipe", metavar="RECIPE", help=f"{_RECIPES[name]}; or a YAML file")
         if "model" in shared:
             sub.add_argument("--model", required=True, metavar="CHECKPOINT", help=_CHECKPOINT)
         if "output" in shared:
@@ -56,6 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     many = {"nargs": "+", "action": "extend"}
     add = command("demo", _demo, "Take all six models from text to a classifier, in a few minutes.", "overwrite")
     add("--output", default="runs/demo", metavar="DIR", help="where the runs are saved (default: %(default)s)")
+    add("--data", **many, metavar="TEXT", help="your own text or labelled rows (default: some libraries' docstrings)")
 
     add = command("recipes", _recipes, "List the recipes, or print one to copy and edit.")
     add("name", nargs="?", metavar="NAME")
@@ -119,7 +128,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--no-random-twins", dest="random_twins", action="store_false", help="do not fine-tune from random weights too")
 
     summary = "Look inside a model: its words, senses, attention and writing."
-    explore.add_views(commands.add_parser("explore", help=summary, description=summary))
+    explore.add_views(commands.add_parser("explore", help=summary, description=summary, **with_example("explore")))
     return parser
 
 
@@ -131,8 +140,8 @@ def _settings(arguments: argparse.Namespace) -> dict[str, str]:
 
 
 def _demo(arguments: argparse.Namespace) -> None:
-    printing.print_demo(hf_pretrain.demo(arguments.output, overwrite=arguments.overwrite))
-    log.info(f"The checkpoints are in {arguments.output}.")
+    results = hf_pretrain.demo(arguments.output, data=arguments.data, overwrite=arguments.overwrite)
+    printing.print_demo(results, Path(arguments.output))
 
 
 def _recipes(arguments: argparse.Namespace) -> None:

@@ -219,14 +219,18 @@ def print_glue(results: dict[str, Any]) -> None:
         print("\n* A split is not the official size, so this cannot be compared with published figures.")
 
 
-def print_demo(results: dict[str, Any]) -> None:
-    figures = ("loss", "unigram_loss", "initial_loss", "accuracy")
-    rows = [
-        (model["name"], model["parameters"], *map(model["metrics"].get, figures), results["baseline"]["accuracy"])
-        for model in results["models"]
-    ]
-    print_table(("model", "parameters", "held-out loss", "unigram", "untrained", "accuracy", "majority"), rows)
-    print(
-        f"\nWhich library wrote this paragraph? {results['train_rows']:,} paragraphs to train on, "
-        f"{results['valid_rows']:,} held out.\nEach loss is the model's own objective: compare it along its row."
-    )
+def print_demo(results: dict[str, Any], folder: Path) -> None:
+    for model in results["models"]:
+        shows = model["shows"]
+        is_prose = model["name"] in ("elmo", "gpt")
+        answers = "\n    ".join(shows["answers"]) if is_prose else "   ".join(shows["answers"])
+        print(printable(f"\n{model['name']} {shows['does']}.\n  {shows['prompt']}\n    {answers}"))
+    print(f"\n{results['question']} From {results['train_rows']:,} labels, on {results['valid_rows']:,} other rows:\n")
+    rows = [(model["name"], model["metrics"]["accuracy"]) for model in results["models"]]
+    rows += [("tf-idf", results["tfidf"]["accuracy"]), ("the commonest label", results["baseline"]["accuracy"])]
+    print_table(("classifier", "accuracy"), rows)
+    word = next(model["shows"]["prompt"] for model in results["models"] if model["name"] == "word2vec")
+    command = ["hf-pretrain", "explore", "neighbors", "--model", str(folder / "glove"), word, "--top", "20"]
+    print(f"\nA picture of one word under word2vec and under ELMo: {folder / results['picture']}")
+    print(printable(f"\nNext, look inside a model, or try your own text:\n  {shlex.join(command)}"))
+    print("  hf-pretrain demo --data your-text.txt --output runs/your-demo")

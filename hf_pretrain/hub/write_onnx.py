@@ -41,7 +41,7 @@ def write_onnx(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, path:
     with quiet_exporter():
         program = torch.onnx.export(
             _Positional(model, inputs, outputs).eval(),
-            tuple(traced.values()),
+            (tuple(traced.values()),),
             input_names=inputs,
             output_names=outputs,
             dynamic_shapes=(tuple({0: "batch", 1: "tokens"} for _ in inputs),),
@@ -64,7 +64,7 @@ class _Positional(nn.Module):
         self.inputs = inputs
         self.outputs = outputs
 
-    def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, values: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         output = self.model(**dict(zip(self.inputs, values, strict=True)))
         return tuple(output[name] for name in self.outputs)
 

@@ -71,8 +71,16 @@ class Block:
         mean = np.asarray(self.values.mean(0), np.float32).ravel()
         return mean if self.centered else np.zeros_like(mean)
 
+    @cached_property
+    def _shifted(self) -> tuple[Any, np.ndarray]:
+        """The values, and the mean that they still have. Beside a large mean, float32 would lose the differences."""
+        if sparse.issparse(self.values) or not self.centered:
+            return self.values, self.mean
+        return self.values - self.mean, np.zeros_like(self.mean)
+
     def kernel(self, rows: np.ndarray) -> np.ndarray:
-        features = self.values[rows] if self.basis is None else self.values[rows] @ self.basis
+        values, _ = self._shifted
+        features = values[rows] if self.basis is None else values[rows] @ self.basis
         products = features @ features.T
         products = np.asarray(products.toarray() if sparse.issparse(products) else products, np.float32)
         if not self.centered:
@@ -81,11 +89,13 @@ class Block:
 
     def weights(self, duals: np.ndarray) -> np.ndarray:
         """[rows, outputs] -> [width, outputs]."""
-        weights = self.values.T @ duals - np.outer(self.mean, duals.sum(0))
+        values, mean = self._shifted
+        weights = values.T @ duals - np.outer(mean, duals.sum(0))
         return weights if self.basis is None else self.basis @ (self.basis.T @ weights)
 
     def outputs(self, weights: np.ndarray) -> np.ndarray:
-        return self.values @ weights - self.mean @ weights
+        values, mean = self._shifted
+        return values @ weights - mean @ weights
 
 
 def dense_block(values: np.ndarray, centered: bool = True) -> tuple[Block, np.ndarray]:

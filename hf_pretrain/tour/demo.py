@@ -1,96 +1,142 @@
-"""The whole path for all six models in a few minutes, on text that is already on the machine."""
+"""All six models in a few minutes, from text to a classifier, with no download."""
 
 import json
+import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
-
 from hf_pretrain import storage
-from hf_pretrain.messages import log
+from hf_pretrain.baselines.kinds import fit_baseline
+from hf_pretrain.files.sources import Source
+from hf_pretrain.messages import UserError, log
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.pretraining.run import pretrain
 from hf_pretrain.pretraining.standalone import train_tokenizer
-from hf_pretrain.storage import output_path, write_json
+from hf_pretrain.storage import output_path, read_json, write_json
+from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.run import finetune
-from hf_pretrain.tour.docstrings import LIBRARIES, Paragraph, paragraphs
-from hf_pretrain.training.checkpoint import quiet_transformers
-from hf_pretrain.training.recipe import Recipe
+from hf_pretrain.tasks.settings import TaskSettings
+from hf_pretrain.tour.docstrings import LIBRARIES, docstring_material
+from hf_pretrain.tour.material import Paragraph
+from hf_pretrain.tour.own_text import own_material
+from hf_pretrain.tour.showing import PICTURE, show
+from hf_pretrain.training.output import require_summary_folder
 
-_VOCABULARY = 3000
-_LENGTH = 64
-# Both stages go by the clock, so that the demo takes about as long on any machine.
-_PRETRAINING_MINUTES = 0.25
-_FINETUNING_MINUTES = 0.15
-_WORD_VECTOR_EPOCHS = 30
-_BATCH_SIZE = 64
+_VOCABULARY = 4000
+_LABELS = 1000
+_WORD_VECTORS = ("word2vec", "glove")
+_STEPS = {"nnlm": 500, "elmo": 500, "bert": 700, "gpt": 400}  # not the clock: a slow machine gets the same, later
+_FINETUNING_EPOCHS = 2
 
 
-def demo(output: str | os.PathLike[str] = "runs/demo", *, overwrite: bool = False) -> dict[str, Any]:
-    """Pre-train each family on docstrings, fine-tune it to tell which library wrote a paragraph, and reload it."""
+def demo(
+    output: str | os.PathLike[str] = "runs/demo", *, data: Source | None = None, overwrite: bool = False
+) -> dict[str, Any]:
+    """Pre-train each family, show what it does, and fine-tune it beside TF-IDF: on `data`, or else on docstrings."""
     folder = output_path(output)
-    log.info(f"Reading the docstrings of {', '.join(LIBRARIES.values())}.")
-    found = paragraphs()
-    train = [paragraph for paragraph in found if not paragraph.held_out]
-    valid = [paragraph for paragraph in found if paragraph.held_out]
-    files: dict[str, Any] = {
-        "train": _write(folder / "data" / "train.jsonl", train),
-        "valid": _write(folder / "data" / "valid.jsonl", valid),
-    }
-    train_tokenizer(
-        files["train"], folder / "tokenizer", settings={"tokenizer.vocab_size": _VOCABULARY}, overwrite=overwrite
-    )
+    _require_room(folder)
+    if data is None:
+        log.info(f"Reading the docstrings of {', '.join(LIBRARIES.values())}.")
+    paragraphs, question, prompts = docstring_material() if data is None else own_material(data)
+    train = [paragraph for paragraph in paragraphs if not paragraph.held_out]
+    valid = [paragraph for paragraph in paragraphs if paragraph.held_out]
+    is_format_1 = not overwrite and _began_in_format_1(folder)
+    labelled = train if is_format_1 else _spread(train, _LABELS)
+    if not is_format_1:  # first, since it refuses a folder that holds the demo of another text
+        vocabulary = {"tokenizer.vocab_size": _VOCABULARY + _alphabet(train)}
+        with _warnings_only():
+            train_tokenizer((row.text for row in train), folder / "tokenizer", settings=vocabulary, overwrite=overwrite)
+    files = {"train": train, "labelled": labelled, "valid": valid if is_format_1 else _spread(valid, _LABELS)}
+    text, labels, held_out = (_write(folder / "data" / f"{name}.jsonl", rows) for name, rows in files.items())
 
     models = []
-    for family in FAMILIES:
-        log.info(f"\n{family}")
+    for number, family in enumerate(FAMILIES, 1):
+        log.info(f"{number} of {len(FAMILIES)}: pre-training {family}, and making it a classifier.")
+        pretraining, finetuning = _format_1_settings(family) if is_format_1 else _settings(family)
+        tokenizer = None if family in _WORD_VECTORS else folder / "tokenizer"
         backbone, classifier = folder / family, folder / f"{family}-classifier"
-        has_own_words = "kind" in Recipe.load(family).sections["tokenizer"]
-        settings: dict[str, Any] = {"training.max_minutes": _PRETRAINING_MINUTES, "data.max_length": _LENGTH}
-        if has_own_words:
-            settings["training.num_train_epochs"] = _WORD_VECTOR_EPOCHS
-        pretrained = pretrain(
-            family,
-            files["train"],
-            backbone,
-            valid=files["valid"],
-            tokenizer=None if has_own_words else folder / "tokenizer",
-            settings=settings,
-            overwrite=overwrite,
+        shared: dict[str, Any] = {"valid": held_out, "overwrite": overwrite}
+        with _warnings_only():
+            pretrained = pretrain(family, text, backbone, tokenizer=tokenizer, settings=pretraining, **shared)
+            tuned = finetune("classification", backbone, classifier, train=labels, settings=finetuning, **shared)
+        models.append(
+            {
+                "name": family,
+                "metrics": pretrained["metrics"] | {"accuracy": tuned["metrics"]["accuracy"]},
+                "parameters": pretrained["parameters"],
+                "seconds": pretrained["seconds"] + tuned["seconds"],
+            }
         )
-        settings = {
-            "training.max_minutes": _FINETUNING_MINUTES,
-            "data.max_length": _LENGTH,
-            "training.eval_strategy": "no",
-        }
-        tuned = finetune("classification", backbone, classifier, **files, settings=settings, overwrite=overwrite)
-        metrics = pretrained["metrics"] | {"accuracy": _reloaded_accuracy(classifier, valid)}
-        seconds = pretrained["seconds"] + tuned["seconds"]
-        models.append({"name": family, "metrics": metrics, "parameters": pretrained["parameters"], "seconds": seconds})
-    results = {"models": models, "baseline": tuned["baseline"], "train_rows": len(train), "valid_rows": len(valid)}
+    with _warnings_only():
+        for model in models:
+            model["shows"] = show(model["name"], folder, prompts)
+        tfidf = _tfidf_accuracy(labels, held_out)
+    results = {"models": models, "question": question, "baseline": tuned["baseline"], "tfidf": {"accuracy": tfidf}}
+    results |= {"train_rows": len(labelled), "valid_rows": len(files["valid"]), "picture": PICTURE}
     return write_json(folder / "results.json", results | {"format_version": storage.FORMAT_VERSION})
+
+
+def _require_room(folder: Path) -> None:
+    """The demo writes `data/`, which may be the very folder that a user keeps their own files in."""
+    require_summary_folder(folder, "models")
+    taken = [path for name in ("train", "labelled", "valid") if (path := folder / "data" / f"{name}.jsonl").exists()]
+    if taken and not (folder / "tokenizer").is_dir():
+        raise UserError(f"{taken[0]} would be lost. Choose another --output.")
+
+
+def _settings(family: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """For pre-training and for fine-tuning. The held-out rows choose nothing, so that TF-IDF is met on equal terms."""
+    finetuning = {"training.num_train_epochs": _FINETUNING_EPOCHS, "training.eval_strategy": "no"}
+    if family in _WORD_VECTORS:
+        return {"training.threads": 1} if family == "word2vec" else {}, finetuning  # its threads would not repeat
+    pretraining = {"training.max_steps": _STEPS.get(family, 500), "training.eval_strategy": "no", "data.max_length": 64}
+    return pretraining, finetuning
+
+
+def _began_in_format_1(folder: Path) -> bool:
+    return "training.max_minutes" in (read_json(folder / "nnlm" / "run.json") or {}).get("identity", {})
+
+
+def _format_1_settings(family: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    pretraining: dict[str, Any] = {"training.max_minutes": 0.25, "data.max_length": 64}
+    if family in _WORD_VECTORS:
+        pretraining["training.num_train_epochs"] = 30
+    return pretraining, {"training.max_minutes": 0.15, "data.max_length": 64, "training.eval_strategy": "no"}
+
+
+def _spread(rows: list[Paragraph], most: int) -> list[Paragraph]:
+    count = min(most, len(rows))
+    return [rows[number * len(rows) // count] for number in range(count)]
+
+
+def _alphabet(rows: list[Paragraph]) -> int:
+    """Chinese needs thousands of tokens for its characters alone."""
+    return len(set().union(*(row.text for row in rows)))
 
 
 def _write(path: Path, rows: list[Paragraph]) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(json.dumps({"text": row.text, "label": row.library}) + "\n" for row in rows), "utf-8")
+    path.write_text("".join(json.dumps({"text": row.text, "label": row.label}) + "\n" for row in rows), "utf-8")
     return path
 
 
-@torch.no_grad()
-def _reloaded_accuracy(checkpoint: Path, rows: list[Paragraph]) -> float:
-    """As a user would use the checkpoint: through the Auto classes alone."""
-    with quiet_transformers():
-        model = AutoModelForSequenceClassification.from_pretrained(checkpoint)
-        tokenizer = AutoTokenizer.from_pretrained(checkpoint)
-    right = 0
-    for start in range(0, len(rows), _BATCH_SIZE):
-        batch = rows[start : start + _BATCH_SIZE]
-        inputs = tokenizer(
-            [row.text for row in batch], padding=True, truncation=True, max_length=_LENGTH, return_tensors="pt"
-        )
-        guesses = model(**inputs).logits.argmax(-1).tolist()
-        right += sum(model.config.id2label[guess] == row.library for guess, row in zip(guesses, batch, strict=True))
-    return right / len(rows)
+def _tfidf_accuracy(train: Path, valid: Path) -> float:
+    settings = TaskSettings(task="classification")
+    rows = list(Classification.read(train, settings))
+    baseline = fit_baseline(Classification.learn(settings, rows), rows)
+    return baseline.evaluate(Classification.read(valid, settings))["metrics"]["accuracy"]
+
+
+@contextmanager
+def _warnings_only() -> Iterator[None]:
+    def is_warning(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.WARNING
+
+    log.addFilter(is_warning)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_warning)

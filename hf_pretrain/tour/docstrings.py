@@ -7,7 +7,8 @@ import warnings
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+
+from hf_pretrain.tour.material import Material, Paragraph, Prompts
 
 LIBRARIES = {"numpy": "NumPy", "scipy": "SciPy", "sklearn": "scikit-learn", "torch": "PyTorch"}
 
@@ -18,10 +19,22 @@ _LEAST_WORDS = 12
 _MIN_PLAIN_FRACTION = 0.8  # of a paragraph's words, that are letters only
 
 
-class Paragraph(NamedTuple):
-    text: str
-    library: str
-    held_out: bool
+_PROMPTS = Prompts(
+    word="matrix",
+    opening="If true, this function returns",
+    masked="The number of [MASK] in the array.",
+    ambiguous="order",
+    sentences=[
+        "We sort the values in order to find the median.",
+        "The data is copied in order to avoid side effects.",
+        "The default is a filter of order two.",
+        "A polynomial of higher order fits the points better.",
+    ],
+)
+
+
+def docstring_material() -> Material:
+    return Material(paragraphs(), "Which library's docstring is this paragraph from?", _PROMPTS)
 
 
 def paragraphs() -> list[Paragraph]:

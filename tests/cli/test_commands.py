@@ -12,7 +12,6 @@ from transformers import AutoModel, AutoTokenizer
 
 from hf_pretrain.cli.main import main
 from hf_pretrain.models import FAMILIES
-from hf_pretrain.tour import demo, docstrings
 
 REVIEWS = "text,label\n" + "".join(
     f"the {word} {i},{label}\n" for i in range(20) for word, label in (("cats", "[bold]Pets"), ("cooks", "=1+1"))
@@ -171,23 +170,6 @@ def test_rows_in_both_splits_and_cut_rows_are_counted(run, pretrained, tmp_path)
     assert "1 of 3 validation rows are in the training data too" in err
     assert "1 training inputs were cut" in err
     assert "never saw, which count as errors: new" in err
-
-
-def test_the_demo_takes_every_family_through_and_holds_rows_out(run, tmp_path, monkeypatch):
-    found = docstrings.paragraphs()
-    assert {paragraph.library for paragraph in found if paragraph.held_out} == set(docstrings.LIBRARIES.values())
-    assert len({paragraph.text for paragraph in found}) == len(found) > 5000
-    monkeypatch.setattr(demo, "paragraphs", lambda: found[::60])
-    monkeypatch.setattr(demo, "_PRETRAINING_MINUTES", 0.005)
-    monkeypatch.setattr(demo, "_FINETUNING_MINUTES", 0.005)
-    status, table, _ = run("demo", "--output", tmp_path)
-    assert status == 0
-    for model in json.loads((tmp_path / "results.json").read_text())["models"]:
-        own = json.loads((tmp_path / f"{model['name']}-classifier" / "results.json").read_text())
-        assert model["metrics"]["accuracy"] == pytest.approx(own["metrics"]["accuracy"])
-    assert [line.split()[0] for line in table.splitlines()[2 : 2 + len(FAMILIES)]] == list(FAMILIES)
-    trained = (tmp_path / "data" / "train.jsonl").read_text()
-    assert not any(json.dumps(paragraph.text) in trained for paragraph in found[::60] if paragraph.held_out)
 
 
 def test_every_training_file_that_is_named_is_trained_on(run, pretrained, tmp_path):

@@ -13,6 +13,7 @@ from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 import hf_pretrain
 from hf_pretrain.cli.main import main
+from hf_pretrain.drawing import drawing
 from hf_pretrain.exploration.context import _groups
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.models.word_table import WordTable
@@ -160,3 +161,11 @@ def test_the_commands_print_and_draw(pretrained, corpus_file, tmp_path, capsys, 
 def test_a_mistake_gets_a_short_error(pretrained, capsys, family, command, message):
     assert main(["explore", *command.split(), "--model", str(pretrained(family))]) == 1
     assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_without_a_font_for_chinese_the_picture_is_drawn_and_the_extra_is_named(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr("hf_pretrain.drawing._font_families", lambda: ["DejaVu Sans"])
+    with drawing(tmp_path / "picture.png", 2, 2) as figure:
+        figure.suptitle("足球")
+    assert (tmp_path / "picture.png").exists()
+    assert "hf-pretrain[fonts]" in capsys.readouterr().err

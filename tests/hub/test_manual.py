@@ -1,7 +1,8 @@
-"""Every command in the README and the manual runs, briefly, on toy files of the names that it uses."""
+"""Every command in the READMEs, the manual and `--help` runs, briefly, on toy files of the names that it uses."""
 
 import glob
 import gzip
+import json
 import re
 import shlex
 import shutil
@@ -15,9 +16,12 @@ from toy_glue import write_glue
 from toy_tasks import classification, nli, rows, tagging
 
 import hf_pretrain
+from hf_pretrain.cli.examples import EXAMPLES
 from hf_pretrain.cli.main import main
+from hf_pretrain.tour.docstrings import paragraphs
 
 CHECKOUT = Path(__file__).parents[2]
+HELP = Path("--help")
 WORDS = "A man, a king, a woman and a queen sat by the river bank. 足球 比赛\n"
 BRIEFLY = {
     "pretrain": f"--overwrite --set training.max_steps=2 model.hidden_size={WIDTH}",
@@ -30,13 +34,16 @@ BRIEFLY = {
 
 def examples(page):
     """In order: each command, and the Python, but for that which has a test of its own."""
+    if page == HELP:
+        yield from (f"hf-pretrain {each}".replace("\\\n", "") for name, each in EXAMPLES.items() if name != "demo")
+        return
     for language, block in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8").replace("\\\n", ""), re.S):
-        if language == "python" and page.name in ("README.md", "serving.md", "finetuning.md"):
+        if language == "python" and page.name != "python.md":
             yield block
-        yield from re.findall(r"^hf-pretrain .*", block, re.M)
+        yield from re.findall(r"^hf-pretrain (?!demo).*", block, re.M)
 
 
-PAGES = [page for page in [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))] if any(examples(page))]
+PAGES = [page for page in [HELP, *CHECKOUT.glob("README*.md"), *CHECKOUT.glob("docs/**/*.md")] if any(examples(page))]
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +69,19 @@ def files(tmp_path_factory):
         rows(classification, 60, seed).to_json(folder / name)
     for seed, name in enumerate(["SICK_train.txt", "SICK_trial.txt"]):
         rows(nli, 60, seed).to_csv(folder / name, sep="\t")
+    (demo := folder / "runs/demo/data").mkdir(parents=True)
+    found = [each for each in paragraphs()[::20] if len(each.text) < 200]
+    for name in ("train", "labelled", "valid"):
+        lines = (
+            json.dumps({"text": each.text, "label": each.label}) + "\n"
+            for each in found[:: 1 + 3 * (name == "labelled")]
+        )
+        (demo / f"{name}.jsonl").write_text("".join(lines))
+    [annotated] = re.findall(r"```json\n(.*?)```", (CHECKOUT / "README.zh.md").read_text("utf-8"), re.S)
+    (folder / "标注.jsonl").write_text("".join(annotated.replace("写作", f"写作{n}") for n in range(20)), "utf-8")
+    (folder / "新闻.txt").write_text("鲁迅在北京写作，老舍在济南看足球比赛。\n" * 20, "utf-8")
+    [tickets] = re.findall(r"```csv\n(.*?)```", (CHECKOUT / "README.md").read_text("utf-8"), re.S)
+    (folder / "tickets.csv").write_text(tickets)
     write_glue(folder / "glue_data")
     for family in ("word2vec", "glove", "bert", "gpt"):
         settings = shrunk(family, {"tokenizer.chinese": "words", "data.max_length": 64})
@@ -77,7 +97,7 @@ def files(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
 def test_the_examples_run(page, files, hub, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "work"))
     names = {}

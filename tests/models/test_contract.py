@@ -148,7 +148,8 @@ def test_a_checkpoint_reloads_exactly(case, auto_class, tmp_path):
     assert type(loaded) is type(case.model)
     assert_same_weights(loaded, case.model)
     assert loaded.num_parameters() == case.model.num_parameters()  # what was tied is tied again
-    assert loaded(**collate(case.rows)).loss == case.model(**collate(case.rows)).loss
+    losses = (model(**collate(case.rows)).loss for model in (loaded, case.model))
+    torch.testing.assert_close(*losses, rtol=1e-6, atol=0)  # some BLAS round by where the weights lie in memory
 
 
 @every_variant

@@ -101,7 +101,19 @@ def test_a_trained_model_learns_the_true_share_of_a_token_that_its_first_text_la
     assert model.token_loss(hidden, torch.full((200,), 43), None).isfinite()
 
 
-@pytest.mark.parametrize("fields", [{"output_bias": True}, {"unigram_bias": True}])
-def test_sampling_is_refused_without_a_bias_to_draw_by(fields):
-    with pytest.raises(Exception, match="sampled_softmax draws tokens by the output bias"):
-        tiny_model("gpt", sampled_softmax=8, **fields)
+def test_sampling_is_refused_without_counts_to_draw_by():
+    with pytest.raises(Exception, match="sampled_softmax draws tokens by their counts"):
+        tiny_model("gpt", sampled_softmax=8, output_bias=True)
+
+
+def test_with_no_output_bias_the_loss_is_exact_until_there_are_counts_and_then_sampled():
+    model = scrambled(tiny_model("gpt", unigram_bias=True, sampled_softmax=20)).train()
+    hidden, targets = 0.3 * torch.randn(200, model.config.hidden_size), torch.randint(40, (200,))
+    exact = F.cross_entropy(model.lm_head(hidden), targets).item()
+    assert model.needs_token_counts
+    assert model.token_loss(hidden, targets, None).item() == pytest.approx(exact, rel=1e-5)
+    model.set_token_counts(torch.ones(40))
+    with_zeros = tiny_model("gpt", unigram_bias=True, sampled_softmax=20, output_bias=True).train()
+    with_zeros.lm_head.weight, noise = model.lm_head.weight, torch.rand(40)
+    sampled = model.token_loss(hidden, targets, None, noise).item()
+    assert exact != sampled == pytest.approx(with_zeros.token_loss(hidden, targets, None, noise).item(), rel=1e-5)

@@ -110,6 +110,7 @@ def test_the_last_word_of_a_very_long_line_is_trained(recipe, tmp_path):
     settings |= {"tokenizer.kind": "word_first", "tokenizer.min_count": 1, "training.weight_decay": 0}
     if recipe == "word2vec":  # among three words, subsampling would leave the last no neighbour
         settings["model.subsample"] = 0
+    settings["training.initial_vectors"] = None
     still = {"training.learning_rate": 0, "training.embedding_learning_rate": None}
     for name, changes in (("trained", {}), ("still", still)):
         results = pretrain(recipe, iter([line + " cats"]), tmp_path / name, settings=shrunk(recipe, settings | changes))

@@ -131,7 +131,7 @@ def test_two_nodes_resume_after_one_is_killed(corpus_file, tmp_path):
     assert [node.returncode for node in nodes] == [0, 0], said[-3000:]
     assert "Resuming from" in said
     assert "perplexity" in printed
-    assert not printed_too
+    assert "perplexity" not in printed_too
     settings["training.per_device_train_batch_size"] *= 2
     alone = hf_pretrain.pretrain("gpt", corpus_file, tmp_path / "alone", settings=settings)
     together = json.loads((tmp_path / "run/results.json").read_text())

@@ -13,6 +13,7 @@ from transformers import AutoModelForPreTraining
 
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import FAMILIES
+from hf_pretrain.pretraining import initial_vectors
 from hf_pretrain.pretraining.run import pretrain
 from hf_pretrain.tasks.run import finetune
 from hf_pretrain.training import hardware, schedule
@@ -47,6 +48,7 @@ def steps(monkeypatch):
 
     monkeypatch.setattr(schedule.Schedule, "step", watched)
     monkeypatch.setattr(schedule, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+    monkeypatch.setattr(initial_vectors, "time", SimpleNamespace(monotonic=float))
     return record
 
 

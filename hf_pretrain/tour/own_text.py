@@ -1,0 +1,102 @@
+"""The demo's material from a user's own data, with labels or without, in English or Chinese."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from hf_pretrain.files.sources import Part, Source, find_parts
+from hf_pretrain.messages import UserError, log
+from hf_pretrain.tasks.classification import Classification
+from hf_pretrain.tasks.settings import TaskSettings
+from hf_pretrain.tasks.sources import source_name
+from hf_pretrain.text import chinese
+from hf_pretrain.text.corpus import Corpus
+from hf_pretrain.text.sentences import split_sentences
+from hf_pretrain.tour.material import Material, Paragraph, Prompts
+
+_MOST_PARAGRAPHS, _LEAST_PARAGRAPHS = 20_000, 100
+_MOST_BYTES = 400  # of a paragraph, so that no model has to cut one
+_MOST_FILES = 10
+_QUARTERS = ("first", "second", "third", "fourth")
+_WORD = re.compile(rf"[{chinese.HAN}]|(?<![\w'’-])[^\W\d_{chinese.HAN}]{{4,}}(?![\w'’-])")
+_SENTENCES = 6
+
+
+def own_material(data: Source) -> Material:
+    parts = find_parts(data)
+    try:
+        rows, question = _labelled(parts), "Which label does this text have?"
+    except UserError as error:
+        log.info(f"Taking it as text without labels. {error}")
+        rows, question = _labelled_by_place(parts)
+    rows = list({text.lower(): (text, label) for text, label in rows}.values())
+    if len(rows) < _LEAST_PARAGRAPHS:
+        raise UserError(f"The demo needs {_LEAST_PARAGRAPHS} different paragraphs or rows, and finds {len(rows)}.")
+    paragraphs = [Paragraph(text, label, held_out=number % 10 == 9) for number, (text, label) in enumerate(rows)]
+    return Material(paragraphs, question, _prompts([each for each in paragraphs if not each.held_out]))
+
+
+def _labelled(parts: list[Part]) -> list[tuple[str, str]]:
+    settings = TaskSettings(task="classification")
+    rows = list(islice(Classification.read(parts, settings), _MOST_PARAGRAPHS))
+    labelled = [(_clipped(row.text), str(row.label)) for row in rows if isinstance(row.label, str)]
+    if len(labelled) < len(rows) / 2 or not 2 <= len({label for _, label in labelled}) <= len(labelled) / 10:
+        raise UserError("It has no column of classes.")
+    return labelled
+
+
+def _labelled_by_place(parts: list[Part]) -> tuple[list[tuple[str, str]], str]:
+    if 2 <= len(parts) <= _MOST_FILES:
+        most = _MOST_PARAGRAPHS // len(parts)
+        rows = [(text, source_name(part)) for part in parts for text in islice(_paragraphs([part]), most)]
+        return rows, "Which file is this paragraph from?"
+    texts = list(islice(_paragraphs(parts), _MOST_PARAGRAPHS))
+    rows = [(text, _QUARTERS[4 * number // len(texts)]) for number, text in enumerate(texts)]
+    return rows, "Which quarter of the text is this paragraph from?"
+
+
+def _paragraphs(parts: list[Part]) -> Iterator[str]:
+    """Whole sentences, joined until they are long enough to say something."""
+    paragraph = ""
+    for passage in Corpus(parts):
+        for sentence in split_sentences(passage.text + " "):
+            paragraph += sentence
+            if len(paragraph.encode()) >= _MOST_BYTES // 3:
+                yield _clipped(paragraph)
+                paragraph = ""
+
+
+def _clipped(text: str) -> str:
+    clipped = " ".join(text.split()).encode()[:_MOST_BYTES].decode(errors="ignore")
+    return clipped if len(clipped.encode()) < _MOST_BYTES - 4 else re.sub(r" \w{0,20}$", "", clipped)
+
+
+def _prompts(paragraphs: list[Paragraph]) -> Prompts:
+    """About the word that best tells one label from the others, which is a word of the subject and not of grammar."""
+    sizes = Counter(each.label for each in paragraphs)
+    by_label = Counter((word, each.label) for each in paragraphs for word in set(_WORD.findall(each.text.lower())))
+    totals: Counter[str] = Counter()
+    for (word, _), count in by_label.items():
+        totals[word] += count
+    if not totals or max(totals.values()) < _SENTENCES:
+        raise UserError("No word recurs in this text often enough to show. Give the demo more text.")
+
+    def surplus(pair: tuple[str, str]) -> float:
+        expected = totals[pair[0]] * sizes[pair[1]] / len(paragraphs)
+        return (by_label[pair] - expected) / expected**0.5
+
+    common = {word for word, count in totals.most_common(200) if count >= _SENTENCES}
+    word, _ = max((pair for pair in by_label if pair[0] in common), key=lambda pair: (surplus(pair), pair))
+    found = [
+        (sentence.strip(), match)
+        for each in paragraphs
+        for sentence in split_sentences(each.text)
+        for match in _WORD.finditer(sentence.strip())
+        if match[0].lower() == word
+    ]
+    sentence, match = min(found, key=lambda pair: abs(len(pair[0][: pair[1].start()].encode()) - 25) + len(pair[0]) / 5)
+    masked = f"{sentence[: match.start()]}[MASK]{sentence[match.end() :]}"
+    sentences = list(dict.fromkeys(text for text, _ in found))
+    short = sorted(sentences, key=lambda text: abs(len(text.encode()) - 60))[:_SENTENCES]
+    return Prompts(word, sentence[: match.end()], masked, word, short)
