@@ -35,7 +35,7 @@ def choose(
     flops = _flops(arguments)
     size = sizing.choose_size(arguments, flops, len(store), resume_from) if plan.chooses_size else sizing.SIZES[0]
     given, weights = plan.training_at(size), _weights(plan, size)
-    batch_size = given.get("per_device_train_batch_size", arguments.per_device_train_batch_size)
+    batch_size = given.get("per_device_train_batch_size") or arguments.per_device_train_batch_size
     step_tokens = batch_size * plan.data.max_length * arguments.gradient_accumulation_steps * count()
     usual_epochs = plan.objective.default_epochs(len(store))
 

@@ -40,7 +40,8 @@ def learn_with_phrases(corpus: Corpus, settings: TokenizerSettings) -> PreTraine
 
 def _count_pairs(store: TokenStore, is_word: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The first and second ids of the pairs of whole words within a sentence, and how often each occurs."""
-    pairs, counts = np.empty(0, np.int64), np.empty(0)
+    pairs: np.ndarray = np.empty(0, np.int64)
+    counts: np.ndarray = np.empty(0)
     for part in parts(len(store) - 2, 1 << 23):
         firsts, seconds = store.tokens[part], store.tokens[1:][part]
         is_whole = (store.opens[1:][part] == Boundary.WORD) & (store.opens[2:][part] >= Boundary.WORD)

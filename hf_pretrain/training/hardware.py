@@ -57,7 +57,7 @@ def usable_cores() -> int:
 def cpu_has_bf16() -> bool:
     """Where the CPU only emulates bfloat16, it is several times slower than float32."""
     if not hasattr(torch.cpu, "get_capabilities"):  # an older torch
-        return torch.cpu._is_avx512_bf16_supported()  # type: ignore[attr-defined]
+        return torch.cpu._is_avx512_bf16_supported()
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
@@ -67,7 +67,7 @@ def gpu_has_bf16() -> bool:
 
 
 def processor_name() -> str:
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     return capabilities.get("cpu_name") or platform.machine()
 
 

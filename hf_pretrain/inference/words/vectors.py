@@ -46,7 +46,7 @@ class WordVectors:
         if len(pieces) == 1:
             return of_pieces
         is_one_word = all(piece.startswith("##") for piece in pieces[1:]) and not is_han(word)
-        places, likeness = self.lookalikes.of(word) if is_one_word else ([], [])
+        places, likeness = self.lookalikes.of(word) if is_one_word else np.empty((2, 0))
         if not len(places):
             shown = " ".join(pieces)
             log.warning(f"{word} is not one of the model's words, so it stands for the mean of its pieces: {shown}")
@@ -54,7 +54,7 @@ class WordVectors:
         shown = ", ".join(self.space.words[place] for place in places[:3])
         doubt = " None is much like it, so do not rely on that." if likeness[0] < _MUCH_LIKE else ""
         log.warning(f"{word} is not one of the model's words, so it is made from its pieces and from {shown}.{doubt}")
-        return self._blend(of_pieces, np.array(places), np.array(likeness))
+        return self._blend(of_pieces, places, likeness)
 
     def _blend(self, of_pieces: np.ndarray, places: np.ndarray, likeness: np.ndarray) -> np.ndarray:
         """Pieces are shared by many unrelated words, so they count the less, the closer a whole word comes."""
