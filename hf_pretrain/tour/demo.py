@@ -49,7 +49,8 @@ def demo(
         vocabulary = {"tokenizer.vocab_size": _VOCABULARY + _alphabet(train)}
         with _warnings_only():
             train_tokenizer((row.text for row in train), folder / "tokenizer", settings=vocabulary, overwrite=overwrite)
-    files = {"train": train, "labelled": labelled, "valid": valid if is_format_1 else _spread(valid, _LABELS)}
+    unaltered = [row._replace(label="in order", altered=None) if row.altered else row for row in train]
+    files = {"train": unaltered, "labelled": labelled, "valid": valid if is_format_1 else _spread(valid, _LABELS)}
     text, labels, held_out = (_write(folder / "data" / f"{name}.jsonl", rows) for name, rows in files.items())
 
     models = []
@@ -58,10 +59,26 @@ def demo(
         pretraining, finetuning = _format_1_settings(family) if is_format_1 else _settings(family)
         tokenizer = None if family in _WORD_VECTORS else folder / "tokenizer"
         backbone, classifier = folder / family, folder / f"{family}-classifier"
-        shared: dict[str, Any] = {"valid": held_out, "overwrite": overwrite}
+        held_out_text = None if valid[0].altered else held_out
         with _warnings_only():
-            pretrained = pretrain(family, text, backbone, tokenizer=tokenizer, settings=pretraining, **shared)
-            tuned = finetune("classification", backbone, classifier, train=labels, settings=finetuning, **shared)
+            pretrained = pretrain(
+                family,
+                text,
+                backbone,
+                valid=held_out_text,
+                tokenizer=tokenizer,
+                settings=pretraining,
+                overwrite=overwrite,
+            )
+            tuned = finetune(
+                "classification",
+                backbone,
+                classifier,
+                train=labels,
+                valid=held_out,
+                settings=finetuning,
+                overwrite=overwrite,
+            )
         models.append(
             {
                 "name": family,
@@ -119,7 +136,9 @@ def _alphabet(rows: list[Paragraph]) -> int:
 
 def _write(path: Path, rows: list[Paragraph]) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(json.dumps({"text": row.text, "label": row.label}) + "\n" for row in rows), "utf-8")
+    path.write_text(
+        "".join(json.dumps({"text": row.altered or row.text, "label": row.label}) + "\n" for row in rows), "utf-8"
+    )
     return path
 
 

@@ -7,6 +7,7 @@ class Paragraph(NamedTuple):
     text: str
     label: str
     held_out: bool
+    altered: str | None = None  # what the classifiers are given, if that is not the text itself
 
 
 class Prompts(NamedTuple):

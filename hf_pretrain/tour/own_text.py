@@ -1,5 +1,6 @@
 """The demo's material from a user's own data, with labels or without, in English or Chinese."""
 
+import random
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -18,13 +19,13 @@ from hf_pretrain.tour.material import Material, Paragraph, Prompts
 _MOST_PARAGRAPHS, _LEAST_PARAGRAPHS = 20_000, 100
 _MOST_BYTES = 400  # of a paragraph, so that no model has to cut one
 _MOST_FILES = 10
-_QUARTERS = ("first", "second", "third", "fourth")
 _WORD = re.compile(rf"[{chinese.HAN}]|(?<![\w'’-])[^\W\d_{chinese.HAN}]{{4,}}(?![\w'’-])")
 _SENTENCES = 6
 
 
 def own_material(data: Source) -> Material:
     parts = find_parts(data)
+    question: str | None
     try:
         rows, question = _labelled(parts), "Which label does this text have?"
     except UserError as error:
@@ -34,7 +35,10 @@ def own_material(data: Source) -> Material:
     if len(rows) < _LEAST_PARAGRAPHS:
         raise UserError(f"The demo needs {_LEAST_PARAGRAPHS} different paragraphs or rows, and finds {len(rows)}.")
     paragraphs = [Paragraph(text, label, held_out=number % 10 == 9) for number, (text, label) in enumerate(rows)]
-    return Material(paragraphs, question, _prompts([each for each in paragraphs if not each.held_out]))
+    prompts = _prompts([each for each in paragraphs if not each.held_out])
+    if question is None:
+        paragraphs, question = _half_shuffled(paragraphs), "Are these words in their own order, or shuffled?"
+    return Material(paragraphs, question, prompts)
 
 
 def _labelled(parts: list[Part]) -> list[tuple[str, str]]:
@@ -46,14 +50,25 @@ def _labelled(parts: list[Part]) -> list[tuple[str, str]]:
     return labelled
 
 
-def _labelled_by_place(parts: list[Part]) -> tuple[list[tuple[str, str]], str]:
+def _labelled_by_place(parts: list[Part]) -> tuple[list[tuple[str, str]], str | None]:
+    """By file, or else by quarter. That finds a word of the subject, but is no question to ask of shuffled rows."""
     if 2 <= len(parts) <= _MOST_FILES:
         most = _MOST_PARAGRAPHS // len(parts)
         rows = [(text, source_name(part)) for part in parts for text in islice(_paragraphs([part]), most)]
         return rows, "Which file is this paragraph from?"
     texts = list(islice(_paragraphs(parts), _MOST_PARAGRAPHS))
-    rows = [(text, _QUARTERS[4 * number // len(texts)]) for number, text in enumerate(texts)]
-    return rows, "Which quarter of the text is this paragraph from?"
+    rows = [(text, str(4 * number // len(texts))) for number, text in enumerate(texts)]
+    return rows, None
+
+
+def _half_shuffled(paragraphs: list[Paragraph]) -> list[Paragraph]:
+    rng, labelled = random.Random(0), []
+    for each in paragraphs:
+        words = re.findall(rf"[{chinese.HAN}]|[^\s{chinese.HAN}]+", each.text)
+        if is_shuffled := rng.random() < 0.5:
+            rng.shuffle(words)
+        labelled.append(each._replace(label="shuffled" if is_shuffled else "in order", altered=" ".join(words)))
+    return labelled
 
 
 def _paragraphs(parts: list[Part]) -> Iterator[str]:

@@ -46,17 +46,18 @@ def test_a_users_own_file_in_the_way_is_kept(tmp_path):
         hf_pretrain.demo(tmp_path, data=rows)
 
 
-def test_own_data_is_labelled_by_its_labels_or_files_or_quarters(tmp_path):
+def test_own_data_is_labelled_by_its_labels_or_files_or_word_order(tmp_path):
     (tmp_path / "rows.jsonl").write_text(labelled_rows(200))
     for seed, name in enumerate(["a.txt", "b.txt"]):
         (tmp_path / name).write_text(corpus_text(200, seed))
     for names, labels in [
         (["rows.jsonl"], {"animals", "trades"}),
         (["a.txt", "b.txt"], {"a.txt", "b.txt"}),
-        (["a.txt"], {"first", "second", "third", "fourth"}),
+        (["a.txt"], {"in order", "shuffled"}),
     ]:
         paragraphs, _, prompts = own_material([tmp_path / name for name in names])
         assert {paragraph.label for paragraph in paragraphs} == labels
+        assert all(sorted(each.altered.split()) == sorted(each.text.split()) for each in paragraphs if each.altered)
         assert all(prompts.ambiguous in sentence.lower() for sentence in prompts.sentences)
 
 
