@@ -18,6 +18,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 def set_up() -> None:
     show_log()
     keep_freed_memory()
+    spin_briefly()
     gc.set_threshold(100_000)  # the libraries make a million lasting objects, and each full collection visits them all
     atexit.register(gc.freeze)  # or Python would collect them several times more as it exits
 
@@ -57,6 +58,15 @@ def silence_other_ranks() -> None:
     if os.environ.get("RANK", "0") != "0":
         log.setLevel(logging.ERROR)
         sys.stdout = io.StringIO()
+
+
+def spin_briefly() -> None:
+    """torch's threads wait for each other by spinning. On a busy machine, that takes the core that the other needs.
+
+    GNU OpenMP reads this as torch is imported.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 
 def keep_freed_memory() -> None:

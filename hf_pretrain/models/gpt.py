@@ -100,7 +100,7 @@ class HfpGptForCausalLM(LanguageModel, GenerationMixin):
         if labels is not None:
             loss = self.token_loss(hidden, neighbour_labels(labels, attention_mask), num_items_in_batch, sampling_noise)
         logits = self.lm_head(hidden) if self.returns_logits(labels, skip_logits) else None
-        cache = output.get("cache", output.get("past_key_values"))
+        cache = next((value for value in output.values() if isinstance(value, Cache)), None)  # whatever its name
         return CausalLMOutputWithPast(loss, logits, cache, output.hidden_states, output.attentions)
 
     def generate(

@@ -17,7 +17,7 @@ from hf_pretrain.text.sentences import split_sentences
 from hf_pretrain.tour.material import Material, Paragraph, Prompts
 
 _MOST_PARAGRAPHS, _LEAST_PARAGRAPHS = 20_000, 100
-_MOST_BYTES = 400  # of a paragraph, so that no model has to cut one
+_LEAST_BYTES, _MOST_BYTES = 30, 400  # of a paragraph: enough to say something, and not for a model to cut it
 _MOST_FILES = 10
 _WORD = re.compile(rf"[{chinese.HAN}]|(?<![\w'’-])[^\W\d_{chinese.HAN}]{{4,}}(?![\w'’-])")
 _SENTENCES = 6
@@ -72,14 +72,16 @@ def _half_shuffled(paragraphs: list[Paragraph]) -> list[Paragraph]:
 
 
 def _paragraphs(parts: list[Part]) -> Iterator[str]:
-    """Whole sentences, joined until they are long enough to say something."""
-    paragraph = ""
+    """Lines, a long one cut between its sentences."""
     for passage in Corpus(parts):
-        for sentence in split_sentences(passage.text + " "):
+        paragraph = ""
+        for sentence in split_sentences(passage.text):
             paragraph += sentence
             if len(paragraph.encode()) >= _MOST_BYTES // 3:
                 yield _clipped(paragraph)
                 paragraph = ""
+        if len(paragraph.encode()) >= _LEAST_BYTES:
+            yield _clipped(paragraph)
 
 
 def _clipped(text: str) -> str:

@@ -178,3 +178,11 @@ def test_every_training_file_that_is_named_is_trained_on(run, pretrained, tmp_pa
     files = f"--train {tmp_path}/a.csv --train {tmp_path}/b.csv --valid {tmp_path}/a.csv --output {tmp_path}/run"
     run("finetune", "classification", "--model", pretrained("gpt"), *files.split(), "--set", "training.max_steps=1")
     assert json.loads((tmp_path / "run/results.json").read_text())["data"]["train_rows"] == 80
+
+
+def test_the_threads_spin_is_set_before_torch_reads_it():
+    script = "import os, sys; from hf_pretrain.cli.main import main; main(['recipes', 'bert'])"
+    script += "; assert 'torch' not in sys.modules; print(os.environ['GOMP_SPINCOUNT'])"
+    unset = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    for environment, expected in ((unset, b"1000"), (unset | {"GOMP_SPINCOUNT": "7"}, b"7")):
+        assert subprocess.check_output([sys.executable, "-c", script], env=environment).split()[-1] == expected
