@@ -1,5 +1,3 @@
-import sys
+from hf_pretrain.cli.main import run
 
-from hf_pretrain.cli.main import main
-
-sys.exit(main())
+run()

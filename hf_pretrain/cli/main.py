@@ -261,3 +261,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         process.say("Interrupted. The same command, without --overwrite, resumes a run from its last checkpoint.")
         return 130
     return 0
+
+
+def run() -> NoReturn:
+    process.run_and_exit(main)

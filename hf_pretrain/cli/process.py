@@ -8,7 +8,9 @@ import logging
 import os
 import platform
 import sys
-from typing import TextIO
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn, TextIO
 
 from hf_pretrain.messages import log, printable
 
@@ -20,7 +22,22 @@ def set_up() -> None:
     keep_freed_memory()
     spin_briefly()
     gc.set_threshold(100_000)  # the libraries make a million lasting objects, and each full collection visits them all
-    atexit.register(gc.freeze)  # or Python would collect them several times more as it exits
+
+
+def run_and_exit(main: Callable[[], int]) -> NoReturn:
+    """Once the other exit handlers have run, leave at once: taking torch's objects apart would take two seconds."""
+    status: list[int] = []
+
+    def leave() -> None:
+        if status:
+            with suppress(OSError):
+                sys.stdout.flush()
+                sys.stderr.flush()
+            os._exit(status[0])
+
+    atexit.register(leave)  # the first to be registered runs last
+    status.append(main())
+    sys.exit(status[0])
 
 
 def say(message: str) -> None:

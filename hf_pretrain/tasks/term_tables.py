@@ -41,7 +41,7 @@ def build_term_tables(
     path.reset_parameters()
     path.idf.copy_(torch.from_numpy(_idf(token_counts, len(features))))
     path.unigram_idf.zero_()
-    path.unigram_idf[tokens] = torch.from_numpy(norm(ngrams, axis=1))
+    path.unigram_idf[tokens] = torch.from_numpy(norm(ngrams, axis=1)).float()
     path.unigram_rows[tokens] = torch.arange(1, roles * len(tokens) + 1, dtype=torch.int32).view(-1, roles)
     path.bigram_keys[1:] = torch.from_numpy(keys)
     path.bigram_idf[1:] = torch.from_numpy(_idf(bigram_counts, len(features)))
