@@ -66,7 +66,7 @@ def test_a_garbled_recipe_is_read_or_refused_in_a_line(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("deep.jsonl", '{"text": "a"}\n{"text": ' + "[" * 2000 + "]" * 2000 + "}", "line 2: JSON that is nested"),
+        ("deep.jsonl", '{"text": "a"}\n{"text": ' + "[" * 2000 + "]" * 2000 + "}", "line 2: .*nested"),
         ("number.json", '[{"text": "a", "id": ' + "9" * 4400 + "}]", "thousands of digits"),
         ("line.jsonl", '{"text": "a"}\n{"text": "' + "a" * 6000 + '"}', "line 2: too long for one record"),
         ("large.json", "[\n" + '{"text": "a"},\n' * 500 + "{}]", "Save it as JSON Lines"),

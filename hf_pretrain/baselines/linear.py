@@ -35,7 +35,8 @@ def fit_ridge(features: sparse.csr_matrix, values: np.ndarray) -> Linear:
 
 def fit_logistic(features: sparse.csr_matrix, targets: np.ndarray) -> Linear:
     """A logistic regression for each column of the boolean `targets` [rows, outputs]."""
-    return _fit_each(LogisticRegression(C=_LOGISTIC_C, max_iter=300), features, targets.T)
+    weights = dict.fromkeys([False, True], _LOGISTIC_C)  # the same as C, which scikit-learn is renaming
+    return _fit_each(LogisticRegression(class_weight=weights, max_iter=300), features, targets.T)
 
 
 def fit_svm(features: sparse.csr_matrix, targets: np.ndarray, c: float, multi_label: bool = False) -> Linear:

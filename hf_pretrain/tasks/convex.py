@@ -16,6 +16,7 @@ import torch
 from scipy import optimize, sparse
 from scipy.special import expit, log_expit, log_softmax, logit, softmax
 
+_ROUNDING = 1e-4  # of its mean: a feature that varies by less may do so by rounding alone
 _SEARCHED_ROWS = 1000
 _FOLDS = 4
 _STRENGTHS = (1, 5, 25, 100)  # scikit-learn's C, for rows of unit length
@@ -102,7 +103,7 @@ def dense_block(values: np.ndarray, centered: bool = True) -> tuple[Block, np.nd
     """The block, and what its weights are to be divided by. A feature that hardly varies is not blown up."""
     mean = values.mean(0) if centered else np.zeros(values.shape[1], np.float32)
     variances = ((values - mean) ** 2).mean(0)
-    scale = np.sqrt(variances + 0.1 * np.median(variances) + 1e-12)
+    scale = np.sqrt(variances + 0.1 * np.median(variances) + (_ROUNDING * mean) ** 2 + 1e-12)
     return Block(values / scale, centered=centered), scale[:, None]
 
 

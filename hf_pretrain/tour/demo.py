@@ -23,7 +23,7 @@ from hf_pretrain.tour.docstrings import LIBRARIES, docstring_material
 from hf_pretrain.tour.material import Paragraph
 from hf_pretrain.tour.own_text import own_material
 from hf_pretrain.tour.showing import PICTURE, show
-from hf_pretrain.training.output import require_summary_folder
+from hf_pretrain.training.ownership import is_record
 
 _VOCABULARY = 4000
 _LABELS = 1000
@@ -98,7 +98,8 @@ def demo(
 
 def _require_room(folder: Path) -> None:
     """The demo writes `data/`, which may be the very folder that a user keeps their own files in."""
-    require_summary_folder(folder, "models")
+    if (results := folder / "results.json").exists() and not is_record(results, "models", "train_rows"):
+        raise UserError(f"{results} would be lost. Choose another --output.")
     taken = [path for name in ("train", "labelled", "valid") if (path := folder / "data" / f"{name}.jsonl").exists()]
     if taken and not (folder / "tokenizer").is_dir():
         raise UserError(f"{taken[0]} would be lost. Choose another --output.")

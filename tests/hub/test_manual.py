@@ -71,11 +71,8 @@ def files(tmp_path_factory):
         rows(nli, 60, seed).to_csv(folder / name, sep="\t")
     (demo := folder / "runs/demo/data").mkdir(parents=True)
     found = [each for each in paragraphs()[::20] if len(each.text) < 200]
-    for name in ("train", "labelled", "valid"):
-        lines = (
-            json.dumps({"text": each.text, "label": each.label}) + "\n"
-            for each in found[:: 1 + 3 * (name == "labelled")]
-        )
+    for name, chosen in {"train": found[::2], "labelled": found[::4], "valid": found[1::16]}.items():
+        lines = (json.dumps({"text": each.text, "label": each.label}) + "\n" for each in chosen)
         (demo / f"{name}.jsonl").write_text("".join(lines))
     [annotated] = re.findall(r"```json\n(.*?)```", (CHECKOUT / "README.zh.md").read_text("utf-8"), re.S)
     (folder / "标注.jsonl").write_text("".join(annotated.replace("写作", f"写作{n}") for n in range(20)), "utf-8")

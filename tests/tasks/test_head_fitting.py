@@ -94,7 +94,16 @@ def test_a_stock_decoder_is_fitted_at_its_last_real_token(pretrained, tmp_path):
 
 
 def test_a_head_that_was_not_fitted_is_reported_under_its_models_name(pretrained, tmp_path, capsys):
-    results = fit("classification", word_order, pretrained("bert"), tmp_path, **{"training.fit_head": False})
+    valid = rows(word_order, 400, seed=1)  # enough that guessing cannot get lucky
+    settings = STANDING_STILL | {"training.fit_head": False}
+    results = hf_pretrain.finetune(
+        "classification",
+        pretrained("bert"),
+        tmp_path,
+        train=rows(word_order, 200, seed=0),
+        valid=valid,
+        settings=settings,
+    )
     assert results["warnings"] == ["underfitted", "no better than the constant answer"]
     said = capsys.readouterr().err
     assert f"{tmp_path} (from bert) is underfitted" in said
