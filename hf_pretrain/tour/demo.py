@@ -106,12 +106,11 @@ def _require_room(folder: Path) -> None:
 
 
 def _settings(family: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """For pre-training and for fine-tuning. The held-out rows choose nothing, so that TF-IDF is met on equal terms."""
+    """For pre-training and for fine-tuning. The held-out labels choose nothing, as for TF-IDF."""
     finetuning = {"training.num_train_epochs": _FINETUNING_EPOCHS, "training.eval_strategy": "no"}
     if family in _WORD_VECTORS:
         return {"training.threads": 1} if family == "word2vec" else {}, finetuning  # its threads would not repeat
-    pretraining = {"training.max_steps": _STEPS.get(family, 500), "training.eval_strategy": "no", "data.max_length": 64}
-    return pretraining, finetuning
+    return {"training.max_steps": _STEPS.get(family, 500), "data.max_length": 64}, finetuning
 
 
 def _began_in_format_1(folder: Path) -> bool:
