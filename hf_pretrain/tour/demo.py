@@ -27,6 +27,7 @@ from hf_pretrain.training.ownership import is_record
 
 _VOCABULARY = 4000
 _LABELS = 1000
+_LONGEST_LABELLED = 800  # characters, so that no classifier has to cut one
 _WORD_VECTORS = ("word2vec", "glove")
 _STEPS = {"nnlm": 500, "elmo": 500, "bert": 700, "gpt": 400}  # not the clock: a slow machine gets the same, later
 _FINETUNING_EPOCHS = 2
@@ -125,6 +126,7 @@ def _format_1_settings(family: str) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _spread(rows: list[Paragraph], most: int) -> list[Paragraph]:
+    rows = [row for row in rows if len(row.text) <= _LONGEST_LABELLED]
     count = min(most, len(rows))
     return [rows[number * len(rows) // count] for number in range(count)]
 
