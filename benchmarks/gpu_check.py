@@ -7,6 +7,7 @@ precision, under fused AdamW in a plain loop, on tokens that are on the device a
 """
 
 import argparse
+import logging
 import platform
 import sys
 import tempfile
@@ -101,14 +102,7 @@ def check(recipe: str, text: Path, seconds: float) -> None:
         settings |= {"training.gradient_accumulation_steps": 1}
     results = hf_pretrain.pretrain(recipe, text, folder, settings=settings, callbacks=[stopwatch])
     used = results["hardware"]
-    row = [
-        recipe,
-        used["device"],
-        used["precision"],
-        results["parameters"],
-        results["metrics"]["loss"],
-        stopwatch.speed,
-    ]
+    row = [recipe, used["device"], used["precision"], results["parameters"], stopwatch.speed]
     if (family := recipe.removesuffix("-gpu")) in ("bert", "gpt"):
         stock = stock_speed(family, folder, used["precision"], seconds)
         row += [stock, stopwatch.speed / stock]
@@ -121,10 +115,12 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=4, help="of each")
     parser.add_argument("--lines", type=int, default=50_000, help="of text")
     arguments = parser.parse_args()
+    logging.getLogger("hf_pretrain").setLevel(logging.ERROR)  # the text is noise, so no model learns much from it
+    transformers.logging.set_verbosity_error()
     print(*(f"{name} {version(name)}" for name in ("hf-pretrain", "torch", "transformers", "accelerate")), sep=", ")
     print(f"Python {platform.python_version()}, {platform.platform()}, CUDA {torch.version.cuda}")
     print(f"{hardware.device_name(DEVICE)}, {hardware.usable_cores()} cores\n")
-    print_row("recipe", "device", "precision", "parameters", "loss", "tokens/s", "stock's", "ours / stock")
+    print_row("recipe", "device", "precision", "parameters", "tokens/s", "stock's", "ours / stock")
     failures = 0
     with tempfile.TemporaryDirectory() as scratch:
         text = write_text(Path(scratch, "text.txt"), arguments.lines)

@@ -28,6 +28,7 @@ SKIPGRAM = "word2vec"  # the value of training.initial_vectors that names no fil
 
 _SKIPGRAM_TOKENS_PER_TOKEN = 4  # that the model itself will read. Skip-gram is a hundred times as fast.
 _MOST_SKIPGRAM_EPOCHS, _MOST_SKIPGRAM_TOKENS = 2, 200_000_000  # in more, it learns a small corpus by heart
+_LEAST_SKIPGRAM_TOKENS = 100_000  # after fewer, its vectors all lie along one line, and do harm
 _SKIPGRAM_RATE, _SKIPGRAM_STEPS, _BLOCK_TOKENS = 0.05, 50, 256
 _DEVIATION_PER_RATE = 23  # a table keeps what it knows only if it is large beside Adam's steps
 _OUTPUT_DEVIATION, _TIED_OUTPUT_DEVIATION = 0.08, 0.035  # of the matrix that gives the first logits
@@ -67,7 +68,11 @@ def start_table(
     source, seconds = arguments.initial_vectors, 0.0
     assert source is not None
     if source == SKIPGRAM:
-        rows, seconds = _skipgram(store, model.base_model.embeddings.embedding_dim, arguments, tokens)
+        wanted = min(_SKIPGRAM_TOKENS_PER_TOKEN * tokens, _MOST_SKIPGRAM_EPOCHS * len(store), _MOST_SKIPGRAM_TOKENS)
+        if wanted < _LEAST_SKIPGRAM_TOKENS:
+            log.info("The text or the run is too short for word2vec to help, so the table starts at random.")
+            return seconds
+        rows, seconds = _skipgram(store, model.base_model.embeddings.embedding_dim, arguments, wanted)
         log.info(f"The table starts from {seconds:.1f} seconds of word2vec.")
     else:
         path = Path(source).expanduser()
@@ -90,8 +95,7 @@ def _skipgram(store: TokenStore, width: int, arguments: RunArguments, tokens: fl
     kernel = Word2VecKernel(model, store, _BLOCK_TOKENS, arguments, None)
     if arguments.max_minutes is None:  # such a run must repeat exactly, and threads do not
         kernel.threads = 1
-    wanted = min(_SKIPGRAM_TOKENS_PER_TOKEN * tokens, _MOST_SKIPGRAM_EPOCHS * len(store), _MOST_SKIPGRAM_TOKENS)
-    blocks = math.ceil(wanted / _BLOCK_TOKENS)
+    blocks = math.ceil(tokens / _BLOCK_TOKENS)
     epochs = range(math.ceil(blocks / kernel.blocks))
     order = np.concatenate([shuffled(kernel.blocks, slice(blocks), arguments.seed, epoch) for epoch in epochs])
     start = time.monotonic()

@@ -62,10 +62,18 @@ def test_skipgram_brings_together_the_words_that_stand_in_one_place(tmp_path):
     assert min(cosines[:3, :3].min(), cosines[3:, 3:].min()) > cosines[:3, 3:].max() + 0.2
 
 
-def test_a_run_on_several_threads_still_repeats(corpus_file, tmp_path):
+def test_a_run_on_several_threads_still_repeats(corpus_file, tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_pretrain.pretraining.initial_vectors._LEAST_SKIPGRAM_TOKENS", 0)
     for name in "ab":
         hf_pretrain.pretrain("nnlm", corpus_file, tmp_path / name, settings=shrunk("nnlm", {"training.threads": 2}))
     assert_same_weights(*(AutoModel.from_pretrained(tmp_path / name) for name in "ab"))
+
+
+def test_a_very_short_text_starts_as_if_no_vectors_were_asked_for(corpus_file, tmp_path):
+    for source in ("word2vec", None):
+        settings = shrunk("gpt", {"training.initial_vectors": source})
+        hf_pretrain.pretrain("gpt", corpus_file, tmp_path / str(source), settings=settings)
+    assert_same_weights(*(AutoModel.from_pretrained(tmp_path / name) for name in ("word2vec", "None")))
 
 
 def test_the_start_is_taken_out_of_the_time_budget(corpus_file, tmp_path, monkeypatch):
