@@ -32,9 +32,9 @@ class WordVectors:
         """The word's own, in the case given if the model has that; or else one from its spelling."""
         if not isinstance(word, str):
             raise UserError(f"A word is a string, not {type(word).__name__}.")
-        if places := self.space.places(word):
-            as_given = [place for place in places if self.space.words[place] == word]
-            return self.table[(as_given or places)[0]].copy()
+        if cases := self.space.places(word):
+            as_given = [place for place in cases if self.space.words[place] == word]
+            return self.table[(as_given or cases)[0]].copy()
         encoded = self.tokenizer(word, add_special_tokens=False)
         ids, spellings = encoded["input_ids"], encoded.get("char_ids")
         if not ids or (self.tokenizer.unk_token_id in ids and spellings is None):
