@@ -16,7 +16,6 @@ import torch
 from scipy import optimize, sparse
 from scipy.special import expit, log_expit, log_softmax, logit, softmax
 
-_ROUNDING = 1e-4  # of its mean: a feature that varies by less may do so by rounding alone
 _SEARCHED_ROWS = 1000
 _FOLDS = 4
 _STRENGTHS = (1, 5, 25, 100)  # scikit-learn's C, for rows of unit length
@@ -72,16 +71,8 @@ class Block:
         mean = np.asarray(self.values.mean(0), np.float32).ravel()
         return mean if self.centered else np.zeros_like(mean)
 
-    @cached_property
-    def _shifted(self) -> tuple[Any, np.ndarray]:
-        """The values, and the mean that they still have. Beside a large mean, float32 would lose the differences."""
-        if sparse.issparse(self.values) or not self.centered:
-            return self.values, self.mean
-        return self.values - self.mean, np.zeros_like(self.mean)
-
     def kernel(self, rows: np.ndarray) -> np.ndarray:
-        values, _ = self._shifted
-        features = values[rows] if self.basis is None else values[rows] @ self.basis
+        features = self.values[rows] if self.basis is None else self.values[rows] @ self.basis
         products = features @ features.T
         products = np.asarray(products.toarray() if sparse.issparse(products) else products, np.float32)
         if not self.centered:
@@ -90,20 +81,18 @@ class Block:
 
     def weights(self, duals: np.ndarray) -> np.ndarray:
         """[rows, outputs] -> [width, outputs]."""
-        values, mean = self._shifted
-        weights = values.T @ duals - np.outer(mean, duals.sum(0))
+        weights = self.values.T @ duals - np.outer(self.mean, duals.sum(0))
         return weights if self.basis is None else self.basis @ (self.basis.T @ weights)
 
     def outputs(self, weights: np.ndarray) -> np.ndarray:
-        values, mean = self._shifted
-        return values @ weights - mean @ weights
+        return self.values @ weights - self.mean @ weights
 
 
 def dense_block(values: np.ndarray, centered: bool = True) -> tuple[Block, np.ndarray]:
     """The block, and what its weights are to be divided by. A feature that hardly varies is not blown up."""
     mean = values.mean(0) if centered else np.zeros(values.shape[1], np.float32)
     variances = ((values - mean) ** 2).mean(0)
-    scale = np.sqrt(variances + 0.1 * np.median(variances) + (_ROUNDING * mean) ** 2 + 1e-12)
+    scale = np.sqrt(variances + 0.1 * np.median(variances) + 1e-12)
     return Block(values / scale, centered=centered), scale[:, None]
 
 

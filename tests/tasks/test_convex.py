@@ -70,10 +70,3 @@ def test_with_nothing_to_learn_it_answers_with_the_frequencies():
     targets = np.eye(2, dtype=np.float32)[[0] * 90 + [1] * 10]
     fit = fit_linear([Block(np.ones((100, 4), np.float32))], targets, LINKS["single_label_classification"])
     np.testing.assert_allclose(np.exp(fit.bias), [0.9, 0.1], rtol=1e-5)
-
-
-def test_features_that_differ_only_by_rounding_get_no_weight():
-    labels = np.arange(100) % 2
-    block, _ = dense_block(np.float32(1 + 1e-7 * labels[:, None] * np.ones(6)))
-    fit = fit_linear([block], np.eye(2, dtype=np.float32)[labels], LINKS["single_label_classification"])
-    assert not fit.weights[0].any()
