@@ -252,8 +252,6 @@ def _check_initial_vectors(plan: Plan) -> None:
         raise UserError("With --from, the table is the checkpoint's. Leave out training.initial_vectors.")
     if getattr(plan.config, "token_input", None) == "characters":
         raise UserError("An ELMo that reads characters has no table. Leave out training.initial_vectors.")
-    if source == initial_vectors.SKIPGRAM and plan.config.hidden_size > _WIDEST_KERNEL:
-        raise UserError(f"word2vec starts a table up to {_WIDEST_KERNEL} wide. Set training.initial_vectors=null.")
     if source != initial_vectors.SKIPGRAM:
         initial_vectors.require_source(source)
 

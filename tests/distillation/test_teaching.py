@@ -8,7 +8,7 @@ import torch
 import transformers
 from datasets import Dataset
 from sentence_transformers import SentenceTransformer
-from support import WIDTH
+from support import WIDTH, shrunk
 from toy_tasks import ANIMALS, classification, nli, qa, regression, rows, several, tagging
 
 import hf_pretrain
@@ -107,8 +107,12 @@ def test_the_students_classes_are_the_teachers_however_the_file_names_them(teach
     ]
 
 
-def test_a_sentence_encoders_student_gives_the_same_vectors_in_sentence_transformers(pretrained, tmp_path):
-    encoder = SentenceTransformer(str(pretrained("bert")), device="cpu")
+def test_a_sentence_encoders_student_gives_the_same_vectors_in_sentence_transformers(corpus_file, tmp_path):
+    # A teacher of its own, since how far a toy's cosines can be learned changes with each tuning of the recipe.
+    rates = {"embedding_learning_rate": 0.05, "muon_learning_rate": 0.02, "adam_beta2": 0.99, "weight_decay": 0}
+    fixed = {f"training.{name}": value for name, value in (rates | {"max_steps": 120, "eval_strategy": "no"}).items()}
+    hf_pretrain.pretrain("bert", corpus_file, tmp_path / "teacher", settings=shrunk("bert", fixed))
+    encoder = SentenceTransformer(str(tmp_path / "teacher"), device="cpu")
     encoder.save(str(tmp_path / "encoder"))
     texts = [" ".join(ANIMALS), "The poets write verse.", "Owls"]
     for family in FAMILIES:
