@@ -12,7 +12,7 @@ OLDEST := .venv-oldest
 PYTEST := -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 TOUCH := $(PYTHON) -c "import pathlib, sys; pathlib.Path(sys.argv[1]).touch()"
 QUICK := tests/hub/test_older_transformers.py tests/test_formats.py tests/models/test_generation.py \
-	tests/tasks/test_windows.py tests/tasks/test_metrics.py tests/files tests/text/test_store.py
+	tests/tasks/test_windows.py tests/tasks/test_convex.py tests/tasks/test_metrics.py tests/files tests/text/test_store.py
 
 .PHONY: demo test test-oldest test-oldest-quick lint wheel-test gpu-check
 

@@ -12,9 +12,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from hf_pretrain.cli.process import show_log
+from hf_pretrain.cli.process import keep_freed_memory, show_log
 
 torch.set_num_threads(1)
+keep_freed_memory()
+gc.set_threshold(100_000)
 show_log()  # on standard error, where the tests read it
 
 
@@ -26,6 +28,7 @@ def pytest_collection_finish():
 def _same_on_every_machine(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("hf_pretrain.training.hardware.cpu_has_bf16", lambda: False)
+        patch.setattr("accelerate.optimizer.is_lomo_available", lambda: False)  # it searches the disk at every step
         patch.setenv("HF_PRETRAIN_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
 

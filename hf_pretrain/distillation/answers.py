@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from hf_pretrain.distillation.corpus import Corpus, digest_of
-from hf_pretrain.distillation.lessons import Answers
+from hf_pretrain.distillation.corpus import TransferSet, digest_of
+from hf_pretrain.distillation.distillers import Answers
 from hf_pretrain.distillation.plan import ANSWERS, Plan
 from hf_pretrain.inference.predictors import Network
 from hf_pretrain.messages import UserError, log
@@ -24,7 +24,7 @@ from hf_pretrain.training.progress import StatusLine
 _FILE = "answers.npz"
 
 
-class CachedAnswers:
+class TeacherCache:
     def __init__(self, teacher: Network, ask: Callable[[Network, list[Any]], Any], half_precision: bool) -> None:
         self.teacher = teacher
         self.ask = ask
@@ -44,14 +44,16 @@ class CachedAnswers:
             raise UserError("The teacher's answers are not all finite numbers. Check its weights with `predict`.")
         np.savez(folder / _FILE, values=values, ends=np.cumsum([len(answer) for answer in answers]))
 
-    def answer_all(self, corpus: Corpus, plan: Plan, arguments: RunArguments, folder: OutputFolder) -> int:
+    def answer_all(self, corpus: TransferSet, plan: Plan, arguments: RunArguments, folder: OutputFolder) -> int:
         """Fills the cache, as far as the plan's time allows. Returns how many rows the student is to learn from."""
-        if recorded := folder.recorded(ANSWERS):  # the student has begun on these
+        if recorded := folder.recorded(ANSWERS):  # later stages have begun on these
             return recorded["rows"]
         answered = {"rows": self._answer_within(plan.minutes(ANSWERS), corpus, arguments)}
-        return folder.defaults(ANSWERS, answered, answered)["rows"]
+        folder.defaults(ANSWERS, answered, answered)
+        folder.begin()  # which records them
+        return answered["rows"]
 
-    def _answer_within(self, minutes: float | None, corpus: Corpus, arguments: RunArguments) -> int:
+    def _answer_within(self, minutes: float | None, corpus: TransferSet, arguments: RunArguments) -> int:
         crops = f", and {len(corpus.crops):,} parts of them" if corpus.crops else ""
         log.info(f"The teacher answers {corpus.rows:,} rows of {corpus.name}{crops}.")
         total = corpus.rows + len(corpus.crops)

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import random
-import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, cycle, islice
 from typing import Any
@@ -11,12 +10,11 @@ from typing import Any
 from hf_pretrain.files.sources import Part, find_parts
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.readers.examples import TextExample, texts_of
-from hf_pretrain.text.chinese import HAN
+from hf_pretrain.text.chinese import CHARACTER_OR_WORD
 
 _SHARD_ROWS = 512  # answered and cached together, so a kill loses at most these
 _HELD_OUT_ONE_IN, _MOST_HELD_OUT = 10, 1000
-_ENOUGH_ROWS, _MOST_CROPS_A_ROW, _MOST_CROP_WORDS = 35_000, 3, 32
-_WORD = re.compile(rf"[{HAN}]|[^\s{HAN}]+")
+_ENOUGH_ROWS, _MOST_CROPS_PER_ROW, _MOST_CROP_WORDS = 35_000, 3, 32
 
 
 def _key(row: Any) -> bytes:
@@ -26,7 +24,7 @@ def _key(row: Any) -> bytes:
 
 
 def _crop(row: TextExample, generator: random.Random) -> TextExample:
-    words = list(_WORD.finditer(row.text))
+    words = list(CHARACTER_OR_WORD.finditer(row.text))
     length = min(math.ceil(len(words) * generator.uniform(0.2, 0.7)), _MOST_CROP_WORDS)
     first = generator.randint(0, len(words) - length)
     return TextExample(row.text[words[first].start() : words[first + length - 1].end()], None, None, row.where, None)
@@ -53,7 +51,7 @@ def as_text(rows: Iterable[Any]) -> list[Part]:
     return find_parts(documents())
 
 
-class Corpus:
+class TransferSet:
     """Each distinct row of `read()` that is not among `scored`. With `holds_out`, a few are kept aside as well."""
 
     def __init__(self, name: str, read: Callable[[], Iterable[Any]], scored: Iterable[Any], holds_out: bool) -> None:
@@ -73,12 +71,13 @@ class Corpus:
 
     def _cut_crops(self) -> list[TextExample]:
         """Parts of a small corpus's single texts. The teacher's answers for them show which words matter."""
-        wanted = min(_ENOUGH_ROWS - self.rows, _MOST_CROPS_A_ROW * self.rows)
+        wanted = min(_ENOUGH_ROWS - self.rows, _MOST_CROPS_PER_ROW * self.rows)
         rows = list(self) if wanted > 0 else []
         if not rows or not all(isinstance(row, TextExample) and row.pair is None for row in rows):
             return []
         generator = random.Random(0)
-        crops = {_key(crop): crop for crop in (_crop(row, generator) for row in islice(cycle(rows), wanted))}
+        drawn = [_crop(row, generator) for row in islice(cycle(rows), wanted)]
+        crops = {_key(crop): crop for crop in drawn}
         taken = self._excluded.union(map(_key, rows))
         return [crop for key, crop in crops.items() if key not in taken]
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from hf_pretrain.distillation import teacher
-from hf_pretrain.distillation.corpus import Corpus
+from hf_pretrain.distillation.corpus import TransferSet
 from hf_pretrain.distillation.plan import Plan
 from hf_pretrain.files.sources import Source, find_parts
 from hf_pretrain.messages import UserError
@@ -19,7 +19,7 @@ class DistillationData:
     sources: dict[str, Source]  # of the labelled rows
     labelled: LabelledData
     splits: Splits  # whose task is the student's
-    corpus: Corpus
+    corpus: TransferSet
     tunes_teacher: bool  # or else it has its head
 
     @classmethod
@@ -57,14 +57,16 @@ def _split(plan: Plan, labelled: LabelledData) -> tuple[Splits, bool]:
 
 def _corpus(
     plan: Plan, labelled: LabelledData, splits: Splits, sources: dict[str, Source], given: Source | None
-) -> Corpus:
+) -> TransferSet:
     """Where there are no validation rows, some of the corpus is held out, to show how well the student agrees."""
     task = splits.task
     scored = splits.valid + [row for name, rows in labelled.rows.items() if name != "train" for row in rows]
     if given is None:
         held_out = set() if "valid" in sources else {task.group(row) for row in splits.valid}
         own = [row for row in labelled.rows["train"] if task.group(row) not in held_out]
-        return Corpus(source_name(sources["train"]), lambda: own, scored, holds_out=False)
+        return TransferSet(source_name(sources["train"]), lambda: own, scored, holds_out=False)
     parts = find_parts(given, one_line_each=True)
     segment = chinese.segmenter(plan.recipe.sections["tokenizer"].get("segmenter"))
-    return Corpus(source_name(parts), lambda: task.read_unlabelled(parts, segment), scored, holds_out=not splits.valid)
+    return TransferSet(
+        source_name(parts), lambda: task.read_unlabelled(parts, segment), scored, holds_out=not splits.valid
+    )

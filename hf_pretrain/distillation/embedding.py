@@ -18,8 +18,8 @@ from transformers import PreTrainedModel, set_seed
 
 from hf_pretrain import storage
 from hf_pretrain.distillation import defaults, family
-from hf_pretrain.distillation.answers import CachedAnswers
-from hf_pretrain.distillation.corpus import Corpus, as_text, digest_of
+from hf_pretrain.distillation.answers import TeacherCache
+from hf_pretrain.distillation.corpus import TransferSet, as_text, digest_of
 from hf_pretrain.distillation.plan import WRITES, Plan
 from hf_pretrain.distillation.side_by_side import describe
 from hf_pretrain.distillation.store import ExampleStore
@@ -69,7 +69,7 @@ def distill_embedding(plan: Plan, sources: dict[str, Source], corpus: Source | N
         raise UserError("An embedding learns from text alone. Give it as --corpus, and no --train.")
     parts = find_parts(train if corpus is None else corpus, one_line_each=True)  # type: ignore[arg-type]
     scored = {name: [row for row in _read(plan, source) if row.text] for name, source in sources.items()}
-    texts = Corpus(source_name(parts), lambda: _read(plan, parts), chain(*scored.values()), "valid" not in scored)
+    texts = TransferSet(source_name(parts), lambda: _read(plan, parts), chain(*scored.values()), "valid" not in scored)
     identity = plan.identity() | {"--corpus": texts.fingerprint}
     identity |= {f"the {name} data": digest_of(rows) for name, rows in scored.items()}
     names = {"valid": f"a held-out part of {texts.name}"} | {name: source_name(each) for name, each in sources.items()}
@@ -94,12 +94,12 @@ def _vectors(network: Any, rows: list[TextExample]) -> np.ndarray:
 
 
 def _run(
-    plan: Plan, corpus: Corpus, scored: dict[str, list[TextExample]], names: dict[str, str], folder: OutputFolder
+    plan: Plan, corpus: TransferSet, scored: dict[str, list[TextExample]], names: dict[str, str], folder: OutputFolder
 ) -> dict[str, Any]:
     arguments = build_arguments(plan.student_training(), plan.output)
     folder.begin()
     teacher = open_teacher(plan, plan.teacher, plan.data)
-    of_teacher = CachedAnswers(teacher, _vectors, arguments.bf16)
+    of_teacher = TeacherCache(teacher, _vectors, arguments.bf16)
     answered = of_teacher.answer_all(corpus, plan, arguments, folder)
     backbone = plan.student
     if plan.family:
@@ -145,7 +145,7 @@ def _run(
 def _examples(
     codec: EmbeddingCodec,
     shards: Iterator[list[TextExample]],
-    of_teacher: CachedAnswers,
+    of_teacher: TeacherCache,
     project: Callable[[np.ndarray], np.ndarray],
 ) -> Iterator[Features]:
     for rows in shards:

@@ -126,6 +126,8 @@ def resolve(
     plan = Plan(recipe, data, read_training(recipe), teacher, student, family, storage.output_path(output))
     if not is_embedding:
         plan.finetuning(config)
+    elif plan.training.get("eval_strategy", "no") != "no":
+        raise UserError("An embedding student is scored once, at the end. Leave out training.eval_strategy.")
     elif not family:
         recipe.refuse("model", "tokenizer", because="the student's checkpoint has its shape, and gets no head")
     return plan

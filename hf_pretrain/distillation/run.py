@@ -6,16 +6,16 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from hf_pretrain.distillation import family
-from hf_pretrain.distillation.answers import CachedAnswers
+from hf_pretrain.distillation.answers import TeacherCache
 from hf_pretrain.distillation.corpus import as_text
 from hf_pretrain.distillation.data import DistillationData
+from hf_pretrain.distillation.distillers import DISTILLERS
 from hf_pretrain.distillation.embedding import distill_embedding
-from hf_pretrain.distillation.lessons import LESSONS
 from hf_pretrain.distillation.plan import ANSWERS, PRETRAINED, STUDENT, TEACHER, UNTAUGHT, WRITES, Plan, resolve
+from hf_pretrain.distillation.pseudo_labels import PseudoLabeler
 from hf_pretrain.distillation.side_by_side import describe
 from hf_pretrain.distillation.student import Student, train_student
 from hf_pretrain.distillation.teacher import open_teacher, settings_of_teacher
-from hf_pretrain.distillation.tutors import Tutors
 from hf_pretrain.files.sources import Part, Source
 from hf_pretrain.inference.predictors import Network
 from hf_pretrain.messages import each_message_once, log
@@ -77,23 +77,23 @@ def _stages(plan: Plan, data: DistillationData) -> tuple[str, ...]:
 def _run(plan: Plan, data: DistillationData, folder: OutputFolder) -> dict[str, Any]:
     arguments = build_arguments(plan.student_training(), plan.output)
     splits, corpus = data.splits, data.corpus
-    lesson = LESSONS[type(splits.task)](splits.task)
+    distiller = DISTILLERS[type(splits.task)](splits.task)
     folder.begin()
 
     teacher = _teacher(plan, data)
-    of_teacher = CachedAnswers(teacher.network, lesson.ask, arguments.bf16 and lesson.in_half_precision)
+    of_teacher = TeacherCache(teacher.network, distiller.ask, arguments.bf16 and distiller.in_half_precision)
     answered = of_teacher.answer_all(corpus, plan, arguments, folder)
 
     text = as_text(chain(splits.train, islice(corpus, answered))) if plan.family else []
     untaught = _untaught(plan, data, text)
-    tutors = Tutors(lesson, of_teacher, untaught and untaught.network)
-    tutors.weigh(splits.valid)
+    labeler = PseudoLabeler(distiller, of_teacher, untaught and untaught.network)
+    labeler.fit_blend(splits.valid)
     backbone = family.with_vectors_of(teacher.network, plan, text, arguments) if plan.family else plan.student
 
     log.info("\nTraining the student.")
-    student = train_student(plan, backbone, lesson, tutors.stream(corpus, answered), answered, splits, folder)
+    student = train_student(plan, backbone, distiller, labeler.stream(corpus, answered), answered, splits, folder)
     prepared = student.prepared
-    results = _results(plan, data, student, tutors, answered)
+    results = _results(plan, data, student, labeler, answered)
     results["models"] = _side_by_side(data, student, results, teacher, untaught)
     recipe = plan.as_given(prepared.recipe)
     return folder.finish(prepared.model, prepared.codec.tokenizer, prepared.arguments, recipe, results)
@@ -126,12 +126,14 @@ def _untaught(plan: Plan, data: DistillationData, text: list[Part]) -> _Scored |
     return _Scored(Network(*open_checkpoint(plan.output / UNTAUGHT, plan.hardware)), results)
 
 
-def _results(plan: Plan, data: DistillationData, student: Student, tutors: Tutors, answered: int) -> dict[str, Any]:
+def _results(
+    plan: Plan, data: DistillationData, student: Student, labeler: PseudoLabeler, answered: int
+) -> dict[str, Any]:
     codec, model = student.prepared.codec, student.prepared.model
-    plain = tutors.lesson.plain_codec(codec)
+    plain = labeler.distiller.plain_codec(codec)
     results = stages.score(codec, model, data.splits)
     if held_out := data.corpus.held_out:
-        results["agreement"] = plain.metrics(model, tutors.teach(held_out).rows)
+        results["agreement"] = plain.metrics(model, labeler.label(held_out).rows)
     facts = dict(student.facts)
     corpus = data.corpus.describe(answered) | {"train_truncated": facts.pop("train_truncated")}
     return results | {
@@ -139,7 +141,7 @@ def _results(plan: Plan, data: DistillationData, student: Student, tutors: Tutor
         "recipe": plan.recipe.name,
         "base_model": None if plan.family else plan.student_name,
         "teacher": public_name(plan.teacher),
-        "teacher_weight": tutors.teacher_weight,
+        "teacher_weight": labeler.teacher_weight,
         "data": describe_data(data.sources, data.splits) | corpus,
         **facts,
     }

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from hf_pretrain.distillation.lessons import Lesson
+from hf_pretrain.distillation.distillers import TaskDistiller
 from hf_pretrain.distillation.plan import Plan
+from hf_pretrain.distillation.pseudo_labels import PseudoLabeled
 from hf_pretrain.distillation.store import ExampleStore
-from hf_pretrain.distillation.tutors import Taught
 from hf_pretrain.tasks import defaults, stages
 from hf_pretrain.tasks.codec import Features, TaskCodec
 from hf_pretrain.tasks.splitting import Splits, sample
@@ -28,38 +28,42 @@ class Student(NamedTuple):
 def train_student(
     plan: Plan,
     backbone: Checkpoint,
-    lesson: Lesson,
-    taught: Iterator[Taught],
+    distiller: TaskDistiller,
+    pseudo_labeled: Iterator[PseudoLabeled],
     corpus_rows: int,
     splits: Splits,
     folder: OutputFolder,
 ) -> Student:
     finetuning = plan.finetuning(load_config(backbone))
-    labelled = lesson.in_own_names(splits.train) if splits.train else []
-    first = list(islice(taught, _SHARDS_TO_READY_BY))
+    labelled = distiller.with_canonical_labels(splits.train) if splits.train else []
+    first = list(islice(pseudo_labeled, _SHARDS_TO_READY_BY))
     rows = labelled + [row for shard in first for row in shard.rows]
 
-    learner = stages.load(finetuning, backbone, lesson.student_task(rows), rows, folder)
+    learner = stages.load(finetuning, backbone, distiller.student_task(rows), rows, folder)
     codec, model = learner.codec, learner.model
-    lesson.prepare(codec, model, rows)
+    distiller.prepare(codec, model, rows)
     codec.truncated = 0
     repeats = max(1, round(_LABELLED_PART * corpus_rows / max(len(labelled), 1)))
-    examples = ExampleStore(_examples(lesson, codec, labelled, repeats, chain(first, taught)), folder.path)
+    examples = ExampleStore(_examples(distiller, codec, labelled, repeats, chain(first, pseudo_labeled)), folder.path)
     truncated = codec.report_truncation("training inputs")
 
     fitted = [examples[i] for i in sample(list(range(len(examples))), _MOST_FITTED, finetuning.seed)]
     today = defaults.training_defaults(model, plan.data, finetuning.training, len(examples), learner.has_new_head)
     prepared = stages.prepare(finetuning, learner, fitted, today, splits, folder)
-    method = lesson.method(codec)
+    method = distiller.method(codec)
     seed = finetuning.data_seed
     facts = stages.train(prepared, examples, examples.lengths, method, splits.valid, seed, folder, plan.callbacks)
     return Student(prepared, rows, facts | {"train_truncated": truncated})
 
 
 def _examples(
-    lesson: Lesson, codec: TaskCodec[Any], labelled: list[Any], repeats: int, taught: Iterable[Taught]
+    distiller: TaskDistiller,
+    codec: TaskCodec[Any],
+    labelled: list[Any],
+    repeats: int,
+    pseudo_labeled: Iterable[PseudoLabeled],
 ) -> Iterator[Features]:
     if labelled:
-        yield from lesson.encode(codec, labelled, None) * repeats
-    for shard in taught:
-        yield from lesson.encode(codec, shard.rows, shard.answers)
+        yield from distiller.encode(codec, labelled, None) * repeats
+    for shard in pseudo_labeled:
+        yield from distiller.encode(codec, shard.rows, shard.answers)

@@ -48,7 +48,7 @@ def import_model(
 ) -> Path:
     """Convert `source` into a checkpoint in the folder `output`, and return that path.
 
-    `source` is a stock BERT or GPT-2 (a folder or a Hub id), ELMo's HDF5 weights, or a file of word vectors.
+    `source` is a stock BERT, GPT or GPT-2 (a folder or a Hub id), ELMo's HDF5 weights, or a file of word vectors.
     """
     source, output = as_checkpoint(source), output_path(output)
     plan, file = Recipe.of("import", settings or {}), _file_in(Path(source))

@@ -59,7 +59,7 @@ def export_stock(source: Checkpoint, folder: Path) -> None:
         head = "AutoModelForCausalLM"  # the same model, by the name that GPT-NeoX has too
     fields = {name: getattr(ours, field) for name, field in architecture.fields.items()}
     activation = next(name for name, function in architecture.activations.items() if function == ours.activation)
-    switches = architecture.their_switches if architecture.backbone_only else {}  # the others' are their defaults
+    switches = {} if architecture.is_importable else architecture.their_switches  # which are then its defaults
     config = CONFIG_MAPPING[architecture.model_type](**fields | switches | {architecture.activation_field: activation})
     config.update(switches)  # so that they are saved under these names too
     if type(config) not in getattr(transformers, head)._model_mapping:
@@ -95,8 +95,9 @@ def _architecture_to_import(source: Checkpoint, config: PreTrainedConfig) -> Arc
         raise UserError(f"{source} is an hf-pretrain checkpoint already. Use it as it is.")
     advice = "`finetune` takes it as it is."
     architecture = next((each for each in ARCHITECTURES if each.model_type == config.model_type), None)
-    if architecture is None or architecture.backbone_only:
-        raise UserError(f"{source} is a {config.model_type} model, and only BERT and GPT can be imported. {advice}")
+    if architecture is None or not architecture.is_importable:
+        importable = ", ".join(each.model_type for each in ARCHITECTURES if each.is_importable)
+        raise UserError(f"{source} is a {config.model_type} model, and only {importable} can be imported. {advice}")
     allowed = {name: [value] for name, value in architecture.their_switches.items()}
     allowed[architecture.activation_field] = list(architecture.activations)
     for name, values in allowed.items():
@@ -115,7 +116,7 @@ def _architecture_to_export(source: Checkpoint, config: PreTrainedConfig) -> Arc
     if not candidates:
         raise _no_stock_form(source, f"transformers has no {family} architecture")
     architecture = max(candidates, key=lambda each: _likeness(each, config))
-    if architecture.backbone_only and task_head(config):
+    if task_head(config) and not architecture.has_our_task_heads:
         raise _no_stock_form(
             source, f"{architecture.title} has other task heads (export the backbone, and fine-tune that)"
         )

@@ -19,7 +19,8 @@ class Architecture:
     transposes: bool = False  # whether the matrices of their blocks are [in, out]
     interleaves_heads: bool = False  # whether their projection is q, k, v for each head, not all heads for each
     recipe: str | None = None  # the built-in one of this form
-    backbone_only: bool = False  # it is exported without a task's head, and not imported
+    has_our_task_heads: bool = True
+    is_importable: bool = True
 
     def their_names(self, weight: str) -> list[str]:
         """`backbone.blocks.3.expand.bias` -> [`transformer.h.3.mlp.c_fc.bias`]."""
@@ -199,7 +200,8 @@ MODERN_BERT = Architecture(
         "lm_head": "decoder",
     },
     recipe="bert-stock",
-    backbone_only=True,
+    has_our_task_heads=False,
+    is_importable=False,
 )
 
 GPT_NEOX = Architecture(
@@ -236,7 +238,8 @@ GPT_NEOX = Architecture(
     },
     interleaves_heads=True,
     recipe="gpt-stock",
-    backbone_only=True,
+    has_our_task_heads=False,
+    is_importable=False,
 )
 
 ARCHITECTURES = (BERT, GPT2, OPENAI_GPT, MODERN_BERT, GPT_NEOX)

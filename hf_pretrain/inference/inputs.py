@@ -13,6 +13,7 @@ from hf_pretrain.tasks.tagging import Tagging
 from hf_pretrain.tasks.task import Task
 
 _NAMED_PAIRS = (("question", "context"), ("question", "passage"), ("text", "text_pair"), ("premise", "hypothesis"))
+INPUT_NAMES = {name for pair in _NAMED_PAIRS for name in pair}
 
 
 def rows_of(inputs: Any, second: Any, task: Task[Any] | None, segment: Callable[[str], str]) -> tuple[list[Any], bool]:
@@ -60,7 +61,8 @@ def _items(inputs: Any, second: Any, task: Task[Any] | None) -> tuple[list[Any],
         return [inputs], False
     items = _listed(inputs)
     is_two_texts = len(items) == 2 and all(isinstance(item, str) for item in items)
-    if is_two_texts and (_takes_pairs(task) or (isinstance(inputs, tuple) and _takes_pairs(task) is None)):
+    may_be_a_pair = isinstance(inputs, tuple) and task is not None and _takes_pairs(task) is None
+    if is_two_texts and (_takes_pairs(task) or may_be_a_pair):
         return [items], False
     return items, True
 

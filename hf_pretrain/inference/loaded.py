@@ -11,7 +11,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
-from hf_pretrain.inference.inputs import rows_of
+from hf_pretrain.inference.inputs import INPUT_NAMES, rows_of
 from hf_pretrain.inference.predictors import Network, Predictor, open_predictor
 from hf_pretrain.inference.words.vectors import WordVectors
 from hf_pretrain.messages import UserError, require_count
@@ -37,8 +37,8 @@ class LoadedModel:
 
     def __call__(self, inputs: Any = None, second: Any = None, /, *, top_k: int | None = None, **named: str) -> Any:
         """A text, two texts, or a question and its passage give one result, as a line of `predict`; a list, a list."""
-        if named and inputs is not None:
-            raise UserError(f"A model takes no argument {next(iter(named))}. Give settings to `load`.")
+        if unknown := [name for name in named if inputs is not None or name not in INPUT_NAMES]:
+            raise UserError(f"A model takes no argument {unknown[0]}. Give settings to `load`.")
         self.require_ranking(top_k)
         rows, is_list = self._rows(named or inputs, second)
         predictions = [prediction for chunk in chunks_of(rows) for prediction in self.predict(chunk, top_k)]

@@ -17,7 +17,7 @@ from hf_pretrain.training.processes import count, on_main_process
 
 _MOST_DECAY, _DECAY_TIMES_STEPS = 0.1, 50  # a short run needs a faster decay, to feel it at all
 _DROPOUT, _TOKENS_MEMORISED_PER_WEIGHT = 0.2, 2
-_MOST_SCORINGS = 10
+_MOST_EVALUATIONS = 10
 _TOKENS_PER_SCORED_TOKEN = 15  # that are trained on between two scorings, so that scoring takes little of the time
 
 
@@ -34,7 +34,7 @@ def choose(
     """`arguments` are those of the smallest size."""
     flops = _flops(arguments)
     size = sizing.choose_size(arguments, flops, len(store), resume_from) if plan.chooses_size else sizing.SIZES[0]
-    given, weights = plan.training_at(size), _weights(plan, size)
+    given, weights = plan.training_at(size), _non_embedding_weights(plan, size)
     batch_size = given.get("per_device_train_batch_size") or arguments.per_device_train_batch_size
     step_tokens = batch_size * plan.data.max_length * arguments.gradient_accumulation_steps * count()
     usual_epochs = plan.objective.default_epochs(len(store))
@@ -45,7 +45,8 @@ def choose(
     else:
         if arguments.max_minutes is None or plan.objective.ends_by_epochs:
             training["num_train_epochs"] = usual_epochs
-        tokens = len(store) * ((training | given).get("num_train_epochs") or math.inf)
+        epochs = (training | given).get("num_train_epochs") or math.inf
+        tokens = len(store) * epochs
     tokens = min(tokens, flops / sizing.flops_per_token(weights))
     if plan.is_published or plan.objective.ends_by_epochs:
         return Choice(size, {}, training, tokens)
@@ -54,12 +55,14 @@ def choose(
         training["weight_decay"] = round(min(_MOST_DECAY, _DECAY_TIMES_STEPS * step_tokens / tokens), 4)
     if held_out is not None and "eval_strategy" not in given:
         training |= _keeping_the_best(tokens, len(store), len(held_out), step_tokens)
+    elif held_out is not None and given["eval_strategy"] != "no":
+        training["metric_for_best_model"] = "loss"
     can_memorise = len(store) < _TOKENS_MEMORISED_PER_WEIGHT * weights and tokens > 2 * usual_epochs * len(store)
     return Choice(size, {"dropout": _DROPOUT} if plan.chooses_dropout and can_memorise else {}, training, tokens)
 
 
 def _keeping_the_best(tokens: float, corpus_tokens: int, held_out_tokens: int, step_tokens: int) -> dict[str, Any]:
-    between = max(corpus_tokens / 2, tokens / _MOST_SCORINGS, _TOKENS_PER_SCORED_TOKEN * held_out_tokens)
+    between = max(corpus_tokens / 2, tokens / _MOST_EVALUATIONS, _TOKENS_PER_SCORED_TOKEN * held_out_tokens)
     if tokens <= max(between, corpus_tokens):  # only text that is read again can be learned by heart
         return {}
     return {"eval_strategy": "steps", "eval_steps": math.ceil(between / step_tokens), "metric_for_best_model": "loss"}
@@ -71,11 +74,11 @@ def _flops(arguments: RunArguments) -> float:
     if arguments.max_minutes is None or arguments.kernels:
         return math.inf
     return (
-        60 * arguments.max_minutes * sizing.product_speed(arguments.device, arguments.bf16 or arguments.fp16) * count()
+        60 * arguments.max_minutes * sizing.matmul_flops(arguments.device, arguments.bf16 or arguments.fp16) * count()
     )
 
 
-def _weights(plan: Plan, size: sizing.Size) -> int:
+def _non_embedding_weights(plan: Plan, size: sizing.Size) -> int:
     """Those that every token meets, which a table's are not."""
     if plan.chooses_size:
         return size.weights

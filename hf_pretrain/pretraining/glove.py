@@ -14,7 +14,7 @@ from transformers import PreTrainedConfig
 
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.glove import HfpGloveForPreTraining
-from hf_pretrain.pretraining.kernels.base import Kernel, in_threads, move_to_large_pages
+from hf_pretrain.pretraining.kernels.base import Kernel, in_threads, move_to_huge_pages
 from hf_pretrain.pretraining.objective import Objective, epochs_for, require_neighbours
 from hf_pretrain.text.cache import cached
 from hf_pretrain.text.store import TokenStore, mapped, parts
@@ -29,6 +29,7 @@ STRIPES = 64
 # share the cache lines of the biases.
 _LONGEST_RUN = 16
 _SCORED_TOGETHER = 2048  # cells
+_CELLS_WORTH_THREADS = 20_000  # in a step. Fewer take less time than handing out their tiles.
 
 
 class GloveCollator:
@@ -103,7 +104,7 @@ class GloveKernel(Kernel):
     def __init__(self, model: HfpGloveForPreTraining, cells: Cooccurrences, arguments: RunArguments) -> None:
         from hf_pretrain.pretraining.kernels.glove import updater
 
-        move_to_large_pages(model)
+        move_to_huge_pages(model)
         self.model = model
         self.cells = cells
         self.seed = arguments.seed
@@ -136,7 +137,8 @@ class GloveKernel(Kernel):
         weights = tuple(weight.detach().numpy() for weight in self.weights)
         sums = tuple(values.numpy() for values in self.remembered(memory))
         constants = np.array([np.log(self.model.config.x_max), self.model.config.alpha, rate], np.float32)
-        return sum(in_threads(lambda tile: self.update(tile, weights, sums, *constants), tiles, self.threads))
+        threads = self.threads if sum(map(len, tiles)) >= _CELLS_WORTH_THREADS else 1
+        return sum(in_threads(lambda tile: self.update(tile, weights, sums, *constants), tiles, threads))
 
 
 class Glove(Objective):

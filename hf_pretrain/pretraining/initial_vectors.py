@@ -29,12 +29,13 @@ SKIPGRAM = "word2vec"  # the value of training.initial_vectors that names no fil
 _SKIPGRAM_TOKENS_PER_TOKEN = 4  # that the model itself will read. Skip-gram is a hundred times as fast.
 _MOST_SKIPGRAM_EPOCHS, _MOST_SKIPGRAM_TOKENS = 2, 200_000_000  # in more, it learns a small corpus by heart
 _LEAST_SKIPGRAM_TOKENS = 100_000  # after fewer, its vectors all lie along one line, and do harm
+_MOST_OF_THE_TIME = 0.1  # which binds where the model has a GPU, since skip-gram stays on the CPU
 _SKIPGRAM_RATE, _SKIPGRAM_STEPS, _BLOCK_TOKENS = 0.05, 50, 256
-_DEVIATION_PER_RATE = 23  # a table keeps what it knows only if it is large beside Adam's steps
+_STD_PER_LEARNING_RATE = 23  # a table keeps what it knows only if it is large beside Adam's steps
 _OUTPUT_DEVIATION, _TIED_OUTPUT_DEVIATION = 0.08, 0.035  # of the matrix that gives the first logits
 
 
-class Rows(NamedTuple):
+class TokenVectors(NamedTuple):
     inputs: Tensor  # [vocab, any width]
     is_found: Tensor  # [vocab]
     outputs: Tensor | None = None  # skip-gram's vectors for the predicted tokens
@@ -51,13 +52,14 @@ def require_source(source: str) -> None:
 
 
 def fingerprint(source: str) -> str:
-    path = Path(source).expanduser()
-    if source != SKIPGRAM and path.is_file():
+    if source == SKIPGRAM:
+        return source
+    if (path := Path(source).expanduser()).is_file():
         return files_at(path)[0].digest().hex()[:24]
-    return source if source == SKIPGRAM else checkpoints.checkpoint_fingerprint(checkpoints.as_checkpoint(source))
+    return checkpoints.checkpoint_fingerprint(checkpoints.as_checkpoint(source))
 
 
-def start_table(
+def init_embeddings(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerFast,
     store: TokenStore,
@@ -72,8 +74,8 @@ def start_table(
         if wanted < _LEAST_SKIPGRAM_TOKENS:
             log.info("The text or the run is too short for word2vec to help, so the table starts at random.")
             return seconds
+        log.info("Training word2vec, to start the embedding table from.")
         rows, seconds = _skipgram(store, model.base_model.embeddings.embedding_dim, arguments, wanted)
-        log.info(f"The table starts from {seconds:.1f} seconds of word2vec.")
     else:
         path = Path(source).expanduser()
         rows = _from_file(path, tokenizer) if path.is_file() else _from_checkpoint(source, tokenizer)
@@ -82,11 +84,11 @@ def start_table(
             raise UserError(f"{source} has hardly any of this text's words. Check training.initial_vectors.")
         covered = store.counts[rows.is_found.numpy()].sum() / len(store)
         log.info(f"The table starts from {source}, which has vectors for {covered:.0%} of the text.")
-    _fill(model, rows, arguments.embedding_learning_rate)
+    _fill(model, rows, arguments.embedding_learning_rate if "adam" in arguments.optim else None)
     return seconds
 
 
-def _skipgram(store: TokenStore, width: int, arguments: RunArguments, tokens: float) -> tuple[Rows, float]:
+def _skipgram(store: TokenStore, width: int, arguments: RunArguments, tokens: float) -> tuple[TokenVectors, float]:
     """A narrow window gives the likeness that a language model needs: that of words which can stand in one place."""
     counts = torch.tensor(store.counts)
     with torch.random.fork_rng(devices=[]):
@@ -98,28 +100,31 @@ def _skipgram(store: TokenStore, width: int, arguments: RunArguments, tokens: fl
     blocks = math.ceil(tokens / _BLOCK_TOKENS)
     epochs = range(math.ceil(blocks / kernel.blocks))
     order = np.concatenate([shuffled(kernel.blocks, slice(blocks), arguments.seed, epoch) for epoch in epochs])
-    start = time.monotonic()
+    start, most_seconds = time.monotonic(), _MOST_OF_THE_TIME * 60 * (arguments.max_minutes or math.inf)
     for step, chosen in enumerate(np.array_split(order[:blocks], _SKIPGRAM_STEPS)):
-        kernel.train_blocks(_BLOCK_TOKENS * chosen, _SKIPGRAM_RATE * (1 - step / _SKIPGRAM_STEPS), key=(step,))
+        progress = max(step / _SKIPGRAM_STEPS, (time.monotonic() - start) / most_seconds)
+        if step and progress >= 1:
+            break
+        kernel.train_blocks(_BLOCK_TOKENS * chosen, _SKIPGRAM_RATE * max(1 - progress, 0), key=(step,))
     inputs, outputs = model.backbone.embeddings.weight.detach(), model.objective.vectors.detach()
-    return Rows(inputs, torch.ones(len(counts), dtype=torch.bool), outputs), time.monotonic() - start
+    return TokenVectors(inputs, torch.ones(len(counts), dtype=torch.bool), outputs), time.monotonic() - start
 
 
 def _tokens(tokenizer: PreTrainedTokenizerFast) -> list[str]:
     return tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
 
 
-def _from_file(path: Path, tokenizer: PreTrainedTokenizerFast) -> Rows:
+def _from_file(path: Path, tokenizer: PreTrainedTokenizerFast) -> TokenVectors:
     """A token takes the vector of the same spelling, or else of the file's first in any case."""
     vectors = read_vectors(files_at(path)[0])
     exact = {word: row for row, word in enumerate(vectors.words)}
     folded = {word.lower(): row for word, row in reversed(exact.items())}
     spellings = [token.replace(" ", "_") for token in _tokens(tokenizer)]
     places = np.array([exact.get(word, folded.get(word.lower(), -1)) for word in spellings])
-    return Rows(torch.from_numpy(vectors.values[places]), torch.from_numpy(places >= 0))
+    return TokenVectors(torch.from_numpy(vectors.values[places]), torch.from_numpy(places >= 0))
 
 
-def _from_checkpoint(source: str, tokenizer: PreTrainedTokenizerFast) -> Rows:
+def _from_checkpoint(source: str, tokenizer: PreTrainedTokenizerFast) -> TokenVectors:
     """A token that the checkpoint lacks takes the mean of the pieces that spell it there."""
     checkpoint = checkpoints.as_checkpoint(source)
     model, theirs = checkpoints.load_model("AutoModel", checkpoint), checkpoints.load_tokenizer(checkpoint)
@@ -131,11 +136,11 @@ def _from_checkpoint(source: str, tokenizer: PreTrainedTokenizerFast) -> Rows:
     spelt = theirs([f" {token.removeprefix('##')}" for token in tokens], add_special_tokens=False)["input_ids"]
     pieces = [same_pieces.get(token, ids) for token, ids in zip(tokens, spelt, strict=True)]
     is_found = torch.tensor([bool(ids) and theirs.unk_token_id not in ids for ids in pieces])
-    return Rows(torch.stack([table[ids or [0]].mean(0) for ids in pieces]), is_found)
+    return TokenVectors(torch.stack([table[ids or [0]].mean(0) for ids in pieces]), is_found)
 
 
 @torch.no_grad()
-def _fill(model: PreTrainedModel, rows: Rows, rate: float | None) -> None:
+def _fill(model: PreTrainedModel, rows: TokenVectors, adam_rate: float | None) -> None:
     backbone, head = model.base_model, getattr(model, "lm_head", None)
     table = backbone.embeddings.weight
     vectors = rows.inputs[rows.is_found]
@@ -144,7 +149,7 @@ def _fill(model: PreTrainedModel, rows: Rows, rate: float | None) -> None:
         for each in tables:
             each[rows.is_found] = _at_width(vectors, table.shape[1]) / len(tables)
         return
-    deviation = _DEVIATION_PER_RATE * rate if rate else float(table.std())
+    deviation = _STD_PER_LEARNING_RATE * adam_rate if adam_rate else float(table.std())
     table.normal_(std=deviation)
     table[rows.is_found] = _standardized(_at_width(vectors, table.shape[1]), deviation)
     if head.weight is table:

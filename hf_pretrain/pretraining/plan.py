@@ -138,13 +138,12 @@ def resolve(
         tokenizer_from = checkpoints.as_checkpoint(tokenizer_from)
     if start_from is not None:
         start_from = checkpoints.as_checkpoint(start_from)
-        if "training.initial_vectors" not in overrides:
-            recipe = recipe.without("training.initial_vectors")
 
     config_class = _config_class(recipe)
     model_settings = checkpoints.read_model_settings(recipe.without("model.model_type"), config_class)
     smallest = sizing.SIZES[0].fields if issubclass(config_class, TransformerConfig) else {}
-    if model_settings.get("token_input") == "characters" and "training.initial_vectors" not in overrides:
+    has_a_new_table = start_from is None and model_settings.get("token_input") != "characters"
+    if not has_a_new_table and "training.initial_vectors" not in overrides:
         recipe = recipe.without("training.initial_vectors")
     if start_from is None:
         config = checkpoints.build_config(config_class, smallest | model_settings)

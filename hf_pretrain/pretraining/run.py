@@ -11,11 +11,11 @@ from transformers import PreTrainedTokenizerFast, set_seed
 from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import log
 from hf_pretrain.pretraining import budget, sizing
-from hf_pretrain.pretraining.begun import recipe_for
-from hf_pretrain.pretraining.initial_vectors import start_table
+from hf_pretrain.pretraining.initial_vectors import init_embeddings
 from hf_pretrain.pretraining.kernel_trainer import KernelTrainer
 from hf_pretrain.pretraining.objective import Objective
 from hf_pretrain.pretraining.plan import Plan, model_section, resolve
+from hf_pretrain.pretraining.recorded_recipe import recipe_for
 from hf_pretrain.pretraining.start import continued_model, new_model, require_memory
 from hf_pretrain.storage import output_path
 from hf_pretrain.text.corpus import Corpus
@@ -108,7 +108,7 @@ def _prepare(
         model = new_model(config, tokenizer, arguments)
     seconds = 0.0
     if arguments.initial_vectors is not None and folder.resume_from is None:
-        seconds = start_table(model, tokenizer, store, arguments, choice.tokens)
+        seconds = init_embeddings(model, tokenizer, store, arguments, choice.tokens)
 
     objective = plan.objective(model, tokenizer, plan.data)
     if hasattr(model, "set_token_counts"):

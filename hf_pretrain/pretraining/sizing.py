@@ -67,7 +67,7 @@ def choose_size(arguments: RunArguments, flops: float, corpus_tokens: int, resum
     return largest_within(flops, epochs * corpus_tokens, math.inf)
 
 
-def product_speed(device: torch.device, half: bool = False) -> float:
+def matmul_flops(device: torch.device, half: bool = False) -> float:
     """The FLOP/s of a large matrix product: the best of four."""
     side = 1536 if device.type == "cpu" else 4096
     half_dtype = torch.bfloat16 if device.type == "cpu" else torch.float16

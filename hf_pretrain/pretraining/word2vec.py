@@ -12,7 +12,7 @@ from transformers import PreTrainedConfig, PreTrainedTokenizerFast
 from hf_pretrain.messages import log
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.models.word2vec import HfpWord2VecForPreTraining, HuffmanTree
-from hf_pretrain.pretraining.kernels.base import Kernel, in_threads, move_to_large_pages
+from hf_pretrain.pretraining.kernels.base import Kernel, in_threads, move_to_huge_pages
 from hf_pretrain.pretraining.objective import Objective, epochs_for, require_neighbours
 from hf_pretrain.text.corpus import Boundary
 from hf_pretrain.text.store import TokenStore, parts
@@ -117,7 +117,7 @@ class Word2VecKernel(Kernel):
         self.size = min(
             arguments.per_device_train_batch_size * processes.count(), math.ceil(self.blocks / _LEAST_STEPS)
         )
-        move_to_large_pages(model)
+        move_to_huge_pages(model)
         config, objective = model.config, model.objective
         if isinstance(objective, HuffmanTree):
             self.paths = loops.tree_paths(objective.leaf_links.numpy(), objective.node_links.numpy())

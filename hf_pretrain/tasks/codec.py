@@ -27,7 +27,7 @@ Features = dict[str, Any]  # one input of the model
 
 ROWS_AT_ONCE = 2048  # predicted together, so that like lengths meet while memory stays level
 _CHARACTERS_AT_ONCE = 1 << 22
-_CHARACTERS_A_TOKEN = 16  # more than any ordinary text has
+_CHARACTERS_PER_TOKEN = 16  # more than any ordinary text has
 _SPARE_TOKENS = 256  # enough for a word that a cut has changed
 _MANY_UNKNOWN = 0.25
 
@@ -152,7 +152,7 @@ class Codec(ABC, Generic[Row]):
 
     def clipped(self, text: str) -> str:
         """The start of a very long text, with well over `max_length` tokens, so that the rest costs nothing."""
-        size = _CHARACTERS_A_TOKEN * (self.max_length + _SPARE_TOKENS)
+        size = _CHARACTERS_PER_TOKEN * (self.max_length + _SPARE_TOKENS)
         while size < len(text) and self.tokenizer.truncation_side == "right":
             if len(self._untruncated([text[:size]])[0]) > self.max_length + _SPARE_TOKENS:
                 return text[:size]

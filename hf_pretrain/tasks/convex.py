@@ -16,6 +16,7 @@ import torch
 from scipy import optimize, sparse
 from scipy.special import expit, log_expit, log_softmax, logit, softmax
 
+_LEAST_SPREAD = 1e-3  # of its mean, at which a feature is scaled, so that rounding is not taken for a difference
 _SEARCHED_ROWS = 1000
 _FOLDS = 4
 _STRENGTHS = (1, 5, 25, 100)  # scikit-learn's C, for rows of unit length
@@ -73,11 +74,13 @@ class Block:
 
     def kernel(self, rows: np.ndarray) -> np.ndarray:
         features = self.values[rows] if self.basis is None else self.values[rows] @ self.basis
-        products = features @ features.T
-        products = np.asarray(products.toarray() if sparse.issparse(products) else products, np.float32)
-        if not self.centered:
-            return products
-        return products - products.mean(0) - products.mean(1, keepdims=True) + products.mean()
+        if sparse.issparse(features):
+            products = (features @ features.T).toarray()
+        else:  # beside a large mean, float32 would lose the differences
+            products = features.astype(np.float64) @ features.T
+        if self.centered:
+            products = products - products.mean(0) - products.mean(1, keepdims=True) + products.mean()
+        return products.astype(np.float32)
 
     def weights(self, duals: np.ndarray) -> np.ndarray:
         """[rows, outputs] -> [width, outputs]."""
@@ -92,7 +95,7 @@ def dense_block(values: np.ndarray, centered: bool = True) -> tuple[Block, np.nd
     """The block, and what its weights are to be divided by. A feature that hardly varies is not blown up."""
     mean = values.mean(0) if centered else np.zeros(values.shape[1], np.float32)
     variances = ((values - mean) ** 2).mean(0)
-    scale = np.sqrt(variances + 0.1 * np.median(variances) + 1e-12)
+    scale = np.sqrt(variances + 0.1 * np.median(variances) + (_LEAST_SPREAD * mean) ** 2 + 1e-12)
     return Block(values / scale, centered=centered), scale[:, None]
 
 

@@ -69,6 +69,8 @@ def read_task(recipe: Recipe) -> TaskSettings:
         )
     if recipe.sections["data"].get("task") == EMBEDDING:
         raise UserError(f"{recipe.name} has no labels to learn from. Give it to `distill`, with a teacher.")
+    if recipe.sections["training"].get("initial_vectors"):
+        raise UserError("training.initial_vectors is for `pretrain`. To start from a file of vectors, `import` it.")
     return TaskSettings(**recipe.read("data", TaskSettings))
 
 

@@ -26,6 +26,7 @@ from hf_pretrain.tasks.tagging import Tagging
 from hf_pretrain.tasks.task import Task
 from hf_pretrain.tasks.token_cache import splits_at_spaces
 from hf_pretrain.tasks.word_cache import WordCache
+from hf_pretrain.text.phrases import has_phrases
 from hf_pretrain.text.spelling import with_spelling
 
 # In raw text a quote or a bracket clings to the next word, and would be the token that its tag is read from.
@@ -57,6 +58,8 @@ class TaggingCodec(TaskCodec[TaggedSentence]):
         config: PreTrainedConfig,
         rows: list[TaggedSentence],
     ) -> Self:
+        if has_phrases(tokenizer):
+            raise UserError("A model with phrases cannot tag words. Pre-train one without tokenizer.phrase_threshold.")
         if _tags_words(config):
             tokenizer = with_spelling(tokenizer)
         return super().for_training(task, tokenizer, config, rows)

@@ -9,7 +9,7 @@ from transformers import PreTrainedTokenizerFast
 from hf_pretrain.tasks.codec import Features
 
 _MOST_WORDS = 100_000
-_WORDS_A_GROUP = 500  # given to the tokenizer as the words of one text
+_WORDS_PER_GROUP = 500  # given to the tokenizer as the words of one text
 
 
 class WordCache:
@@ -49,10 +49,10 @@ class WordCache:
         if not words:
             return
         texts = list(map(self.as_text, words))
-        groups = [texts[start : start + _WORDS_A_GROUP] for start in range(0, len(texts), _WORDS_A_GROUP)]
+        groups = [texts[start : start + _WORDS_PER_GROUP] for start in range(0, len(texts), _WORDS_PER_GROUP)]
         options = {"add_special_tokens": False, "split_special_tokens": True, "return_attention_mask": False}
         encoded = self.tokenizer(groups, is_split_into_words=True, **options, verbose=False)
-        owners = [np.add(encoded.word_ids(group), group * _WORDS_A_GROUP) for group in range(len(groups))]
+        owners = [np.add(encoded.word_ids(group), group * _WORDS_PER_GROUP) for group in range(len(groups))]
         bounds = np.concatenate(owners).searchsorted(np.arange(len(words) + 1)).tolist()
         tokens = self._as_rows(encoded)
         self.tokens.update(zip(words, (tokens[start:end].tobytes() for start, end in pairwise(bounds)), strict=True))

@@ -22,6 +22,7 @@ _HAN_BLOCKS = (
 # Both are the inside of a regular expression's class.
 HAN = "".join(f"{chr(first)}-{chr(last)}" for first, last in _HAN_BLOCKS)
 FULL_WIDTH = "\u3001-\u303f\uff01-\uff65"  # punctuation, digits and letters
+CHARACTER_OR_WORD = re.compile(rf"[{HAN}]|[^\s{HAN}]+")  # Chinese by character, and the rest between spaces
 ONLY_QUOTED = 0.01  # the fraction of Chinese characters below which the text is in another language
 
 _MIN_SPACED_FRACTION = 0.15  # of the Chinese characters of segmented text

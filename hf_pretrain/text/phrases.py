@@ -11,7 +11,7 @@ from hf_pretrain.messages import UserError, log
 from hf_pretrain.text.chinese import is_han
 from hf_pretrain.text.corpus import Boundary, Corpus
 from hf_pretrain.text.store import TokenStore, encode_corpus, parts
-from hf_pretrain.text.tokenizer import TokenizerSettings, learn_tokenizer, whole_words
+from hf_pretrain.text.tokenizer import TokenizerSettings, learn_tokenizer, our_fields, whole_words
 
 
 def learn_with_phrases(corpus: Corpus, settings: TokenizerSettings) -> PreTrainedTokenizerFast:
@@ -36,6 +36,10 @@ def learn_with_phrases(corpus: Corpus, settings: TokenizerSettings) -> PreTraine
     examples = f": {', '.join(phrases[:5])}" if phrases else ". A lower tokenizer.phrase_threshold finds more."
     log.info(f"Found {len(phrases):,} phrases{examples}")
     return tokenizer
+
+
+def has_phrases(tokenizer: PreTrainedTokenizerFast) -> bool:
+    return "whole_words" in our_fields(tokenizer) and any(" " in token for token in tokenizer.get_added_vocab())
 
 
 def _count_pairs(store: TokenStore, is_word: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

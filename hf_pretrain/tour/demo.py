@@ -1,6 +1,5 @@
 """All six models in a few minutes, from text to a classifier, with no download."""
 
-import json
 import logging
 import os
 from collections.abc import Iterator
@@ -15,10 +14,12 @@ from hf_pretrain.messages import UserError, log
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.pretraining.run import pretrain
 from hf_pretrain.pretraining.standalone import train_tokenizer
-from hf_pretrain.storage import output_path, read_json, write_json
+from hf_pretrain.storage import output_path, write_json
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.run import finetune
 from hf_pretrain.tasks.settings import TaskSettings
+from hf_pretrain.tour import format_1
+from hf_pretrain.tour.data_files import DataFiles
 from hf_pretrain.tour.docstrings import LIBRARIES, docstring_material
 from hf_pretrain.tour.material import Paragraph
 from hf_pretrain.tour.own_text import own_material
@@ -38,110 +39,84 @@ def demo(
 ) -> dict[str, Any]:
     """Pre-train each family, show what it does, and fine-tune it beside TF-IDF: on `data`, or else on docstrings."""
     folder = output_path(output)
-    _require_room(folder)
+    if (results_file := folder / "results.json").exists() and not is_record(results_file, "models", "train_rows"):
+        raise UserError(f"{results_file} would be lost. Choose another --output.")
     if data is None:
         log.info(f"Reading the docstrings of {', '.join(LIBRARIES.values())}.")
     paragraphs, question, prompts = docstring_material() if data is None else own_material(data)
-    train = [paragraph for paragraph in paragraphs if not paragraph.held_out]
-    valid = [paragraph for paragraph in paragraphs if paragraph.held_out]
-    is_format_1 = not overwrite and _began_in_format_1(folder)
-    labelled = train if is_format_1 else _spread(train, _LABELS)
-    if not is_format_1:  # first, since it refuses a folder that holds the demo of another text
-        vocabulary = {"tokenizer.vocab_size": _VOCABULARY + _alphabet(train)}
-        with _warnings_only():
-            train_tokenizer((row.text for row in train), folder / "tokenizer", settings=vocabulary, overwrite=overwrite)
-    unaltered = [row._replace(label="in order", altered=None) if row.altered else row for row in train]
-    files = {"train": unaltered, "labelled": labelled, "valid": valid if is_format_1 else _spread(valid, _LABELS)}
-    text, labels, held_out = (_write(folder / "data" / f"{name}.jsonl", rows) for name, rows in files.items())
+    in_format_1 = data is None and not overwrite and format_1.has_begun(folder)
+    splits = _splits(paragraphs, all_labels=in_format_1)
+    files = DataFiles(folder, splits)
+    files.require_room(has_begun=(folder / "tokenizer").is_dir())
+    if not in_format_1:  # before anything is written, since it refuses a folder that holds the demo of another text
+        _train_tokenizer(splits["train"], folder / "tokenizer", overwrite)
+    text, labels, held_out = files.write()
+    held_out_text = None if splits["valid"][0].altered else held_out
 
     models = []
     for number, family in enumerate(FAMILIES, 1):
         log.info(f"{number} of {len(FAMILIES)}: pre-training {family}, and making it a classifier.")
-        pretraining, finetuning = _format_1_settings(family) if is_format_1 else _settings(family)
+        pretraining, finetuning = format_1.settings(family) if in_format_1 else _settings(family)
         tokenizer = None if family in _WORD_VECTORS else folder / "tokenizer"
         backbone, classifier = folder / family, folder / f"{family}-classifier"
-        held_out_text = None if valid[0].altered else held_out
+        options: dict[str, Any] = {"overwrite": overwrite}
         with _warnings_only():
             pretrained = pretrain(
-                family,
-                text,
-                backbone,
-                valid=held_out_text,
-                tokenizer=tokenizer,
-                settings=pretraining,
-                overwrite=overwrite,
+                family, text, backbone, valid=held_out_text, tokenizer=tokenizer, settings=pretraining, **options
             )
             tuned = finetune(
-                "classification",
-                backbone,
-                classifier,
-                train=labels,
-                valid=held_out,
-                settings=finetuning,
-                overwrite=overwrite,
+                "classification", backbone, classifier, train=labels, valid=held_out, settings=finetuning, **options
             )
-        models.append(
-            {
-                "name": family,
-                "metrics": pretrained["metrics"] | {"accuracy": tuned["metrics"]["accuracy"]},
-                "parameters": pretrained["parameters"],
-                "seconds": pretrained["seconds"] + tuned["seconds"],
-            }
-        )
+        models.append(_summary(family, pretrained, tuned))
     with _warnings_only():
         for model in models:
             model["shows"] = show(model["name"], folder, prompts)
         tfidf = _tfidf_accuracy(labels, held_out)
     results = {"models": models, "question": question, "baseline": tuned["baseline"], "tfidf": {"accuracy": tfidf}}
-    results |= {"train_rows": len(labelled), "valid_rows": len(files["valid"]), "picture": PICTURE}
-    return write_json(folder / "results.json", results | {"format_version": storage.FORMAT_VERSION})
+    results |= {"train_rows": len(splits["labelled"]), "valid_rows": len(splits["valid"]), "picture": PICTURE}
+    return write_json(results_file, results | {"format_version": storage.FORMAT_VERSION})
 
 
-def _require_room(folder: Path) -> None:
-    """The demo writes `data/`, which may be the very folder that a user keeps their own files in."""
-    if (results := folder / "results.json").exists() and not is_record(results, "models", "train_rows"):
-        raise UserError(f"{results} would be lost. Choose another --output.")
-    taken = [path for name in ("train", "labelled", "valid") if (path := folder / "data" / f"{name}.jsonl").exists()]
-    if taken and not (folder / "tokenizer").is_dir():
-        raise UserError(f"{taken[0]} would be lost. Choose another --output.")
+def _splits(paragraphs: list[Paragraph], all_labels: bool) -> dict[str, list[Paragraph]]:
+    """The text to pre-train on, the rows to fine-tune on, and those to score."""
+    train = [paragraph for paragraph in paragraphs if not paragraph.held_out]
+    valid = [paragraph for paragraph in paragraphs if paragraph.held_out]
+    unaltered = [row._replace(label="in order", altered=None) if row.altered else row for row in train]
+    if all_labels:
+        return {"train": unaltered, "labelled": train, "valid": valid}
+    return {"train": unaltered, "labelled": _spread(train, _LABELS), "valid": _spread(valid, _LABELS)}
+
+
+def _train_tokenizer(rows: list[Paragraph], folder: Path, overwrite: bool) -> None:
+    alphabet = set().union(*(row.text for row in rows))  # Chinese needs thousands of tokens for its characters alone
+    settings = {"tokenizer.vocab_size": _VOCABULARY + len(alphabet)}
+    with _warnings_only():
+        train_tokenizer((row.text for row in rows), folder, settings=settings, overwrite=overwrite)
+
+
+def _summary(family: str, pretrained: dict[str, Any], tuned: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "name": family,
+        "metrics": pretrained["metrics"] | {"accuracy": tuned["metrics"]["accuracy"]},
+        "parameters": pretrained["parameters"],
+        "seconds": pretrained["seconds"] + tuned["seconds"],
+    }
 
 
 def _settings(family: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """For pre-training and for fine-tuning. The held-out labels choose nothing, as for TF-IDF."""
     finetuning = {"training.num_train_epochs": _FINETUNING_EPOCHS, "training.eval_strategy": "no"}
-    if family in _WORD_VECTORS:
-        return {"training.threads": 1} if family == "word2vec" else {}, finetuning  # its threads would not repeat
+    if family == "word2vec":
+        return {"training.threads": 1}, finetuning  # several would not repeat
+    if family == "glove":
+        return {}, finetuning
     return {"training.max_steps": _STEPS.get(family, 500), "data.max_length": 64}, finetuning
-
-
-def _began_in_format_1(folder: Path) -> bool:
-    return "training.max_minutes" in (read_json(folder / "nnlm" / "run.json") or {}).get("identity", {})
-
-
-def _format_1_settings(family: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    pretraining: dict[str, Any] = {"training.max_minutes": 0.25, "data.max_length": 64}
-    if family in _WORD_VECTORS:
-        pretraining["training.num_train_epochs"] = 30
-    return pretraining, {"training.max_minutes": 0.15, "data.max_length": 64, "training.eval_strategy": "no"}
 
 
 def _spread(rows: list[Paragraph], most: int) -> list[Paragraph]:
     rows = [row for row in rows if len(row.text) <= _LONGEST_LABELLED]
     count = min(most, len(rows))
     return [rows[number * len(rows) // count] for number in range(count)]
-
-
-def _alphabet(rows: list[Paragraph]) -> int:
-    """Chinese needs thousands of tokens for its characters alone."""
-    return len(set().union(*(row.text for row in rows)))
-
-
-def _write(path: Path, rows: list[Paragraph]) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(
-        "".join(json.dumps({"text": row.altered or row.text, "label": row.label}) + "\n" for row in rows), "utf-8"
-    )
-    return path
 
 
 def _tfidf_accuracy(train: Path, valid: Path) -> float:

@@ -1,7 +1,9 @@
 """The demo's material from a user's own data, with labels or without, in English or Chinese."""
 
+import heapq
 import random
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -21,6 +23,7 @@ _LEAST_BYTES, _MOST_BYTES = 30, 400  # of a paragraph: enough to say something, 
 _MOST_FILES = 10
 _WORD = re.compile(rf"[{chinese.HAN}]|(?<![\w'’-])[^\W\d_{chinese.HAN}]{{4,}}(?![\w'’-])")
 _SENTENCES = 6
+_SENTENCE_BYTES, _CONTEXT_BYTES = 60, 25  # the best to show: of a sentence, and of its part before the word
 
 
 def own_material(data: Source) -> Material:
@@ -43,7 +46,10 @@ def own_material(data: Source) -> Material:
 
 def _labelled(parts: list[Part]) -> list[tuple[str, str]]:
     settings = TaskSettings(task="classification")
-    rows = list(islice(Classification.read(parts, settings), _MOST_PARAGRAPHS))
+    # A sample, shuffled: a file may be sorted by label, or take its labels in turn.
+    rows = heapq.nsmallest(
+        _MOST_PARAGRAPHS, Classification.read(parts, settings), key=lambda row: zlib.crc32(ascii(row.text).encode())
+    )
     labelled = [(_clipped(row.text), str(row.label)) for row in rows if isinstance(row.label, str)]
     if len(labelled) < len(rows) / 2 or not 2 <= len({label for _, label in labelled}) <= len(labelled) / 10:
         raise UserError("It has no column of classes.")
@@ -64,7 +70,7 @@ def _labelled_by_place(parts: list[Part]) -> tuple[list[tuple[str, str]], str | 
 def _half_shuffled(paragraphs: list[Paragraph]) -> list[Paragraph]:
     rng, labelled = random.Random(0), []
     for each in paragraphs:
-        words = re.findall(rf"[{chinese.HAN}]|[^\s{chinese.HAN}]+", each.text)
+        words = chinese.CHARACTER_OR_WORD.findall(each.text)
         if is_shuffled := rng.random() < 0.5:
             rng.shuffle(words)
         labelled.append(each._replace(label="shuffled" if is_shuffled else "in order", altered=" ".join(words)))
@@ -112,8 +118,14 @@ def _prompts(paragraphs: list[Paragraph]) -> Prompts:
         for match in _WORD.finditer(sentence.strip())
         if match[0].lower() == word
     ]
-    sentence, match = min(found, key=lambda pair: abs(len(pair[0][: pair[1].start()].encode()) - 25) + len(pair[0]) / 5)
+    sentence, match = min(found, key=lambda pair: _unfitness_as_a_prompt(*pair))
     masked = f"{sentence[: match.start()]}[MASK]{sentence[match.end() :]}"
     sentences = list(dict.fromkeys(text for text, _ in found))
-    short = sorted(sentences, key=lambda text: abs(len(text.encode()) - 60))[:_SENTENCES]
+    short = sorted(sentences, key=lambda text: abs(len(text.encode()) - _SENTENCE_BYTES))[:_SENTENCES]
     return Prompts(word, sentence[: match.end()], masked, word, short)
+
+
+def _unfitness_as_a_prompt(sentence: str, word: re.Match[str]) -> float:
+    """The context before the word matters most, and then that the sentence is short."""
+    context = len(sentence[: word.start()].encode())
+    return abs(context - _CONTEXT_BYTES) + len(sentence) / 5

@@ -76,8 +76,7 @@ class OutputFolder:
             raise UserError(f"Process {processes.rank()} differs from the first in {differing[0]}. Give all the same.")
         try:
             self.resume_from = self._open()
-            if self.resume_from is not None:
-                self._defaults = (on_main_process(_read_json)(self.path / "run.json") or {}).get("defaults", {})
+            self._defaults = self._recorded_defaults()
         except BaseException:
             self.__exit__()
             raise
@@ -114,6 +113,13 @@ class OutputFolder:
             return None
         is_trained = not lost and storage.read_json(self.path / _TRAINED) is not None
         return self.path if is_trained else resuming.newest_sound(self.path)
+
+    @on_main_process
+    def _recorded_defaults(self) -> dict[str, dict[str, Any]]:
+        """They bind once the run has left any work, if only that of an early stage."""
+        if self.overwrite or all(path.name == "run.json" for path in self._present()):
+            return {}
+        return (_read_json(self.path / "run.json") or {}).get("defaults", {})
 
     def _claim(self) -> None:
         try:

@@ -12,6 +12,12 @@ from hf_pretrain.training import processes
 from hf_pretrain.training.arguments import RunArguments
 
 
+def _on_the_shared_clock(seconds: float) -> float:
+    """The mean over the processes. With clocks of their own, their rates and so their weights would drift apart."""
+    [total] = processes.totals(seconds)
+    return total / processes.count()
+
+
 class Schedule(LRScheduler):
     """Any of transformers' fixed shapes, read at the run's progress. Its state holds the time spent, for resuming."""
 
@@ -20,7 +26,7 @@ class Schedule(LRScheduler):
     ) -> None:
         """`seconds` of the budget are spent already."""
         self.steps = steps
-        self.seconds = self._seconds_before = seconds
+        self.seconds = self._seconds_before = _on_the_shared_clock(seconds)
         self.budget = None if arguments.max_minutes is None else 60 * arguments.max_minutes
         # A warm-up given in steps stays in steps even when the clock leads; a fraction is one of the progress.
         self.warmup_steps = int(arguments.warmup_steps) if self.budget and arguments.warmup_steps >= 1 else 0
@@ -51,8 +57,7 @@ class Schedule(LRScheduler):
     def step(self, epoch: int | None = None) -> None:
         if self._last_tick is not None:
             now = time.monotonic()
-            [elapsed] = processes.totals(now - self._last_tick)  # one clock for all, or their weights would drift apart
-            self.seconds += elapsed / processes.count()
+            self.seconds += _on_the_shared_clock(now - self._last_tick)
             self._last_tick = now
         super().step()
 

@@ -17,8 +17,10 @@ def test_the_demo_shows_every_family_and_scores_rows_that_it_held_out(tmp_path, 
     found = docstrings.paragraphs()
     assert {paragraph.label for paragraph in found if paragraph.held_out} == set(docstrings.LIBRARIES.values())
     assert len({paragraph.text for paragraph in found}) == len(found) > 5000
-    monkeypatch.setattr(docstrings, "paragraphs", lambda: found[::60])
+    monkeypatch.setattr(docstrings, "paragraphs", lambda: found[::100])
     monkeypatch.setattr(demo, "_STEPS", dict.fromkeys(FAMILIES, 2))
+    for objective in ("word2vec", "glove"):
+        monkeypatch.setattr(f"hf_pretrain.pretraining.{objective}.epochs_for", lambda *_, **__: 2)
     assert main(["demo", "--output", str(tmp_path)]) == 0
     printed = capsys.readouterr().out
     results = json.loads((tmp_path / "results.json").read_text())
@@ -30,13 +32,16 @@ def test_the_demo_shows_every_family_and_scores_rows_that_it_held_out(tmp_path, 
     assert f"{results['tfidf']['accuracy']:.4f}" in printed
     assert (tmp_path / "senses.png").read_bytes().startswith(b"\x89PNG")
     trained = (tmp_path / "data" / "train.jsonl").read_text()
-    assert not any(json.dumps(paragraph.text) in trained for paragraph in found[::60] if paragraph.held_out)
+    assert not any(json.dumps(paragraph.text) in trained for paragraph in found[::100] if paragraph.held_out)
     assert main(next(line for line in printed.splitlines() if "explore" in line).split()[1:]) == 0
 
     (rows := tmp_path / "rows.jsonl").write_text(labelled_rows(200))
     with pytest.raises(hf_pretrain.UserError, match="--overwrite"):
         hf_pretrain.demo(tmp_path, data=rows)
     assert (tmp_path / "data" / "train.jsonl").read_text() == trained
+    (tmp_path / "data" / "valid.jsonl").write_text(labelled_rows(3))
+    with pytest.raises(hf_pretrain.UserError, match=r"valid\.jsonl would be lost"):
+        hf_pretrain.demo(tmp_path, overwrite=True)
 
 
 def test_a_users_own_file_in_the_way_is_kept(tmp_path):
@@ -59,6 +64,12 @@ def test_own_data_is_labelled_by_its_labels_or_files_or_word_order(tmp_path):
         assert {paragraph.label for paragraph in paragraphs} == labels
         assert all(sorted(each.altered.split()) == sorted(each.text.split()) for each in paragraphs if each.altered)
         assert all(prompts.ambiguous in sentence.lower() for sentence in prompts.sentences)
+
+
+def test_labels_that_come_in_turn_are_all_held_out_and_all_trained_on(tmp_path):
+    rows = [{"text": f"the cats chase {n} mice", "label": f"class {n % 5}"} for n in range(500)]
+    (path := tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    assert len({(each.label, each.held_out) for each in own_material(path).paragraphs}) == 10
 
 
 def test_the_prompts_of_chinese_text_are_about_its_subject(tmp_path):

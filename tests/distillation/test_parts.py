@@ -7,7 +7,7 @@ from scipy.special import softmax
 from sklearn.decomposition import PCA
 from support import tiny_model
 
-from hf_pretrain.distillation.lessons import ClassLesson, NumberLesson, SoftLabels, TagLesson, weigh
+from hf_pretrain.distillation.distillers import ClassDistiller, NumberDistiller, SoftLabels, TagDistiller, fit_blend
 from hf_pretrain.distillation.store import ExampleStore
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.readers import TaggedSentence, TextExample
@@ -28,22 +28,24 @@ def test_weighing_finds_the_weights_that_made_the_labels(truth):
     first, second = 2 * rng.normal(size=(2, 3000, 4))
     classes = list("abcd")
     labels = [rng.choice(classes, p=row) for row in softmax(truth[0] * first + truth[1] * second, axis=1)]
-    lesson = ClassLesson(Classification(TaskSettings(), classes))
-    assert weigh(lesson, first, second, labelled(labels)) == pytest.approx(truth, abs=0.07)
-    assert min(weigh(lesson, first[:2], second[:2], labelled(labels[:2]))) > 0.2  # two rows rule out neither
+    distiller = ClassDistiller(Classification(TaskSettings(), classes))
+    assert fit_blend(distiller, first, second, labelled(labels)) == pytest.approx(truth, abs=0.07)
+    assert min(fit_blend(distiller, first[:2], second[:2], labelled(labels[:2]))) > 0.2  # two rows rule out neither
 
 
 def test_numbers_are_weighed_by_the_inverse_of_their_variance():
     rng = np.random.default_rng(0)
     values = rng.normal(2000, 50, size=(3000, 1))
     first, second = values + rng.normal(0, 10, values.shape), values + rng.normal(0, 20, values.shape)
-    lesson = NumberLesson(Regression(TaskSettings(), ["value"]))
-    assert weigh(lesson, first, second, labelled(values[:, 0])) == pytest.approx((0.8, 0.2), abs=0.04)
+    distiller = NumberDistiller(Regression(TaskSettings(), ["value"]))
+    assert fit_blend(distiller, first, second, labelled(values[:, 0])) == pytest.approx((0.8, 0.2), abs=0.04)
 
 
 def test_tags_that_open_with_i_are_taught_with_their_b():
-    lesson = TagLesson(Tagging(TaskSettings(), ["B-A", "B-C", "I-A", "I-C", "O"]))
-    [row] = lesson.in_own_names([TaggedSentence(list("uvwxyz"), ["I-A", "I-A", "B-A", "I-C", "O", "I-C"], "")])
+    distiller = TagDistiller(Tagging(TaskSettings(), ["B-A", "B-C", "I-A", "I-C", "O"]))
+    [row] = distiller.with_canonical_labels(
+        [TaggedSentence(list("uvwxyz"), ["I-A", "I-A", "B-A", "I-C", "O", "I-C"], "")]
+    )
     assert row.tags == ["B-A", "I-A", "B-A", "B-C", "O", "B-C"]
 
 

@@ -12,7 +12,7 @@ from toy_tasks import classification, nli, rows, tagging
 import hf_pretrain
 from hf_pretrain.cli.main import main
 from hf_pretrain.distillation import corpus
-from hf_pretrain.distillation.lessons import ClassLesson
+from hf_pretrain.distillation.distillers import ClassDistiller
 from hf_pretrain.training.pacer import Pacer
 
 BRIEF = {"training.max_steps": 12, "training.save_steps": 4, "model.hidden_size": WIDTH}
@@ -22,20 +22,20 @@ BRIEF = {"training.max_steps": 12, "training.save_steps": 4, "model.hidden_size"
 def _own_cache_and_small_shards(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_PRETRAIN_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(corpus, "_SHARD_ROWS", 20)
-    monkeypatch.setattr(corpus, "_MOST_CROPS_A_ROW", 0)
+    monkeypatch.setattr(corpus, "_MOST_CROPS_PER_ROW", 0)
 
 
 @pytest.fixture
 def asked(monkeypatch):
     """The texts that a stock model is asked about."""
-    texts, ask = [], ClassLesson.ask
+    texts, ask = [], ClassDistiller.ask
 
     def recorded(self, network, asked_rows):
         if network.model.config.model_type == "gpt2":
             texts.extend(row.text for row in asked_rows)
         return ask(self, network, asked_rows)
 
-    monkeypatch.setattr(ClassLesson, "ask", recorded)
+    monkeypatch.setattr(ClassDistiller, "ask", recorded)
     return texts
 
 
@@ -79,7 +79,7 @@ def test_scored_rows_never_enter_the_corpus(teacher, asked, tmp_path, capsys):
 
 
 def test_a_small_corpus_is_eked_out_with_parts_of_its_texts_that_are_not_scored(teacher, asked, tmp_path, monkeypatch):
-    monkeypatch.setattr(corpus, "_MOST_CROPS_A_ROW", 3)
+    monkeypatch.setattr(corpus, "_MOST_CROPS_PER_ROW", 3)
     texts, valid = (
         lines(40),
         Dataset.from_list([{"text": "owls", "label": "animal"}, {"text": "poets", "label": "trade"}]),
@@ -106,7 +106,7 @@ def test_a_run_stopped_at_each_stage_ends_as_if_it_never_was(blank_teacher, aske
     def run(name):
         return distill(blank_teacher, tmp_path / name, lines(100), train=rows(classification, 40, seed=1))
 
-    on_step_end, ask = Pacer.on_step_end, ClassLesson.ask
+    on_step_end, ask = Pacer.on_step_end, ClassDistiller.ask
     stops = {"teacher": 50, "untaught": 50, "stopped": 10}
 
     def stop_once_in_each_folder(self, args, state, *rest, **kwargs):
@@ -125,7 +125,7 @@ def test_a_run_stopped_at_each_stage_ends_as_if_it_never_was(blank_teacher, aske
     interrupted = []
     with monkeypatch.context() as patch:
         patch.setattr(Pacer, "on_step_end", stop_once_in_each_folder)
-        patch.setattr(ClassLesson, "ask", stop_once_among_the_answers)
+        patch.setattr(ClassDistiller, "ask", stop_once_among_the_answers)
         for _ in range(4):
             with pytest.raises(KeyboardInterrupt):
                 run("stopped")
@@ -180,7 +180,7 @@ def test_a_mistake_is_refused_before_any_work(message, teacher, tmp_path):
 def test_the_command_prints_the_three_side_by_side(teacher, tmp_path, capsys):
     rows(tagging, 40, seed=1).to_json(tmp_path / "train.jsonl")
     (tmp_path / "corpus.txt").write_text("\n".join(map(" ".join, rows(tagging, 50, seed=2)["tokens"])))
-    command = ["distill", "tagging", "--teacher", teacher(tagging), "--model", "glove", "--output", tmp_path / "run"]
+    command = ["distill", "tagging", "--teacher", teacher(tagging), "--model", "word2vec", "--output", tmp_path / "run"]
     command += ["--train", tmp_path / "train.jsonl", "--corpus", tmp_path / "corpus.txt"]
     assert main([*map(str, command), "--set", *(f"{key}={value}" for key, value in BRIEF.items())]) == 0
     printed = capsys.readouterr().out
@@ -188,3 +188,30 @@ def test_the_command_prints_the_three_side_by_side(teacher, tmp_path, capsys):
         assert any(
             line.startswith(model["name"]) and f"{model['metrics']['f1']:.4f}" in line for line in printed.split("\n")
         )
+
+
+def test_a_teacher_that_ran_out_of_time_answers_no_more_rows_when_the_run_resumes(teacher, tmp_path, monkeypatch):
+    def run():
+        return distill(teacher(classification), tmp_path / "run", lines(100), train=rows(classification, 40, seed=1))
+
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("hf_pretrain.distillation.answers.TeacherCache._answer_within", lambda *_: 40)
+        patch.setattr("hf_pretrain.distillation.run.finetune", interrupt)  # after the student's pre-training
+        with pytest.raises(KeyboardInterrupt):
+            run()
+    assert run()["data"]["corpus_rows"] == 40
+
+
+@pytest.mark.parametrize(
+    ("recipe", "setting", "message"),
+    [
+        ("classification", {"training.initial_vectors": "word2vec"}, "is for `pretrain`"),
+        ("embedding", {"training.eval_strategy": "epoch"}, "scored once"),
+    ],
+)
+def test_a_setting_that_could_not_take_effect_is_refused(recipe, setting, message, blank_teacher, tmp_path):
+    with pytest.raises(hf_pretrain.UserError, match=message):
+        hf_pretrain.distill(recipe, blank_teacher, "word2vec", tmp_path, corpus=iter(lines(20)), settings=setting)

@@ -28,8 +28,12 @@ def unlabelled(make, count=300):
     return data.remove_columns(list(LABEL_COLUMNS.intersection(data.column_names)))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("make", [classification, several, regression, nli, tagging, qa])
+# A family decides how the student starts, and a task what it is taught. Each of either meets two of the other.
+TOY_TASKS = [classification, several, regression, nli, tagging, qa]
+CASES = [*zip(TOY_TASKS, FAMILIES, strict=True), *zip(TOY_TASKS[3:] + TOY_TASKS[:3], FAMILIES, strict=True)]
+
+
+@pytest.mark.parametrize(("make", "family"), CASES)
 def test_a_family_learns_with_no_labels(teacher, family, make, tmp_path):
     recipe = "classification" if make is several else make.__name__
     settings = QUICK | ({"training.max_steps": 200} if make in (nli, qa) else {})

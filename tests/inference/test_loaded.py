@@ -64,6 +64,7 @@ WRONG = {
     "whole number": (classification, lambda model: model("owls", top_k="3")),
     "top_k is for": (regression, lambda model: model("owls", top_k=2)),
     "no argument topk": (classification, lambda model: model("owls", topk=2)),
+    "takes no argument topk": (classification, lambda model: model(text="owls", topk=2)),
     "gives no embeddings": (classification, lambda model: model.embed("owls")),
     "not a int": (classification, lambda model: hf_pretrain.load(3)),
     "must be a dictionary": (classification, lambda model: hf_pretrain.evaluate(model, "x", settings=["a=b"])),
@@ -117,7 +118,8 @@ def test_word_vectors_are_gensims(pretrained):
     table = transformers.AutoModel.from_pretrained(pretrained("word2vec")).get_input_embeddings().weight.detach()
     ids = transformers.AutoTokenizer.from_pretrained(pretrained("word2vec")).get_vocab()
     np.testing.assert_array_equal(model["Cats"], table[ids["cats"]])
-    np.testing.assert_allclose(model.embed(["cats", "owls"]), keyed["cats", "owls"])
+    for texts in (["cats", "owls"], ("cats", "owls")):
+        np.testing.assert_allclose(model.embed(texts), keyed["cats", "owls"])
     assert model.similarity("cats", "owls") == pytest.approx(keyed.similarity("cats", "owls"), abs=1e-5)
     for query in (["cats"], [["cats", "soup"], ["owls"]]):
         assert dict(model.most_similar(*query, topn=3)) == pytest.approx(dict(keyed.most_similar(*query, topn=3)), 1e-4)

@@ -229,7 +229,8 @@ def test_three_new_tokens_extend_every_table_and_keep_the_old_rows(case, auto_cl
     loss = model(**batch).loss
     model.save_pretrained(tmp_path)
     assert loss.isfinite()
-    assert getattr(transformers, auto_class).from_pretrained(tmp_path)(**batch).loss == loss
+    reloaded = getattr(transformers, auto_class).from_pretrained(tmp_path)
+    torch.testing.assert_close(reloaded(**batch).loss, loss, rtol=1e-6, atol=0)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -35,10 +35,11 @@ def test_a_small_corpus_that_is_read_often_gets_dropout(changes, dropout, decay,
     assert (recipe["model"]["dropout"], recipe["training"]["weight_decay"]) == (dropout, decay)
 
 
-def test_the_best_weights_are_kept_when_the_text_is_learned_by_heart(tmp_path, capsys):
+@pytest.mark.parametrize("asked", [{}, {"training.eval_strategy": "steps", "training.eval_steps": 30}])
+def test_the_best_weights_are_kept_when_the_text_is_learned_by_heart(asked, tmp_path, capsys):
     words = corpus_text(20).split()
     (valid := tmp_path / "valid.txt").write_text(" ".join(sorted(words[:100])))  # in an order that it never sees
-    settings = shrunk("gpt", {"training.max_steps": 150})
+    settings = shrunk("gpt", {"training.max_steps": 150} | asked)
     results = hf_pretrain.pretrain("gpt", iter([" ".join(words)]), tmp_path / "run", valid=valid, settings=settings)
     losses = [point["loss"] for point in results["validation_curve"]]
     assert results["metrics"]["loss"] == pytest.approx(min(losses))

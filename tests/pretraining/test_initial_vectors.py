@@ -77,7 +77,7 @@ def test_a_very_short_text_starts_as_if_no_vectors_were_asked_for(corpus_file, t
 
 
 def test_the_start_is_taken_out_of_the_time_budget(corpus_file, tmp_path, monkeypatch):
-    monkeypatch.setattr("hf_pretrain.pretraining.run.start_table", lambda *_: 59.9)
+    monkeypatch.setattr("hf_pretrain.pretraining.run.init_embeddings", lambda *_: 59.9)
     settings = shrunk("gpt", {"training.max_steps": 10**6, "training.max_minutes": 1})
     results = hf_pretrain.pretrain("gpt", corpus_file, tmp_path, settings=settings)
     assert results["seconds"] >= 60
@@ -104,3 +104,11 @@ def test_vectors_that_cannot_be_used_are_refused(pretrained, corpus_file, tmp_pa
         settings = shrunk(recipe, {"training.initial_vectors": str(source)})
         with pytest.raises(UserError, match=message):
             hf_pretrain.pretrain(recipe, corpus_file, tmp_path / "run", start_from=start_from, settings=settings)
+
+
+def test_under_sgd_the_table_is_not_scaled_to_the_rate(corpus_file, tmp_path):
+    write_vectors(tmp_path / "vectors.txt", WIDTH)
+    settings = STILL | {"training.optim": "sgd", "training.embedding_learning_rate": 0.5}
+    settings |= {"training.initial_vectors": str(tmp_path / "vectors.txt"), "training.muon_learning_rate": None}
+    hf_pretrain.pretrain("gpt", corpus_file, tmp_path / "run", settings=shrunk("gpt", settings))
+    assert vectors_of(tmp_path / "run").std() == pytest.approx(0.05, rel=0.2)  # the recipe's initializer_range

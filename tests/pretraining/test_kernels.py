@@ -146,7 +146,8 @@ def test_cooccurrences_equal_a_naive_count(varied_lines, window):
     assert {(cell["input_ids"], cell["context_ids"]): cell["labels"] for cell in cells} == pytest.approx(expected)
 
 
-def test_a_pass_of_glove_meets_each_cell_once_and_threads_change_nothing(varied_lines):
+def test_a_pass_of_glove_meets_each_cell_once_and_threads_change_nothing(varied_lines, monkeypatch):
+    monkeypatch.setattr("hf_pretrain.pretraining.glove._CELLS_WORTH_THREADS", 0)
     model, tokenizer = model_and_tokenizer("glove", iter(varied_lines))
     cells = Cooccurrences(encode_corpus(Corpus(iter(varied_lines)), tokenizer)[0], 4, 100)
     models = [model, copy.deepcopy(model)]

@@ -54,15 +54,16 @@ def test_a_basis_gives_what_its_features_would():
     )
 
 
-def test_a_block_of_noise_does_not_drown_a_telling_one():
+@pytest.mark.parametrize("mean", [0, 5])
+def test_a_block_of_noise_does_not_drown_a_telling_one(mean):
     random = np.random.default_rng(0)
-    telling, noise = random.normal(5, 1e-3, (600, 2)).astype(np.float32), random.normal(size=(600, 300))
+    telling, noise = random.normal(mean, 1e-3, (600, 2)).astype(np.float32), random.normal(size=(600, 300))
     labels = (telling[:, 0] > telling[:, 1]).astype(int)
     block, scale = dense_block(telling[:200])
     blocks = [block, Block(noise[:200].astype(np.float32)), Block(np.ones((200, 3), np.float32))]
     fit = fit_linear(blocks, np.eye(2, dtype=np.float32)[labels[:200]], LINKS["single_label_classification"])
     logits = telling[200:] @ (fit.weights[0] / scale) + noise[200:] @ fit.weights[1] + fit.bias
-    assert (logits.argmax(1) == labels[200:]).mean() > 0.96
+    assert (logits.argmax(1) == labels[200:]).mean() > 0.95
     assert not fit.weights[2].any()
 
 

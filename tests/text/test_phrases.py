@@ -7,6 +7,7 @@ from itertools import pairwise
 import pytest
 from gensim.models import KeyedVectors
 from support import shrunk
+from toy_tasks import rows, tagging
 from transformers import AutoTokenizer
 
 import hf_pretrain
@@ -45,3 +46,6 @@ def test_a_phrase_has_a_vector_under_its_usual_name(lines, tmp_path):
     exported = KeyedVectors.load_word2vec_format(hf_pretrain.export_model(tmp_path / "run", "word2vec", tmp_path / "v"))
     model = hf_pretrain.load(tmp_path / "run")
     assert exported["new_york"].tolist() == model["new_york"].tolist() == model["New York"].tolist()
+    assert "new_york" not in dict(model.most_similar("new york", topn=100))
+    with pytest.raises(hf_pretrain.UserError, match="with phrases cannot tag"):
+        hf_pretrain.finetune("tagging", tmp_path / "run", tmp_path / "tagger", train=rows(tagging, 20, seed=0))

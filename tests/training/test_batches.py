@@ -51,13 +51,13 @@ def test_the_size_grows_with_the_budget_and_is_held_back_by_little_text_or_few_s
 
 def test_a_chosen_size_is_recorded_and_outlasts_an_interruption(corpus_file, tmp_path, monkeypatch):
     monkeypatch.setattr(sizing, "SIZES", [sizing.Size(1, 8, 64), sizing.Size(2, 8, 128), sizing.Size(9, 64, 64)])
-    monkeypatch.setattr(sizing, "product_speed", lambda *_: 1e12)
+    monkeypatch.setattr(sizing, "matmul_flops", lambda *_: 1e12)
     ticks = itertools.chain(range(8), iter(lambda: 1 / 0, None))
     monkeypatch.setattr(schedule, "time", SimpleNamespace(monotonic=ticks.__next__))
     settings = {"training.max_minutes": 0.2, "training.save_steps": 5, "data.max_length": 32, "training.use_cpu": True}
     with pytest.raises(ZeroDivisionError):
         pretrain("gpt", corpus_file, tmp_path, settings=settings)
-    monkeypatch.setattr(sizing, "product_speed", lambda *_: 1)
+    monkeypatch.setattr(sizing, "matmul_flops", lambda *_: 1)
     monkeypatch.setattr(schedule, "time", SimpleNamespace(monotonic=itertools.count().__next__))
     assert pretrain("gpt", corpus_file, tmp_path, settings=settings)["steps"] == 12
     recipe = yaml.safe_load((tmp_path / "recipe.yaml").read_text())

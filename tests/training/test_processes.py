@@ -25,10 +25,17 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the name of the
 
 SCRIPT = """
 import json, sys
+import torch
 import hf_pretrain
+from hf_pretrain.training.arguments import RunArguments
+from hf_pretrain.training.schedule import Schedule
 
 for function, arguments, options in json.loads(sys.argv[1]):
     assert getattr(hf_pretrain, function)(*arguments, **options)["hardware"]["processes"] == 2
+
+# Each process has spent another time on the start of its table.
+arguments = RunArguments("unused", use_cpu=True, max_minutes=1)
+assert Schedule(torch.optim.SGD([torch.zeros(1)]), arguments, 10, seconds=torch.distributed.get_rank()).seconds == 0.5
 """
 # Plain SGD, so that a gradient of the wrong size shows.
 SGD = {"training.optim": "sgd", "training.learning_rate": 0.1, "training.max_grad_norm": 0, "training.use_cpu": True}

@@ -25,7 +25,7 @@ class WordSpace:
             self._places[self._key(word)].append(place)
 
     def _key(self, word: str) -> str:
-        word = unicodedata.normalize("NFC", word)
+        word = unicodedata.normalize("NFC", word).replace(" ", "_")  # as a phrase is listed
         return word.upper() if self.ignore_case else word  # upper, as gensim has it: ß is ss
 
     def places(self, word: str) -> list[int]:

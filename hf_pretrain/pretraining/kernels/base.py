@@ -34,10 +34,12 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 
 def in_threads(work: Callable[[Any], Any], items: Iterable[Any], threads: int) -> list[Any]:
     """The kernels release the GIL, so plain threads use every core."""
+    if threads == 1:
+        return list(map(work, items))
     return list(_pool(threads, os.getpid()).map(work, items))
 
 
-def move_to_large_pages(model: nn.Module) -> None:
-    """NumPy asks Linux for large pages, and torch does not. Rows that are read at random then come a fifth sooner."""
+def move_to_huge_pages(model: nn.Module) -> None:
+    """NumPy asks Linux for huge pages, and torch does not. Rows that are read at random then come a fifth sooner."""
     for weight in model.parameters():
         weight.data = torch.from_numpy(weight.detach().numpy().copy())

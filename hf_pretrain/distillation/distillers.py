@@ -46,8 +46,8 @@ class Weights(NamedTuple):
     untaught: float
 
 
-class Lesson(ABC):
-    """`task` has the student's classes. All rows that a lesson returns are labelled in those very names."""
+class TaskDistiller(ABC):
+    """`task` has the student's classes. All rows that a distiller returns are labelled in those very names."""
 
     in_half_precision: ClassVar[bool] = True  # whether three digits are enough for an answer
     candidates: ClassVar[list[Weights]] = [Weights(*pair) for pair in product(_FACTORS, _FACTORS)]
@@ -67,13 +67,13 @@ class Lesson(ABC):
     def labelled(self, row: Any, answer: np.ndarray) -> Any:
         """The row, with the answer as its label."""
 
-    def in_own_names(self, rows: list[Any]) -> list[Any]:
-        """The user's labelled rows."""
+    def with_canonical_labels(self, rows: list[Any]) -> list[Any]:
+        """The user's labelled rows, under the names of `task`'s classes."""
         return rows
 
     @abstractmethod
     def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[Any]) -> list[float]:
-        """Of the labels of `rows`, which are in our own names, under each of the `candidates`."""
+        """Of the labels of `rows`, which are canonical, under each of the `candidates`."""
 
     def blend(self, weights: Weights, of_teacher: np.ndarray, of_untaught: np.ndarray) -> np.ndarray:
         return weights.teacher * of_teacher + weights.untaught * of_untaught
@@ -126,7 +126,7 @@ class SoftLabels(Method):
         return F.cross_entropy(logits.float(), inputs["labels"])
 
 
-class ClassLesson(Lesson):
+class ClassDistiller(TaskDistiller):
     task: Classification
 
     @property
@@ -139,7 +139,7 @@ class ClassLesson(Lesson):
     def labelled(self, row: Any, answer: np.ndarray) -> Any:
         return self._with_classes(row, np.flatnonzero(answer > 0) if self.task.multi_label else [answer.argmax()])
 
-    def in_own_names(self, rows: list[Any]) -> list[Any]:
+    def with_canonical_labels(self, rows: list[Any]) -> list[Any]:
         known = self.task.trainable(rows)
         return list(map(self._with_classes, known, self.task.label_ids(known)))
 
@@ -166,7 +166,7 @@ class ClassLesson(Lesson):
         return codec if self.task.multi_label else SoftLabels()  # the head's binary loss takes probabilities itself
 
 
-class NumberLesson(Lesson):
+class NumberDistiller(TaskDistiller):
     in_half_precision = False
     candidates: ClassVar = [Weights(fraction, 1 - fraction) for fraction in _FRACTIONS]
 
@@ -189,7 +189,7 @@ class NumberLesson(Lesson):
         codec.prepare(model, rows)  # which keeps that scale
 
 
-class TagLesson(Lesson):
+class TagDistiller(TaskDistiller):
     task: Tagging
 
     def ask(self, network: Any, rows: list[Any]) -> Answers:
@@ -198,7 +198,7 @@ class TagLesson(Lesson):
     def labelled(self, row: Any, answer: np.ndarray) -> Any:
         return self._with_tags(row, [self.task.classes[i] for i in self.task.best_ids(answer)])
 
-    def in_own_names(self, rows: list[Any]) -> list[Any]:
+    def with_canonical_labels(self, rows: list[Any]) -> list[Any]:
         tags = ([self.task.classes[i] if i >= 0 else WITHHELD for i in ids] for ids in self.task.label_ids(rows))
         return list(map(self._with_tags, rows, tags))
 
@@ -227,8 +227,8 @@ class TagLesson(Lesson):
         return self._under_link("single_label_classification", first, second, indicators)
 
 
-class SpanLesson(Lesson):
-    candidates = NumberLesson.candidates
+class SpanDistiller(TaskDistiller):
+    candidates = NumberDistiller.candidates
 
     def ask(self, network: Any, rows: list[Any]) -> Answers:
         return [np.array([found["start"], found["end"], found["score"]]) for _, found in network.predictions(rows)]
@@ -254,15 +254,15 @@ class SpanLesson(Lesson):
         return np.array(chances)
 
 
-LESSONS: dict[type[Task[Any]], type[Lesson]] = {
-    Classification: ClassLesson,
-    Regression: NumberLesson,
-    Tagging: TagLesson,
-    QuestionAnswering: SpanLesson,
+DISTILLERS: dict[type[Task[Any]], type[TaskDistiller]] = {
+    Classification: ClassDistiller,
+    Regression: NumberDistiller,
+    Tagging: TagDistiller,
+    QuestionAnswering: SpanDistiller,
 }
 
 
-def weigh(lesson: Lesson, of_teacher: Answers, of_untaught: Answers, rows: list[Any]) -> Weights:
+def fit_blend(distiller: TaskDistiller, of_teacher: Answers, of_untaught: Answers, rows: list[Any]) -> Weights:
     """The candidates' mean under their posterior. With few rows it stays near an even blend, unlike their best."""
-    posterior = softmax(lesson.log_likelihoods(of_teacher, of_untaught, rows))
-    return Weights(*(posterior @ np.array(lesson.candidates)).tolist())
+    posterior = softmax(distiller.log_likelihoods(of_teacher, of_untaught, rows))
+    return Weights(*(posterior @ np.array(distiller.candidates)).tolist())

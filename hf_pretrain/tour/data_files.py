@@ -1,0 +1,41 @@
+"""The demo's `data/` folder, which may be the very one that a user keeps their own files in."""
+
+import json
+from pathlib import Path
+
+from hf_pretrain.messages import UserError
+from hf_pretrain.storage import read_json, write_json
+from hf_pretrain.text.cache import digest
+from hf_pretrain.tour.material import Paragraph
+
+_WRITTEN = ".written.json"  # a digest of each file, as the demo left it
+
+
+class DataFiles:
+    """`splits` are the rows of each file, by its stem."""
+
+    def __init__(self, demo_folder: Path, splits: dict[str, list[Paragraph]]) -> None:
+        self.folder = demo_folder / "data"
+        self.contents = {f"{stem}.jsonl": _as_json_lines(rows) for stem, rows in splits.items()}
+
+    def require_room(self, has_begun: bool) -> None:
+        """A demo that `has_begun` and left no digests is of format 1, and its files are taken for its own."""
+        written = read_json(self.folder / _WRITTEN)
+        if written is None and has_begun:
+            return
+        for name, content in self.contents.items():
+            path = self.folder / name
+            harmless = digest(content), (written or {}).get(name)
+            if path.exists() and digest(path.read_text("utf-8", errors="replace")) not in harmless:
+                raise UserError(f"{path} would be lost. Move it away, or choose another --output.")
+
+    def write(self) -> list[Path]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        for name, content in self.contents.items():
+            (self.folder / name).write_text(content, "utf-8")
+        write_json(self.folder / _WRITTEN, {name: digest(content) for name, content in self.contents.items()})
+        return [self.folder / name for name in self.contents]
+
+
+def _as_json_lines(rows: list[Paragraph]) -> str:
+    return "".join(json.dumps({"text": row.altered or row.text, "label": row.label}) + "\n" for row in rows)
