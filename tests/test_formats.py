@@ -48,13 +48,12 @@ def run_again(stored, family, folder):
     return hf_pretrain.pretrain(stored / family / "recipe.yaml", text, stored / folder, valid=text)
 
 
-@pytest.mark.parametrize("name", [*PRETRAINED, "classifier"])
-def test_a_checkpoint_gives_the_outputs_that_it_gave(name, stored):
+def test_each_checkpoint_gives_the_outputs_that_it_gave(stored):
     frozen = json.loads((stored / "outputs.json").read_text())
-    for found, expected in zip(
-        hf_pretrain.predict(stored / name, iter(frozen["texts"])), frozen["outputs"][name], strict=True
-    ):
-        assert found == {key: pytest.approx(value, abs=1e-5) for key, value in expected.items()}
+    assert {*PRETRAINED, "classifier"} <= set(frozen["outputs"])
+    for name, outputs in frozen["outputs"].items():
+        for found, expected in zip(hf_pretrain.predict(stored / name, iter(frozen["texts"])), outputs, strict=True):
+            assert found == {key: pytest.approx(value, abs=1e-5) for key, value in expected.items()}, name
 
 
 def test_a_task_head_gives_the_logits_that_it_gave(stored):

@@ -19,8 +19,10 @@ from hf_pretrain.storage import FORMAT_VERSION
 from hf_pretrain.training.pacer import Pacer
 
 TEXTS = ["The cats chase mice.", "Poets write"]
-PRETRAINED = {recipe: (recipe, {}) for recipe in [*FAMILIES, "bert-paper", "gpt-paper", "elmo-paper"]}
+RECIPES = [*FAMILIES, "bert-paper", "gpt-paper", "elmo-paper", "bert-stock", "gpt-stock"]
+PRETRAINED = {recipe: (recipe, {}) for recipe in RECIPES}
 PRETRAINED["word2vec-tree"] = ("word2vec", {"model.objective": "hierarchical_softmax"})
+PRETRAINED["word2vec-phrases"] = ("word2vec", {"tokenizer.phrase_threshold": 1.0})
 HEADS = [
     ("nli", "bert"),
     ("nli", "bert-paper"),
@@ -71,7 +73,12 @@ def main():
         hf_pretrain.finetune(task, backbone, f"{task}-{backbone}", train=rows, settings=settings)
     heads = {name: head_outputs(name) for name in map("-".join, HEADS)}
     hf_pretrain.finetune("classification", "bert", "classifier", train="rows.jsonl", valid="rows.jsonl")
-    outputs = {name: list(hf_pretrain.predict(name, iter(TEXTS))) for name in [*PRETRAINED, "classifier"]}
+    brief = {"training.max_steps": 12}
+    hf_pretrain.distill("classification", "classifier", "word2vec", "student", corpus="text.txt", settings=brief)
+    hf_pretrain.distill("embedding", "bert", "word2vec", "embedder", corpus="text.txt", settings=brief)
+    hf_pretrain.finetune("classification", "embedder", "embedder-classifier", train="rows.jsonl", valid="rows.jsonl")
+    answering = [*PRETRAINED, "classifier", "student", "embedder", "embedder-classifier"]
+    outputs = {name: list(hf_pretrain.predict(name, iter(TEXTS))) for name in answering}
     Path("outputs.json").write_text(json.dumps({"texts": TEXTS, "outputs": outputs, "heads": heads}) + "\n")
     for checkpoint in folder.glob("*/checkpoint-*"):  # the copies of the code are left out, and so out of the seal
         checksums = json.loads((checkpoint / "checksums.json").read_text())

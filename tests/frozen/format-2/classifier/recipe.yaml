@@ -30,7 +30,7 @@ training:
   max_steps: -1
   max_minutes: null
   learning_rate: 0.001
-  embedding_learning_rate: 0.0008
+  embedding_learning_rate: 0.00053
   head_learning_rate: 0.001
   muon_learning_rate: null
   lr_scheduler_type: linear
@@ -44,6 +44,8 @@ training:
   freeze_backbone: false
   fit_head: true
   kernels: false
-  bf16: false
+  bf16: true
+  fp16: false
   seed: 42
-  threads: 1
+  threads: 2
+  calibrate: true

@@ -37,6 +37,7 @@ tokenizer:
   split_punctuation: true
   chinese: auto
   segmenter: null
+  phrase_threshold: null
   add_words: 0
 data:
   max_length: 32
@@ -65,6 +66,7 @@ training:
   fit_head: false
   kernels: false
   bf16: false
+  fp16: false
   seed: 42
   threads: 1
   use_cpu: true

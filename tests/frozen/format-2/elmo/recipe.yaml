@@ -47,6 +47,7 @@ tokenizer:
   split_punctuation: true
   chinese: auto
   segmenter: null
+  phrase_threshold: null
   add_words: 0
 data:
   max_length: 32
@@ -75,6 +76,8 @@ training:
   fit_head: false
   kernels: false
   bf16: false
+  fp16: false
   seed: 42
   threads: 1
+  initial_vectors: word2vec
   use_cpu: true

@@ -25,6 +25,8 @@ model:
   dropout: 0.1
   attention_dropout: 0.1
   linear_bias: true
+  gated_feed_forward: false
+  first_attention_norm: true
   normalize_queries_and_keys: false
   neighbor_mixing: 0
   initializer_range: 0.02
@@ -41,6 +43,7 @@ tokenizer:
   split_punctuation: true
   chinese: auto
   segmenter: null
+  phrase_threshold: null
   add_words: 0
 data:
   max_length: 32
@@ -69,6 +72,7 @@ training:
   fit_head: false
   kernels: false
   bf16: false
+  fp16: false
   seed: 42
   threads: 1
   use_cpu: true

@@ -22,9 +22,11 @@ model:
   norm_position: pre
   norm_eps: 1.0e-05
   activation: gelu
-  dropout: 0.0
+  dropout: 0.2
   attention_dropout: 0.0
   linear_bias: true
+  gated_feed_forward: false
+  first_attention_norm: true
   normalize_queries_and_keys: false
   neighbor_mixing: 2
   initializer_range: 0.05
@@ -41,6 +43,7 @@ tokenizer:
   split_punctuation: true
   chinese: auto
   segmenter: null
+  phrase_threshold: null
   add_words: 0
 data:
   max_length: 32
@@ -53,22 +56,24 @@ training:
   num_train_epochs: 3.0
   max_steps: 12
   max_minutes: null
-  learning_rate: 0.01
-  embedding_learning_rate: 0.05
+  learning_rate: 0.005
+  embedding_learning_rate: 0.03
   head_learning_rate: null
-  muon_learning_rate: 0.02
+  muon_learning_rate: 0.03
   lr_scheduler_type: linear
   warmup_steps: 0.03
   optim: adamw_torch_fused
-  weight_decay: 0.0
+  weight_decay: 0.1
   adam_beta1: 0.8
-  adam_beta2: 0.99
+  adam_beta2: 0.999
   adam_epsilon: 1.0e-08
   max_grad_norm: 1.0
   freeze_backbone: false
   fit_head: false
   kernels: false
   bf16: false
+  fp16: false
   seed: 42
   threads: 1
+  initial_vectors: word2vec
   use_cpu: true

@@ -42,6 +42,8 @@ training:
   freeze_backbone: false
   fit_head: true
   kernels: false
-  bf16: false
+  bf16: true
+  fp16: false
   seed: 42
-  threads: 1
+  threads: 2
+  calibrate: true

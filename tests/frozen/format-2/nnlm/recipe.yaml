@@ -26,6 +26,7 @@ tokenizer:
   split_punctuation: true
   chinese: auto
   segmenter: null
+  phrase_threshold: null
   add_words: 0
 data:
   max_length: 32
@@ -54,6 +55,8 @@ training:
   fit_head: false
   kernels: false
   bf16: false
+  fp16: false
   seed: 42
   threads: 1
+  initial_vectors: word2vec
   use_cpu: true

@@ -29,6 +29,7 @@ tokenizer:
   split_punctuation: true
   chinese: auto
   segmenter: null
+  phrase_threshold: null
   add_words: 0
 data:
   max_length: 32
@@ -57,6 +58,7 @@ training:
   fit_head: false
   kernels: true
   bf16: false
+  fp16: false
   seed: 42
   threads: 1
   use_cpu: true
