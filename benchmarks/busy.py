@@ -31,7 +31,7 @@ def tokens_a_second(data: list[str], threads: int, spins: str, others: int, minu
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--data", nargs="+", required=True)
-    parser.add_argument("--spins", nargs="+", default=["300000", "1000"])
+    parser.add_argument("--spins", nargs="+", default=["300000", "3000", "1000"])
     parser.add_argument("--others", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--minutes", type=float, default=0.1)
     arguments = parser.parse_args()

@@ -184,5 +184,5 @@ def test_the_threads_spin_is_set_before_torch_reads_it():
     script = "import os, sys; from hf_pretrain.cli.main import main; main(['recipes', 'bert'])"
     script += "; assert 'torch' not in sys.modules; print(os.environ['GOMP_SPINCOUNT'])"
     unset = {name: value for name, value in os.environ.items() if "OMP_" not in name}
-    for environment, expected in ((unset, b"1000"), (unset | {"GOMP_SPINCOUNT": "7"}, b"7")):
+    for environment, expected in ((unset, b"3000"), (unset | {"GOMP_SPINCOUNT": "7"}, b"7")):
         assert subprocess.check_output([sys.executable, "-c", script], env=environment).split()[-1] == expected

@@ -2,45 +2,50 @@
 
 import numpy as np
 
-_LENGTHS = (3, 5)  # of the character n-grams
-_MOST = 10
+_NGRAM_LENGTHS = (3, 5)
+_TOP_K = 10
 _VOWELS, _LONG_WORD = "aeiou", 7
-_SHARPNESS = 4  # the power of its likeness by which a word counts
+_SIMILARITY_POWER = 4
+_FREQUENCY_POWER, _COMMON_WORDS = 0.75, 1000
 
 
 class Lookalikes:
-    """Likeness is the cosine of two words' n-grams under TF-IDF, and 1 for a slip of the fingers."""
+    """Similarity is the cosine of two words' character n-grams under TF-IDF, and 1 for a typo."""
 
     def __init__(self, words: list[str]) -> None:
+        """`words` come most frequent first."""
         from sklearn.feature_extraction.text import TfidfVectorizer
 
-        self.vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=_LENGTHS, dtype=np.float32)
+        self.vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=_NGRAM_LENGTHS, dtype=np.float32)
         self.ngrams = self.vectorizer.fit_transform(words).T.tocsr()  # [n-grams, words]
-        self.places = {word.lower(): place for place, word in reversed(list(enumerate(words)))}
+        self.ranks = {word.lower(): rank for rank, word in reversed(list(enumerate(words)))}
 
     def of(self, word: str) -> tuple[np.ndarray, np.ndarray]:
-        """Their places, the likest first, and their likenesses. Both are empty if no word has an n-gram of it."""
-        likeness = (self.vectorizer.transform([word]) @ self.ngrams).toarray()[0]
-        if meant := [self.places[spelling] for spelling in _slips(word.lower()) if spelling in self.places]:
-            likeness[min(meant)] = 1  # the most frequent
-        places = np.flatnonzero(likeness)
-        places = places[np.argsort(-likeness[places], kind="stable")[:_MOST]]
-        return places, likeness[places]
+        """Their ranks, the most similar first, and similarities. Both are empty if no word shares an n-gram with it."""
+        similarities = (self.vectorizer.transform([word]) @ self.ngrams).toarray()[0]
+        if meant := [self.ranks[variant] for variant in _typo_variants(word.lower()) if variant in self.ranks]:
+            similarities[min(meant)] = 1  # the most frequent
+        ranks = np.flatnonzero(similarities)
+        ranks = ranks[np.argsort(-similarities[ranks], kind="stable")[:_TOP_K]]
+        return ranks, similarities[ranks]
 
 
-def weights(likeness: np.ndarray) -> np.ndarray:
-    return likeness**_SHARPNESS / (likeness**_SHARPNESS).sum()
+def weights(ranks: np.ndarray, similarities: np.ndarray) -> np.ndarray:
+    """They sum to 1. A frequent word counts for more, since its vector has had more training."""
+    frequencies = 1 / (ranks.astype(np.float32) + _COMMON_WORDS)  # by Zipf's law
+    scores = similarities**_SIMILARITY_POWER * frequencies**_FREQUENCY_POWER
+    return scores / scores.sum()
 
 
-def _slips(word: str) -> set[str]:
+def _typo_variants(word: str) -> set[str]:
     """With two letters swapped, a letter doubled, a double letter made single or, in a long word, a vowel changed."""
-    spellings = set()
+    variants = set()
     for i, letter in enumerate(word):
         before, after = word[:i], word[i + 1 :]
-        spellings.add(before + after[:1] + letter + after[1:])
-        spellings.add(before + letter + letter + after)
+        variants.add(before + after[:1] + letter + after[1:])
+        variants.add(before + letter + letter + after)
         if after.startswith(letter):
-            spellings.add(before + after)
+            variants.add(before + after)
         if letter in _VOWELS and len(word) >= _LONG_WORD and 0 < i < len(word) - 1:
-            spellings.update(before + vowel + after for vowel in _VOWELS)
-    return spellings
+            variants.update(before + vowel + after for vowel in _VOWELS)
+    return variants

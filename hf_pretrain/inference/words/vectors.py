@@ -46,21 +46,23 @@ class WordVectors:
         if len(pieces) == 1:
             return of_pieces
         is_one_word = all(piece.startswith("##") for piece in pieces[1:]) and not is_han(word)
-        places, likeness = self.lookalikes.of(word) if is_one_word else np.empty((2, 0))
-        if not len(places):
-            shown = " ".join(pieces)
-            log.warning(f"{word} is not one of the model's words, so it stands for the mean of its pieces: {shown}")
-            return of_pieces
-        shown = ", ".join(self.space.words[place] for place in places[:3])
-        doubt = " None is much like it, so do not rely on that." if likeness[0] < _MUCH_LIKE else ""
-        log.warning(f"{word} is not one of the model's words, so it is made from its pieces and from {shown}.{doubt}")
-        return self._blend(of_pieces, places, likeness)
+        if is_one_word and (blended := self._with_lookalikes(word, of_pieces)) is not None:
+            return blended
+        shown = " ".join(pieces)
+        log.warning(f"{word} is not one of the model's words, so it stands for the mean of its pieces: {shown}")
+        return of_pieces
 
-    def _blend(self, of_pieces: np.ndarray, places: np.ndarray, likeness: np.ndarray) -> np.ndarray:
+    def _with_lookalikes(self, word: str, of_pieces: np.ndarray) -> np.ndarray | None:
         """Pieces are shared by many unrelated words, so they count the less, the closer a whole word comes."""
-        shares = weights(likeness)
-        direction = likeness[0] * unit(shares @ self.space.vectors[places]) + (1 - likeness[0]) * unit(of_pieces)
-        return unit(direction) * (shares @ np.linalg.norm(self.table[places], axis=1))
+        ranks, similarities = self.lookalikes.of(word)
+        if not len(ranks):
+            return None
+        closest, shown = similarities[0], ", ".join(self.space.words[rank] for rank in ranks[:3])
+        doubt = " None is much like it, so do not rely on that." if closest < _MUCH_LIKE else ""
+        log.warning(f"{word} is not one of the model's words, so it is made from its pieces and from {shown}.{doubt}")
+        shares = weights(ranks, similarities)
+        direction = closest * unit(shares @ self.space.vectors[ranks]) + (1 - closest) * unit(of_pieces)
+        return unit(direction) * (shares @ np.linalg.norm(self.table[ranks], axis=1))
 
     @cached_property
     def lookalikes(self) -> Lookalikes:
