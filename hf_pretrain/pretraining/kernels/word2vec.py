@@ -29,6 +29,9 @@ _LINE = int(Boundary.LINE)
 _AHEAD = 2  # centres whose rows are fetched while this one is worked on
 
 _SHARED_NODES = 8  # those nearest the root serve many words, and stay in the cache
+# Under CBOW, threads can spend longer fighting over the tree's top than on the arithmetic. So each works on a copy of
+# these last nodes, and writes it back when it ends. They see so much text that the other threads' updates can be lost.
+_COPIED_NODES = 64
 _DEEPEST = 100  # a Huffman tree this deep needs more tokens than an int64 can count
 _FIRST_LANES = np.tril(np.ones((LANES + 1, LANES), np.float32), -1)  # row n has n ones
 
@@ -128,6 +131,13 @@ def _pulls_and_losses(scores: Any) -> tuple[Any, Any]:
     return pulls, maximum(0, 0 - scores) + beyond_hinge
 
 
+@njit
+def _nodes_to_copy(nodes: int, paths: np.ndarray) -> int:
+    """The top of a Huffman tree is its last nodes, unless words have been added since it was built."""
+    root_is_last = len(paths) > 0 and paths[-1] >> 1 == nodes - 1
+    return min(_COPIED_NODES, nodes // 8) if root_is_last else 0
+
+
 @cache
 def updater(width: int, cbow: bool) -> Callable[..., float]:
     """The training loop for vectors `width` wide. It is compiled once for each kind, and then cached on disk.
@@ -155,6 +165,8 @@ def updater(width: int, cbow: bool) -> Callable[..., float]:
         hidden, signed = scratch(widest, width), scratch(most, width)
         products, pull_rows = scratch(widest * most + LANES, LANES), scratch(widest * most // LANES + 1, LANES)
         pulls, zero, no_loss = pull_rows.reshape(-1), load(hidden, 0, width), load(products, 0, LANES)
+        first_copied = len(outputs) - (_nodes_to_copy(len(outputs), paths) if cbow else 0)
+        top = outputs[first_copied:].copy()
         loss = 0.0
         for centre in range(len(words)):
             coming = min(centre + _AHEAD, len(words) - 1)
@@ -191,7 +203,10 @@ def updater(width: int, cbow: bool) -> Callable[..., float]:
                 store(hidden, 0, scale * pooled)
 
             for j in range(decisions):
-                output = np.float32(1 - 2 * np.int32(links[j] & 1)) * load(outputs, links[j] >> 1, width)
+                row = np.int64(links[j] >> 1)
+                is_copied = cbow and row >= first_copied
+                output = load(top, row - first_copied, width) if is_copied else load(outputs, row, width)
+                output = np.float32(1 - 2 * np.int32(links[j] & 1)) * output
                 if not cbow:
                     store(signed, j, output)
                 for i in range(vectors):
@@ -206,9 +221,14 @@ def updater(width: int, cbow: bool) -> Callable[..., float]:
             if cbow:  # one h stays in registers, and needs no copies
                 h, step = load(hidden, 0, width), zero
                 for j in range(decisions):
-                    pull, output = -pulls[j] if links[j] & 1 else pulls[j], load(outputs, links[j] >> 1, width)
+                    pull, row = -pulls[j] if links[j] & 1 else pulls[j], np.int64(links[j] >> 1)
+                    if row >= first_copied:
+                        output = load(top, row - first_copied, width)
+                        store(top, row - first_copied, output + (rate * pull) * h)
+                    else:
+                        output = load(outputs, row, width)
+                        store(outputs, row, output + (rate * pull) * h)
                     step = step + pull * output
-                    store(outputs, links[j] >> 1, output + (rate * pull) * h)
                 # A mean's gradient would be divided among the context's words. As in gensim and the C program it is
                 # not: users' rates assume that, and dividing favours the narrow windows, which costs analogies.
                 step = rate * step
@@ -226,6 +246,8 @@ def updater(width: int, cbow: bool) -> Callable[..., float]:
                 for j in range(decisions):
                     step = step + pulls[np.uint64(j * vectors + i)] * load(signed, j, width)
                 store(inputs, context_words[i], load(inputs, context_words[i], width) + rate * step)
+        for i in range(len(top)):
+            store(outputs, first_copied + i, load(top, i, width))
         return loss
 
     return update
