@@ -17,6 +17,7 @@ from scipy import optimize, sparse
 from scipy.special import expit, log_expit, log_softmax, logit, softmax
 
 _LEAST_SPREAD = 1e-3  # of its mean, at which a feature is scaled, so that rounding is not taken for a difference
+_LEAST_SIZE = 0.1  # a block whose rows differ by less in squared length is not magnified any further
 _SEARCHED_ROWS = 1000
 _FOLDS = 4
 _STRENGTHS = (1, 5, 25, 100)  # scikit-learn's C, for rows of unit length
@@ -91,11 +92,11 @@ class Block:
         return self.values @ weights - self.mean @ weights
 
 
-def dense_block(values: np.ndarray, centered: bool = True) -> tuple[Block, np.ndarray]:
+def dense_block(values: np.ndarray, centered: bool = True, least_scale: float = 1e-6) -> tuple[Block, np.ndarray]:
     """The block, and what its weights are to be divided by. A feature that hardly varies is not blown up."""
     mean = values.mean(0) if centered else np.zeros(values.shape[1], np.float32)
     variances = ((values - mean) ** 2).mean(0)
-    scale = np.sqrt(variances + 0.1 * np.median(variances) + (_LEAST_SPREAD * mean) ** 2 + 1e-12)
+    scale = np.sqrt(variances + 0.1 * np.median(variances) + (_LEAST_SPREAD * mean) ** 2).clip(least_scale)
     return Block(values / scale, centered=centered), scale[:, None]
 
 
@@ -109,7 +110,7 @@ def fit_linear(blocks: Sequence[Block], targets: np.ndarray, link: Link) -> Line
     rows = np.arange(min(len(targets), _SEARCHED_ROWS))
     kernels = np.stack([block.kernel(rows) for block in blocks])
     sizes = kernels.diagonal(axis1=1, axis2=2).mean(1)
-    units = np.where(sizes > 1e-4, 1 / sizes.clip(1e-4), 0)  # to rows of unit length; 0 for what is constant
+    units = np.where(sizes > 1e-4, 1 / sizes.clip(_LEAST_SIZE), 0)  # to rows of unit length; 0 for what is constant
     is_dense = np.array([not sparse.issparse(block.values) for block in blocks])
     means = targets.mean(0) if blocks[0].centered else None
     parts = _search(kernels * units[:, None, None], is_dense, targets[rows], means, link)

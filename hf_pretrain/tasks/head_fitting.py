@@ -23,6 +23,7 @@ from hf_pretrain.training.model_kinds import output_layer
 
 _MOST_EXAMPLES = 10_000  # texts or words. Training then goes on with all of them.
 _MOST_GAIN = 4  # the change in a logit when the features change at random by their own size
+_LIKENESS_NOISE = 0.05  # word dropout moves a pair's cosine and overlaps this much, so less tells nothing
 
 
 class Examples(NamedTuple):
@@ -153,7 +154,7 @@ class _TfidfBlocks:
         self.likeness_scale = None
         if path.paired:  # a few telling numbers, which would drown among the vectors' hundreds
             dense, likeness = np.hsplit(dense, [-1 - OVERLAP_FEATURES])
-            block, self.likeness_scale = dense_block(likeness)
+            block, self.likeness_scale = dense_block(likeness, least_scale=_LIKENESS_NOISE)
             self.blocks += [Block(dense), block]
         else:
             self.blocks.append(Block(dense))

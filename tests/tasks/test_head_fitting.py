@@ -65,6 +65,18 @@ def test_so_are_pairs_several_labels_and_numbers(family, recipe, make, pretraine
     assert results["metrics"].get("rmse", 0) < 100
 
 
+def twice_the_same(rng):
+    """The texts' cosine is all but constant, and what little it varies tells the label."""
+    label = rng.randrange(3)
+    text = ["the cats chase mice", "the cooks stir soup", "the owls hunt voles"][label]
+    return {"sentence1": text, "sentence2": text, "label": float(label)}
+
+
+def test_word_dropout_does_not_wreck_a_fit_to_pairs_that_are_all_alike(pretrained, tmp_path):
+    moving = {"training.max_steps": 40, "training.learning_rate": 1e-2}
+    assert fit("regression", twice_the_same, pretrained("nnlm"), tmp_path, **moving)["metrics"]["rmse"] < 0.3
+
+
 @pytest.mark.parametrize(
     ("kind", "recipe", "make"),
     [("bert", "classification", classification), ("bert", "tagging", tagging), ("gpt2", "tagging", tagging)],
