@@ -92,7 +92,7 @@ class ProgressDisplay(TrainerCallback):
         if state.global_step == 1 and not sys.stderr.isatty():
             log.info("Training.")
             return
-        seconds = max(lr_scheduler.seconds, 1e-9)
+        seconds = max(lr_scheduler.stepping_seconds, 1e-9)
         speed = state.num_input_tokens_seen / seconds
         self.status.show(lr_scheduler.progress, seconds, f"{self.loss}{speed:,.0f} {self.unit}/s")
 

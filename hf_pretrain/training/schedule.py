@@ -44,11 +44,16 @@ class Schedule(LRScheduler):
         super().__init__(optimizer)
 
     @property
+    def stepping_seconds(self) -> float:
+        """Without what was spent before the first step."""
+        return self.seconds - self._seconds_before
+
+    @property
     def progress(self) -> float:
         by_steps = self.last_epoch / self.steps  # `last_epoch` is torch's name for the step
         by_clock = 0.0
         if self.budget:
-            by_clock = (self.seconds - self._seconds_before) / max(self.budget - self._seconds_before, 1e-9)
+            by_clock = self.stepping_seconds / max(self.budget - self._seconds_before, 1e-9)
         return min(1.0, max(by_steps, by_clock))
 
     def start_clock(self) -> None:

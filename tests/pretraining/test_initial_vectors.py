@@ -11,6 +11,7 @@ from transformers import AutoModel, AutoTokenizer
 import hf_pretrain
 from hf_pretrain import UserError
 from hf_pretrain.models import FAMILIES
+from hf_pretrain.training.progress import StatusLine
 
 WORDS = ["cats", "dogs", "bees", "poets", "cooks", "judges"]
 STILL = {"training.max_steps": 1, "training.learning_rate": 1e-9, "training.warmup_steps": 10**6}
@@ -82,6 +83,14 @@ def test_the_start_is_taken_out_of_the_time_budget(corpus_file, tmp_path, monkey
     results = hf_pretrain.pretrain("gpt", corpus_file, tmp_path, settings=settings)
     assert results["seconds"] >= 60
     assert results["steps"] < 1000
+
+
+def test_the_time_that_is_left_is_reckoned_from_the_steps_alone(corpus_file, tmp_path, monkeypatch):
+    shown = []
+    monkeypatch.setattr("hf_pretrain.pretraining.run.init_embeddings", lambda *_: 3600.0)
+    monkeypatch.setattr(StatusLine, "show", lambda _, progress, seconds, figures: shown.append(seconds))
+    hf_pretrain.pretrain("gpt", corpus_file, tmp_path, settings=shrunk("gpt", {"training.max_minutes": 100}))
+    assert 0 < max(shown) < 600
 
 
 def test_other_vectors_make_another_run(corpus_file, tmp_path):
