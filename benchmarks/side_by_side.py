@@ -3,8 +3,9 @@
     python benchmarks/side_by_side.py --data train-* --valid valid.txt.gz --glue glue_data --sick sick --atis atis \\
         --squad train-v1.1.json dev-v1.1.json --output runs
 
-Every training row is used. The scores are each task's official metrics, on the dev split, after the last epoch. Each
-run has one thread, and --threads of them go at once. A rerun goes on where it stopped.
+Every training row is used. The scores are each task's official metrics, on the dev split, after the last epoch.
+Pre-training goes by the clock, so each has the machine to itself. Each fine-tuning has one thread, and --threads of
+them go at once. A rerun goes on where it stopped.
 """
 
 import argparse
@@ -28,7 +29,6 @@ from hf_pretrain.tasks.splitting import LabelledData, data_seed
 from hf_pretrain.training.hardware import configured
 
 TFIDF, BERT_TINY = "tf-idf", "google/bert_uncased_L-2_H-128_A-2"
-ONE_THREAD = {"training.threads": 1}
 
 
 class Task(NamedTuple):
@@ -49,7 +49,7 @@ def list_tasks(arguments: argparse.Namespace) -> dict[str, Task]:
 
 
 def pretrained(family: str, arguments: argparse.Namespace) -> dict[str, Any]:
-    settings = ONE_THREAD | {"training.max_minutes": arguments.minutes}
+    settings = {"training.threads": arguments.threads, "training.max_minutes": arguments.minutes}
     folder = arguments.output / family
     return hf_pretrain.pretrain(family, arguments.data, folder, valid=arguments.valid, settings=settings)
 
@@ -76,7 +76,7 @@ def scores(system: str, name: str, task: Task, output: Path) -> list[float]:
     else:
         backbone = output / system if system in FAMILIES else system
         sources = {"data": task.data, "train": task.train, "valid": task.valid}
-        settings = ONE_THREAD | {"training.eval_strategy": "no"}
+        settings = {"training.threads": 1, "training.eval_strategy": "no"}
         metrics = hf_pretrain.finetune(task.recipe, backbone, folder, **sources, settings=settings)["metrics"]
     return [metrics[metric] for metric in task.metrics]
 
@@ -99,10 +99,9 @@ def main() -> None:
 
     # Each process is set up as the command line's is.
     with ProcessPoolExecutor(arguments.threads, get_context("spawn"), initializer=process.set_up) as pool:
-        runs = {name: pool.submit(pretrained, name, arguments) for name in arguments.systems if name in FAMILIES}
         print_row("recipe", "parameters", "seconds", "tokens", "held-out loss")
-        for family, run in runs.items():
-            results = run.result()
+        for family in [system for system in arguments.systems if system in FAMILIES]:
+            results = pool.submit(pretrained, family, arguments).result()
             facts = [results[key] for key in ("parameters", "seconds", "tokens")]
             print_row(f"`{family}`", *facts, results["metrics"]["loss"])
 
