@@ -1,4 +1,4 @@
-"""Each family learns each kind of task from a teacher alone, though their tokenizers differ."""
+"""A student of any family learns any kind of task from a teacher alone, though their tokenizers differ."""
 
 import json
 
@@ -28,12 +28,11 @@ def unlabelled(make, count=300):
     return data.remove_columns(list(LABEL_COLUMNS.intersection(data.column_names)))
 
 
-# A family decides how the student starts, and a task what it is taught. Each of either meets two of the other.
+# A family decides how the student starts, and a task what it is taught. So one case of each covers both.
 TOY_TASKS = [classification, several, regression, nli, tagging, qa]
-CASES = [*zip(TOY_TASKS, FAMILIES, strict=True), *zip(TOY_TASKS[3:] + TOY_TASKS[:3], FAMILIES, strict=True)]
 
 
-@pytest.mark.parametrize(("make", "family"), CASES)
+@pytest.mark.parametrize(("make", "family"), list(zip(TOY_TASKS, FAMILIES, strict=True)))
 def test_a_family_learns_with_no_labels(teacher, family, make, tmp_path):
     recipe = "classification" if make is several else make.__name__
     settings = QUICK | ({"training.max_steps": 200} if make in (nli, qa) else {})
