@@ -30,3 +30,9 @@ def add_preface(file: Path) -> None:
     imports = "\n".join(f"    from .{name} import *" for name in siblings)
     preface = _PREFACE.format(oldest=OLDEST_TRANSFORMERS, version=oldest_version(), imports=imports)
     file.write_text(_FIRST_LINE + preface + code, "utf-8")
+
+
+def is_copy(file: Path, source: Path) -> bool:
+    """Whether `file` has the code of `source`, with the preface or without it."""
+    code, original = file.read_text("utf-8", errors="replace"), source.read_text("utf-8")
+    return code == original or (code.startswith(_FIRST_LINE) and code.endswith(original))

@@ -8,6 +8,7 @@ from typing import Any
 import hf_pretrain.models
 from hf_pretrain import storage
 from hf_pretrain.messages import UserError
+from hf_pretrain.models.shipping import is_copy
 from hf_pretrain.storage import read_json
 from hf_pretrain.training import resuming
 
@@ -89,14 +90,12 @@ def _holds_our_model(folder: Path) -> bool:
 
 
 def _our_code(folder: Path) -> list[Path]:
-    """What the saved config and tokenizer name, with all that it imports; and exact copies of today's code."""
+    """What the saved config and tokenizer name, with all that it imports; and copies of today's code."""
     named = []
     for name in ("config.json", "tokenizer_config.json"):
         named += re.findall(r"(\w+)\.Hfp\w+", str((read_json(folder / name) or {}).get("auto_map")))
     copies = [
-        path
-        for source in _CODE.glob("[!_]*.py")
-        if (path := folder / source.name).is_file() and path.read_bytes() == source.read_bytes()
+        path for source in _CODE.glob("[!_]*.py") if (path := folder / source.name).is_file() and is_copy(path, source)
     ]
     return sorted({*_with_imports(folder, named), *copies})
 

@@ -9,6 +9,7 @@ import random
 import signal
 import threading
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 from support import assert_same_weights, corpus_text, labelled_rows, shrunk
@@ -128,6 +129,22 @@ def test_a_run_killed_as_it_saves_its_model_takes_no_further_step(run, tmp_path,
     run(changes=changes)
     assert_same_runs(tmp_path / "run", tmp_path / "whole")
     assert not list(tmp_path.glob("run/.*"))
+
+
+@pytest.mark.parametrize("last", ["config.json", "results.json"])
+def test_a_run_killed_between_the_moves_of_its_files_knows_them_again(last, run, tmp_path, monkeypatch):
+    run("whole")
+    replace = os.replace
+
+    def killed_before_the_last():
+        doomed = (tmp_path / "run" / last).resolve()
+        monkeypatch.setattr(os, "replace", lambda old, new: die() if Path(new) == doomed else replace(old, new))
+        run()
+
+    assert in_a_child(killed_before_the_last) == -signal.SIGKILL
+    assert (tmp_path / "run/nnlm.py").exists()
+    run()
+    assert_same_runs(tmp_path / "run", tmp_path / "whole")
 
 
 @pytest.mark.parametrize("step", [5, 8], ids=["within an epoch", "at the end of one"])
