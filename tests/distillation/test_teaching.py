@@ -1,4 +1,4 @@
-"""A student of any family learns any kind of task from a teacher alone, though their tokenizers differ."""
+"""A student learns from a teacher alone, though their tokenizers differ."""
 
 import json
 
@@ -28,7 +28,7 @@ def unlabelled(make, count=300):
     return data.remove_columns(list(LABEL_COLUMNS.intersection(data.column_names)))
 
 
-# A family decides how the student starts, and a task what it is taught. So one case of each covers both.
+# A family decides how the student starts, and a task what it is taught. Each is tried once, and not every pair.
 TOY_TASKS = [classification, several, regression, nli, tagging, qa]
 
 
