@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 from datasets import Dataset
-from few_labels import SHORT_ENGLISH_SETS, scikit_learn, split, texts_and_labels
+from few_labels import SHORT_ENGLISH_SETS, split, texts_and_labels
 from measuring import parser_for, print_row
 
 import hf_pretrain
@@ -53,10 +53,9 @@ def files(folder: Path) -> dict[str, Path]:
 
 
 def classes(arguments: argparse.Namespace) -> None:
-    print_row("accuracy", "scikit-learn", *HEADER)
+    print_row("accuracy", *HEADER)
     for name in arguments.sets or SHORT_ENGLISH_SETS:
-        folder = arguments.data / name
-        print_row(name, scikit_learn(folder), *distilled("classification", ENCODER, name, arguments, **files(folder)))
+        print_row(name, *distilled("classification", ENCODER, name, arguments, **files(arguments.data / name)))
 
 
 def pairs(arguments: argparse.Namespace) -> None:
@@ -133,5 +132,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    process.set_up()  # as the command line does
+    process.set_up()  # the command line's log and allocator
     main()

@@ -192,5 +192,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    process.set_up()  # as the command line does
+    process.set_up()  # the command line's log and allocator
     main()

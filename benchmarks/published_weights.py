@@ -3,7 +3,7 @@
 python benchmarks/published_weights.py [HUB_ID ...]
 """
 
-import sys
+import argparse
 import tempfile
 from pathlib import Path
 
@@ -38,9 +38,16 @@ def compare(name: str, folder: Path) -> str:
     return f"| {name} | {gap:.1e} | {expected.abs().max():.0f} | {same_text} | {same_weights} |"
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="*", default=PUBLISHED, metavar="HUB_ID")
+    arguments = parser.parse_args()
     print("| model | largest difference in logits | largest logit | same greedy text | same weights after export |")
     print("|---|---|---|---|---|")
-    for name in sys.argv[1:] or PUBLISHED:
+    for name in arguments.models:
         with tempfile.TemporaryDirectory() as folder, quiet_transformers():
             print(compare(name, Path(folder)), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -116,4 +116,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    process.spin_briefly()  # for the workers, which import torch before their initializer runs
     main()

@@ -1,5 +1,6 @@
 """The Python in the manual runs, for every family."""
 
+import importlib
 import re
 import shutil
 from pathlib import Path
@@ -11,6 +12,7 @@ from hf_pretrain.models import FAMILIES
 
 CHECKOUT = Path(__file__).parents[1]
 PAGES = [*CHECKOUT.glob("README*.md"), *CHECKOUT.glob("docs/**/*.md"), *CHECKOUT.glob("model_cards/*.md")]
+BENCHMARKS = sorted(path for path in CHECKOUT.glob("benchmarks/*.py") if "__main__" in path.read_text("utf-8"))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -51,5 +53,16 @@ def test_the_tutorial_quotes_the_code_as_it_is():
 
 def test_every_benchmark_is_cited():
     cited = "".join(page.read_text("utf-8") for page in PAGES)
-    scripts = [path for path in CHECKOUT.glob("benchmarks/*.py") if "__main__" in path.read_text("utf-8")]
-    assert [path.name for path in scripts if f"benchmarks/{path.name}" not in cited] == []
+    assert [path.name for path in BENCHMARKS if f"benchmarks/{path.name}" not in cited] == []
+
+
+@pytest.mark.parametrize("script", BENCHMARKS, ids=lambda script: script.name)
+def test_a_benchmark_starts_and_has_the_flags_that_the_manual_gives_it(script, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(script.parent)
+    monkeypatch.setattr("sys.argv", [script.name, "--help"])
+    with pytest.raises(SystemExit, match="0"):
+        importlib.import_module(script.stem).main()
+    usage = capsys.readouterr().out.split("\n\n")[0]
+    manual = "".join(page.read_text("utf-8") for page in PAGES).replace("\\\n", "")
+    commands = " ".join(re.findall(rf"benchmarks/{script.name}([^`#\n]*)", manual))
+    assert set(re.findall(r"--[\w-]+", commands)) <= set(re.findall(r"--[\w-]+", usage))
