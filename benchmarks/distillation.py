@@ -8,7 +8,8 @@
 
 `--data` is as in few_labels.py, and each score is on `dev` after the last epoch. `dev` also sets the teacher's weight.
 With `--blind` it has no part in a run, and a tenth of the 1,000 labelled rows is held out for that instead. A rerun
-goes on where it stopped, and its minutes are then those of the rest.
+goes on where it stopped, and its minutes are then those of the rest. Another `--teacher`, or `--blind`, needs another
+`--output`.
 """
 
 import argparse
@@ -128,6 +129,8 @@ def main() -> None:
     parser.add_argument("--blind", action="store_true", help="give `dev` as --test")
     parser.add_argument("--squad", type=Path, nargs=2, metavar=("TRAIN", "DEV"), help="for `spans`")
     arguments = parser.parse_args()
+    if arguments.table == "spans" and not arguments.squad:
+        parser.error("spans needs --squad")
     tables[arguments.table](arguments)
 
 

@@ -21,6 +21,7 @@ from statistics import fmean
 from typing import Any
 
 from measuring import parser_for, print_row
+from side_by_side import Task, tfidf_metrics
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.pipeline import make_pipeline, make_union
@@ -73,6 +74,9 @@ def classes(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
     print_row("accuracy", *(folder.name for folder in folders), "mean")
     scores = [scikit_learn_model(folder).score(*texts_and_labels(folder, "dev")) for folder in folders]
     print_row("scikit-learn", *scores, fmean(scores))
+    tasks = [Task("classification", (), train=split(each, "train"), valid=split(each, "dev")) for each in folders]
+    scores = [tfidf_metrics(task)["accuracy"] for task in tasks]
+    print_row("the TF-IDF of `compare`", *scores, fmean(scores))
     for family in arguments.families:
         budget = {"training.max_minutes": arguments.minutes}
         if family not in ("word2vec", "glove"):
@@ -188,6 +192,8 @@ def main() -> None:
     parser.add_argument("--model", help="the backbone of the other tables")
     parser.add_argument("--squad", type=Path, help="questions, for `speed`")
     arguments = parser.parse_args()
+    if arguments.table in ("tags", "speed") and not arguments.model:
+        parser.error(f"{arguments.table} needs --model")
     tables[arguments.table](arguments, {"training.threads": arguments.threads})
 
 

@@ -19,7 +19,7 @@ from hf_pretrain.cli import process
 from hf_pretrain.tasks.glue import GLUE
 from hf_pretrain.tasks.readers import ReadOptions, TextExample, find_splits, read_texts
 
-PASSES = {"sst2": 2, "mrpc": 4, "stsb": 4, "rte": 4, "qnli": 3}
+EPOCHS = {"sst2": 2, "mrpc": 4, "stsb": 4, "rte": 4, "qnli": 3}
 
 
 def plain_loop(checkpoint: str, task: str, train: list[TextExample], dev: list[TextExample]) -> float:
@@ -38,10 +38,10 @@ def plain_loop(checkpoint: str, task: str, train: list[TextExample], dev: list[T
 
     loader = torch.utils.data.DataLoader(train, batch_size=32, shuffle=True, collate_fn=collate)
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4, fused=True)
-    steps = PASSES[task] * len(loader)
+    steps = EPOCHS[task] * len(loader)
     schedule = get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
     model.train()
-    for _ in range(PASSES[task]):
+    for _ in range(EPOCHS[task]):
         for batch in loader:
             model(**batch).loss.backward()
             optimizer.step()
@@ -59,7 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", required=True)
     parser.add_argument("--model", default="google/bert_uncased_L-2_H-128_A-2")
-    parser.add_argument("--tasks", nargs="+", default=list(PASSES), choices=list(PASSES))
+    parser.add_argument("--tasks", nargs="+", default=list(EPOCHS), choices=list(EPOCHS))
     arguments = parser.parse_args()
     print("task | our score | the loop's | our seconds | the loop's")
     for task in arguments.tasks:

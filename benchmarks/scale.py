@@ -4,8 +4,8 @@
     python benchmarks/scale.py counts --data train-*.txt.gz
     python benchmarks/scale.py processes --data train-*.txt.gz --analogies questions-words.txt --pairs wordsim353.tsv
 
-`corpus` prepares the text and makes one word2vec pass, and then does so with ten copies and ten times the `min_count`.
-`counts` makes one GloVe pass with the counts held to each of some sizes, and compares the counts with the first's.
+`corpus` prepares the text and makes one word2vec epoch, and then does so with ten copies and ten times the `min_count`.
+`counts` makes one GloVe epoch with the counts held to each of some sizes, and compares the counts with the first's.
 `processes` trains word2vec and GloVe in one process and in two under torchrun. Every run has a cold data cache.
 """
 

@@ -5,8 +5,8 @@
     python benchmarks/serving.py transformer --model runs/bert-base-sst2 --data SST-2/dev.tsv
     python benchmarks/serving.py memory --model runs/banking77 --data few_labels/banking77
 
-Each time is the best of a few, from strings to results, with the model loaded. Ours is loaded anew for each, so that it
-has met none of the words. `tags` needs `pip install python-crfsuite`.
+Each time is from strings to results, with the model loaded. `classes` and `tags` take the best of three, and load ours
+anew for each, so that it has met none of the words. `tags` needs `pip install python-crfsuite`.
 """
 
 import argparse
@@ -83,6 +83,7 @@ def transformer(arguments: argparse.Namespace) -> None:
     systems = {f"`pipeline`, batches of {size}": partial(peer, batch_size=size) for size in arguments.batch_sizes}
     systems |= {"ours": hf_pretrain.load(arguments.model), "ours, int8": hf_pretrain.load(arguments.model, int8=True)}
     for name, system in systems.items():
+        system(texts[:8])  # a first call is slow
         start, results = time.perf_counter(), system(texts)
         speed = len(texts) / (time.perf_counter() - start)
         figures[name] = speed, fmean(result["label"] == label for result, label in zip(results, wanted, strict=True))

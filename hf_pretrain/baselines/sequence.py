@@ -91,7 +91,7 @@ def _texts(rows: list[TextExample], pair: bool) -> list[str]:
 
 
 def _choose_blocks(texts: list[str]) -> list[str]:
-    if chinese.census("".join(texts[:1000])).share > _CHINESE_FRACTION:
+    if chinese.census("".join(texts[:1000])).fraction > _CHINESE_FRACTION:
         return ["characters and bigrams"]
     if sum(map(len, texts)) > _MAX_CHARACTERS_FOR_NGRAMS:
         return ["words", "word bigrams"]

@@ -15,6 +15,7 @@ from hf_pretrain.distillation.distillers import Answers
 from hf_pretrain.distillation.plan import ANSWERS, Plan
 from hf_pretrain.inference.predictors import Network
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.tasks.sequence import EmbeddingCodec
 from hf_pretrain.text import tokenizer
 from hf_pretrain.text.cache import cached, digest
 from hf_pretrain.training.arguments import RunArguments
@@ -79,4 +80,7 @@ def _fingerprint(network: Network) -> str:
         weights.update(tensor.cpu().contiguous().numpy().data)
     codec = network.codec
     config = network.model.config.to_diff_dict()
-    return digest(weights.hexdigest(), config, tokenizer.fingerprint(codec.tokenizer), asdict(codec.settings))
+    reading = asdict(codec.settings) | {"max_length": codec.max_length}
+    if isinstance(codec, EmbeddingCodec):  # a sentence encoder keeps these outside its config
+        reading |= {"pooling": codec.pooling, "normalize": codec.normalize}
+    return digest(weights.hexdigest(), config, tokenizer.fingerprint(codec.tokenizer), reading)

@@ -131,7 +131,7 @@ class ClassDistiller(TaskDistiller):
 
     @property
     def _problem_type(self) -> str:
-        return self.task.problem_type or "single_label_classification"
+        return str(self.task.problem_type)
 
     def ask(self, network: Any, rows: list[Any]) -> Answers:
         return self._in_our_classes(network, network.codec.logits(network.model, rows))
@@ -148,11 +148,8 @@ class ClassDistiller(TaskDistiller):
         return replace(row, label=names if self.task.multi_label else names[0])
 
     def _indicators(self, rows: list[Any]) -> np.ndarray:
-        indicators = np.zeros((len(rows), len(self.task.classes)), np.float32)
-        for target, row in zip(indicators, rows, strict=True):
-            names = row.label if self.task.multi_label else [row.label]
-            target[[self.task.class_ids[name] for name in names]] = 1
-        return indicators
+        labels = [row.label if self.task.multi_label else [row.label] for row in rows]
+        return self.task.indicators([[self.task.class_ids[name] for name in names] for names in labels])
 
     def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[Any]) -> list[float]:
         return self._under_link(self._problem_type, np.stack(of_teacher), np.stack(of_untaught), self._indicators(rows))

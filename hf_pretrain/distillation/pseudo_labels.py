@@ -27,7 +27,7 @@ class PseudoLabeler:
     weights: Weights | None = None  # None for the teacher alone
 
     def fit_blend(self, valid: list[Any]) -> None:
-        """Neither model was fitted to `valid`, nor had an epoch chosen by it."""
+        """Neither model owes more to `valid` than its temperature."""
         task = self.distiller.task
         labelled = [row for row in valid if task.label(row, task.settings) is not None]
         rows = self.distiller.with_canonical_labels(sample(labelled, _ROWS_TO_WEIGH_ON, seed=0))

@@ -69,9 +69,10 @@ class _Scored(NamedTuple):
 
 
 def _stages(plan: Plan, data: DistillationData) -> tuple[str, ...]:
-    has_labels = bool(data.splits.train)
-    needed = {TEACHER: data.tunes_teacher, PRETRAINED: has_labels and plan.family, UNTAUGHT: has_labels}
-    return (*(stage for stage, is_needed in needed.items() if is_needed), ANSWERS, STUDENT)
+    before = [TEACHER] if data.tunes_teacher else []
+    if data.splits.train:
+        before += [PRETRAINED, UNTAUGHT] if plan.family else [UNTAUGHT]
+    return (*before, ANSWERS, STUDENT)
 
 
 def _run(plan: Plan, data: DistillationData, folder: OutputFolder) -> dict[str, Any]:
@@ -100,7 +101,7 @@ def _run(plan: Plan, data: DistillationData, folder: OutputFolder) -> dict[str, 
 
 
 def _finetuned(plan: Plan, data: DistillationData, model: Checkpoint, stage: str, settings: Settings) -> dict[str, Any]:
-    """It keeps its last epoch, so that the validation rows have no part in it."""
+    """It keeps its last epoch, so that the validation rows change none of its answers, only their scores."""
     recipe = f"glue/{plan.data.glue}" if plan.data.glue else str(plan.data.task)
     fixed = {"training.eval_strategy": "no", "training.data_seed": plan.training.get("data_seed")}
     sources: dict[str, Any] = data.sources

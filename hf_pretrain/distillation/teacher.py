@@ -1,4 +1,4 @@
-"""The teacher: whether it can teach this task as it is, and fine-tuning it where it cannot."""
+"""The teacher: whether it can teach this task as it is, and the settings that it is tuned and opened with."""
 
 from collections import Counter
 from dataclasses import asdict, replace

@@ -1,4 +1,7 @@
-"""How fast a model predicts on this machine, tokenising included and loading not."""
+"""How fast a model predicts on this machine, tokenising included and loading not.
+
+The rows repeat, so their words are in the token cache, as most words are in a server that has run for a while.
+"""
 
 import time
 from itertools import cycle, islice

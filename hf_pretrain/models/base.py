@@ -1,7 +1,7 @@
 """What the six families share: the config's common fields, initialisation, resizing and saving.
 
-This folder is copied beside every checkpoint, for `trust_remote_code`. It may import only torch, transformers and
-its own siblings, and those only as `from .sibling import name`.
+This folder is copied beside every checkpoint, for `trust_remote_code`. It may import only torch, transformers, what
+those two install, and its own siblings, the last only as `from .sibling import name`.
 """
 
 import sys
@@ -18,6 +18,22 @@ from .shipping import add_preface
 
 IGNORED = -100  # the label of a position that is not scored
 FORMAT_VERSION = 2  # storage.py's, which these files cannot import
+# The fields below that belong to a task head, and so are reset when a fine-tuned model is pre-trained further.
+HEAD_FIELDS = (
+    "classifier_dropout",
+    "word_dropout",
+    "tfidf_features",
+    "tfidf_paired",
+    "tfidf_unigrams",
+    "tfidf_bigrams",
+    "spelling_features",
+    "crf",
+    "adversarial_step",
+    "span_features",
+    "logit_scale",
+    "task_encoder",
+    "task_encoder_size",
+)
 
 
 @strict
@@ -34,7 +50,7 @@ class HfpConfig(PreTrainedConfig):
     tfidf_paired: bool = False
     tfidf_unigrams: int = 0
     tfidf_bigrams: int = 0
-    word_dropout: float | int = 0.0  # the fraction of tokens that a task head hides while it trains
+    word_dropout: float | int = 0.0  # of tokens in training: by the token head, `tfidf_features` and `span_features`
     spelling_features: bool = False  # the token head labels words, and sees their case, shape and affixes
     crf: bool = False  # the token head's logits are a CRF's log marginals
     adversarial_step: float | int = 0.0  # how far training moves each of the token head's inputs to raise the loss
@@ -151,7 +167,7 @@ class Embedding(nn.Embedding):
 
 
 class Linear(nn.Linear):
-    """A linear layer that starts normal with the given deviation, and with no bias."""
+    """A linear layer that starts normal with the given deviation, and with a bias of zero."""
 
     def __init__(self, in_features: int, out_features: int, std: float, bias: bool = True) -> None:
         self.std = std
@@ -177,6 +193,16 @@ def _resized_linear(layer: Linear, outputs: int, mean_resizing: bool) -> Linear:
 def real_tokens(input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
     """[batch, tokens], true where there is no padding."""
     return torch.ones_like(input_ids, dtype=torch.bool) if attention_mask is None else attention_mask.bool()
+
+
+def first_token(mask: Tensor) -> Tensor:
+    """[batch, tokens], true at the first place in each row where `mask` is."""
+    return mask & (mask.long().cumsum(1) == 1)
+
+
+def is_free_to_read(values: Tensor) -> bool:
+    """Reading a value in Python would keep the host waiting for a device, or fix the value in a traced graph."""
+    return values.is_cpu and not torch.compiler.is_compiling()
 
 
 def average(total: Tensor, count: Tensor | int, num_items_in_batch: Tensor | None) -> Tensor:

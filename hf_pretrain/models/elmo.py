@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import ModelOutput, can_return_tuple
 
-from .base import Backbone, Embedding, Linear, real_tokens
+from .base import Backbone, Embedding, Linear, is_free_to_read, real_tokens
 from .characters import CharacterEncoder
 from .readers import SeparateReader
 from .recurrent import Lstm, reading_order, reorder
@@ -105,8 +105,8 @@ class HfpElmoModel(Backbone):
     ) -> BaseModelOutput:
         real = real_tokens(input_ids, attention_mask)
         tokens = self.word_vectors(input_ids, char_ids)  # [batch, tokens, hidden / 2]
-        # Half of a pair is masked while the other is read. On a device, asking how much would make the host wait.
-        steps = max(int(real.sum(1).max()), 1) if real.is_cpu and not torch.compiler.is_exporting() else None
+        # Half of a pair is masked while the other is read.
+        steps = max(int(real.sum(1).max()), 1) if is_free_to_read(real) else None
         forward = self._read(self.forward_layers, tokens, reading_order(real), steps)
         backward = self._read(self.backward_layers, tokens, reading_order(real, backward=True), steps)
         layers = tuple(torch.cat(halves, dim=-1) for halves in zip(forward, backward, strict=True))

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from transformers import initialization as init
 from transformers.modeling_outputs import BaseModelOutput
 
-from .base import Linear, real_tokens
+from .base import Linear, first_token, is_free_to_read, real_tokens
 
 Pooling = Literal["first", "last", "mean"]
 
@@ -45,7 +45,7 @@ class Tokens(NamedTuple):
 def pool(vectors: Tensor, real: Tensor, pooling: Pooling) -> Tensor:
     """[batch, tokens, width] -> [batch, width], from the first, the last or the mean of the real tokens."""
     if pooling == "first":
-        real = real & (real.long().cumsum(1) == 1)
+        real = first_token(real)
     elif pooling == "last":
         real = real & (real.long().cumsum(1) == real.sum(1, keepdim=True))
     return (vectors * real[..., None]).sum(1) / real.sum(1, keepdim=True).clamp(min=1)
@@ -121,7 +121,7 @@ class SeparateReader(Reader):
         if not (self.contextual and head.reads_pairs and _may_have_pairs(tokens)):
             return self._encode_part(head, tokens, tokens.real, options)
         first, second = tokens.first, tokens.second
-        opening = first & (first.long().cumsum(1) == 1)  # [CLS], which the second text needs too
+        opening = first_token(first)  # [CLS], which the second text needs too
         of_first, output = self._encode_part(head, tokens, first, options)
         of_second, _ = self._encode_part(head, tokens, second | opening, options)
         return torch.where(second[..., None], of_second, of_first), output
@@ -153,9 +153,7 @@ class SeparateReader(Reader):
 def _may_have_pairs(tokens: Tokens) -> bool:
     if tokens.token_type_ids is None:
         return False
-    if not tokens.input_ids.is_cpu or torch.compiler.is_exporting():
-        return True  # looking would keep the host waiting for the device, or fix the answer in the graph
-    return bool(tokens.second.any())
+    return not is_free_to_read(tokens.input_ids) or bool(tokens.second.any())
 
 
 class ScalarMix(nn.Module):

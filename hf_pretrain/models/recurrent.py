@@ -88,9 +88,10 @@ class Lstm(nn.LSTM):
 
     def step(self, from_input: Tensor, state: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
         """The next state and cell, given the input's part of the gates, [batch, 4 cells]."""
-        enter, keep, candidate, emit = (from_input + F.linear(state, self.weight_hh_l0)).chunk(4, dim=-1)
-        cell = _clip(keep.sigmoid() * cell + enter.sigmoid() * candidate.tanh(), self.cell_clip)
-        state = emit.sigmoid() * cell.tanh()
+        gates = from_input + F.linear(state, self.weight_hh_l0)
+        input_gate, forget_gate, candidate, output_gate = gates.chunk(4, dim=-1)
+        cell = _clip(forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh(), self.cell_clip)
+        state = output_gate.sigmoid() * cell.tanh()
         return _clip(F.linear(state, self.weight_hr_l0) if self.proj_size else state, self.output_clip), cell
 
 

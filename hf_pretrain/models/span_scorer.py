@@ -10,11 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import initialization as init
 
-from .base import Embedding, HfpConfig, Linear
+from .base import Embedding, HfpConfig, Linear, first_token, is_free_to_read
 from .lexicon import COMMON_TOKENS, SHAPES, Lexicon
 from .overlap import MATCHES, REGIONS, Text, coverage, match, sentence_bounds, shifted
 from .readers import Tokens
 from .recurrent import BiLstm, reading_order, reorder
+from .words import drop_words
 
 QUESTION_TOKENS = 64  # the rest of a question is not read
 
@@ -45,8 +46,7 @@ class SpanDistribution:
 
     def marginals(self) -> Tensor:
         """[batch, tokens, 2]: the log probability that the answer starts at a token, and that it ends there."""
-        real = self.tokens.real
-        opening = real & (real.long().cumsum(1) == 1)  # [CLS]
+        opening = first_token(self.tokens.real)  # [CLS]
         elsewhere = torch.where(opening, self.no_answer - self.normalizer, _LEAST_LOGIT)
         in_passage = (self.edges - self.normalizer[..., None]).clamp(min=_LEAST_LOGIT)
         return torch.where(self.tokens.second[..., None], reorder(in_passage, self.places), elsewhere[..., None])
@@ -128,8 +128,8 @@ class SpanScorer(nn.Module):
         scale = 0.5 * text.directions.shape[-1] ** 0.5
         embedded = scale * self.projection(self._drop(text.directions))
         embedded = embedded + self.common_embeddings(self.lexicon.ranks[text.input_ids])
-        if self.training and self.word_dropout:
-            embedded = embedded * (torch.rand(text.real.shape, device=embedded.device) >= self.word_dropout)[..., None]
+        if self.training:
+            embedded = drop_words(embedded, self.word_dropout)
         return embedded + self.shape_embeddings(text.shapes)
 
     def _drop(self, values: Tensor) -> Tensor:
@@ -211,8 +211,7 @@ def _compacted(mask: Tensor, most: int | None) -> tuple[Tensor, Tensor]:
     order, counts = reading_order(mask), mask.sum(1, keepdim=True)
     length = mask.shape[1]
     chosen = most or length
-    # Elsewhere, looking would keep the host waiting for the device, or fix the answer in the graph.
-    if mask.is_cpu and not torch.compiler.is_compiling():
+    if is_free_to_read(mask):
         chosen = min(chosen, max(int(counts.max()), 1))
     slots = torch.arange(chosen, device=mask.device)
     return order[:, slots.clamp(max=length - 1)], slots < counts

@@ -82,7 +82,7 @@ class TokenHead(TaskHead):
         meanings = self._with_word_dropout(self.standardizer(words.mean(vectors)))
         inputs = torch.cat([meanings, self.spelling(words.first(spelling_ids))], dim=-1)  # [batch, words, width]
         if labels is not None:
-            labels = words.first(labels).masked_fill(~words.real, IGNORED)
+            labels = words.labels(labels)
         logits, total = self._tag(inputs, words.real, labels)
         logits = words.spread(logits)  # [batch, tokens, labels]
         return torch.where(words.is_first[..., None], logits, self._continued(logits)), total

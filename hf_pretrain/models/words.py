@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import initialization as init
 
-from .base import Embedding
+from .base import IGNORED, Embedding, is_free_to_read
 from .recurrent import reading_order, reorder
 from .spelling import SHAPE_FEATURES
 
@@ -27,10 +27,13 @@ class Words:
         self.is_first = real_tokens & (spelling_ids[..., 0] != 0)  # [batch, tokens]
         self.word_of_token = (self.is_first.long().cumsum(1) - 1).clamp(min=0)
         self.first_tokens = reading_order(self.is_first)  # [batch, words]
-        # On a device, asking how many words there are would make the host wait. A graph must not fix their number.
-        if real_tokens.is_cpu and not torch.compiler.is_exporting():
+        if is_free_to_read(real_tokens):
             self.first_tokens = self.first_tokens[:, : max(int(self.is_first.sum(1).max()), 1)]
         self.real = self.first(self.is_first)  # [batch, words]
+
+    def labels(self, of_tokens: Tensor) -> Tensor:
+        """[batch, tokens] -> [batch, words]: a word's label is the one at its first token."""
+        return self.first(of_tokens).masked_fill(~self.real, IGNORED)
 
     def first(self, values: Tensor) -> Tensor:
         """The value at each word's first token."""

@@ -15,7 +15,7 @@ from transformers import PreTrainedConfig
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.glove import HfpGloveForPreTraining
 from hf_pretrain.pretraining.kernels.base import Kernel, in_threads, move_to_huge_pages
-from hf_pretrain.pretraining.objective import Objective, epochs_for, require_neighbours
+from hf_pretrain.pretraining.objective import Objective, epochs_for_corpus, require_neighbours
 from hf_pretrain.text.cache import cached
 from hf_pretrain.text.store import TokenStore, mapped, parts
 from hf_pretrain.training import processes
@@ -69,7 +69,7 @@ class Cooccurrences(Sequence[Example]):
             words = np.flatnonzero(stripe_of == stripe)
             cells = allocate(np.minimum(2 * window * store.counts[words], len(store.counts)).sum(), CELL)
             positions = allocate(store.counts[words].sum(), np.dtype(np.int64))
-            cells = cells[: count_cells(store.tokens, store.opens, store.counts, window, words, positions, cells)]
+            cells = cells[: count_cells(store.tokens, store.boundaries, store.counts, window, words, positions, cells)]
             del positions
             tiled = allocate(len(cells), CELL)
             bounds = deal_to_tiles(cells, tiled, stripe_of, STRIPES, np.uint64(stripe))
@@ -155,7 +155,7 @@ class Glove(Objective):
 
     @classmethod
     def default_epochs(cls, tokens: int) -> float:
-        return epochs_for(tokens, least=15)
+        return epochs_for_corpus(tokens, least=15)
 
     def examples(self, store: TokenStore) -> Cooccurrences:
         require_neighbours(store, "training")

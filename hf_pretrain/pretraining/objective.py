@@ -113,14 +113,14 @@ class Blocks(Sequence[Example]):
         return {"input_ids": np.concatenate([self.before, self.store.tokens[self.span(index)], self.after])}
 
 
-def epochs_for(tokens: int, least: int) -> float:
+def epochs_for_corpus(tokens: int, least: int) -> float:
     """Word vectors need more epochs of a smaller corpus: 45 of 100,000 tokens, and half as many of four times that."""
     return float(min(max(least, round(45 * math.sqrt(100_000 / tokens))), _MOST_EPOCHS))
 
 
 def require_neighbours(store: TokenStore, part: str) -> None:
     """Word vectors are learned, and scored, from words that share a line."""
-    if store.opens.min() >= Boundary.LINE:
+    if store.boundaries.min() >= Boundary.LINE:
         raise UserError(f"No line of the {part} text has two words. Put a sentence or more on each line.")
 
 

@@ -12,6 +12,7 @@ from transformers import AutoModelForPreTraining, PreTrainedConfig
 
 from hf_pretrain.messages import UserError, log, suggest
 from hf_pretrain.models import CLASSES, FAMILIES
+from hf_pretrain.models.base import HEAD_FIELDS
 from hf_pretrain.models.heads import TaskHead
 from hf_pretrain.models.transformer import TransformerConfig
 from hf_pretrain.pretraining import initial_vectors, sizing
@@ -28,21 +29,6 @@ from hf_pretrain.training.recipe import Recipe, Settings, built_in_recipes
 
 _WIDEST_KERNEL = 4096  # a kernel's code grows with its width
 _FORMAT_1_EPOCHS = {"word2vec": 5.0, "glove": 15.0}
-_HEAD_FIELDS = (
-    "classifier_dropout",
-    "word_dropout",
-    "tfidf_features",
-    "tfidf_paired",
-    "tfidf_unigrams",
-    "tfidf_bigrams",
-    "spelling_features",
-    "crf",
-    "adversarial_step",
-    "span_features",
-    "logit_scale",
-    "task_encoder",
-    "task_encoder_size",
-)
 
 
 @dataclass(frozen=True)
@@ -216,7 +202,7 @@ def _backbone_fields(config: PreTrainedConfig) -> dict[str, Any]:
     if not issubclass(model_class, TaskHead) or config.format_version == 1:
         return fields
     usual = type(config)()
-    return fields | {name: getattr(usual, name) for name in _HEAD_FIELDS}
+    return fields | {name: getattr(usual, name) for name in HEAD_FIELDS}
 
 
 def _shapes(config: PreTrainedConfig) -> dict[str, torch.Size]:

@@ -23,9 +23,9 @@ def _below(limit: int) -> int:
 def _join(store: TokenStore, tokenizer: PreTrainedTokenizerFast, first: slice, second: slice) -> dict[str, Any]:
     cls, sep, word = [tokenizer.cls_token_id], [tokenizer.sep_token_id], [Boundary.WORD]
     input_ids = np.concatenate([cls, store.tokens[first], sep, store.tokens[second], sep])
-    opens = np.concatenate([word, store.opens[first], word, store.opens[second], word])
+    boundaries = np.concatenate([word, store.boundaries[first], word, store.boundaries[second], word])
     in_second = np.arange(len(input_ids)) >= first.stop - first.start + 2
-    return {"input_ids": input_ids, "token_type_ids": in_second.astype(np.int64), "word_ids": np.cumsum(opens > 0)}
+    return {"input_ids": input_ids, "token_type_ids": in_second.astype(np.int64), "word_ids": np.cumsum(boundaries > 0)}
 
 
 class CutBlocks(Blocks):
@@ -37,7 +37,7 @@ class CutBlocks(Blocks):
 
     def __getitem__(self, index: Any) -> Any:
         span = self.span(index)
-        cuts = span.start + 1 + np.flatnonzero(self.store.opens[span][1:] >= Boundary.SENTENCE)
+        cuts = span.start + 1 + np.flatnonzero(self.store.boundaries[span][1:] >= Boundary.SENTENCE)
         cut = cuts[_below(len(cuts))] if len(cuts) else span.stop
         return _join(self.store, self.tokenizer, slice(span.start, cut), slice(cut, span.stop))
 
@@ -58,7 +58,7 @@ class SentencePairs(Sequence[Example]):
     def _leaders(self) -> Iterator[np.ndarray]:
         """The sentences that another of their document follows, and that is not its separator."""
         for part in parts(max(len(self.starts) - 3, 0)):
-            following, beyond = (self.store.opens[self.starts[step:][part]] for step in (1, 2))
+            following, beyond = (self.store.boundaries[self.starts[step:][part]] for step in (1, 2))
             yield part.start + np.flatnonzero(np.maximum(following, beyond) < Boundary.DOCUMENT)
 
     def _anchors(self) -> Iterator[np.ndarray]:

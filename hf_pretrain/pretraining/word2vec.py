@@ -13,7 +13,7 @@ from hf_pretrain.messages import log
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.models.word2vec import HfpWord2VecForPreTraining, HuffmanTree
 from hf_pretrain.pretraining.kernels.base import Kernel, in_threads, move_to_huge_pages
-from hf_pretrain.pretraining.objective import Objective, epochs_for, require_neighbours
+from hf_pretrain.pretraining.objective import Objective, epochs_for_corpus, require_neighbours
 from hf_pretrain.text.corpus import Boundary
 from hf_pretrain.text.store import TokenStore, parts
 from hf_pretrain.training import processes
@@ -91,7 +91,7 @@ class Lines(Sequence[Example]):
 
     def __getitem__(self, index: Any) -> Any:
         span = slice(self.starts[index], self.starts[index] + self.length)
-        later_lines = np.cumsum(self.store.opens[span][1:] >= Boundary.LINE)
+        later_lines = np.cumsum(self.store.boundaries[span][1:] >= Boundary.LINE)
         return {"input_ids": self.store.tokens[span][: 1 + np.count_nonzero(later_lines == 0)]}
 
 
@@ -154,7 +154,9 @@ class Word2VecKernel(Kernel):
         from hf_pretrain.pretraining.kernels.word2vec import draw
 
         state = seed.generate_state(1, np.uint64)[0]
-        words, windows, negatives = draw(self.store.tokens, self.store.opens, starts, self.length, self.sampling, state)
+        words, windows, negatives = draw(
+            self.store.tokens, self.store.boundaries, starts, self.length, self.sampling, state
+        )
         return self.train_on(words, windows, negatives, rate), len(words)
 
     def train_on(self, words: np.ndarray, windows: np.ndarray, negatives: np.ndarray, rate: float) -> float:
@@ -180,7 +182,7 @@ class Word2Vec(Objective):
 
     @classmethod
     def default_epochs(cls, tokens: int) -> float:
-        return epochs_for(tokens, least=5)
+        return epochs_for_corpus(tokens, least=5)
 
     def examples(self, store: TokenStore) -> Examples:
         require_neighbours(store, "training")

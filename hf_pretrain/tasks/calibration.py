@@ -11,7 +11,7 @@ from hf_pretrain.tasks.codec import TaskCodec
 from hf_pretrain.tasks.splitting import sample
 from hf_pretrain.training.model_kinds import scale_logits
 
-_LEAST_CLAIMS = 30
+_LEAST_PREDICTIONS = 30
 _PRIOR_DEVIATION = 0.7  # of the factor's logarithm. Without it, a model with no mistakes here would become certain.
 _MOST_ROWS = 1000
 _LOG_FACTORS = range(-4, 2)  # tried first, since the loss is flat where every score rounds to 1
@@ -26,17 +26,17 @@ def calibrate(codec: TaskCodec[Any], model: PreTrainedModel, held_out: list[Any]
         return None
     logits = codec.logits(model, rows)
 
-    def claims(factor: float) -> tuple[np.ndarray, np.ndarray]:
+    def scores_and_correct(factor: float) -> tuple[np.ndarray, np.ndarray]:
         with np.errstate(over="ignore"):  # padding has the least number that there is
             predictions = task.decode(rows, task.scaled(logits, factor))
-        return task.score(zip(rows, predictions, strict=True)).claims()
+        return task.score(zip(rows, predictions, strict=True)).scores_and_correct()
 
     def loss(log_factor: float) -> float:
-        scores, right = claims(math.exp(log_factor))
+        scores, right = scores_and_correct(math.exp(log_factor))
         chances = np.where(right, scores, 1 - scores).clip(min=_LEAST_PROBABILITY)
         return -np.log(chances).sum() + (log_factor / _PRIOR_DEVIATION) ** 2 / 2
 
-    if len(claims(1)[0]) < _LEAST_CLAIMS:
+    if len(scores_and_correct(1)[0]) < _LEAST_PREDICTIONS:
         return None
     near = min(_LOG_FACTORS, key=loss)
     factor = math.exp(minimize_scalar(loss, bounds=(near - 1, near + 1), options={"xatol": 0.03}).x)

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit, softmax
+from transformers import PreTrainedConfig
 
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.glue import GLUE
@@ -57,6 +58,12 @@ class Classification(SequenceTask):
         task._announce()
         return task
 
+    @classmethod
+    def from_config(cls, settings: TaskSettings, config: PreTrainedConfig) -> Self:
+        task = super().from_config(settings, config)
+        task.problem_type = task.problem_type or "single_label_classification"  # many published configs name none
+        return task
+
     def _require_learnable(self, counts: Counter[str], rows: int) -> None:
         found = set(self.matcher.match(counts).values()) - {None}
         if len(found) < 2:
@@ -98,6 +105,13 @@ class Classification(SequenceTask):
         """The classes of each trainable row."""
         matched = self._matched([row.label for row in rows], lenient=False)
         return [[self.class_ids[name] for name in names] for names in matched]
+
+    def indicators(self, ids: list[list[int]]) -> np.ndarray:
+        """[rows, classes], with a 1 at each of a row's `ids`."""
+        indicators = np.zeros((len(ids), len(self.classes)), np.float32)
+        for target, own in zip(indicators, ids, strict=True):
+            target[own] = 1
+        return indicators
 
     def decode(self, rows: list[TextExample], logits: np.ndarray, top_k: int | None = None) -> list[Prediction]:
         """From `logits` [rows, classes]."""
@@ -159,9 +173,4 @@ class ClassificationCodec(SequenceCodec):
 
     def targets(self, rows: list[TextExample]) -> list[Any]:
         ids = self.task.label_ids(rows)
-        if self.task.multi_label:
-            indicators = np.zeros((len(ids), len(self.task.classes)), np.float32)
-            for target, row in zip(indicators, ids, strict=True):
-                target[row] = 1
-            return list(indicators)
-        return [row[0] for row in ids]
+        return list(self.task.indicators(ids)) if self.task.multi_label else [own[0] for own in ids]

@@ -45,6 +45,12 @@ def chunks_of(rows: Iterable[Row], size: int = ROWS_AT_ONCE) -> Iterator[list[Ro
         yield chunk
 
 
+def checked_outputs(outputs: np.ndarray) -> np.ndarray:
+    if np.isnan(outputs).any():
+        raise UserError("The model's outputs are not numbers (NaN). Its weights are damaged: train it again.")
+    return outputs
+
+
 class Codec(ABC, Generic[Row]):
     """Runs a model over rows. `config` is the model's own."""
 
@@ -134,7 +140,7 @@ class Codec(ABC, Generic[Row]):
         if not self._expects_spaces:
             return
         found = chinese.census("\n".join(texts[:200]))
-        if found.unsegmented and found.share > 0.1:
+        if found.unsegmented and found.fraction > 0.1:
             self._expects_spaces = False
             log.warning(
                 "The tokenizer learned segmented Chinese, but this is not. "
@@ -169,18 +175,18 @@ class Codec(ABC, Generic[Row]):
         self._tokens += len(ids) - inputs * self._added_tokens
 
     def report_unknown(self, what: str, features: list[Features] | None = None) -> float:
-        """The share of the tokens that the tokenizer does not know: of `features`, or of all since the last report."""
+        """The fraction of tokens that the tokenizer does not know: of `features`, or of all since the last report."""
         if features:
             self._unknown = self._tokens = 0
             self.count_unknown(np.concatenate([item["input_ids"] for item in features]), len(features))
-        share = self._unknown / max(self._tokens, self._unknown, 1)
+        fraction = self._unknown / max(self._tokens, self._unknown, 1)
         self._unknown = self._tokens = 0
-        if share > _MANY_UNKNOWN:
+        if fraction > _MANY_UNKNOWN:
             log.warning(
-                f"{share:.0%} of the tokens of the {what} are unknown to the tokenizer, so the model cannot read them. "
-                "Check the encoding, or use a model that has learned this language."
+                f"{fraction:.0%} of the tokens of the {what} are unknown to the tokenizer, "
+                "so the model cannot read them. Check the encoding, or use a model that has learned this language."
             )
-        return share
+        return fraction
 
     def features(self, encoded: BatchEncoding) -> list[Features]:
         """Each encoded input on its own. One with no tokens at all gets a filler, so that it still has a result."""
@@ -218,9 +224,7 @@ class Codec(ABC, Generic[Row]):
             self.count_unknown(np.concatenate([item["input_ids"] for item in features]), len(features))
         results: list[Any] = [None] * len(features)
         for chosen, batch in self.batches(features, model.device):
-            kept = keep(model(**batch), chosen).float().cpu().numpy()
-            if np.isnan(kept).any():
-                raise UserError("The model's outputs are not numbers (NaN). Its weights are damaged: train it again.")
+            kept = checked_outputs(keep(model(**batch), chosen).float().cpu().numpy())
             for i, row in zip(chosen, kept, strict=True):
                 results[i] = row
         return results

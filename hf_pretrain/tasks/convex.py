@@ -21,11 +21,11 @@ _LEAST_SIZE = 0.1  # a block whose rows differ by less in squared length is not 
 _SEARCHED_ROWS = 1000
 _FOLDS = 4
 _STRENGTHS = (1, 5, 25, 100)  # scikit-learn's C, for rows of unit length
-_TILTS = (4, 16)  # toward the dense blocks, which ridge regression underrates where there are many classes
+_SPARSE_DIVISORS = (4, 16)  # of the sparse blocks' strengths: with many classes, ridge underrates the dense ones
 _BLEND_BOUNDS = ((0, 3), (0, 20))  # of the two fits' factors, which rows that are told apart easily would drive up
 _MOST_ITERATIONS = 400
-_WORTHWHILE = 0.999  # a weaker penalty must take the held-out loss below this much of the last
-_EVENNESS = 0.5  # the pull of the blocks' log strengths toward each other
+_LOSS_RATIO_TO_GO_ON = 0.999  # a weaker penalty must take the held-out loss below this much of the last
+_LOG_STRENGTH_PENALTY = 0.5  # the pull of the blocks' log strengths toward each other
 
 
 class Link(NamedTuple):
@@ -152,7 +152,7 @@ class _Part(NamedTuple):
 def _search(
     kernels: np.ndarray, is_dense: np.ndarray, targets: np.ndarray, means: np.ndarray | None, link: Link
 ) -> list[_Part]:
-    """The parts with the least held-out loss. Strength and tilt each go on rising until that stops paying."""
+    """The parts with the least held-out loss. Strength and divisor each go on rising until that stops paying."""
     ridge = _ridge_strengths(kernels, targets)
     of_ridge = _held_out(np.tensordot(ridge, kernels, 1), targets, means, _RIDGE)
     best: list[_Part] = []
@@ -162,7 +162,7 @@ def _search(
         nonlocal best, least_loss
         own = _held_out(np.tensordot(strengths, kernels, 1), targets, means, link)
         loss, factors = _blend(np.stack([own, of_ridge]), targets, _prior(means, link), link)
-        if loss >= _WORTHWHILE * least_loss:
+        if loss >= _LOSS_RATIO_TO_GO_ON * least_loss:
             return False
         best, least_loss = [_Part(link, strengths, factors[0]), _Part(_RIDGE, ridge, factors[1])], loss
         return True
@@ -173,8 +173,8 @@ def _search(
             break
     even = best[0].strengths
     if is_dense.any() and not is_dense.all():
-        for tilt in _TILTS:
-            if not improves(np.where(is_dense, even, even / tilt)):
+        for divisor in _SPARSE_DIVISORS:
+            if not improves(np.where(is_dense, even, even / divisor)):
                 break
     return [part for part in best if part.factor > 0]
 
@@ -195,7 +195,7 @@ def _ridge_strengths(kernels: np.ndarray, targets: np.ndarray) -> np.ndarray:
         inverse = torch.linalg.inv(kernel + torch.eye(len(kernel)))
         errors = inverse @ wanted / inverse.diagonal()[:, None]
         loss = len(kernel) / 2 * (errors.square().sum() + 1e-9).log()
-        loss = loss + _EVENNESS * (logs - logs.mean()).square().sum()
+        loss = loss + _LOG_STRENGTH_PENALTY * (logs - logs.mean()).square().sum()
         loss.backward()
         return loss
 
@@ -237,13 +237,13 @@ def _solve(
     """
     condition = link.curvature * _largest_eigenvalue(times_kernel, len(targets)) + 1
     most_momentum = (condition**0.5 - 1) / (condition**0.5 + 1)
-    duals = ahead = np.zeros((*trained.shape, targets.shape[1]), np.float32)
+    duals = lookahead = np.zeros((*trained.shape, targets.shape[1]), np.float32)
     for iteration in range(min(5 + int(4 * condition**0.5), _MOST_ITERATIONS)):
         momentum = min(iteration / (iteration + 3), most_momentum)
-        outputs = times_kernel(ahead.reshape(len(ahead), -1)).reshape(ahead.shape) + prior
+        outputs = times_kernel(lookahead.reshape(len(lookahead), -1)).reshape(lookahead.shape) + prior
         errors = (link.predict(outputs) - targets[:, None]) * trained[..., None]
-        stepped = ahead - (errors + ahead) / condition
-        duals, ahead = stepped, stepped + momentum * (stepped - duals)
+        stepped = lookahead - (errors + lookahead) / condition
+        duals, lookahead = stepped, stepped + momentum * (stepped - duals)
     return duals
 
 

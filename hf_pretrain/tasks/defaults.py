@@ -135,9 +135,12 @@ def model_defaults(plan: FinetuningPlan) -> dict[str, Any]:
     return defaults
 
 
-def warn_of_idle_settings(plan: FinetuningPlan) -> None:
-    """Those of another task's head."""
-    idle = {name for head in _HEADS.values() for name in head}.difference(_HEADS[_task_kind(plan.data)])
+def warn_of_idle_settings(plan: FinetuningPlan, config: PreTrainedConfig) -> None:
+    """Those for a part that the head of `config` lacks."""
+    task = _task_kind(plan.data)
+    idle = {name for head in _HEADS.values() for name in head}.difference(_HEADS[task])
+    if task != "tagging" and not getattr(config, _main_switch(task), False):
+        idle.add("word_dropout")
     if given := [f"model.{name}" for name, value in plan.model.items() if name in idle and value]:
         log.warning(f"{' and '.join(given)}: of no effect on {plan.data.task}, whose head has no such part.")
 
@@ -160,15 +163,16 @@ def training_defaults(
         task = "glue"  # as in BERT's paper, so that the scores compare
     schedule = _SCHEDULES[backbone, task]
     defaults: dict[str, Any] = {"per_device_train_batch_size": _BATCH, "warmup_steps": 0.1, "weight_decay": 0.01}
-    defaults["fit_head"] = schedule.fit_head and new_head and model.config.num_labels <= _MOST_FITTED_LABELS
+    fits_head = schedule.fit_head and model.config.num_labels <= _MOST_FITTED_LABELS
+    defaults["fit_head"] = fits_head and new_head
     defaults["calibrate"] = True
-    if frozen and schedule.head_learning_rate is None and not given.get("fit_head", schedule.fit_head):
+    if frozen and schedule.head_learning_rate is None and not given.get("fit_head", fits_head):
         schedule = schedule._replace(head_learning_rate=_FROZEN_RATE, max_epochs=12)
     if "learning_rate" not in given:  # which, if it is, holds for all weights
         defaults |= _rates(model, backbone, schedule)
     if given.get("max_steps", -1) < 0:
         defaults["num_train_epochs"] = float(
-            epochs_for(schedule.steps, schedule.max_epochs, defaults | dict(given), inputs)
+            epochs_for_steps(schedule.steps, schedule.max_epochs, defaults | dict(given), inputs)
         )
     return defaults
 
@@ -187,7 +191,7 @@ def _rates(model: PreTrainedModel, backbone: BackboneKind, schedule: Schedule) -
     return {name: None if value is None else float(f"{value:.{digits}g}") for name, value in rates.items()}
 
 
-def epochs_for(steps: int, max_epochs: int, training: Mapping[str, Any], inputs: int) -> int:
+def epochs_for_steps(steps: int, max_epochs: int, training: Mapping[str, Any], inputs: int) -> int:
     batches_in_a_step = training.get("gradient_accumulation_steps", 1) * processes.count()
     steps_in_an_epoch = math.ceil(inputs / batches_in_a_step / training["per_device_train_batch_size"])
     epochs = min(round(steps / steps_in_an_epoch), max_epochs)

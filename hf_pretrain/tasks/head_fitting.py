@@ -26,7 +26,7 @@ _MOST_GAIN = 4  # the change in a logit when the features change at random by th
 _LIKENESS_NOISE = 0.05  # word dropout moves a pair's cosine and overlaps this much, so less tells nothing
 
 
-class Examples(NamedTuple):
+class HeadInputs(NamedTuple):
     """What the head's linear layers read, and the labels: one row for each text, or for each tagged word."""
 
     labels: np.ndarray
@@ -36,17 +36,17 @@ class Examples(NamedTuple):
 
 
 def add_terms(model: PreTrainedModel, codec: TaskCodec[Any], features: list[Features]) -> Any:
-    """Give a new head's TF-IDF path the terms of these inputs. Returns their spelling, or None if it has no path."""
+    """Give a new head's TF-IDF path the terms of these inputs. Returns their n-grams, or None without that path."""
     if getattr(model, "tfidf", None) is None:
         return None
     paired = any(1 in item.get("token_type_ids", ()) for item in features)
-    model.tfidf, spelling = build_term_tables(model.config, codec.tokenizer, features, paired)
-    return spelling
+    model.tfidf, char_ngrams = build_term_tables(model.config, codec.tokenizer, features, paired)
+    return char_ngrams
 
 
 @torch.no_grad()
 def fit_head(
-    model: PreTrainedModel, codec: TaskCodec[Any], features: list[Features], spelling: Any, arguments: RunArguments
+    model: PreTrainedModel, codec: TaskCodec[Any], features: list[Features], char_ngrams: Any, arguments: RunArguments
 ) -> None:
     layer, path = output_layer(model), getattr(model, "tfidf", None)
     examples = _read_examples(model, codec, features, arguments.seed)
@@ -58,11 +58,11 @@ def fit_head(
     hidden, scale = dense_block(examples.hidden[examples.order], centered=layer.bias is not None)
     blocks = [hidden] if fits_layer else []
     if path is not None:
-        tfidf = _TfidfBlocks(path, examples, spelling)
+        tfidf = _TfidfBlocks(path, examples, char_ngrams)
         blocks += tfidf.blocks
     fit = fit_linear(blocks, targets, LINKS[problem_type])
     if path is None and not arguments.freeze_backbone:
-        fit = _tamed(fit, hidden, scale)
+        fit = _shrunk(fit, hidden, scale)
 
     layer.weight.zero_()
     if fits_layer:
@@ -73,7 +73,7 @@ def fit_head(
         tfidf.assign(fit.weights[-len(tfidf.blocks) :])
 
 
-def _tamed(fit: LinearFit, block: Block, scale: np.ndarray) -> LinearFit:
+def _shrunk(fit: LinearFit, block: Block, scale: np.ndarray) -> LinearFit:
     """Features that differ little between texts get weights so large that the backbone's first steps wreck the fit.
 
     Shrunk toward the constant answer, the weights still point the right way, and training makes the features differ.
@@ -85,7 +85,7 @@ def _tamed(fit: LinearFit, block: Block, scale: np.ndarray) -> LinearFit:
     return LinearFit([factor * weights], fit.bias + (1 - factor) * (block.mean @ weights))
 
 
-def _read_examples(model: PreTrainedModel, codec: TaskCodec[Any], features: list[Features], seed: int) -> Examples:
+def _read_examples(model: PreTrainedModel, codec: TaskCodec[Any], features: list[Features], seed: int) -> HeadInputs:
     by_word = np.ndim(features[0]["labels"]) == 1 and model.config.problem_type is None
     examples_an_input = np.mean([np.sum(item["labels"] != IGNORED) for item in features]) if by_word else 1
     chosen = sample(features, max(1, int(_MOST_EXAMPLES / max(examples_an_input, 1))), seed)
@@ -105,15 +105,14 @@ def _read_examples(model: PreTrainedModel, codec: TaskCodec[Any], features: list
             hidden.append(vectors.cpu().numpy())
         tfidf = list(path_inputs)
     order = np.random.default_rng(seed).permutation(sum(map(len, labels)))
-    return Examples(np.concatenate(labels), np.concatenate(hidden), tfidf, order)
+    return HeadInputs(np.concatenate(labels), np.concatenate(hidden), tfidf, order)
 
 
 def _at_the_layer(labels: Tensor, batch: dict[str, Tensor]) -> Tensor:
     """The tokens' labels, at the positions that the output layer reads: those of words, if the tagger spells."""
     if "spelling_ids" not in batch:
         return labels
-    words = Words(batch["spelling_ids"], batch["attention_mask"].bool())
-    return words.first(labels).masked_fill(~words.real, IGNORED)
+    return Words(batch["spelling_ids"], batch["attention_mask"].bool()).labels(labels)
 
 
 @contextmanager
@@ -137,7 +136,7 @@ def _targets(labels: np.ndarray, problem_type: str, outputs: int) -> np.ndarray:
 class _TfidfBlocks:
     """The features of a TF-IDF path as blocks, and the way back from their weights to its own."""
 
-    def __init__(self, path: TfidfPath, examples: Examples, spelling: Any) -> None:
+    def __init__(self, path: TfidfPath, examples: HeadInputs, char_ngrams: Any) -> None:
         self.path = path
         means = torch.cat([batch.means for batch in examples.tfidf])  # [rows, texts, hidden]
         variances = means.flatten(0, 1).var(0, correction=0)
@@ -150,7 +149,7 @@ class _TfidfBlocks:
         by_row = [Terms(rows_of[batch.unigrams.keys], batch.unigrams.values) for batch in examples.tfidf]
         unigrams = _matrix(by_row, len(path.unigram_weights))[examples.order]
         bigrams = _matrix([batch.bigrams for batch in examples.tfidf], len(path.bigram_weights))[examples.order]
-        self.blocks = [Block(unigrams), Block(unigrams, spelling), Block(bigrams)]
+        self.blocks = [Block(unigrams), Block(unigrams, char_ngrams), Block(bigrams)]
         self.likeness_scale = None
         if path.paired:  # a few telling numbers, which would drown among the vectors' hundreds
             dense, likeness = np.hsplit(dense, [-1 - OVERLAP_FEATURES])

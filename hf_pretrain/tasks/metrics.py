@@ -1,6 +1,7 @@
-"""The metrics, as `evaluate` modules that need no network. scikit-learn and SciPy do the arithmetic.
+"""The metrics, as `evaluate` modules that need no network.
 
 Each figure is defined once, as a function of some rows. `compute` gives it all rows, and the bootstrap resamples them.
+So that resampling is quick, F1 is computed here from counts. The tests compare it with scikit-learn and seqeval.
 """
 
 import difflib

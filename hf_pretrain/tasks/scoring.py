@@ -48,10 +48,10 @@ class Scoring:
             "interval": {main: interval(self.resampled(main))},
             "per_class": self.per_class(),
             "note": self.note,
-            **reliability(*self.claims()),
+            **reliability(*self.scores_and_correct()),
         }
 
-    def claims(self) -> tuple[np.ndarray, np.ndarray]:
+    def scores_and_correct(self) -> tuple[np.ndarray, np.ndarray]:
         """The score of each class, entity or answer that was given, and whether it was right."""
         scores, right = [], []
         for guess, label, own in zip(self.guesses, self.labels, self.confidences or (), strict=False):

@@ -30,7 +30,7 @@ TRAINING_ONLY = ("max_train_rows", "valid_share")
 class TaskSettings:
     task: Literal["classification", "regression", "nli", "tagging", "qa"] | None = None
     glue: GlueName | Literal["all"] | None = None
-    max_length: int | None = None  # tokens; None for the model's limit, 512 at most (384 for questions)
+    max_length: int | None = None  # tokens; None for the model's limit or the codec's `usual_length`, if less
     stride: int = 128  # tokens that neighbouring windows share; at most half a window
     max_answer_length: int | None = None  # tokens; None for 31, or more if the training answers need it
     no_answer: bool | None = None  # whether "no answer" is an answer; None for as the training data has it

@@ -47,10 +47,10 @@ def load(
     new_head = not has_its_head(plan.config, plan.kind.codec, task)
     today = defaults.model_defaults(plan) if new_head else {}
     in_format_1 = format_1.model_defaults(plan.config, plan.data.task, plan.frozen)
-    defaults.warn_of_idle_settings(plan)
     changes = folder.defaults("model", today, in_format_1) | plan.model
     set_seed(plan.seed)
     codec, model = load_for_training(plan, checkpoint, changes, task, rows)
+    defaults.warn_of_idle_settings(plan, model.config)
     return Learner(codec, model, changes, new_head)
 
 
@@ -70,9 +70,10 @@ def prepare(
     arguments = build_arguments(_keeping_the_best(splits, training), folder.path)
     if learner.has_new_head or arguments.fit_head:
         start_head(model, codec, features, arguments, resumes=folder.resume_from is not None)
+    began_in_format_1 = chosen == in_format_1  # and so saved an optimiser that holds the tables
     if plan.frozen:
         freeze_backbone(model, arguments.device)
-    elif arguments.embedding_learning_rate == 0 and chosen != in_format_1:  # whose optimiser holds the tables
+    elif arguments.embedding_learning_rate == 0 and not began_in_format_1:
         freeze_tables(model)
 
     recipe = {
@@ -102,7 +103,6 @@ def train(
     facts = folder.train(trainer, finish=partial(codec.finish, model))
     if arguments.calibrate and (temperature := calibrate(codec, model, valid)):
         facts["temperature"] = temperature
-        folder.save(model, codec.tokenizer)
     return facts | _layer_weights(model)
 
 

@@ -49,7 +49,7 @@ def start_head(
     """For a new head. One that is about to be loaded from a checkpoint needs only its shapes."""
     from hf_pretrain.tasks.head_fitting import add_terms, fit_head  # which imports scikit-learn
 
-    spelling = add_terms(model, codec, features)
+    char_ngrams = add_terms(model, codec, features)
     if not arguments.fit_head:
         return
     if "labels" not in features[0]:
@@ -60,7 +60,7 @@ def start_head(
         model.base_model.register_forward_pre_hook(_in_evaluation_mode)
     if not resumes:
         log.info("Fitting the head to the frozen backbone.")
-        fit_head(model.to(arguments.device), codec, features, spelling, arguments)
+        fit_head(model.to(arguments.device), codec, features, char_ngrams, arguments)
 
 
 def _in_evaluation_mode(module: nn.Module, inputs: Any) -> None:

@@ -105,7 +105,9 @@ class Tagging(Task[TaggedSentence]):
         """Each tag's place in an entity, and its kind. Empty where the tags mark no entities, as parts of speech."""
         if all(map(SCHEME_TAG.fullmatch, self.classes)):
             return {tag: parse_tag(tag) for tag in self.classes}
-        return {tag: ("I", tag) for tag in self.classes} | {"O": ("O", "")} if "O" in self.classes else {}
+        if "O" not in self.classes:
+            return {}
+        return {tag: ("I", tag) for tag in self.classes} | {"O": ("O", "")}
 
     def confidences(self, prediction: Prediction) -> list[float]:
         return [entity["score"] for entity in prediction.get("entities", ())]

@@ -20,7 +20,7 @@ _NGRAM_LENGTHS = range(2, 6)
 
 class TermTables(NamedTuple):
     path: TfidfPath  # with zero weights
-    spelling: sparse.csr_matrix  # [unigram rows, n-grams]: each row's character n-grams by their IDF, of unit length
+    char_ngrams: sparse.csr_matrix  # [unigram rows, n-grams]: weighted by their IDF, of unit length
 
 
 def build_term_tables(

@@ -35,7 +35,7 @@ def is_han(text: str) -> bool:
 
 class Census(NamedTuple):
     characters: int  # Chinese ones
-    share: float  # of the whole text
+    fraction: float  # of the whole text
     unsegmented: bool  # whether there are some, written without spaces between words
 
 

@@ -188,7 +188,7 @@ def _unsegmented_fraction(texts: list[str], array: pa.Array) -> float:
     if at_most <= chinese.ONLY_QUOTED * sum(map(len, texts)):
         return 0.0
     census = chinese.census("\n".join(texts))
-    return census.share if census.unsegmented else 0.0
+    return census.fraction if census.unsegmented else 0.0
 
 
 def _split(texts: pa.Array) -> tuple[pa.Array, pa.ListArray]:

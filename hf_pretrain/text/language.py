@@ -14,7 +14,7 @@ _CHINESE_FRACTION = 0.3  # of the characters
 def language_of(texts: Iterable[str]) -> str | None:
     """`en` or `zh`; None for any other, or where it is unclear."""
     text = "\n".join(text[:_CHARACTERS] for text in islice(texts, _TEXTS))
-    if chinese.census(text).share > _CHINESE_FRACTION:
+    if chinese.census(text).fraction > _CHINESE_FRACTION:
         has_kana = sum("\u3040" <= character <= "\u30ff" for character in text) > len(text) / 20
         return None if has_kana else "zh"
     words = text.lower().split()

@@ -48,7 +48,7 @@ def _count_pairs(store: TokenStore, is_word: np.ndarray) -> tuple[np.ndarray, np
     counts: np.ndarray = np.empty(0)
     for part in parts(len(store) - 2, 1 << 23):
         firsts, seconds = store.tokens[part], store.tokens[1:][part]
-        is_whole = (store.opens[1:][part] == Boundary.WORD) & (store.opens[2:][part] >= Boundary.WORD)
+        is_whole = (store.boundaries[1:][part] == Boundary.WORD) & (store.boundaries[2:][part] >= Boundary.WORD)
         found = (firsts.astype(np.int64) * len(is_word) + seconds)[is_whole & is_word[firsts] & is_word[seconds]]
         pairs, places = np.unique(np.concatenate([pairs, found]), return_inverse=True)
         counts = np.bincount(places, np.concatenate([counts, np.ones(len(found))]))

@@ -37,7 +37,7 @@ def parts(length: int, size: int | None = None) -> Iterator[slice]:
 
 
 class TokenStore:
-    """`tokens[i]` is a token's id and `opens[i]` the `Boundary` that begins at it.
+    """`tokens[i]` is a token's id and `boundaries[i]` the `Boundary` that begins at it.
 
     The tokenizer's separator ends each document, as a line of its own. Ids from the tokenizer's size up index
     `unknown_words`, which are kept for a tokenizer that spells.
@@ -47,7 +47,7 @@ class TokenStore:
         self.folder = folder
         self.cache_key = folder.parts[-2:]
         self.tokens = mapped(folder / "tokens.int32", np.int32)
-        self.opens = mapped(folder / "opens.uint8", np.uint8)
+        self.boundaries = mapped(folder / "opens.uint8", np.uint8)
         self.counts = np.load(folder / "counts.npy")  # [vocab]
         facts = json.loads((folder / "facts.json").read_text())
         self.words: int = facts["words"]
@@ -70,7 +70,7 @@ class TokenStore:
 
     def positions(self, boundary: Boundary) -> np.ndarray:
         """Of the tokens that open at least `boundary`, and then of the store's end."""
-        found = (part.start + np.flatnonzero(self.opens[part] >= boundary) for part in parts(len(self)))
+        found = (part.start + np.flatnonzero(self.boundaries[part] >= boundary) for part in parts(len(self)))
         return self.index(int(boundary), lambda: chain(found, [np.array([len(self)])]))
 
     @property

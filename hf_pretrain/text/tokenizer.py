@@ -79,7 +79,7 @@ def _learn(corpus: Corpus, settings: TokenizerSettings, folder: Path) -> None:
     undecided = settings.chinese == "auto" and settings.segmenter is None
     # Folding would turn Chinese punctuation into English, and change text that is to be taken as it is.
     opening = "".join(passage.text[:1000] for passage in islice(corpus, 1000))
-    folds_forms = settings.split_punctuation and chinese.census(opening).share <= chinese.ONLY_QUOTED
+    folds_forms = settings.split_punctuation and chinese.census(opening).fraction <= chinese.ONLY_QUOTED
     backend.normalizer = _normalizer(settings, undecided or settings.chinese == "characters", folds_forms)
     counts = count_words(corpus, backend, settings.segmenter)
     if undecided and _has_chinese(counts) and _is_segmented(corpus):  # in this order, English is read only once
@@ -134,7 +134,7 @@ def _is_segmented(corpus: Corpus) -> bool:
     spaced = unspaced = 0  # characters
     for block in blocks(corpus):
         census = chinese.census("\n".join(passage.text for passage in block))
-        if census.share <= chinese.ONLY_QUOTED:
+        if census.fraction <= chinese.ONLY_QUOTED:
             continue
         if census.unsegmented:
             unspaced += census.characters

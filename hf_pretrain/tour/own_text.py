@@ -12,7 +12,7 @@ from hf_pretrain.files.sources import Part, Source, find_parts
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.settings import TaskSettings
-from hf_pretrain.tasks.sources import source_name
+from hf_pretrain.tasks.sources import rereadable, source_name
 from hf_pretrain.text import chinese
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.sentences import split_sentences
@@ -27,13 +27,13 @@ _SENTENCE_BYTES, _CONTEXT_BYTES = 60, 25  # the best to show: of a sentence, and
 
 
 def own_material(data: Source) -> Material:
-    parts = find_parts(data)
+    data = rereadable(data)
     question: str | None
     try:
-        rows, question = _labelled(parts), "Which label does this text have?"
+        rows, question = _labelled(data), "Which label does this text have?"
     except UserError as error:
         log.info(f"Taking it as text without labels. {error}")
-        rows, question = _labelled_by_place(parts)
+        rows, question = _labelled_by_place(find_parts(data))
     rows = list({text.lower(): (text, label) for text, label in rows}.values())
     if len(rows) < _LEAST_PARAGRAPHS:
         raise UserError(f"The demo needs {_LEAST_PARAGRAPHS} different paragraphs or rows, and finds {len(rows)}.")
@@ -44,11 +44,11 @@ def own_material(data: Source) -> Material:
     return Material(paragraphs, question, prompts)
 
 
-def _labelled(parts: list[Part]) -> list[tuple[str, str]]:
+def _labelled(data: Source) -> list[tuple[str, str]]:
     settings = TaskSettings(task="classification")
     # A sample, shuffled: a file may be sorted by label, or take its labels in turn.
     rows = heapq.nsmallest(
-        _MOST_PARAGRAPHS, Classification.read(parts, settings), key=lambda row: zlib.crc32(ascii(row.text).encode())
+        _MOST_PARAGRAPHS, Classification.read(data, settings), key=lambda row: zlib.crc32(ascii(row.text).encode())
     )
     labelled = [(_clipped(row.text), str(row.label)) for row in rows if isinstance(row.label, str)]
     if len(labelled) < len(rows) / 2 or not 2 <= len({label for _, label in labelled}) <= len(labelled) / 10:
@@ -60,7 +60,11 @@ def _labelled_by_place(parts: list[Part]) -> tuple[list[tuple[str, str]], str | 
     """By file, or else by quarter. That finds a word of the subject, but is no question to ask of shuffled rows."""
     if 2 <= len(parts) <= _MOST_FILES:
         most = _MOST_PARAGRAPHS // len(parts)
-        rows = [(text, source_name(part)) for part in parts for text in islice(_paragraphs([part]), most)]
+        names = list(map(source_name, parts))
+        if len(set(names)) < len(names):
+            names = [f"{number}. {name}" for number, name in enumerate(names, 1)]
+        named = zip(names, parts, strict=True)
+        rows = [(text, name) for name, part in named for text in islice(_paragraphs([part]), most)]
         return rows, "Which file is this paragraph from?"
     texts = list(islice(_paragraphs(parts), _MOST_PARAGRAPHS))
     rows = [(text, str(4 * number // len(texts))) for number, text in enumerate(texts)]

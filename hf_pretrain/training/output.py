@@ -228,13 +228,13 @@ class OutputFolder:
 
         def keep(facts: dict[str, Any]) -> None:
             finish()
-            self.save(model, tokenizer)
+            self._save(model, tokenizer)
             on_main_process(write_json)(self.path / _TRAINED, facts)
 
         return trainer.run(self.resume_from, keep)
 
     @on_main_process
-    def save(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -> None:
+    def _save(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -> None:
         with storage.atomic_update(self.path) as scratch:
             save_checkpoint(model, tokenizer, scratch)
 
@@ -251,6 +251,8 @@ class OutputFolder:
         stamp = {"format_version": storage.FORMAT_VERSION}
         results = {**results, **_environment(arguments), **stamp}
         with storage.atomic_update(self.path) as scratch:
+            if "temperature" in results:  # calibrated weights are saved only now, or a rerun would scale them twice
+                save_checkpoint(model, tokenizer, scratch)
             text = yaml.safe_dump(stamp | recipe, sort_keys=False, allow_unicode=True)
             (scratch / "recipe.yaml").write_text(text, "utf-8")
             write_card(scratch, model, tokenizer, results, arguments.license, arguments.language)

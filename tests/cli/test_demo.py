@@ -20,7 +20,7 @@ def test_the_demo_shows_every_family_and_scores_rows_that_it_held_out(tmp_path, 
     monkeypatch.setattr(docstrings, "paragraphs", lambda: found[::100])
     monkeypatch.setattr(demo, "_STEPS", dict.fromkeys(FAMILIES, 2))
     for objective in ("word2vec", "glove"):
-        monkeypatch.setattr(f"hf_pretrain.pretraining.{objective}.epochs_for", lambda *_, **__: 2)
+        monkeypatch.setattr(f"hf_pretrain.pretraining.{objective}.epochs_for_corpus", lambda *_, **__: 2)
     assert main(["demo", "--output", str(tmp_path)]) == 0
     printed = capsys.readouterr().out
     results = json.loads((tmp_path / "results.json").read_text())
@@ -64,6 +64,21 @@ def test_own_data_is_labelled_by_its_labels_or_files_or_word_order(tmp_path):
         assert {paragraph.label for paragraph in paragraphs} == labels
         assert all(sorted(each.altered.split()) == sorted(each.text.split()) for each in paragraphs if each.altered)
         assert all(prompts.ambiguous in sentence.lower() for sentence in prompts.sentences)
+
+
+def test_a_folder_for_each_class_gives_the_labels(tmp_path):
+    for number, row in enumerate(map(json.loads, labelled_rows(200).splitlines())):
+        (tmp_path / row["label"]).mkdir(exist_ok=True)
+        (tmp_path / row["label"] / f"{number}.txt").write_text(row["text"])
+    assert {paragraph.label for paragraph in own_material(tmp_path).paragraphs} == {"animals", "trades"}
+
+
+def test_files_of_one_name_are_told_apart(tmp_path):
+    paths = [tmp_path / folder / "text.txt" for folder in "ab"]
+    for seed, path in enumerate(paths):
+        path.parent.mkdir()
+        path.write_text(corpus_text(200, seed))
+    assert {paragraph.label for paragraph in own_material(paths).paragraphs} == {"1. text.txt", "2. text.txt"}
 
 
 def test_labels_that_come_in_turn_are_all_held_out_and_all_trained_on(tmp_path):

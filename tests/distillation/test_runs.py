@@ -6,13 +6,17 @@ import shutil
 import pytest
 import transformers
 from datasets import Dataset
+from sentence_transformers import SentenceTransformer
 from support import WIDTH, assert_same_weights
 from toy_tasks import classification, nli, rows, tagging
 
 import hf_pretrain
 from hf_pretrain.cli.main import main
 from hf_pretrain.distillation import corpus
+from hf_pretrain.distillation.answers import TeacherCache
 from hf_pretrain.distillation.distillers import ClassDistiller
+from hf_pretrain.inference.predictors import Network
+from hf_pretrain.tasks.loading import open_checkpoint
 from hf_pretrain.training.pacer import Pacer
 
 BRIEF = {"training.max_steps": 12, "training.save_steps": 4, "model.hidden_size": WIDTH}
@@ -215,3 +219,28 @@ def test_a_teacher_that_ran_out_of_time_answers_no_more_rows_when_the_run_resume
 def test_a_setting_that_could_not_take_effect_is_refused(recipe, setting, message, blank_teacher, tmp_path):
     with pytest.raises(hf_pretrain.UserError, match=message):
         hf_pretrain.distill(recipe, blank_teacher, "word2vec", tmp_path, corpus=iter(lines(20)), settings=setting)
+
+
+def test_a_published_teacher_whose_config_names_no_problem_type(teacher, tmp_path):
+    own = shutil.copytree(teacher(classification), tmp_path / "teacher")
+    config = json.loads((own / "config.json").read_text())
+    del config["problem_type"]
+    (own / "config.json").write_text(json.dumps(config))
+    distill(own, tmp_path / "student", lines(100))
+    distill(teacher(classification), tmp_path / "expected", lines(100))
+    load = transformers.AutoModelForSequenceClassification.from_pretrained
+    assert_same_weights(load(tmp_path / "student"), load(tmp_path / "expected"))
+
+
+def test_an_encoder_with_another_pooling_is_asked_again(pretrained, tmp_path):
+    SentenceTransformer(str(pretrained("bert")), device="cpu").save(str(tmp_path / "encoder"))
+
+    def answers():
+        network = Network(*open_checkpoint(tmp_path / "encoder", None))
+        cache = TeacherCache(network, lambda asked, texts: asked.codec.vectors(asked.model, texts), False)
+        return cache(list(network.read(iter(["the owls hunt mice"]))))[0]
+
+    by_mean = answers()
+    pooling = tmp_path / "encoder/1_Pooling/config.json"
+    pooling.write_text(json.dumps(json.loads(pooling.read_text()) | {"pooling_mode": "cls"}))
+    assert answers() != pytest.approx(by_mean, abs=1e-3)

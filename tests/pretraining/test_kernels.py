@@ -82,13 +82,13 @@ def test_glove_steps_equal_adagrad_on_each_cell_in_turn(store, width):
 
 def drawn(keep, noise=(1, 1, 1, 1), shrink_windows=True, line=50, continues=(0, 0, 0, 0)):
     """100,000 tokens, `position % 4`, in lines of `line` and blocks of 1,000."""
-    tokens, opens = np.arange(100_000, dtype=np.int32) % 4, np.full(100_000, Boundary.SENTENCE, np.uint8)
-    opens[::line] = Boundary.LINE
-    tokens.flags.writeable = opens.flags.writeable = False  # as a store's are, which spares compiling again
+    tokens, boundaries = np.arange(100_000, dtype=np.int32) % 4, np.full(100_000, Boundary.SENTENCE, np.uint8)
+    boundaries[::line] = Boundary.LINE
+    tokens.flags.writeable = boundaries.flags.writeable = False  # as a store's are, which spares compiling again
     sampling = Sampling(
         np.float32(keep), np.array(continues, bool), 0.25, *alias_table(np.float64(noise)), 5, shrink_windows, 3
     )
-    return draw(tokens, opens, np.arange(0, 100_000, 1000), 1000, sampling, np.uint64(1))
+    return draw(tokens, boundaries, np.arange(0, 100_000, 1000), 1000, sampling, np.uint64(1))
 
 
 def test_words_survive_and_negatives_are_drawn_as_often_as_asked():

@@ -1,15 +1,18 @@
 """Scores are calibrated inside the checkpoint, and the results say how far they can be trusted."""
 
 import random
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import transformers
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import precision_recall_curve
+from support import assert_same_weights
 from toy_tasks import classification, qa, rows, tagging
 
 import hf_pretrain
+from hf_pretrain.tasks import stages
 from hf_pretrain.tasks.reliability import calibration_error, coverage
 
 
@@ -67,3 +70,20 @@ def test_an_overconfident_model_is_calibrated_and_its_answers_stay(make, pretrai
     if make is classification:
         [found] = transformers.pipeline("text-classification", str(tmp_path / "calibrated"))("the owls")
         assert found == {"label": "animal", "score": pytest.approx(2 / 3, abs=0.1)}
+
+
+def test_a_run_stopped_after_calibration_is_not_calibrated_twice(pretrained, tmp_path, monkeypatch):
+    data = {"train": rows(classification, 300, seed=0), "valid": noisy(classification, 300, seed=1)}
+    settings = {"training.max_steps": 20, "training.eval_strategy": "no"}
+
+    def run(name):
+        return hf_pretrain.finetune(
+            "classification", pretrained("word2vec"), tmp_path / name, **data, settings=settings
+        )
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(stages, "score", Mock(side_effect=KeyboardInterrupt))
+        run("stopped")
+    assert run("stopped")["temperature"] == run("whole")["temperature"] > 1.5
+    load = transformers.AutoModelForSequenceClassification.from_pretrained
+    assert_same_weights(load(tmp_path / "stopped"), load(tmp_path / "whole"))

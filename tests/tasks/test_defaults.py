@@ -6,7 +6,7 @@ from support import corpus_text, shrunk, tiny_config, tiny_model
 from toy_tasks import classification, rows
 
 import hf_pretrain
-from hf_pretrain.pretraining.objective import epochs_for
+from hf_pretrain.pretraining.objective import epochs_for_corpus
 from hf_pretrain.tasks.defaults import model_defaults, training_defaults
 from hf_pretrain.tasks.plan import plan_finetuning, read_recipe
 from hf_pretrain.tasks.settings import TaskSettings
@@ -55,6 +55,12 @@ def test_a_published_bert_keeps_the_papers_head_and_schedule_on_glue(config_clas
     }
 
 
+def test_a_head_too_large_to_fit_learns_at_its_own_rate_on_a_frozen_backbone():
+    model = tiny_model("bert", SEQUENCE, num_labels=501)
+    chosen = training_defaults(model, NLI, {"freeze_backbone": True}, 5000, new_head=True)
+    assert (chosen["fit_head"], chosen["head_learning_rate"]) == (False, 2e-3)
+
+
 @pytest.mark.parametrize("variant", ["word2vec", "elmo", "bert-laptop"])
 @pytest.mark.parametrize(
     ("recipe", "switch"), [("nli", "tfidf_features"), ("tagging", "spelling_features"), ("qa", "span_features")]
@@ -91,7 +97,7 @@ def test_every_default_is_written_to_the_recipe(pretrained, tmp_path):
 
 @pytest.mark.parametrize(("tokens", "epochs"), [(1_000, 100), (100_000, 45), (2_500_000, 9), (20_000_000, 5)])
 def test_a_smaller_corpus_gets_more_epochs(tokens, epochs):
-    assert epochs_for(tokens, least=5) == epochs
+    assert epochs_for_corpus(tokens, least=5) == epochs
 
 
 @pytest.mark.parametrize(("given", "epochs"), [({}, 100), ({"training.num_train_epochs": 2}, 2)])

@@ -60,7 +60,7 @@ def test_the_store_holds_what_the_tokenizer_gives(kind, chinese, split_punctuati
 
     store, _ = encode_corpus(corpus_of(documents), tokenizer)
     assert store.tokens.tolist() == tokens
-    assert {i: opens for i, opens in enumerate(store.opens.tolist()) if opens >= Boundary.LINE} == starts
+    assert {i: opens for i, opens in enumerate(store.boundaries.tolist()) if opens >= Boundary.LINE} == starts
     assert store.counts.tolist() == np.bincount(tokens, minlength=len(tokenizer)).tolist()
 
 
@@ -89,7 +89,7 @@ def test_a_token_that_the_user_added_is_not_cut_at_its_punctuation(corpus_file):
 def test_words_sentences_lines_and_documents_are_marked(corpus_file):
     tokenizer = train_tokenizer(corpus_file)
     store, _ = encode_corpus(corpus_of([["The catsx chase. Dogs", "bury"], ["\u200b", "mice"]]), tokenizer)
-    marked = [f"{token}/{opens}" for token, opens in zip(tokens_of(store, tokenizer), store.opens, strict=True)]
+    marked = [f"{token}/{opens}" for token, opens in zip(tokens_of(store, tokenizer), store.boundaries, strict=True)]
     assert " ".join(marked) == "the/4 cats/1 ##x/0 chase/1 ./1 dogs/2 bury/3 [SEP]/3 mice/4 [SEP]/3"
     assert (store.words, store.bytes) == (6, len("The catsx chase. Dogs\nbury\nmice\n"))
 
@@ -99,7 +99,7 @@ def test_words_sentences_lines_and_documents_are_marked(corpus_file):
 )
 def test_chinese_read_by_character_keeps_the_words_that_the_text_marked(text, opens):
     tokenizer = train_tokenizer(iter(["我喜欢足球。"]))
-    assert encode_corpus(Corpus(iter([text])), tokenizer)[0].opens.tolist() == opens
+    assert encode_corpus(Corpus(iter([text])), tokenizer)[0].boundaries.tolist() == opens
 
 
 def test_a_special_token_in_the_corpus_is_only_text(corpus_file):
@@ -109,7 +109,7 @@ def test_a_special_token_in_the_corpus_is_only_text(corpus_file):
 
 
 def sentences_of(store):
-    sentences = np.split(store.tokens, np.flatnonzero(store.opens >= Boundary.SENTENCE)[1:])
+    sentences = np.split(store.tokens, np.flatnonzero(store.boundaries >= Boundary.SENTENCE)[1:])
     return Counter(tuple(sentence.tolist()) for sentence in sentences if sentence[0] != SEP)
 
 
@@ -124,7 +124,7 @@ def test_the_kept_and_the_held_out_text_are_the_whole_text(between_documents):
     assert (kept.words + held.words, kept.bytes + held.bytes) == (whole.words, whole.bytes)
     assert 0.02 < len(held) / len(whole) < 0.05
     for store in (kept, held):  # a gap in the text ends a document, so nothing reads across it
-        documents = np.flatnonzero(store.opens == Boundary.DOCUMENT)
+        documents = np.flatnonzero(store.boundaries == Boundary.DOCUMENT)
         assert documents.tolist() == [0, *(np.flatnonzero(store.tokens == SEP)[:-1] + 1)]
         assert len(documents) >= 4
 
@@ -193,7 +193,7 @@ def test_text_is_read_once_for_its_tokenizer_and_its_store(monkeypatch, tmp_path
     monkeypatch.setenv("HF_PRETRAIN_CACHE", str(tmp_path))
     read_again, _ = encode_corpus(corpus_of(documents), tokenizer)
     assert len(readings) == 2
-    assert (replayed.tokens.tolist(), replayed.opens.tolist()) == (
+    assert (replayed.tokens.tolist(), replayed.boundaries.tolist()) == (
         read_again.tokens.tolist(),
-        read_again.opens.tolist(),
+        read_again.boundaries.tolist(),
     )

@@ -218,6 +218,21 @@ def test_numpys_numbers_are_settings_and_an_idle_one_is_warned_of(tmp_path, caps
     assert "model.task_encoder: of no effect on classification" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("tfidf", [False, True])
+def test_word_dropout_is_warned_of_where_the_head_has_none(tfidf, tmp_path, capsys):
+    classify(tmp_path, {"model.word_dropout": 0.3, "model.tfidf_features": tfidf})
+    assert ("model.word_dropout: of no effect" in capsys.readouterr().err) != tfidf
+
+
+def test_a_bag_of_damaged_vectors_gives_no_answer(tmp_path):
+    classify(tmp_path, model=FROZEN / "word2vec")
+    weights = load_file(tmp_path / "model.safetensors")
+    weights["tfidf.unigram_weights"][:] = np.nan
+    save_file(weights, tmp_path / "model.safetensors")
+    with pytest.raises(UserError, match="NaN"):
+        hf_pretrain.load(tmp_path)("the owls")
+
+
 def test_a_mistyped_key_is_refused_without_importing_torch(tmp_path):
     script = f"import sys; from hf_pretrain.cli.main import main; main({command(tmp_path, 'training.lerning_rate=1')})"
     done = subprocess.run([sys.executable, "-c", f"{script}; print('torch' in sys.modules)"], capture_output=True)

@@ -30,7 +30,7 @@ _CLIP = 100  # on a cell's weighted error, as in the authors' program
 @compiled()
 def count_cells(
     tokens: np.ndarray,
-    opens: np.ndarray,
+    boundaries: np.ndarray,
     counts: np.ndarray,
     window: int,
     words: np.ndarray,
@@ -54,9 +54,9 @@ def count_cells(
         distinct = 0
         for position in positions[ends[word] - counts[word] : ends[word]]:
             start, end = position, position + 1
-            while position - start < window and start > 0 and opens[start] < _LINE:
+            while position - start < window and start > 0 and boundaries[start] < _LINE:
                 start -= 1
-            while end - position <= window and end < len(tokens) and opens[end] < _LINE:
+            while end - position <= window and end < len(tokens) and boundaries[end] < _LINE:
                 end += 1
             for near in range(start, end):
                 if near != position:

@@ -93,7 +93,7 @@ def _below(bits: np.uint64, limit: int) -> np.int64:
 
 @compiled()
 def draw(
-    tokens: np.ndarray, opens: np.ndarray, starts: np.ndarray, length: int, sampling: Sampling, state: np.uint64
+    tokens: np.ndarray, boundaries: np.ndarray, starts: np.ndarray, length: int, sampling: Sampling, state: np.uint64
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The blocks at `starts` as the words that survive, their windows [words, 2] and their negatives [words, k]."""
     keep, continues, fragment_share, stay, alias, window, shrink_windows, count = sampling
@@ -107,7 +107,7 @@ def draw(
             words[size] = tokens[position]
             opens_pieces = continues[tokens[min(position + 1, len(tokens) - 1)]] > continues[tokens[position]]
             size += chance < keep[tokens[position]] * (fragment_share if opens_pieces else 1.0)
-            if position + 1 == end or opens[position + 1] >= _LINE:  # no window crosses the end of a line
+            if position + 1 == end or boundaries[position + 1] >= _LINE:  # no window crosses the end of a line
                 for centre in range(line, size):
                     state, bits, _ = _random(state)
                     reach = 1 + _below(bits, window) if shrink_windows else window
