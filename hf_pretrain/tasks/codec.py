@@ -45,12 +45,6 @@ def chunks_of(rows: Iterable[Row], size: int = ROWS_AT_ONCE) -> Iterator[list[Ro
         yield chunk
 
 
-def checked_outputs(outputs: np.ndarray) -> np.ndarray:
-    if np.isnan(outputs).any():
-        raise UserError("The model's outputs are not numbers (NaN). Its weights are damaged: train it again.")
-    return outputs
-
-
 class Codec(ABC, Generic[Row]):
     """Runs a model over rows. `config` is the model's own."""
 
@@ -224,7 +218,9 @@ class Codec(ABC, Generic[Row]):
             self.count_unknown(np.concatenate([item["input_ids"] for item in features]), len(features))
         results: list[Any] = [None] * len(features)
         for chosen, batch in self.batches(features, model.device):
-            kept = checked_outputs(keep(model(**batch), chosen).float().cpu().numpy())
+            kept = keep(model(**batch), chosen).float().cpu().numpy()
+            if np.isnan(kept).any():
+                raise UserError("The model's outputs are not numbers (NaN). Its weights are damaged: train it again.")
             for i, row in zip(chosen, kept, strict=True):
                 results[i] = row
         return results

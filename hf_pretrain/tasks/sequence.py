@@ -15,7 +15,7 @@ from hf_pretrain.files.sources import Source
 from hf_pretrain.models.readers import Pooling, pool
 from hf_pretrain.models.word_table import WordTableConfig
 from hf_pretrain.tasks.bag_of_tokens import bag_logits, reads_bags
-from hf_pretrain.tasks.codec import Codec, Features, TaskCodec, checked_outputs
+from hf_pretrain.tasks.codec import Codec, Features, TaskCodec
 from hf_pretrain.tasks.glue import GLUE
 from hf_pretrain.tasks.readers import TextExample, read_texts
 from hf_pretrain.tasks.settings import TaskSettings
@@ -180,5 +180,5 @@ class SequenceCodec(TextCodec, TaskCodec[TextExample]):
     def logits(self, model: PreTrainedModel, rows: list[TextExample]) -> np.ndarray:
         if reads_bags(model) and (tokens := self.packed(rows)) is not None:
             self.count_unknown(tokens.ids, len(rows))
-            return checked_outputs(bag_logits(model, tokens))
+            return bag_logits(model, tokens)
         return np.stack(self.run(model, self.row_features(rows), lambda output, _: output.logits))

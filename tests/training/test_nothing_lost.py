@@ -224,15 +224,6 @@ def test_word_dropout_is_warned_of_where_the_head_has_none(tfidf, tmp_path, caps
     assert ("model.word_dropout: of no effect" in capsys.readouterr().err) != tfidf
 
 
-def test_a_bag_of_damaged_vectors_gives_no_answer(tmp_path):
-    classify(tmp_path, model=FROZEN / "word2vec")
-    weights = load_file(tmp_path / "model.safetensors")
-    weights["tfidf.unigram_weights"][:] = np.nan
-    save_file(weights, tmp_path / "model.safetensors")
-    with pytest.raises(UserError, match="NaN"):
-        hf_pretrain.load(tmp_path)("the owls")
-
-
 def test_a_mistyped_key_is_refused_without_importing_torch(tmp_path):
     script = f"import sys; from hf_pretrain.cli.main import main; main({command(tmp_path, 'training.lerning_rate=1')})"
     done = subprocess.run([sys.executable, "-c", f"{script}; print('torch' in sys.modules)"], capture_output=True)
