@@ -30,6 +30,10 @@ def _starred(name: str, has_footnote: bool) -> str:
     return f"{name} *" if has_footnote else name
 
 
+def _intervals(scores: dict[str, Any]) -> dict[str, str]:
+    return {name: f"{low:.3f} to {high:.3f}" for name, (low, high) in scores.get("interval", {}).items()}
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1) -> None:
     """The first `left` columns are aligned left; a column with nothing in it is left out."""
     cells = [[_cell(value) for value in row] for row in rows]
@@ -73,7 +77,7 @@ def _print_scores(results: dict[str, Any]) -> None:
         _print_word_benchmarks(results["files"])
         return
     baseline = results.get("baseline", {})
-    intervals = {name: f"{low:.3f} to {high:.3f}" for name, (low, high) in results.get("interval", {}).items()}
+    intervals = _intervals(results)
     exact = results.get("float32", {})
     rows = [
         (name, value, exact.get(name), intervals.get(name), baseline.get(name))
@@ -136,6 +140,7 @@ def print_distillation(results: dict[str, Any]) -> None:
         (
             model["name"],
             model["metrics"].get(metric),
+            _intervals(model).get(metric),
             model.get("test_metrics", {}).get(metric),
             model["parameters"],
             f"{model['megabytes']:,.1f}",
@@ -143,17 +148,19 @@ def print_distillation(results: dict[str, Any]) -> None:
         )
         for model in results["models"]
     ]
-    print_table(("model", metric, f"test {metric}", "parameters", "MB", "rows/s"), rows)
+    print_table(("model", metric, "95% interval", f"test {metric}", "parameters", "MB", "rows/s"), rows)
     notes = [f"The teacher answered {results['data']['corpus_rows']:,} rows."]
     if results.get("teacher_weight", 1) < 1:
         weight = results["teacher_weight"]
-        notes.append(f"It counted for {weight:.0%}, and the student without a teacher for the rest.")
+        notes.append(f"Its answers had a weight of {weight:.0%}, and those of the student without a teacher the rest.")
     if "rows" in results:
         notes.append(f"{results['rows']:,} rows scored.")
     if agreement := results.get("agreement"):
         name, value = next(iter(agreement.items()))
         notes.append(f"Against the teacher's answers for held-out rows, the student's {name} is {value:.3f}.")
-    print("\n" + " ".join(filter(None, [*notes, results.get("note")])))
+    if metric != "accuracy":  # a classifier's note is about its F1, which this table lacks
+        notes.append(results.get("note", ""))
+    print("\n" + " ".join(filter(None, notes)))
 
 
 def print_comparison(results: dict[str, Any], output: Path) -> None:
@@ -186,7 +193,7 @@ def _comparison_row(model: dict[str, Any], metric: str) -> tuple[Any, ...]:
     return (
         _flagged(_starred(model["name"], model["as_good_as_best"]), model),
         f"{model['metrics'][metric]:.3f}",
-        "{:.3f} to {:.3f}".format(*model["interval"][metric]),
+        _intervals(model)[metric],
         f"{model['test_metrics'][metric]:.3f}" if "test_metrics" in model else None,
         gain,
         model["parameters"],
@@ -229,6 +236,8 @@ def print_demo(results: dict[str, Any], folder: Path) -> None:
     rows = [(model["name"], model["metrics"]["accuracy"]) for model in results["models"]]
     rows += [("tf-idf", results["tfidf"]["accuracy"]), ("the commonest label", results["baseline"]["accuracy"])]
     print_table(("classifier", "accuracy"), rows)
+    margin = results["valid_rows"] ** -0.5  # half of the widest 95% interval of an accuracy
+    print(f"\nChance alone can move each by up to {margin:.2f}.")
     word = next(model["shows"]["prompt"] for model in results["models"] if model["name"] == "word2vec")
     command = ["hf-pretrain", "explore", "neighbors", "--model", str(folder / "glove"), word, "--top", "20"]
     print(f"\nA picture of one word under word2vec and under ELMo: {folder / results['picture']}")

@@ -55,7 +55,7 @@ class TeacherCache:
         return answered["rows"]
 
     def _answer_within(self, minutes: float | None, corpus: TransferSet, arguments: RunArguments) -> int:
-        crops = f", and {len(corpus.crops):,} parts of them" if corpus.crops else ""
+        crops = f", and {len(corpus.crops):,} excerpts of them as more examples" if corpus.crops else ""
         log.info(f"The teacher answers {corpus.rows:,} rows of {corpus.name}{crops}.")
         total = corpus.rows + len(corpus.crops)
         done, start = 0, time.monotonic()

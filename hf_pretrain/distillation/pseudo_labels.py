@@ -35,8 +35,8 @@ class PseudoLabeler:
             return
         self.weights = fit_blend(self.distiller, self.of_teacher(rows), self.distiller.ask(self.untaught, rows), rows)
         log.info(
-            f"By {len(rows):,} validation rows, the teacher's answers count for {self.teacher_weight:.0%}, "
-            "and those of the student without a teacher for the rest."
+            f"The student learns from a blend, chosen on {len(rows):,} validation rows: the teacher's answers "
+            f"with a weight of {self.teacher_weight:.0%}, and those of the student without a teacher with the rest."
         )
 
     @property

@@ -9,7 +9,7 @@ from hf_pretrain.inference.timing import rows_per_second
 def describe(name: str, network: Network, scores: dict[str, Any], rows: list[Any]) -> dict[str, Any]:
     """`scores` are shaped like a run's results. The speed is that of predicting some of `rows`."""
     weights = network.model.state_dict().values()
-    record = {"name": name, "metrics": scores["metrics"]}
+    record = {"name": name, "metrics": scores["metrics"], "interval": scores.get("interval", {})}
     if "test" in scores:
         record["test_metrics"] = scores["test"]["metrics"]
     return record | {

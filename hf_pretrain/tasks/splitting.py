@@ -62,7 +62,8 @@ class LabelledData:
         valid = self.rows.get("valid", [])
         if "valid" not in self.rows:
             train, valid = hold_out(self.task_class, train, self.settings.valid_share, seed)
-            log.info(f"Holding out {len(valid):,} training rows to score on; --valid gives your own.")
+            count = f"{len(valid):,}" if valid else "no"
+            log.info(f"Holding out {count} training rows to score on; --valid gives your own.")
         return self.splits_with(task, sample(train, self.settings.max_train_rows, seed), valid, seed)
 
     def splits_with(self, task: Task[Any], train: list[Any], valid: list[Any], seed: int) -> Splits:

@@ -59,7 +59,7 @@ def start_head(
     if arguments.freeze_backbone:  # its dropout would only lead the head away from the features that it was fitted to
         model.base_model.register_forward_pre_hook(_in_evaluation_mode)
     if not resumes:
-        log.info("Fitting the head to the frozen backbone.")
+        log.info("Fitting the head first, with the backbone as it is.")
         fit_head(model.to(arguments.device), codec, features, char_ngrams, arguments)
 
 

@@ -79,7 +79,7 @@ class ProgressDisplay(TrainerCallback):
 
     def on_evaluate(self, args: TrainingArguments, state: TrainerState, *_: Any, metrics: dict, **kwargs: Any) -> None:
         scores = {name.removeprefix("eval_"): value for name, value in metrics.items() if name.startswith("eval_")}
-        log.info(f"After {state.epoch or 0:.3g} epochs: {describe(scores)}")
+        log.info(f"After epoch {state.epoch or 0:.3g}: {describe(scores)}")
 
     def on_step_end(
         self,

@@ -189,6 +189,7 @@ def test_the_command_prints_the_three_side_by_side(teacher, tmp_path, capsys):
     assert main([*map(str, command), "--set", *(f"{key}={value}" for key, value in BRIEF.items())]) == 0
     printed = capsys.readouterr().out
     for model in json.loads((tmp_path / "run/results.json").read_text())["models"]:
+        assert "{:.3f} to {:.3f}".format(*model["interval"]["f1"]) in printed
         assert any(
             line.startswith(model["name"]) and f"{model['metrics']['f1']:.4f}" in line for line in printed.split("\n")
         )

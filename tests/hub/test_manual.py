@@ -70,9 +70,8 @@ def files(tmp_path_factory):
     for seed, name in enumerate(["SICK_train.txt", "SICK_trial.txt"]):
         rows(nli, 60, seed).to_csv(folder / name, sep="\t")
     (demo := folder / "runs/demo/data").mkdir(parents=True)
-    short = [each for each in paragraphs() if len(each.text) < 200]
-    found, ordered = short[::20], [each for each in short if " order " in each.text][:10]  # a tutorial asks about it
-    for name, chosen in {"train": found[::2], "labelled": found[::4], "valid": found[1::16] + ordered}.items():
+    found = [each for each in paragraphs() if len(each.text) < 200][::20]
+    for name, chosen in {"train": found[::2], "labelled": found[::4], "valid": found[1::16]}.items():
         lines = (json.dumps({"text": each.text, "label": each.label}) + "\n" for each in chosen)
         (demo / f"{name}.jsonl").write_text("".join(lines))
     [annotated] = re.findall(r"```json\n(.*?)```", (CHECKOUT / "README.zh.md").read_text("utf-8"), re.S)

@@ -214,7 +214,7 @@ def test_bfloat16_trains_much_as_float32_does(recipe, run):
 @pytest.mark.parametrize("recipe", ["bert-paper", "word2vec"])
 def test_scoring_along_the_way_leaves_the_run_as_it_was(recipe, run, capsys):
     scored = run(recipe, "scored", {"training.eval_strategy": "steps", "training.eval_steps": 2})
-    assert capsys.readouterr().err.count("epochs: loss") == 2
+    assert capsys.readouterr().err.count("After epoch") == 2
     assert scored["metrics"] == run(recipe)["metrics"]
 
 
