@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit, softmax
-from transformers import PreTrainedConfig
 
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.glue import GLUE
@@ -43,6 +42,7 @@ def _refuse_joined_labels(counts: Counter[str], rows: list[TextExample]) -> None
 class Classification(SequenceTask):
     label_kind = "class"
     ranks = True
+    usual_problem_type = "single_label_classification"
 
     @classmethod
     def learn(cls, settings: TaskSettings, rows: list[TextExample]) -> Self:
@@ -56,12 +56,6 @@ class Classification(SequenceTask):
         task = cls(settings, classes, problem_type, lenient=True)
         task._require_learnable(counts, len(rows))
         task._announce()
-        return task
-
-    @classmethod
-    def from_config(cls, settings: TaskSettings, config: PreTrainedConfig) -> Self:
-        task = super().from_config(settings, config)
-        task.problem_type = task.problem_type or "single_label_classification"  # many published configs name none
         return task
 
     def _require_learnable(self, counts: Counter[str], rows: int) -> None:

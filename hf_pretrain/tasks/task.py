@@ -25,13 +25,14 @@ class Task(ABC, Generic[Row]):
     """
 
     ranks: ClassVar[bool] = False  # whether it has next best answers to give
+    usual_problem_type: ClassVar[str | None] = None  # for the many published configs that name none
 
     def __init__(
         self, settings: TaskSettings, classes: Sequence[str], problem_type: str | None = None, lenient: bool = False
     ) -> None:
         self.settings = settings
         self.classes = list(classes)
-        self.problem_type = problem_type  # as transformers names it
+        self.problem_type = problem_type or self.usual_problem_type  # as transformers names it
         self.lenient = lenient
 
     @classmethod
