@@ -1,7 +1,6 @@
 """The one split on which all candidates are trained and scored, and what is measured of each."""
 
 import re
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -22,9 +21,6 @@ from hf_pretrain.tasks.task import Prediction
 from hf_pretrain.text import chinese
 
 Predict = Callable[[list[Any]], list[Prediction]]
-
-_WARM_UP_ROWS = 8
-_TIMED_SECONDS = 0.3  # a quick model predicts the rows again and again for this long
 
 
 @dataclass
@@ -73,11 +69,10 @@ class Evaluator:
         return entry
 
     def evaluate(self, predict: Predict) -> Entry:
-        predictions, rate = _timed(predict, self.valid)
+        predictions = predict(self.valid)
         scoring = self.task.score(zip(self.valid, predictions, strict=True))
         entry = self._entry(scoring)
         entry.record |= {
-            "predictions_per_second": rate,
             "confusion": confusion(scoring),
             "confused_pairs": confused_pairs(scoring),
             "worst_classes": worst_classes(scoring),
@@ -97,15 +92,3 @@ class Evaluator:
         assert first.resampled is not None and second.resampled is not None
         gap = first.record["metrics"][self.metric] - second.record["metrics"][self.metric]
         return {"value": gap, "interval": interval(first.resampled - second.resampled)}
-
-
-def _timed(predict: Predict, rows: list[Any]) -> tuple[list[Prediction], float]:
-    """The predictions, and how many are made in a second."""
-    predict(rows[:_WARM_UP_ROWS])
-    start = time.perf_counter()
-    predictions = predict(rows)
-    rounds = 1
-    while time.perf_counter() - start < _TIMED_SECONDS:
-        predict(rows)
-        rounds += 1
-    return predictions, rounds * len(rows) / (time.perf_counter() - start)

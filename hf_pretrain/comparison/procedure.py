@@ -18,6 +18,7 @@ from hf_pretrain.distillation.corpus import as_text
 from hf_pretrain.distillation.run import distill
 from hf_pretrain.files.sources import Source, find_parts
 from hf_pretrain.inference.predictors import open_predictor
+from hf_pretrain.inference.timing import rows_per_second
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.pretraining.run import pretrain
 from hf_pretrain.tasks.kinds import task_of
@@ -159,6 +160,7 @@ class Procedure:
         with configured(inference_threads(self.plan.settings)):
             predictor = open_predictor(self.plan.output / checkpoint, hardware_settings(self.plan.settings))
             entry = self.evaluator.evaluate(lambda rows: [prediction for _, prediction in predictor.predictions(rows)])
+            entry.record["predictions_per_second"] = rows_per_second(predictor, self.evaluator.valid)
         entry.record["checkpoint"] = checkpoint.as_posix()
         return entry
 
