@@ -82,8 +82,9 @@ def _print_words(found: list[dict[str, Any]]) -> None:
 
 def _print_senses(found: dict[str, Any]) -> None:
     models = found["models"]
-    rows = zip(found["sentences"], *(model["groups"] for model in models), strict=True)
-    print_table(("sentence", *(model["name"] for model in models)), rows)
+    rows = zip(*(model["groups"] for model in models), found["sentences"], strict=True)
+    header = (*(model["name"] for model in models), "sentence")
+    print_table(header, rows, left=len(header))
     print("\nThe numbers are groups. Their separation is near 0 where there is only one sense, and at most 1.")
     for model in models:
         lowest = min(map(min, model["cosines"]))

@@ -108,7 +108,8 @@ def _print_coverage(results: dict[str, Any]) -> None:
     print()
     print_table(("for a precision of", "keep scores from", "answers kept", "of all"), rows)
     mean, error = results["mean_score"], results["calibration_error"]
-    print(f"\nThe mean score is {mean:.3f}, and the calibration error is {error:.3f}.")
+    print("\nThese thresholds are the best for the rows just scored. Where few answers are kept, leave a margin.")
+    print(f"The mean score is {mean:.3f}, and the calibration error is {error:.3f}.")
 
 
 def _threshold(score: float | None) -> str:
