@@ -59,6 +59,17 @@ def test_two_sentences_have_a_cosine_but_no_separation(pretrained):
     assert (found["groups"], found["separation"]) == ([1, 2], None)
 
 
+def test_each_printed_sentence_follows_its_group_in_each_model(pretrained, capsys):
+    models = [pretrained("word2vec"), pretrained("bert")]
+    assert (
+        main(["explore", "senses", "--model", str(models[0]), "--model", str(models[1]), "cats", *SENTENCES[2:]]) == 0
+    )
+    header, _, first, second, *_ = (line.strip().split(maxsplit=2) for line in capsys.readouterr().out.splitlines())
+    assert header == ["word2vec", "bert", "sentence"]
+    assert first == ["1", "1", SENTENCES[2]]
+    assert second == ["1", "2", SENTENCES[3]]
+
+
 def test_sentences_are_found_in_a_corpus_by_the_whole_word(pretrained):
     lines = ["The bobcats hunt. The cats chase mice. The dogs bury bones.", "Catsup.", "The owls hunt cats."]
     found = hf_pretrain.senses(pretrained("bert"), "cats", data=iter(lines))

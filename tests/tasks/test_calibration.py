@@ -1,6 +1,7 @@
 """Scores are calibrated inside the checkpoint, and the results say how far they can be trusted."""
 
 import random
+import re
 from unittest.mock import Mock
 
 import numpy as np
@@ -12,8 +13,9 @@ from support import assert_same_weights
 from toy_tasks import classification, qa, rows, tagging
 
 import hf_pretrain
+from hf_pretrain.cli.printing import print_results
 from hf_pretrain.tasks import stages
-from hf_pretrain.tasks.reliability import calibration_error, coverage
+from hf_pretrain.tasks.reliability import calibration_error, coverage, reliability
 
 
 def test_the_figures_are_scikit_learns():
@@ -33,6 +35,20 @@ def test_the_figures_are_scikit_learns():
         "share": kept / 3000,
     }
     assert coverage(scores, np.zeros(3000, bool), 0.9)["threshold"] is None
+
+
+def test_a_printed_threshold_keeps_the_answers_that_stand_beside_it(capsys):
+    scores = np.linspace(0.00008, 0.99908, 1000)  # rounded to the nearest, each would go up and lose its own answer
+    right = np.random.default_rng(0).uniform(size=1000) < scores**0.3
+    print_results({"metrics": {"accuracy": right.mean()}} | reliability(scores, right))
+    printed = capsys.readouterr().out
+    levels = re.findall(r"^(\d+)% +(0\.\d+) +(\d+) ", printed, re.MULTILINE)
+    assert len(levels) == 3
+    for percent, threshold, answered in levels:
+        kept = right[scores >= float(threshold)]
+        assert len(kept) == int(answered)
+        assert kept.mean() >= int(percent) / 100
+    assert "the best for the rows just scored" in printed
 
 
 def noisy(make, count, seed):
