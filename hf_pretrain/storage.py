@@ -16,7 +16,7 @@ from typing import Any
 
 from hf_pretrain.messages import UserError
 
-FORMAT_VERSION = 2  # of all that users store. Raise it only with a way to read each earlier one.
+FORMAT_VERSION = 3  # of all that users store. Raise it only with a way to read each earlier one.
 
 SEAL = "checksums.json"
 _UNFINISHED = ".unfinished-"

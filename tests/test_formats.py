@@ -35,9 +35,9 @@ PRETRAINED = [
 ]
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=sorted(path.name for path in FROZEN.glob("format-?")))
 def stored(request, tmp_path):
-    folder = shutil.copytree(FROZEN / f"format-{request.param}", tmp_path / "stored")
+    folder = shutil.copytree(FROZEN / request.param, tmp_path / "stored")
     for path in folder.glob("*/model.safetensors.gz"):
         path.with_suffix("").write_bytes(gzip.decompress(path.read_bytes()))
     return folder

@@ -17,7 +17,7 @@ from transformers import initialization as init
 from .shipping import add_preface
 
 IGNORED = -100  # the label of a position that is not scored
-FORMAT_VERSION = 2  # storage.py's, which these files cannot import
+FORMAT_VERSION = 3  # storage.py's, which these files cannot import
 # The fields below that belong to a task head, and so are reset when a fine-tuned model is pre-trained further.
 HEAD_FIELDS = (
     "classifier_dropout",
