@@ -13,6 +13,7 @@ REMEMBERED = (
     "task",
     "glue",
     "max_length",
+    "windows",
     "stride",
     "max_answer_length",
     "no_answer",
@@ -31,6 +32,7 @@ class TaskSettings:
     task: Literal["classification", "regression", "nli", "tagging", "qa"] | None = None
     glue: GlueName | Literal["all"] | None = None
     max_length: int | None = None  # tokens; None for the model's limit or the codec's `usual_length`, if less
+    windows: bool | None = None  # whether a longer text is classified on all of it; None for as the checkpoint has it
     stride: int = 128  # tokens that neighbouring windows share; at most half a window
     max_answer_length: int | None = None  # tokens; None for 31, or more if the training answers need it
     no_answer: bool | None = None  # whether "no answer" is an answer; None for as the training data has it
