@@ -71,7 +71,12 @@ def read_task(recipe: Recipe) -> TaskSettings:
         raise UserError(f"{recipe.name} has no labels to learn from. Give it to `distill`, with a teacher.")
     if recipe.sections["training"].get("initial_vectors"):
         raise UserError("training.initial_vectors is for `pretrain`. To start from a file of vectors, `import` it.")
-    return TaskSettings(**recipe.read("data", TaskSettings))
+    given = recipe.read("data", TaskSettings)
+    training = recipe.sections["training"]
+    scores_while_training = training.get("eval_strategy", "no") != "no" or training.get("metric_for_best_model")
+    if "valid_share" in given or scores_while_training:  # each asks for rows that are held out
+        given.setdefault("folds", 0)
+    return TaskSettings(**given)
 
 
 def plan_finetuning(

@@ -24,7 +24,7 @@ REMEMBERED = (
     "label_map",
 )
 EMBEDDING = "embedding"  # the task of a recipe that only `distill` takes
-TRAINING_ONLY = ("max_train_rows", "valid_share")
+TRAINING_ONLY = ("max_train_rows", "valid_share", "folds")
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class TaskSettings:
     max_train_rows: int | None = None
     max_valid_rows: int | None = None
     valid_share: float = 0.1  # split off when no validation data is given
+    folds: int | None = None  # to cross-validate in instead; 0 for never, and None for where that share is too few rows
     text_column: str | None = None
     pair_column: str | None = None
     label_column: str | None = None
@@ -56,6 +57,8 @@ class TaskSettings:
                 raise UserError(f"data.{name} must be at least {limit}, not {value}.")
         if self.label_map and any(not isinstance(name, str | int) for name in self.label_map.values()):
             raise UserError("Write data.label_map with a space after each colon: '{0: negative, 1: positive}'.")
+        if self.folds is not None and (self.folds < 0 or self.folds == 1):
+            raise UserError(f"data.folds must be 2 or more, or 0 to hold rows out instead, not {self.folds}.")
         if not 0 <= self.valid_share < 1:
             raise UserError(f"data.valid_share must be at least 0 and below 1, not {self.valid_share}.")
 
