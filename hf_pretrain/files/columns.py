@@ -8,6 +8,7 @@ from hf_pretrain.files.tables import Row, Table, cell_text, name_key
 from hf_pretrain.messages import UserError, suggest
 
 _PROSE = re.compile(r"[^\W\d]\S*+\s++\S*?[^\W\d]|[\u3400-\u9fff]{4}")  # two words, or four Chinese characters
+_FIGURE = re.compile(r"[\W_]*\d[\W\dTZe]*|True|False")  # a number, a price, a date or a flag
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Role:
     def find(self, table: Table, requested: str | None = None, taken: Collection[int | None] = ()) -> int | None:
         if requested:
             return column_called(table, requested, self.setting)
-        free = [column for column in range(len(table.columns)) if column not in taken]
+        free = table.free_columns(taken)
         for group in self.groups:
             keys = set(map(name_key, group.split()))
             if matches := [column for column in free if name_key(table.columns[column]) in keys]:
@@ -45,6 +46,11 @@ class Role:
         if candidates:
             raise UserError(
                 f"{table.name}: the {self.noun} could be in column {_listed(table, candidates, ' or ')}. {remedy}"
+            )
+        if table.predicted and self.setting == "data.label_column":
+            raise UserError(
+                f"{table.name}: found no {self.noun} column but those that `predict` wrote "
+                f"({_listed(table, sorted(table.predicted), ', ')}). To take one for the truth, set {self.setting}."
             )
         columns = _listed(table, range(len(table.columns)), ", ")
         raise UserError(f"{table.name}: found no {self.noun} column (the columns are {columns}). {remedy}")
@@ -93,8 +99,12 @@ def prose_columns(table: Table, taken: Collection[int | None] = ()) -> list[int]
         sentences = [text for text in texts if _PROSE.search(text)]
         return varied and len(sentences) >= len(texts) / 2
 
-    free = [column for column in range(len(table.columns)) if column not in taken]
-    return free if len(free) == 1 else list(filter(is_prose, free))
+    free = table.free_columns(taken)
+    if len(free) != 1:
+        return list(filter(is_prose, free))
+    cells = table.filled(free[0])  # the one column that is left may hold single words, but not figures
+    figures = [cell for cell in cells if _FIGURE.fullmatch(cell_text(cell)[:200])]
+    return [] if len(figures) > len(cells) / 2 else free
 
 
 def text_at(table: Table, row: Row, column: int, joiner: str = " ") -> str:

@@ -11,10 +11,11 @@ from hf_pretrain.files.decoding import MOST_CHARACTERS, TextFile
 from hf_pretrain.files.file import File
 from hf_pretrain.files.headers import find_named_header, sample_of, table_from_grid
 from hf_pretrain.files.sources import NamedDataset
-from hf_pretrain.files.tables import SAMPLE_ROWS, Row, Table, is_blank, name_key
+from hf_pretrain.files.tables import Row, Table, is_blank, name_key
 from hf_pretrain.messages import UserError, log
 
 _BATCH_ROWS = 1000
+_MOST_KEYS = 20_000  # each is a cell in every row
 
 Records = Callable[[], Iterator[tuple[int, Any]]]
 
@@ -197,6 +198,10 @@ def _table_of_records(name: str, records: Records, unit: str) -> Table:
     def rows() -> Iterator[Row]:
         return (Row(number, list(map(fields(record).get, columns))) for number, record in records())
 
-    sample = itertools.islice(records(), SAMPLE_ROWS)
-    columns = list(dict.fromkeys(key for _, record in sample for key in fields(record)))
+    keys: dict[str, Any] = {}
+    for number, record in records():
+        keys.update(fields(record))
+        if len(keys) > _MOST_KEYS:
+            raise UserError(f"{name}, {unit} {number}: over {_MOST_KEYS:,} different keys. Give the records the same.")
+    columns = list(keys)
     return Table(name, columns, rows, unit)

@@ -5,10 +5,12 @@ import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
+
+from hf_pretrain.files.predicted import find_predicted
 
 SAMPLE_ROWS = 1000
 
@@ -32,10 +34,33 @@ class Table:
     rows: Callable[[], Iterator[Row]]  # each call starts from the top
     unit: str = "line"
     class_names: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # of ClassLabel columns, by position
+    index_columns: frozenset[int] = frozenset()  # of a DataFrame
 
     @cached_property
     def sample(self) -> list[Row]:
         return list(itertools.islice(self.rows(), SAMPLE_ROWS))
+
+    def filled(self, column: int) -> list[Any]:
+        """The first cells of a column that hold something, however late they come."""
+        cells = [row.cells[column] for row in self.sample if _is_filled(row.cells[column])]
+        if cells or len(self.sample) < SAMPLE_ROWS:
+            return cells
+        return list(itertools.islice(filter(_is_filled, (row.cells[column] for row in self.rows())), SAMPLE_ROWS))
+
+    @cached_property
+    def predicted(self) -> frozenset[int]:
+        """The columns that `predict` wrote."""
+        return find_predicted(self.columns, lambda column: list(map(cell_text, self.filled(column))))
+
+    @property
+    def not_guessed(self) -> frozenset[int]:
+        """The columns that are read only if the user names them."""
+        return self.predicted | self.index_columns
+
+    def free_columns(self, taken: Collection[int | None] = ()) -> list[int]:
+        """The columns among which a role that the user left open may be looked for."""
+        left_out = self.not_guessed.union(taken)
+        return [column for column in range(len(self.columns)) if column not in left_out]
 
     def where(self, row: Row) -> str:
         return f"{self.name}, {self.unit} {row.number}"
@@ -43,6 +68,10 @@ class Table:
     def title(self, column: int) -> str:
         """What a message calls the column, and what a setting may call it."""
         return self.columns[column] or str(column + 1)
+
+    def lasting_name(self, column: int) -> str:
+        """What a checkpoint calls the column. A number means the same only in a table of the same width."""
+        return self.columns[column] or f"{column + 1} of {len(self.columns)}"
 
 
 def name_key(name: str) -> str:
@@ -64,6 +93,10 @@ def cell_text(cell: Any) -> str:
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
     return str(cell)
+
+
+def _is_filled(cell: Any) -> bool:
+    return bool(cell) if isinstance(cell, list | dict) else cell_text(cell).strip() not in ("", "[]")
 
 
 def is_blank(cells: Sequence[Any]) -> bool:

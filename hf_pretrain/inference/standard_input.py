@@ -63,7 +63,7 @@ def _line_by_line(block: bytes, predictor: Predictor) -> Callable[[File], Part] 
         if line.startswith("{"):
             json.loads(line)
             return lambda file: file
-        names = header_names(ROLES, predictor.settings.reading.columns)
+        names = header_names(ROLES, predictor.settings.reading.known_columns)
         if count_names(Row(1, re.split("[\t,;|]", line)), names) or line.startswith("["):
             return None
         with each_message_once():

@@ -22,6 +22,7 @@ REMEMBERED = (
     "pair",
     "label_separator",
     "label_map",
+    "trained_columns",
 )
 EMBEDDING = "embedding"  # the task of a recipe that only `distill` takes
 TRAINING_ONLY = ("max_train_rows", "valid_share", "folds")
@@ -46,6 +47,7 @@ class TaskSettings:
     text_column: str | None = None
     pair_column: str | None = None
     label_column: str | None = None
+    trained_columns: dict[str, str] | None = None  # {"text": its column}, and so on; a run records them
     label_separator: str | None = None
     label_map: dict[Any, Any] | None = None  # {label in the file: the model's label}
     encoding: str | None = None

@@ -55,7 +55,9 @@ class Task(ABC, Generic[Row]):
 
     @classmethod
     def settings_after(cls, settings: TaskSettings, rows: list[Row]) -> TaskSettings:
-        """How to read the other splits, once these rows have been read."""
+        """How to read the other splits, once these rows have been read: from the same columns, where they have them."""
+        if settings.trained_columns is None and rows:
+            return replace(settings, trained_columns=getattr(rows[0], "columns", None) or None)
         return settings
 
     @staticmethod

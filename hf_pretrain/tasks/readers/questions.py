@@ -29,7 +29,7 @@ def read_questions(source: Source, options: ReadOptions, *, labelled: bool) -> I
     """The options' text, pair and label columns are the question, the passage and the answer."""
 
     def read(part: Part, report: Report) -> Iterator[Question]:
-        names = header_names([_QUESTION, _CONTEXT, _ANSWERS, ID], options.columns)
+        names = header_names([_QUESTION, _CONTEXT, _ANSWERS, ID], options.known_columns)
         table = open_part(part, names, options.encoding, surely_table=True)
         if not isinstance(table, Table):
             raise UserError(f"{part.name} is plain text. Give a table with question and context columns.")
@@ -55,11 +55,14 @@ def read_questions(source: Source, options: ReadOptions, *, labelled: bool) -> I
 def _from_table(table: Table, options: ReadOptions, labelled: bool, report: Report) -> Iterator[Question]:
     if not table.sample:
         return
+    options = options.for_table(table, text_column="question", pair_column="passage", label_column="answer")
     question = _QUESTION.require(table, options.text_column)
     context = _CONTEXT.require(table, options.pair_column)
     answers = _ANSWERS.require(table, options.label_column) if labelled else None
     start = _START.find(table) if labelled else None
-    report.columns(table, {"question": question, "passage": context, "answer": answers, "its offset": start})
+    if answers is not None and answers in table.predicted:  # which the user asked for
+        start = answers + 1
+    report.columns(table, options, {"question": question, "passage": context, "answer": answers, "its offset": start})
     id_column = ID.find(table)
     for row in table.rows():
         passage = text_at(table, row, context)

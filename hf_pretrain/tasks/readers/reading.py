@@ -12,9 +12,10 @@ from hf_pretrain.files.file import File
 from hf_pretrain.files.sources import Part, Source, exists, find_parts
 from hf_pretrain.files.tables import Record, Row, Table, cell_text
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.tasks.readers.examples import Question, ReadOptions, TaggedSentence, TextExample
 from hf_pretrain.tasks.readers.splits import split_of
 
-Example = TypeVar("Example")
+Example = TypeVar("Example", TextExample, TaggedSentence, Question)
 
 ID = Role("id", None, ("idx", "index", "id", "pair_id", "guid", "uid", "编号", "序号"))
 
@@ -23,19 +24,26 @@ class Report:
     """Gathers the messages of one read, so that a thousand rows or shards with the same matter give one line."""
 
     def __init__(self) -> None:
+        self.chosen: dict[str, str] = {}  # the columns of the latest table, by what they are for
         self._choices: set[str] = set()
         self._counts: Counter[str] = Counter()
         self._first_places: dict[str, str] = {}
 
-    def columns(self, table: Table, chosen: Mapping[str, int | list[int] | None]) -> None:
-        choices = []
+    def columns(self, table: Table, options: ReadOptions, chosen: Mapping[str, int | list[int] | None]) -> None:
+        choices, self.chosen = [], {}
+        given = {str(name).strip() for name in options.columns}
         for noun, columns in chosen.items():
             if isinstance(columns, int):
                 columns = [columns]
             if columns is not None:
                 titles = " + ".join(map(table.title, columns))
                 choices.append(f"{noun} from column {titles}")
+                # A position that we guessed is better guessed again in the next file.
+                if all(table.columns[column] or table.title(column) in given for column in columns):
+                    self.chosen[noun] = ",".join(map(table.lasting_name, columns))
         choice = ", ".join(choices)
+        if predicted := [table.title(column) for column in sorted(table.predicted)]:
+            choice += f". These are predictions: {', '.join(predicted)}"
         if choice not in self._choices and len(table.columns) > 1:
             self._choices.add(choice)
             log.info(f"{table.name}: {choice}.")
@@ -56,6 +64,7 @@ def read_parts(source: Source, read: Callable[[Part, Report], Iterator[Example]]
     for part in parts:
         for example in read(part, report):
             found = True
+            example.columns = report.chosen
             yield example
     report.close()
     if labelled and not found:
@@ -73,7 +82,7 @@ def verdict_column(table: Table) -> int | None:
     if "answer" not in table.columns:
         return None
     column = table.columns.index("answer")
-    verdicts = {cell_text(row.cells[column]) for row in table.sample} - {""}
+    verdicts = set(map(cell_text, table.filled(column)))
     return column if verdicts and verdicts <= {"accept", "reject", "ignore"} else None
 
 

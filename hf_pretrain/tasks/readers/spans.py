@@ -26,10 +26,11 @@ class Span(NamedTuple):
     text: str | None  # where the file repeats it
 
 
-def span_columns(table: Table) -> list[int]:
+def span_columns(table: Table, options: ReadOptions) -> list[int]:
     """Those that hold a start, an end and a label. Nothing else looks like that."""
-    columns = range(len(table.columns))
-    return [column for column in columns if any(_has_spans(unpack(row.cells[column])) for row in table.sample)]
+    asked = name_key(str(options.label_column or ""))
+    columns = table.free_columns() + [i for i in table.predicted if asked in (name_key(table.title(i)), str(i + 1))]
+    return [column for column in columns if any(_has_spans(unpack(cell)) for cell in table.filled(column))]
 
 
 def _has_spans(cell: Any) -> bool:
@@ -47,7 +48,7 @@ def read_spans(
     text = TEXT.find(table, options.text_column)
     if text is None:
         text = table.columns.index("data") if "data" in table.columns else TEXT.only(table, prose_columns(table, found))
-    report.columns(table, {"text": text, "spans": spans if labelled else None})
+    report.columns(table, options, {"text": text, "spans": spans if labelled else None})
     id_column, is_reviewed = ID.find(table), verdict_column(table) is not None
     tagger = tagger._replace(finds_entities=True)
     for row in accepted_rows(table, report) if labelled else table.rows():

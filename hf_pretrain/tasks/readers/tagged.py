@@ -68,7 +68,7 @@ def _sentences_in(
     if is_slot_file(part):
         lines = parallel_lines(part, "seq.out" if labelled else None, options.encoding)
         return (_sentence(text, tags.split() if labelled else None, tagger, report, at) for at, text, tags in lines)
-    names = header_names([_WORDS, _TAGS, ID], options.columns)
+    names = header_names([_WORDS, _TAGS, ID], options.known_columns)
     opened = open_records(part, names, options.encoding)
     if isinstance(opened, Table):
         return _from_table(opened, options, labelled, tagger, report)
@@ -78,6 +78,7 @@ def _sentences_in(
             return _from_table(table, options, labelled, tagger, report)
         if is_conll or labelled:
             table = read_conll(opened, names)
+            options = options.for_table(table, text_column="words", label_column="tags")
             if not is_conll and not options.label_column and not could_be_conll(opened, names):
                 raise unknown_layout(opened.file, options.encoding, TAG_LAYOUTS)
             return _from_conll(table, options, labelled, report)
@@ -102,7 +103,7 @@ def _from_conll(table: Table, options: ReadOptions, labelled: bool, report: Repo
     tags = _TAGS.find(table, options.label_column) if labelled else None
     if labelled and tags is None:
         tags = _TAGS.only(table, tag_columns(table, words))
-    report.columns(table, {"words": words, "tags": tags})
+    report.columns(table, options, {"words": words, "tags": tags})
     yield from _join_words(table, words, tags, sentence_of=lambda row: row.cells[width])
 
 
@@ -112,9 +113,14 @@ def _from_table(
     if not table.sample:
         return
     # A table that has a tag for each word is read by those, even if it has spans as well.
-    if (found := span_columns(table)) and _TAGS.find(table, options.label_column) in (None, *found):
-        yield from read_spans(table, found, options, labelled, tagger, report)
+    by_spans = options.for_table(table, text_column="text", label_column="spans")
+    by_spans = by_spans.for_table(table, label_column="tags")
+    if (found := span_columns(table, options)) and _TAGS.find(table, by_spans.label_column) in (None, *found):
+        yield from read_spans(table, found, by_spans, labelled, tagger, report)
         return
+    options = options.for_table(table, text_column="words", label_column="tags")
+    if not labelled:  # a tagger that learned from spans finds its text in a file that has none
+        options = options.for_table(table, text_column="text")
     unnamed_pair = table.columns == ["", ""]
     tags = _TAGS.find(table, options.label_column) if labelled else None
     words = _WORDS.find(table, options.text_column, taken=[tags])
@@ -126,7 +132,7 @@ def _from_table(
         words = _WORDS.only(table, prose_columns(table, taken))
     if labelled and tags is None:
         tags = _TAGS.only(table, [1 - words] if unnamed_pair else [])
-    report.columns(table, {"words": words, "tags": tags})
+    report.columns(table, options, {"words": words, "tags": tags})
     tags_in_file = tags if labelled else _column_of(table, tagger.tags, words)
     if _has_a_word_a_row(table, words, tags_in_file):
         yield from _join_words(table, words, tags, _sentence_numbering(table, words))
@@ -146,7 +152,7 @@ def _from_table(
 
 def _column_of(table: Table, tags: Collection[str], words: int) -> int | None:
     """The column that holds, for the most part, one of these tags on each row."""
-    for column in range(len(table.columns)):
+    for column in table.free_columns():
         tagged_rows = [row for row in table.sample if cell_text(row.cells[column]).strip() in tags]
         if column != words and len(tagged_rows) > len(table.sample) / 2:
             return column

@@ -105,7 +105,7 @@ def find_label_columns(
         return list(table.class_names)
     if _is_cola(table):
         return [1]
-    others = [column for column in range(len(table.columns)) if column not in (*texts, ID.find(table))]
+    others = table.free_columns(taken=(*texts, ID.find(table)))
     candidates = [column for column in others if _could_be_label(_values(table, column), kind)]
     # Among columns with names of their own, the one that happens to hold numbers may be a year or an id.
     if len(others) > 1 and any(table.columns) and len(candidates) == 1:
@@ -120,7 +120,7 @@ def _named_label_columns(table: Table, options: ReadOptions) -> list[int]:
 
 
 def _values(table: Table, column: int) -> list[str]:
-    return [text for row in table.sample if (text := cell_text(row.cells[column]).strip())]
+    return [cell_text(cell).strip() for cell in table.filled(column)]
 
 
 def _could_be_label(values: list[str], kind: str) -> bool:

@@ -49,7 +49,7 @@ def read_texts(
 ) -> Iterator[TextExample]:
     """`pair=None` detects whether there are two texts. Unless `labelled`, every line or row gives one example."""
 
-    names = header_names(ROLES, options.columns)
+    names = header_names(ROLES, options.known_columns)
     if labelled and label == "class" and not pair and (classes := find_class_folders(source, names, options.encoding)):
         return read_class_folders(classes, options.encoding)
 
@@ -135,9 +135,12 @@ def _from_table(
 ) -> Iterator[TextExample]:
     if not table.sample:
         return
+    options = options.for_table(table, text_column="text", label_column="label")
+    if pair is not False:
+        options = options.for_table(table, pair_column="second text")
     first, second = find_text_columns(table, options, pair)
     labels = find_label_columns(table, options, label, (first, second)) if label else None
-    report.columns(table, {"text": first, "second text": second, "label": labels})
+    report.columns(table, options, {"text": first, "second text": second, "label": labels})
     read_label = _label_reader(table, labels, label, options.label_separator)
     id_column = ID.find(table)
     is_judged = labels is not None and verdict_column(table) not in labels
