@@ -25,7 +25,7 @@ from hf_pretrain.tasks.glue import GLUE
 from hf_pretrain.tasks.kinds import TASKS
 from hf_pretrain.tasks.plan import read_recipe
 from hf_pretrain.tasks.sources import find_sources
-from hf_pretrain.tasks.splitting import LabelledData, data_seed
+from hf_pretrain.tasks.splitting import Eligibility, LabelledData, data_seed
 from hf_pretrain.training.hardware import configured
 
 TFIDF, BERT_TINY = "tf-idf", "google/bert_uncased_L-2_H-128_A-2"
@@ -57,7 +57,7 @@ def pretrained(family: str, arguments: argparse.Namespace) -> dict[str, Any]:
 def tfidf_metrics(task: Task) -> dict[str, float]:
     settings = read_recipe(task.recipe, None)[1]
     sources = find_sources(task.data, task.train, task.valid, None, settings.glue)
-    splits = LabelledData.read(TASKS[settings.task].task, settings, sources).split(data_seed({}))
+    splits = LabelledData.read(TASKS[settings.task].task, settings, sources).split(data_seed({}), Eligibility())
     baseline, metrics = fit_baseline(splits.task, splits.train), {}
     for suffix, rows in (("", splits.valid), ("_mismatched", splits.mismatched)):
         if rows:

@@ -124,7 +124,7 @@ def read_json(path: Path) -> dict[str, Any] | None:
 def seal(folder: Path) -> None:
     """Record a checksum of each file under `folder`."""
     files = sorted(filter(Path.is_file, folder.rglob("*")))
-    checksums = {path.relative_to(folder).as_posix(): _checksum(path) for path in files}
+    checksums = {path.relative_to(folder).as_posix(): checksum(path) for path in files}
     (folder / SEAL).write_text(json.dumps(checksums, indent=2) + "\n")
 
 
@@ -133,13 +133,13 @@ def damaged_file(folder: Path) -> str | None:
     if (expected := read_json(folder / SEAL)) is None:
         return SEAL
     present = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
-    for name, checksum in expected.items():
-        if name not in present or _checksum(present[name]) != checksum:
+    for name, recorded in expected.items():
+        if name not in present or checksum(present[name]) != recorded:
             return name
     return None
 
 
-def _checksum(path: Path) -> str:
+def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

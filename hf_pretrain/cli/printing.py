@@ -79,11 +79,13 @@ def _print_scores(results: dict[str, Any]) -> None:
     baseline = results.get("baseline", {})
     intervals = _intervals(results)
     exact = results.get("float32", {})
+    unseen = results.get("without_overlap", {}).get("metrics", {})
     rows = [
-        (name, value, exact.get(name), intervals.get(name), baseline.get(name))
+        (name, value, exact.get(name), intervals.get(name), unseen.get(name), baseline.get(name))
         for name, value in results["metrics"].items()
     ]
-    print_table(("metric", "int8" if exact else "value", "float32", "95% interval", "majority baseline"), rows)
+    header = ("metric", "int8" if exact else "value", "float32", "95% interval", "unseen rows", "majority baseline")
+    print_table(header, rows)
     if classes := sorted(results.get("per_class", {}).items(), key=lambda item: -item[1]["support"]):
         print()
         print_table(
@@ -91,13 +93,22 @@ def _print_scores(results: dict[str, Any]) -> None:
         )
         if len(classes) > _CLASSES_SHOWN:
             print(f"The JSON has the {len(classes) - _CLASSES_SHOWN} rarer classes too.")
-    notes = [f"{results['rows']:,} rows scored." if "rows" in results else None, results.get("note")]
+    notes = [_rows_scored(results), results.get("note")]
     if "layer_weights" in results:
         notes.append(f"Layer weights, token layer first: {', '.join(f'{w:.3f}' for w in results['layer_weights'])}.")
     if any(notes):
         print("\n" + printable(" ".join(filter(None, notes))))
     if results.get("coverage"):
         _print_coverage(results)
+
+
+def _rows_scored(results: dict[str, Any]) -> str:
+    if "rows" not in results:
+        return ""
+    if results.get("folds"):
+        return f"{results['rows']:,} rows scored by cross-validation. The saved model has learned from all rows."
+    overlap = f", of which {results['overlap']:,} were learned or repeat such a row" if results.get("overlap") else ""
+    return f"{results['rows']:,} rows scored{overlap}."
 
 
 def _print_coverage(results: dict[str, Any]) -> None:
@@ -135,13 +146,14 @@ def _print_word_benchmarks(files: dict[str, Any]) -> None:
 
 
 def print_distillation(results: dict[str, Any]) -> None:
-    scores = results["metrics"] or results.get("test", {}).get("metrics", {})
+    scores = results["metrics"] or results["models"][0]["metrics"] or results.get("test", {}).get("metrics", {})
     metric = next(iter(scores), "")
     rows = [
         (
             model["name"],
             model["metrics"].get(metric),
             _intervals(model).get(metric),
+            model.get("metrics_without_overlap", {}).get(metric),
             model.get("test_metrics", {}).get(metric),
             model["parameters"],
             f"{model['megabytes']:,.1f}",
@@ -149,13 +161,14 @@ def print_distillation(results: dict[str, Any]) -> None:
         )
         for model in results["models"]
     ]
-    print_table(("model", metric, "95% interval", f"test {metric}", "parameters", "MB", "rows/s"), rows)
+    print_table(("model", metric, "95% interval", "unseen rows", f"test {metric}", "parameters", "MB", "rows/s"), rows)
     notes = [f"The teacher answered {results['data']['corpus_rows']:,} rows."]
     if results.get("teacher_weight", 1) < 1:
         weight = results["teacher_weight"]
         notes.append(f"Its answers had a weight of {weight:.0%}, and those of the student without a teacher the rest.")
-    if "rows" in results:
-        notes.append(f"{results['rows']:,} rows scored.")
+    notes.append(_rows_scored(results))
+    if not results["metrics"] and results["models"][0]["metrics"]:
+        notes.append("The others' scores are cross-validated. The student's would take long: data.folds=5 asks for it.")
     if agreement := results.get("agreement"):
         name, value = next(iter(agreement.items()))
         notes.append(f"Against the teacher's answers for held-out rows, the student's {name} is {value:.3f}.")
@@ -168,7 +181,8 @@ def print_comparison(results: dict[str, Any], output: Path) -> None:
     metric = results["metric"]
     scored = [model for model in results["models"] if "metrics" in model]
     rows = [_comparison_row(model, metric) for model in scored]
-    print_table(("model", metric, "95% interval", "test", "gain", "parameters", "MB", "train s", "rows/s"), rows)
+    header = ("model", metric, "95% interval", "unseen rows", "test", "gain", "parameters", "MB", "train s", "rows/s")
+    print_table(header, rows)
     twins = [model["from_random_weights"] for model in scored if "gain" in model]
     print("\n* The best, or as good on a paired test.")
     if any(model.get("warnings") for model in scored):
@@ -195,6 +209,7 @@ def _comparison_row(model: dict[str, Any], metric: str) -> tuple[Any, ...]:
         _flagged(_starred(model["name"], model["as_good_as_best"]), model),
         f"{model['metrics'][metric]:.3f}",
         _intervals(model)[metric],
+        f"{model['metrics_without_overlap'][metric]:.3f}" if "metrics_without_overlap" in model else None,
         f"{model['test_metrics'][metric]:.3f}" if "test_metrics" in model else None,
         gain,
         model["parameters"],

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -10,15 +11,18 @@ import numpy as np
 
 from hf_pretrain.comparison.confusion import confused_pairs, confusion, worst_classes
 from hf_pretrain.comparison.mistakes import worst_mistakes
+from hf_pretrain.comparison.plan import Plan
 from hf_pretrain.files.sources import Source
-from hf_pretrain.messages import UserError
+from hf_pretrain.messages import UserError, log
+from hf_pretrain.tasks.eligibility import find_eligibility, learned_by
 from hf_pretrain.tasks.kinds import TASKS
 from hf_pretrain.tasks.readers.examples import texts_of
-from hf_pretrain.tasks.scoring import Scoring, interval
-from hf_pretrain.tasks.settings import TaskSettings
-from hf_pretrain.tasks.splitting import LabelledData
+from hf_pretrain.tasks.repeats import group_key, row_key
+from hf_pretrain.tasks.scoring import Scoring, interval, least_value
+from hf_pretrain.tasks.splitting import LabelledData, data_seed
 from hf_pretrain.tasks.task import Prediction
 from hf_pretrain.text import chinese
+from hf_pretrain.training.checkpoint import Checkpoint, is_family
 
 Predict = Callable[[list[Any]], list[Prediction]]
 
@@ -30,24 +34,45 @@ class Entry:
 
 
 class Evaluator:
-    """The rows are chosen as `finetune` chooses them, so each of its runs with the same settings meets the same."""
+    """Each run of a comparison is given this `eligibility`, and so meets the same split.
 
-    def __init__(self, settings: TaskSettings, sources: dict[str, Source], seed: int) -> None:
-        assert settings.task is not None
-        data = LabelledData.read(TASKS[settings.task].task, settings, sources)
-        self.identity = data.identity()
-        splits = data.split(seed)
-        self.task, self.train, held_out = splits.task, splits.train, splits.valid
-        self.test = splits.test
-        scored = {self.task.group(row) for row in held_out + self.test}
-        self._unscored = [row for row in data.rows["train"] if self.task.group(row) not in scored] or self.train
-        valid = [row for row in held_out if self.task.label(row, settings) is not None]
+    With few labels every model learns from them all, and the rows that rank them are those of a cross-validation.
+    """
+
+    def __init__(self, plan: Plan, sources: dict[str, Source], overwrite: bool) -> None:
+        assert plan.data.task is not None
+        self.data = LabelledData.read(TASKS[plan.data.task].task, plan.data, sources)
+        self.eligibility = find_eligibility(self.data, self._rankable(plan), plan.output, overwrite)
+        self.identity = self.data.identity() | self.eligibility.identity()
+        self.splits = splits = self.data.split(data_seed(plan.training), self.eligibility)
+        self.task, self.train, self.test = splits.task, splits.train, splits.test
+        scored = set(map(group_key, splits.valid + self.test))
+        self._unscored = [row for row in self.data.rows["train"] if group_key(row) not in scored] or self.train
+        valid = [row for fold in splits.folds for row in fold.valid] or list(filter(splits.is_labelled, splits.valid))
         if not valid:
             raise UserError("There are no labelled rows to score on. Give more training rows, or --valid.")
         trial = self.task.dry_run(valid)
-        self._constant = replace(trial, guesses=trial.constant)
+        self.metric = next(iter(trial.metrics()))
         self.valid = [row for i, row in enumerate(valid) if i not in trial.withheld]
-        self.metric = next(iter(self._constant.metrics()))
+        unseen = [i for i, row in enumerate(self.valid) if splits.folds or row_key(row) not in splits.learned]
+        if not unseen:
+            log.warning("The models learn from every validation row, so the ranking shows only their memory.")
+        self._ranking = unseen or list(range(len(self.valid)))
+        self.overlap = len(self.valid) - len(self._ranking)
+
+    def _rankable(self, plan: Plan) -> Iterator[Checkpoint]:
+        """Yield the candidates' checkpoints, but for one that would leave no row to rank on, or that will not open."""
+        for checkpoint in {each.checkpoint for each in plan.candidates if each.checkpoint}:
+            with suppress(UserError):  # which is reported as that candidate's failure
+                if not is_family(checkpoint):
+                    self.require_unseen_rows(checkpoint)
+                    yield checkpoint
+
+    def require_unseen_rows(self, checkpoint: Checkpoint) -> None:
+        if "valid" not in self.data.rows and learned_by(checkpoint, self.data) >= {
+            *map(row_key, self.data.rows["train"])
+        }:
+            raise UserError("It may have learned every row that could rank it. Give --valid rows that are new to it.")
 
     def own_text(self) -> Iterator[str]:
         """The training file as a corpus, each distinct text a document. The rows that are scored are no part of it."""
@@ -62,16 +87,19 @@ class Evaluator:
         return found.unsegmented or all_spaced
 
     def majority(self) -> Entry:
-        entry = self._entry(self._constant)
+        given, unseen = (self.task.dry_run(rows) for rows in (self.valid, [self.valid[i] for i in self._ranking]))
+        entry = self._entry(replace(given, guesses=given.constant), replace(unseen, guesses=unseen.constant))
         entry.record |= {"parameters": 0, "megabytes": 0.0, "seconds": 0.0}
         if self.test:
             entry.record["test_metrics"] = self.task.dry_run(self.test).baseline()
         return entry
 
-    def evaluate(self, predict: Predict) -> Entry:
-        predictions = predict(self.valid)
-        scoring = self.task.score(zip(self.valid, predictions, strict=True))
-        entry = self._entry(scoring)
+    def evaluate(self, predict: Predict, out_of_fold: list[Prediction] | None) -> Entry:
+        """Score a model on the rows that rank it; under cross-validation, by its folds' predictions for them."""
+        predictions = predict(self.valid) if out_of_fold is None else out_of_fold
+        predicted = list(zip(self.valid, predictions, strict=True))
+        scoring = self.task.score(predicted)
+        entry = self._entry(scoring, self.task.score(predicted[i] for i in self._ranking))
         entry.record |= {
             "confusion": confusion(scoring),
             "confused_pairs": confused_pairs(scoring),
@@ -79,16 +107,29 @@ class Evaluator:
             "mistakes": worst_mistakes(scoring, self.valid, predictions),
         }
         if self.test:
-            entry.record["test_metrics"] = self.task.score(zip(self.test, predict(self.test), strict=True)).metrics()
+            predicted = list(zip(self.test, predict(self.test), strict=True))
+            entry.record["test_metrics"] = self.task.score(predicted).metrics()
+            unseen = [(row, prediction) for row, prediction in predicted if row_key(row) not in self.splits.learned]
+            if len(unseen) < len(predicted) and any(self.splits.is_labelled(row) for row, _ in unseen):
+                entry.record["test_metrics_without_overlap"] = self.task.score(unseen).metrics()
         return entry
 
-    def _entry(self, scoring: Scoring) -> Entry:
-        resampled = scoring.resampled(self.metric)
-        record = {"metrics": scoring.metrics(), "interval": {self.metric: interval(resampled)}}
+    def _entry(self, given: Scoring, unseen: Scoring) -> Entry:
+        """The scores are those of the rows as `given`, and the ranking goes by the `unseen` ones among them."""
+        resampled, metrics = unseen.resampled(self.metric), given.metrics()
+        own = given.resampled(self.metric) if self.overlap else resampled
+        ends = interval(own, metrics[self.metric], len(self.valid), least_value(self.metric))
+        record: dict[str, Any] = {"metrics": metrics, "interval": {self.metric: ends}}
+        if self.overlap:
+            record["metrics_without_overlap"] = unseen.metrics()
         return Entry(record, resampled)
 
+    def merit(self, entry: Entry) -> float:
+        """Return the score that ranks a model."""
+        return entry.record.get("metrics_without_overlap", entry.record["metrics"])[self.metric]
+
     def lead(self, first: Entry, second: Entry) -> dict[str, Any]:
-        """By how much `first` beats `second`, with the paired bootstrap's 95% interval."""
+        """Return by how much `first` beats `second`, with the paired bootstrap's 95% interval."""
         assert first.resampled is not None and second.resampled is not None
-        gap = first.record["metrics"][self.metric] - second.record["metrics"][self.metric]
-        return {"value": gap, "interval": interval(first.resampled - second.resampled)}
+        gap = self.merit(first) - self.merit(second)
+        return {"value": gap, "interval": interval(first.resampled - second.resampled, gap, len(self._ranking), -1)}

@@ -3,6 +3,7 @@
 import json
 import time
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,26 +15,29 @@ from hf_pretrain.baselines.saving import save_baseline
 from hf_pretrain.comparison.candidates import TFIDF_FOLDER, Candidate, Student
 from hf_pretrain.comparison.evaluator import Entry, Evaluator
 from hf_pretrain.comparison.plan import MAX_EPOCHS, Plan
+from hf_pretrain.distillation import plan as distillation
 from hf_pretrain.distillation.corpus import as_text
-from hf_pretrain.distillation.run import distill
+from hf_pretrain.distillation.run import run_distillation
 from hf_pretrain.files.sources import Source, find_parts
 from hf_pretrain.inference.predictors import open_predictor
 from hf_pretrain.inference.timing import rows_per_second
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.pretraining.run import pretrain
-from hf_pretrain.tasks.kinds import task_of
-from hf_pretrain.tasks.run import finetune
+from hf_pretrain.tasks.repeats import row_key
+from hf_pretrain.tasks.run import Finetuning
 from hf_pretrain.tasks.sources import rereadable, source_name
-from hf_pretrain.tasks.splitting import data_seed
+from hf_pretrain.tasks.splitting import FOLDS
 from hf_pretrain.text import chinese
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import hardware_settings, inference_threads
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.hardware import configured
+from hf_pretrain.training.lineage import write_learned
 
 _MAX_REASON = 400  # characters
 _FINETUNED = "finetuned"
+_OUT_OF_FOLD = "out-of-fold.json"
 
 
 @dataclass(frozen=True)
@@ -48,11 +52,17 @@ class Procedure:
 
     @classmethod
     def prepare(
-        cls, plan: Plan, train: Source, valid: Source | None, test: Source | None, corpus: Source | None
+        cls,
+        plan: Plan,
+        train: Source,
+        valid: Source | None,
+        test: Source | None,
+        corpus: Source | None,
+        overwrite: bool,
     ) -> Self:
         given = {"train": train, "valid": valid, "test": test}
         sources = {name: rereadable(source) for name, source in given.items() if source is not None}
-        evaluator = Evaluator(plan.data, sources, data_seed(plan.training))
+        evaluator = Evaluator(plan, sources, overwrite)
         for_students: dict[str, Any] = {} if test is None else {"test": sources.pop("test")}
         if corpus is None:
             parts = find_parts(evaluator.own_text())
@@ -67,6 +77,11 @@ class Procedure:
         _require_readable(opened)
         return cls(plan, sources, for_students, evaluator, parts, opened, opened.name)
 
+    @property
+    def _split_settings(self) -> dict[str, Any]:
+        """Each model is to predict every fold, whatever that costs."""
+        return {"data.folds": (self.plan.data.folds or FOLDS) if self.evaluator.splits.folds else 0}
+
     def run_baseline(self) -> Entry:
         start = time.perf_counter()
         baseline = fit_baseline(self.evaluator.task, self.evaluator.train)
@@ -74,6 +89,10 @@ class Procedure:
         baseline.segmenter = self.plan.segmenter
         folder = self.plan.output / TFIDF_FOLDER
         save_baseline(baseline, folder)
+        write_learned(folder, map(row_key, self.evaluator.train), ())
+        if folds := self.evaluator.splits.folds:
+            predictions = [fit_baseline(baseline.task, fold.train).predict(fold.valid) for fold in folds]
+            storage.write_json(folder / _OUT_OF_FOLD, {"predictions": list(chain(*predictions))})
         entry = self._score(TFIDF_FOLDER)
         entry.record |= {"parameters": baseline.parameters, "megabytes": _megabytes(folder, "*"), "seconds": seconds}
         return entry
@@ -94,9 +113,16 @@ class Procedure:
         teacher, folder = self.plan.output / student.teacher.folder / _FINETUNED, self.plan.output / student.folder
         if not (teacher / "results.json").exists():
             raise UserError(f"Its teacher, {student.teacher.name}, failed.")
-        settings = self.plan.distillation_settings(student)
+        if not checkpoints.is_family(student.checkpoint):
+            self.evaluator.require_unseen_rows(student.checkpoint)
+        settings = self.plan.distillation_settings(student) | self._split_settings
+        # The fine-tuned teacher has learned the rows of every fold, so a cross-validation starts from the one before.
+        start = student.teacher.checkpoint if self.evaluator.splits.folds else teacher
+        assert start is not None
+        plan = distillation.resolve(self.plan.recipe_source, settings, start, student.checkpoint, folder)
         sources = self.sources | self.for_students
-        results = distill(self.plan.recipe_source, teacher, student.checkpoint, folder, **sources, settings=settings)
+        corpus, eligibility = sources.pop("corpus", None), self.evaluator.eligibility
+        results = run_distillation(plan, sources, corpus, eligibility=eligibility, predictions=folder / _OUT_OF_FOLD)
         entry = self._trained(student.folder, results)
         of_teacher, _, untaught = results["models"]
         entry.record["seconds"] += (
@@ -115,10 +141,7 @@ class Procedure:
     def _backbone(self, candidate: Candidate) -> tuple[Checkpoint, dict[str, Any]]:
         """The checkpoint to fine-tune, with the results of its pre-training if that is done here."""
         if candidate.checkpoint is not None:
-            if task_of(checkpoints.load_config(candidate.checkpoint)):
-                log.warning(
-                    f"{candidate.name} is fine-tuned already. If it has seen the scored rows, its score flatters it."
-                )
+            self.evaluator.require_unseen_rows(candidate.checkpoint)
             return candidate.checkpoint, {}
         folder = self.plan.output / candidate.folder / "pretrained"
         settings = self.plan.pretraining_settings(candidate.name)
@@ -143,9 +166,11 @@ class Procedure:
 
     def _finetune(self, backbone: Checkpoint, checkpoint: Path) -> Entry:
         folder = self.plan.output / checkpoint
-        settings = self.plan.finetuning_settings()
-        results = finetune(self.plan.recipe_source, backbone, folder, **self.sources, settings=settings)
-        return self._trained(checkpoint, results)
+        settings = self.plan.finetuning_settings() | self._split_settings
+        finetuning = Finetuning.of(
+            self.plan.recipe_source, backbone, self.sources, settings, self.evaluator.eligibility
+        )
+        return self._trained(checkpoint, finetuning.run(folder, predictions=folder / _OUT_OF_FOLD))
 
     def _trained(self, checkpoint: Path, results: dict[str, Any]) -> Entry:
         folder = self.plan.output / checkpoint
@@ -157,9 +182,12 @@ class Procedure:
 
     def _score(self, checkpoint: Path) -> Entry:
         """`checkpoint` is relative to the comparison's folder."""
+        out_of_fold = None
+        if self.evaluator.splits.folds:
+            out_of_fold = json.loads((self.plan.output / checkpoint / _OUT_OF_FOLD).read_bytes())["predictions"]
         with configured(inference_threads(self.plan.settings)):
             predictor = open_predictor(self.plan.output / checkpoint, hardware_settings(self.plan.settings))
-            entry = self.evaluator.evaluate(lambda rows: [prediction for _, prediction in predictor.predictions(rows)])
+            entry = self.evaluator.evaluate(lambda rows: [each for _, each in predictor.predictions(rows)], out_of_fold)
             entry.record["predictions_per_second"] = rows_per_second(predictor, self.evaluator.valid)
         entry.record["checkpoint"] = checkpoint.as_posix()
         return entry
@@ -191,11 +219,11 @@ def _began_with_max_epochs(folder: Path) -> bool:
 
 def _with_random_weights(checkpoint: Checkpoint, folder: Path) -> Path:
     """The same architecture and tokenizer, as they were before pre-training."""
-    if not folder.exists():
+    if not (folder / "config.json").exists():
         set_seed(0)
         with checkpoints.quiet_transformers():
             model = AutoModel.from_config(checkpoints.load_config(checkpoint))
-        with storage.atomic_write(folder) as scratch:
+        with storage.atomic_update(folder) as scratch:
             checkpoints.save_checkpoint(model, checkpoints.load_tokenizer(checkpoint), scratch)
     return folder
 

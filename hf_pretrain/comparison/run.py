@@ -13,10 +13,11 @@ from hf_pretrain.comparison.page import PAGE, write_page
 from hf_pretrain.comparison.plan import Plan, resolve
 from hf_pretrain.comparison.procedure import Procedure, reason
 from hf_pretrain.comparison.verdict import rank
+from hf_pretrain.distillation.run import require_inputs
 from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError, each_message_once, log
 from hf_pretrain.tasks.sources import source_name
-from hf_pretrain.training.checkpoint import Checkpoint, is_baseline
+from hf_pretrain.training.checkpoint import Checkpoint, is_baseline, is_family
 from hf_pretrain.training.output import OutputFolder
 from hf_pretrain.training.recipe import Settings
 
@@ -47,13 +48,16 @@ def compare(
     """
     plan = resolve(recipe, settings, output, models, teacher, minutes, corpus is not None, random_twins)
     with each_message_once() as said:
-        procedure = Procedure.prepare(plan, train, valid, test, corpus)
+        procedure = Procedure.prepare(plan, train, valid, test, corpus, overwrite)
         identity = plan.identity(procedure.corpus) | procedure.evaluator.identity
         reads = [candidate.checkpoint for candidate in plan.candidates]
         with OutputFolder(plan.output, identity, overwrite, reads, _WRITES) as folder:
             finished = folder.finished(partial(_covers, plan))
             if finished and not _should_add_baseline(plan.output, finished):
                 return finished
+            if overwrite:
+                require_inputs(each for each in reads if each and not is_family(each))
+            procedure.evaluator.eligibility.record_in(folder)
             folder.begin()
             entries = _run_all(procedure, _jobs(procedure, finished), said)
             results = _results(procedure, entries)
@@ -123,6 +127,8 @@ def _results(procedure: Procedure, entries: list[Entry]) -> dict[str, Any]:
     return {
         "metric": evaluator.metric,
         "rows": len(evaluator.valid),
+        "overlap": evaluator.overlap,
+        "folds": len(evaluator.splits.folds),
         **rank(entries, evaluator),
         "recipe": plan.recipe.name,
         "data": sources | {"train_rows": len(evaluator.train), "corpus": procedure.corpus_name},

@@ -17,7 +17,7 @@ def rank(entries: list[Entry], evaluator: Evaluator) -> dict[str, Any]:
     failed = [entry.record for entry in entries if entry.resampled is None]
     for entry in scored:
         entry.record["cost"] = _cost(entry.record)
-    scored.sort(key=lambda entry: (-entry.record["metrics"][evaluator.metric], entry.record["cost"]))
+    scored.sort(key=lambda entry: (-evaluator.merit(entry), entry.record["cost"]))
     for entry in scored:
         behind = evaluator.lead(scored[0], entry)
         entry.record["behind_best"] = behind
@@ -42,6 +42,8 @@ def _cost(record: Record) -> float:
 
 def _advice(choice: Record, best: Record, evaluator: Evaluator) -> list[str]:
     rows = f"these {len(evaluator.valid):,} rows"
+    if evaluator.overlap:
+        rows = f"the {len(evaluator.valid) - evaluator.overlap:,} rows that no model has learned"
     if choice["name"] == MAJORITY:
         return [
             f"On {rows}, no model can be told from giving every row the same answer.",

@@ -1,26 +1,22 @@
 """The rows that the teacher answers. They are streamed, and none of them is a row that is scored."""
 
+import copy
 import hashlib
 import math
 import random
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, cycle, islice
-from typing import Any
+from typing import Any, Self
 
 from hf_pretrain.files.sources import Part, find_parts
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.readers.examples import TextExample, texts_of
+from hf_pretrain.tasks.repeats import row_key
 from hf_pretrain.text.chinese import CHARACTER_OR_WORD
 
 _SHARD_ROWS = 512  # answered and cached together, so a kill loses at most these
 _HELD_OUT_ONE_IN, _MOST_HELD_OUT = 10, 1000
 _ENOUGH_ROWS, _MOST_CROPS_PER_ROW, _MOST_CROP_WORDS = 35_000, 3, 32
-
-
-def _key(row: Any) -> bytes:
-    """The same for texts that differ only in case and spacing, as a line of raw text does from its tagged words."""
-    texts = ("".join(text.split()).casefold() for text in texts_of(row))
-    return hashlib.blake2b("\t".join(texts).encode(errors="replace"), digest_size=12).digest()
 
 
 def _crop(row: TextExample, generator: random.Random) -> TextExample:
@@ -57,14 +53,14 @@ class TransferSet:
     def __init__(self, name: str, read: Callable[[], Iterable[Any]], scored: Iterable[Any], holds_out: bool) -> None:
         self.name = name
         self._read = read
-        self._excluded = set(map(_key, scored))
+        self._excluded = set(map(row_key, scored))
         self.held_out: list[Any] = []
         self.rows = 0
         self._report_left_out()
         if holds_out:
             first = list(islice(self, _HELD_OUT_ONE_IN * _MOST_HELD_OUT))
             self.held_out = first[_HELD_OUT_ONE_IN - 1 :: _HELD_OUT_ONE_IN]
-            self._excluded.update(map(_key, self.held_out))
+            self._excluded.update(map(row_key, self.held_out))
             self.rows -= len(self.held_out)
         self.fingerprint = digest_of(self)
         self.crops = self._cut_crops()
@@ -77,12 +73,12 @@ class TransferSet:
             return []
         generator = random.Random(0)
         drawn = [_crop(row, generator) for row in islice(cycle(rows), wanted)]
-        crops = {_key(crop): crop for crop in drawn}
-        taken = self._excluded.union(map(_key, rows))
+        crops = {row_key(crop): crop for crop in drawn}
+        taken = self._excluded.union(map(row_key, rows))
         return [crop for key, crop in crops.items() if key not in taken]
 
     def _report_left_out(self) -> None:
-        keys = [_key(row) for row in self._rows_with_text()]
+        keys = [row_key(row) for row in self._rows_with_text()]
         scored = sum(key in self._excluded for key in keys)
         self.rows = len(set(keys) - self._excluded)
         if not self.rows:
@@ -97,9 +93,17 @@ class TransferSet:
     def __iter__(self) -> Iterator[Any]:
         seen = set(self._excluded)
         for row in self._rows_with_text():
-            if (key := _key(row)) not in seen:
+            if (key := row_key(row)) not in seen:
                 seen.add(key)
                 yield row
+
+    def without(self, rows: Iterable[Any]) -> Self:
+        """Return the same corpus less some further rows that are scored."""
+        fewer = copy.copy(self)
+        fewer._excluded = self._excluded.union(map(row_key, rows))
+        fewer.rows = sum(1 for _ in fewer)
+        fewer.crops = fewer._cut_crops()
+        return fewer
 
     def describe(self, answered: int) -> dict[str, Any]:
         """For results.json, given how many of the rows and crops were answered."""

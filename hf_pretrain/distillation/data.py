@@ -1,6 +1,6 @@
 """All that a distillation reads: labelled rows if there are any, the corpus, and the task that they are for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from hf_pretrain.distillation import teacher
@@ -8,9 +8,11 @@ from hf_pretrain.distillation.corpus import TransferSet
 from hf_pretrain.distillation.plan import Plan
 from hf_pretrain.files.sources import Source, find_parts
 from hf_pretrain.messages import UserError
+from hf_pretrain.tasks.eligibility import find_eligibility
 from hf_pretrain.tasks.kinds import TASKS
+from hf_pretrain.tasks.repeats import group_key
 from hf_pretrain.tasks.sources import source_name
-from hf_pretrain.tasks.splitting import LabelledData, Splits, data_seed
+from hf_pretrain.tasks.splitting import Eligibility, LabelledData, Splits, data_seed
 from hf_pretrain.text import chinese
 
 
@@ -18,41 +20,53 @@ from hf_pretrain.text import chinese
 class DistillationData:
     sources: dict[str, Source]  # of the labelled rows
     labelled: LabelledData
+    eligibility: Eligibility
     splits: Splits  # whose task is the student's
     corpus: TransferSet
     tunes_teacher: bool  # or else it has its head
 
     @classmethod
-    def read(cls, plan: Plan, sources: dict[str, Source], corpus: Source | None) -> Self:
+    def read(
+        cls,
+        plan: Plan,
+        sources: dict[str, Source],
+        corpus: Source | None,
+        eligibility: Eligibility | None,
+        overwrite: bool,
+    ) -> Self:
+        """`eligibility` is given where the split is shared with other runs."""
         assert plan.data.task is not None
         if corpus is None and "train" not in sources:
             raise UserError("There is nothing to learn from. Give --corpus TEXT, --train FILE, or both.")
         labelled = LabelledData.read(TASKS[plan.data.task].task, plan.data, sources)
-        splits, tunes_teacher = _split(plan, labelled)
-        return cls(sources, labelled, splits, _corpus(plan, labelled, splits, sources, corpus), tunes_teacher)
+        eligibility = eligibility or find_eligibility(labelled, plan.reads, plan.output, overwrite)
+        splits, tunes_teacher = _split(plan, labelled, eligibility)
+        return cls(
+            sources, labelled, eligibility, splits, _corpus(plan, labelled, splits, sources, corpus), tunes_teacher
+        )
 
     def identity(self) -> dict[str, str]:
-        return self.labelled.identity() | {"--corpus": self.corpus.fingerprint}
+        return self.labelled.identity() | self.eligibility.identity() | {"--corpus": self.corpus.fingerprint}
 
 
-def _split(plan: Plan, labelled: LabelledData) -> tuple[Splits, bool]:
+def _split(plan: Plan, labelled: LabelledData, eligibility: Eligibility) -> tuple[Splits, bool]:
     seed = data_seed(plan.training)
     if "train" not in labelled.rows:
         if (task := teacher.own_task(plan, labelled.settings)) is None:
             raise UserError(
                 f"The teacher {plan.teacher} has no head for {plan.data.task}. Give --train FILE to fine-tune it on."
             )
-        splits = labelled.splits_with(task, [], labelled.rows.get("valid", []), seed)
+        splits = labelled.splits_with(task, [], labelled.rows.get("valid", []), seed, eligibility)
         if splits.valid:
             task.dry_run(splits.valid)
         return splits, False
 
-    splits = labelled.split(seed)
+    splits = labelled.split(seed, eligibility)
     if (task := teacher.own_task(plan, splits.task.settings)) is None:
         return splits, True
     teacher.require_its_labels(plan, task, splits.train)
     task.lenient = True
-    return splits._replace(task=task), False
+    return replace(splits, task=task), False
 
 
 def _corpus(
@@ -62,8 +76,8 @@ def _corpus(
     task = splits.task
     scored = splits.valid + [row for name, rows in labelled.rows.items() if name != "train" for row in rows]
     if given is None:
-        held_out = set() if "valid" in sources else {task.group(row) for row in splits.valid}
-        own = [row for row in labelled.rows["train"] if task.group(row) not in held_out]
+        held_out = set() if "valid" in sources else {group_key(row) for row in splits.valid}
+        own = [row for row in labelled.rows["train"] if group_key(row) not in held_out]
         return TransferSet(source_name(sources["train"]), lambda: own, scored, holds_out=False)
     parts = find_parts(given, one_line_each=True)
     segment = chinese.segmenter(plan.recipe.sections["tokenizer"].get("segmenter"))

@@ -47,7 +47,7 @@ def pretrained(plan: Plan, text: list[Part]) -> Path:
 def with_vectors_of(teacher: Network, plan: Plan, text: list[Part], arguments: RunArguments) -> Path:
     """Its table is what the teacher makes of each token of `text` alone. Its other weights are random."""
     folder = plan.output / START
-    if folder.is_dir():
+    if (folder / "config.json").exists():
         return folder
     family = plan.family
     assert family is not None
@@ -61,7 +61,7 @@ def with_vectors_of(teacher: Network, plan: Plan, text: list[Part], arguments: R
         reduced = principal_components(vectors, table.embedding_dim)(vectors)
         reduced[tokenizer.all_special_ids] = 0
         table.weight.data.copy_(torch.from_numpy(reduced * (_TABLE_DEVIATION / reduced.std())))
-    with storage.atomic_write(folder) as scratch:
+    with storage.atomic_update(folder) as scratch:
         save_checkpoint(model, tokenizer, scratch)
     return folder
 

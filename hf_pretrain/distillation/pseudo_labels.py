@@ -1,7 +1,8 @@
-"""Who labels the corpus: the teacher, and beside it the student without a teacher, weighed on the validation rows."""
+"""Who labels the corpus: the teacher, and beside it the student without a teacher, weighed on unseen rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 from hf_pretrain.distillation.answers import TeacherCache
@@ -26,18 +27,22 @@ class PseudoLabeler:
     untaught: Network | None
     weights: Weights | None = None  # None for the teacher alone
 
-    def fit_blend(self, valid: list[Any]) -> None:
-        """Neither model owes more to `valid` than its temperature."""
-        task = self.distiller.task
-        labelled = [row for row in valid if task.label(row, task.settings) is not None]
-        rows = self.distiller.with_canonical_labels(sample(labelled, _ROWS_TO_WEIGH_ON, seed=0))
+    def answers_to_weigh(self, unseen: list[Any]) -> tuple[Answers, Answers, list[Any]]:
+        """Return both models' answers for labelled rows that neither has learned, and those rows."""
+        rows = self.distiller.with_canonical_labels(sample(unseen, _ROWS_TO_WEIGH_ON, seed=0)) if unseen else []
         if self.untaught is None or not rows:
-            return
-        self.weights = fit_blend(self.distiller, self.of_teacher(rows), self.distiller.ask(self.untaught, rows), rows)
-        log.info(
-            f"The student learns from a blend, chosen on {len(rows):,} validation rows: the teacher's answers "
-            f"with a weight of {self.teacher_weight:.0%}, and those of the student without a teacher with the rest."
-        )
+            return [], [], []
+        return self.of_teacher(rows), self.distiller.ask(self.untaught, rows), rows
+
+    def weigh(self, parts: list[tuple[Answers, Answers, list[Any]]]) -> None:
+        """Choose the weights on the `answers_to_weigh` of this labeler, or of those of a cross-validation's folds."""
+        of_teacher, of_untaught, rows = (list(chain(*column)) for column in zip(*parts, strict=True))
+        if rows:
+            self.weights = fit_blend(self.distiller, of_teacher, of_untaught, rows)
+            log.info(
+                f"The student learns from a blend, chosen on {len(rows):,} unseen rows: the teacher's answers with a "
+                f"weight of {self.teacher_weight:.0%}, and those of the student without a teacher with the rest."
+            )
 
     @property
     def teacher_weight(self) -> float:

@@ -1,9 +1,11 @@
 """Distillation from end to end: ready the teacher, have it answer, weigh it, train the student, and compare them."""
 
 import os
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 from hf_pretrain.distillation import family
 from hf_pretrain.distillation.answers import TeacherCache
@@ -20,12 +22,16 @@ from hf_pretrain.files.sources import Part, Source
 from hf_pretrain.inference.predictors import Network
 from hf_pretrain.messages import each_message_once, log
 from hf_pretrain.tasks import stages
+from hf_pretrain.tasks.cross_validation import UNWATCHED, HeldOutLogits, affordable_folds, operations, training_for
 from hf_pretrain.tasks.diagnosis import diagnose
 from hf_pretrain.tasks.loading import open_checkpoint
-from hf_pretrain.tasks.run import finetune
+from hf_pretrain.tasks.repeats import row_key
+from hf_pretrain.tasks.run import Finetuning
 from hf_pretrain.tasks.sources import describe_data, find_sources, rereadable
+from hf_pretrain.tasks.splitting import Eligibility, Fold, Splits
+from hf_pretrain.text.cache import require_writable_cache
 from hf_pretrain.training.arguments import build_arguments, thread_count
-from hf_pretrain.training.checkpoint import Checkpoint, public_name
+from hf_pretrain.training.checkpoint import Checkpoint, load_model, load_tokenizer, public_name
 from hf_pretrain.training.hardware import configured
 from hf_pretrain.training.output import OutputFolder
 from hf_pretrain.training.recipe import Settings
@@ -51,21 +57,57 @@ def distill(
     `model` is a checkpoint, or the name of a family. A teacher with no head for the task is first fine-tuned on
     `train`. It answers for `corpus`, or else for the training rows' own text. `callbacks` see the student's training.
     """
-    plan = resolve(recipe, settings, teacher, model, output)
-    plan = replace(plan, callbacks=checked_callbacks(callbacks))
+    plan = replace(resolve(recipe, settings, teacher, model, output), callbacks=checked_callbacks(callbacks))
     sources = {name: rereadable(source) for name, source in find_sources(None, train, valid, test, None).items()}
+    return run_distillation(plan, sources, corpus, overwrite)
+
+
+def run_distillation(
+    plan: Plan,
+    sources: dict[str, Source],
+    corpus: Source | None,
+    overwrite: bool = False,
+    eligibility: Eligibility | None = None,
+    predictions: Path | None = None,
+) -> dict[str, Any]:
+    """Carry out a plan. A comparison gives its own `eligibility`, and keeps a cross-validation's `predictions`."""
+    if overwrite:
+        require_inputs(plan.reads)
     with configured(thread_count(plan.training)), each_message_once():
         if plan.data.task is None:
             return distill_embedding(plan, sources, corpus, overwrite)
-        data = DistillationData.read(plan, sources, corpus)
+        data = DistillationData.read(plan, sources, corpus, eligibility, overwrite)
         plan = replace(plan, stages=_stages(plan, data))
         with OutputFolder(plan.output, plan.identity() | data.identity(), overwrite, plan.reads, WRITES) as folder:
-            return folder.finished() or _run(plan, data, folder)
+            return folder.finished() or _run(plan, data, folder, predictions)
 
 
-class _Scored(NamedTuple):
+def require_inputs(checkpoints: Iterable[Checkpoint]) -> None:
+    """Open all that the stages of a run will need, before `--overwrite` removes anything."""
+    for checkpoint in checkpoints:
+        load_tokenizer(checkpoint)
+        load_model("AutoModel", checkpoint)
+    require_writable_cache()
+
+
+@dataclass(frozen=True)
+class _Tutor:
+    """The teacher, or the student without a teacher."""
+
     network: Network
-    results: dict[str, Any] | None  # None until it is scored
+    finetuning: Finetuning | None = None  # None for a teacher that has its head
+    results: dict[str, Any] | None = None  # of that fine-tuning
+
+    def operations(self) -> float:
+        """Estimate the arithmetic of training it again."""
+        return operations(self.network.model, self.results["tokens"], trained=True) if self.results else 0
+
+    def without(self, fold: Fold, splits: Splits) -> Network:
+        """Return it as it would be had it not learned the fold's rows."""
+        if self.finetuning is None:
+            return self.network
+        prepared = self.finetuning.trained_for(fold, splits)
+        return Network(prepared.codec, prepared.model)
 
 
 def _stages(plan: Plan, data: DistillationData) -> tuple[str, ...]:
@@ -75,68 +117,114 @@ def _stages(plan: Plan, data: DistillationData) -> tuple[str, ...]:
     return (*before, ANSWERS, STUDENT)
 
 
-def _run(plan: Plan, data: DistillationData, folder: OutputFolder) -> dict[str, Any]:
+def _run(plan: Plan, data: DistillationData, folder: OutputFolder, predictions: Path | None) -> dict[str, Any]:
     arguments = build_arguments(plan.student_training(), plan.output)
     splits, corpus = data.splits, data.corpus
     distiller = DISTILLERS[type(splits.task)](splits.task)
+    data.eligibility.record_in(folder)
     folder.begin()
 
+    def labeler_of(teacher: Network, untaught: Network | None) -> PseudoLabeler:
+        half_precision = arguments.bf16 and distiller.in_half_precision
+        return PseudoLabeler(distiller, TeacherCache(teacher, distiller.ask, half_precision), untaught)
+
     teacher = _teacher(plan, data)
-    of_teacher = TeacherCache(teacher.network, distiller.ask, arguments.bf16 and distiller.in_half_precision)
-    answered = of_teacher.answer_all(corpus, plan, arguments, folder)
+    labeler = labeler_of(teacher.network, None)
+    answered = labeler.of_teacher.answer_all(corpus, plan, arguments, folder)
 
     text = as_text(chain(splits.train, islice(corpus, answered))) if plan.family else []
-    untaught = _untaught(plan, data, text)
-    labeler = PseudoLabeler(distiller, of_teacher, untaught and untaught.network)
-    labeler.fit_blend(splits.valid)
+    folds: list[tuple[Fold, PseudoLabeler]] = []
+    if untaught := _untaught(plan, data, text):
+        labeler.untaught = untaught.network
+        for fold in affordable_folds(splits, teacher.operations() + untaught.operations()):
+            folds.append((fold, labeler_of(teacher.without(fold, splits), untaught.without(fold, splits))))
+    unseen = [own.answers_to_weigh(fold.valid) for fold, own in folds]
+    labeler.weigh(unseen or [labeler.answers_to_weigh(splits.unseen_valid)])
     backbone = family.with_vectors_of(teacher.network, plan, text, arguments) if plan.family else plan.student
 
     log.info("\nTraining the student.")
     student = train_student(plan, backbone, distiller, labeler.stream(corpus, answered), answered, splits, folder)
     prepared = student.prepared
-    results = _results(plan, data, student, labeler, answered)
-    results["models"] = _side_by_side(data, student, results, teacher, untaught)
-    recipe = plan.as_given(prepared.recipe)
-    return folder.finish(prepared.model, prepared.codec.tokenizer, prepared.arguments, recipe, results)
+
+    # A fold's student needs its own teacher's answers for the whole corpus. Where that is dear, `agreement` stands in.
+    tokens = student.facts["tokens"]
+    cost = operations(prepared.model, tokens, trained=True)
+    if data.tunes_teacher:
+        cost += operations(teacher.network.model, tokens / student.facts["epochs"], trained=False)
+    out_of_fold = HeldOutLogits(splits.task)
+    if len(affordable_folds(splits, cost, at_least=0)) >= len(folds):
+        for fold, own in folds:
+            own.weights = labeler.weights
+            out_of_fold.parts.append((fold.valid, _logits_out_of_fold(plan, data, fold, own, text, answered)))
+
+    results = _results(plan, data, student, labeler, out_of_fold, answered)
+    if predictions and folds:
+        out_of_fold.save_predictions(predictions, results.get("temperature", 1.0))
+    results["models"] = _side_by_side(splits, student, results, teacher, untaught, folds)
+    recipe, learned = plan.as_given(prepared.recipe), map(row_key, splits.train)
+    return folder.finish(prepared.model, prepared.codec.tokenizer, prepared.arguments, recipe, results, learned)
 
 
-def _finetuned(plan: Plan, data: DistillationData, model: Checkpoint, stage: str, settings: Settings) -> dict[str, Any]:
+def _logits_out_of_fold(
+    plan: Plan, data: DistillationData, fold: Fold, labeler: PseudoLabeler, text: list[Part], answered: int
+) -> Any:
+    """Teach another student, through models that have not learned the fold's rows, and return its logits for them."""
+    with training_for(fold, data.splits) as workspace:
+        plan = replace(plan, training=plan.training | UNWATCHED, output=workspace.path, callbacks=())
+        backbone = plan.student
+        if plan.family:
+            arguments = build_arguments(plan.student_training(), plan.output)
+            backbone = family.with_vectors_of(labeler.of_teacher.teacher, plan, text, arguments)
+        answers = labeler.stream(data.corpus.without(fold.valid), answered)
+        splits = Splits(data.splits.task, fold.train, [])
+        other = train_student(plan, backbone, labeler.distiller, answers, answered, splits, workspace).prepared
+        return other.codec.logits(other.model, fold.valid)
+
+
+def _finetuning(plan: Plan, data: DistillationData, model: Checkpoint, settings: Settings) -> Finetuning:
     """It keeps its last epoch, so that the validation rows change none of its answers, only their scores."""
     recipe = f"glue/{plan.data.glue}" if plan.data.glue else str(plan.data.task)
     fixed = {"training.eval_strategy": "no", "training.data_seed": plan.training.get("data_seed")}
-    sources: dict[str, Any] = data.sources
-    return finetune(recipe, model, plan.output / stage, **sources, settings={**settings, **fixed})
+    # Where the rows are few, it learns them all, and its folds are trained here, where their answers are needed.
+    fixed |= {"data.folds": 0, "data.valid_share": plan.data.valid_share if data.splits.valid else 0.0}
+    return Finetuning.of(recipe, model, data.sources, {**settings, **fixed}, data.eligibility)
 
 
-def _teacher(plan: Plan, data: DistillationData) -> _Scored:
+def _teacher(plan: Plan, data: DistillationData) -> _Tutor:
     settings = data.splits.task.settings
     if not data.tunes_teacher:
         log.info(f"The teacher {plan.teacher} has a head for this task, and is used as it is.")
-        return _Scored(open_teacher(plan, plan.teacher, settings), None)
+        return _Tutor(open_teacher(plan, plan.teacher, settings))
     log.info("\nFine-tuning the teacher.")
-    results = _finetuned(plan, data, plan.teacher, TEACHER, settings_of_teacher(plan))
-    return _Scored(open_teacher(plan, plan.output / TEACHER, settings), results)
+    finetuning = _finetuning(plan, data, plan.teacher, settings_of_teacher(plan))
+    results = finetuning.run(plan.output / TEACHER)
+    return _Tutor(open_teacher(plan, plan.output / TEACHER, settings), finetuning, results)
 
 
-def _untaught(plan: Plan, data: DistillationData, text: list[Part]) -> _Scored | None:
+def _untaught(plan: Plan, data: DistillationData, text: list[Part]) -> _Tutor | None:
     if not data.splits.train:
         return None
     backbone = family.pretrained(plan, text) if plan.family else plan.student
     log.info("\nFine-tuning the student without a teacher.")
-    results = _finetuned(plan, data, backbone, UNTAUGHT, plan.settings_for(UNTAUGHT, "data.", "model."))
-    return _Scored(Network(*open_checkpoint(plan.output / UNTAUGHT, plan.hardware)), results)
+    finetuning = _finetuning(plan, data, backbone, plan.settings_for(UNTAUGHT, "data.", "model."))
+    results = finetuning.run(plan.output / UNTAUGHT)
+    return _Tutor(Network(*open_checkpoint(plan.output / UNTAUGHT, plan.hardware)), finetuning, results)
 
 
 def _results(
-    plan: Plan, data: DistillationData, student: Student, labeler: PseudoLabeler, answered: int
+    plan: Plan,
+    data: DistillationData,
+    student: Student,
+    labeler: PseudoLabeler,
+    out_of_fold: HeldOutLogits,
+    answered: int,
 ) -> dict[str, Any]:
     codec, model = student.prepared.codec, student.prepared.model
     plain = labeler.distiller.plain_codec(codec)
-    results = stages.score(codec, model, data.splits)
+    results = stages.calibrate_and_score(student.prepared, data.splits, out_of_fold, student.facts)
     if held_out := data.corpus.held_out:
         results["agreement"] = plain.metrics(model, labeler.label(held_out).rows)
-    facts = dict(student.facts)
-    corpus = data.corpus.describe(answered) | {"train_truncated": facts.pop("train_truncated")}
+    corpus = data.corpus.describe(answered) | {"train_truncated": results.pop("train_truncated")}
     return results | {
         "warnings": diagnose(str(plan.output), plain, model, student.rows, results),
         "recipe": plan.recipe.name,
@@ -144,23 +232,37 @@ def _results(
         "teacher": public_name(plan.teacher),
         "teacher_weight": labeler.teacher_weight,
         "data": describe_data(data.sources, data.splits) | corpus,
-        **facts,
     }
 
 
 def _side_by_side(
-    data: DistillationData, student: Student, results: dict[str, Any], teacher: _Scored, untaught: _Scored | None
+    splits: Splits,
+    student: Student,
+    results: dict[str, Any],
+    teacher: _Tutor,
+    untaught: _Tutor | None,
+    folds: list[tuple[Fold, PseudoLabeler]],
 ) -> list[dict[str, Any]]:
-    rows = data.splits.valid or student.rows
-    of_teacher = teacher.results
-    if of_teacher is None:
-        codec: Any = teacher.network.codec
-        codec.task = data.splits.task
-        of_teacher = stages.score(codec, teacher.network.model, data.splits)
+    rows = splits.valid or student.rows
+
+    def tutor(name: str, own: _Tutor, of_each_fold: list[Any]) -> dict[str, Any]:
+        scores = own.results
+        if scores is None:
+            codec: Any = own.network.codec
+            codec.task = splits.task
+            scores = stages.score(codec, own.network.model, splits)
+        parts = [
+            (fold.valid, network.codec.logits(network.model, fold.valid))
+            for (fold, _), network in zip(folds, of_each_fold, strict=True)
+        ]
+        if parts:
+            scores = scores | stages.score_folds(HeldOutLogits(of_each_fold[0].task, parts))
+        return describe(name, own.network, scores, rows)
+
     models = [
-        describe("teacher", teacher.network, of_teacher, rows),
+        tutor("teacher", teacher, [labeler.of_teacher.teacher for _, labeler in folds]),
         describe("student", Network(student.prepared.codec, student.prepared.model), results, rows),
     ]
     if untaught is not None:
-        models.append(describe("student without a teacher", untaught.network, untaught.results or {}, rows))
+        models.append(tutor("student without a teacher", untaught, [labeler.untaught for _, labeler in folds]))
     return models

@@ -10,6 +10,8 @@ def describe(name: str, network: Network, scores: dict[str, Any], rows: list[Any
     """`scores` are shaped like a run's results. The speed is that of predicting some of `rows`."""
     weights = network.model.state_dict().values()
     record = {"name": name, "metrics": scores["metrics"], "interval": scores.get("interval", {})}
+    if "without_overlap" in scores:
+        record["metrics_without_overlap"] = scores["without_overlap"]["metrics"]
     if "test" in scores:
         record["test_metrics"] = scores["test"]["metrics"]
     return record | {

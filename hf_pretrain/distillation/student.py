@@ -12,7 +12,7 @@ from hf_pretrain.tasks import defaults, stages
 from hf_pretrain.tasks.codec import Features, TaskCodec
 from hf_pretrain.tasks.splitting import Splits, sample
 from hf_pretrain.training.checkpoint import Checkpoint, load_config
-from hf_pretrain.training.output import OutputFolder
+from hf_pretrain.training.output import Workspace
 
 _SHARDS_TO_READY_BY = 40  # the head's terms and statistics come from this many, and from the labelled rows
 _MOST_FITTED = 30_000
@@ -32,7 +32,7 @@ def train_student(
     pseudo_labeled: Iterator[PseudoLabeled],
     corpus_rows: int,
     splits: Splits,
-    folder: OutputFolder,
+    folder: Workspace,
 ) -> Student:
     finetuning = plan.finetuning(load_config(backbone))
     labelled = distiller.with_canonical_labels(splits.train) if splits.train else []
@@ -52,7 +52,7 @@ def train_student(
     prepared = stages.prepare(finetuning, learner, fitted, today, splits, folder)
     method = distiller.method(codec)
     seed = finetuning.data_seed
-    facts = stages.train(prepared, examples, examples.lengths, method, splits.valid, seed, folder, plan.callbacks)
+    facts = stages.train(prepared, examples, examples.lengths, method, splits, seed, folder, plan.callbacks)
     return Student(prepared, rows, facts | {"train_truncated": truncated})
 
 

@@ -1,5 +1,6 @@
 """Scoring any checkpoint: a task head on labelled data, a pre-trained model on text, word vectors on a benchmark."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from itertools import islice
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from hf_pretrain.inference.loaded import LoadedModel, Model, as_loaded
 from hf_pretrain.inference.words.files import Analogies, Similarities, read_benchmark
 from hf_pretrain.messages import UserError, each_message_once, log
 from hf_pretrain.tasks.kinds import task_of
+from hf_pretrain.tasks.repeats import evaluate_with_overlap
 from hf_pretrain.tasks.sources import rereadable
 from hf_pretrain.training.arguments import inference_device, inference_threads
 from hf_pretrain.training.checkpoint import (
@@ -23,6 +25,7 @@ from hf_pretrain.training.checkpoint import (
     load_tokenizer,
 )
 from hf_pretrain.training.hardware import configured
+from hf_pretrain.training.lineage import read_learned
 from hf_pretrain.training.recipe import Recipe, Settings, checked_settings
 from hf_pretrain.training.word_vectors import word_table
 
@@ -48,7 +51,8 @@ def evaluate(model: Model, data: Source, *, int8: bool = False, settings: Settin
     settings = checked_settings(settings)
     with each_message_once():
         if _has_task(model) and "data.kind" not in settings:
-            results = _evaluate_task(as_loaded(model, settings, on_cpu=int8), data, int8)
+            folder = model.name_or_path if isinstance(model, PreTrainedModel) else as_checkpoint(model)
+            results = _evaluate_task(as_loaded(model, settings, on_cpu=int8), folder, data, int8)
         elif int8:
             raise UserError("int8 is scored on a task, and this model has no head for one. Leave it out.")
         else:
@@ -66,15 +70,24 @@ def _has_task(model: Model) -> bool:
     return is_baseline(checkpoint) or task_of(load_config(checkpoint)) is not None
 
 
-def _evaluate_task(model: LoadedModel, data: Source, int8: bool) -> dict[str, Any]:
+def _evaluate_task(model: LoadedModel, folder: Checkpoint | None, data: Source, int8: bool) -> dict[str, Any]:
+    """`folder` is where the model came from, and has the record of the rows that it learned."""
     if int8:
         data = rereadable(data)
-        rounded, exact = (_evaluate_task(each, data, int8=False) for each in (model.in_int8(), model))
+        rounded, exact = (_evaluate_task(each, folder, data, int8=False) for each in (model.in_int8(), model))
         return rounded | {"float32": exact["metrics"]}
     task = model.predictor.task
     assert task is not None
+    learned = read_learned(folder) if folder else None
+    source = rereadable(data) if learned else data
+
+    def read() -> Iterator[Any]:
+        return islice(task.read(source, task.settings), task.settings.max_valid_rows)
+
     with model.in_use():
-        return model.predictor.evaluate(islice(task.read(data, task.settings), task.settings.max_valid_rows))
+        if learned is None:
+            return model.predictor.evaluate(read()) | {"overlap": None}
+        return evaluate_with_overlap(model.predictor.evaluate, read, task, learned)
 
 
 def _evaluate_backbone(model: Checkpoint, data: Source, settings: dict[str, Any]) -> dict[str, Any]:

@@ -25,6 +25,7 @@ _BATCH = 32
 _LEAST_STEPS, _LEAST_EPOCHS = 100, 2
 _WIDE = 512
 _MOST_FITTED_LABELS = 500  # the fit's time grows with them, and would be minutes
+_FEW_INPUTS = 300
 _FROZEN_RATE = 2e-3  # of a head that is trained alone from random weights, where its row has none
 
 
@@ -166,6 +167,10 @@ def training_defaults(
     fits_head = schedule.fit_head and model.config.num_labels <= _MOST_FITTED_LABELS
     defaults["fit_head"] = fits_head and new_head
     defaults["calibrate"] = True
+    is_left_to_us = not given.keys() & {"freeze_backbone", "fit_head", "learning_rate", "num_train_epochs", "max_steps"}
+    if backbone == "sentence" and defaults["fit_head"] and inputs < _FEW_INPUTS and is_left_to_us:
+        # So few rows would only harm the encoder, and the fit leaves the head nothing to learn.
+        return defaults | _rates(model, backbone, schedule) | {"freeze_backbone": True, "num_train_epochs": 1.0}
     if frozen and schedule.head_learning_rate is None and not given.get("fit_head", fits_head):
         schedule = schedule._replace(head_learning_rate=_FROZEN_RATE, max_epochs=12)
     if "learning_rate" not in given:  # which, if it is, holds for all weights

@@ -45,7 +45,7 @@ class Scoring:
             "metrics": metrics,
             "rows": len(self.labels),
             "baseline": self.baseline(),
-            "interval": {main: interval(self.resampled(main))},
+            "interval": {main: interval(self.resampled(main), metrics[main], len(self.labels), least_value(main))},
             "per_class": self.per_class(),
             "note": self.note,
             **reliability(*self.scores_and_correct()),
@@ -71,6 +71,21 @@ class Scoring:
         return {name: figures[name] for name in self.names or figures}
 
 
-def interval(resampled: np.ndarray) -> list[float]:
-    """The 95% percentile-bootstrap interval."""
-    return np.quantile(resampled, [0.025, 0.975]).tolist()
+def least_value(metric: str) -> float:
+    """Return the worst that a main metric can be. The best is always 1."""
+    return -1.0 if metric in ("pearson", "spearmanr", "matthews_correlation") else 0.0
+
+
+def interval(resampled: np.ndarray, value: float, rows: int, least: float) -> list[float]:
+    """Return the 95% percentile-bootstrap interval of a figure from `least` to 1, widened for what the rows may lack.
+
+    The bootstrap knows only the rows that it has, so five right answers would prove an accuracy of 1. But a kind of row
+    can be common and still be missing from a few, and each end moves outward by a share of such rows. For an accuracy
+    the result is close to Clopper and Pearson's exact interval, and equal to it where there is no error.
+    """
+    low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
+    missing = 1 - 0.025 ** (1 / rows)  # the largest share that so many rows could well have missed
+    return [
+        min(low - missing / 2 * (low - least), value - missing * (value - least)),
+        max(high + missing / 2 * (1 - high), value + missing * (1 - value)),
+    ]

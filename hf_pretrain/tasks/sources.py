@@ -49,8 +49,9 @@ def rereadable(source: Source) -> Source:
 def describe_data(sources: dict[str, Source], splits: Splits) -> dict[str, Any]:
     """For results.json."""
     names = {split: source_name(source) for split, source in sources.items()}
-    valid = names.get("valid") or f"a held-out part of {names.get('train')}"
-    described = {"train": names.get("train"), "valid": valid if splits.valid else None, "train_rows": len(splits.train)}
+    held_out = f"{names.get('train')}, cross-validated" if splits.folds else f"a held-out part of {names.get('train')}"
+    valid = names.get("valid", held_out) if splits.valid or splits.folds else None
+    described = {"train": names.get("train"), "valid": valid, "train_rows": len(splits.train)}
     described["language"] = language_of(text for row in splits.train or splits.valid for text in texts_of(row))
     if "test" in names:
         described["test"] = names["test"]

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from filelock import FileLock, Timeout
 from huggingface_hub.constants import HF_HOME
 
 from hf_pretrain import storage
-from hf_pretrain.messages import log
+from hf_pretrain.messages import UserError, log
 
 FORMAT = 3  # part of every name: raise it when the same inputs would give different files
 
@@ -21,6 +22,18 @@ def digest(*parts: object) -> str:
 
 def cache_root() -> Path:
     return Path(os.environ.get("HF_PRETRAIN_CACHE") or Path(HF_HOME) / "hf_pretrain")
+
+
+def require_writable_cache() -> None:
+    """Refuse a cache that takes no new file, before a run that needs it replaces anything."""
+    try:
+        for folder in (cache_root(), cache_root() / ".locks"):
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UserError(
+            f"Cannot write the cache in {cache_root()}: {error.strerror}. Name another folder with HF_PRETRAIN_CACHE."
+        ) from None
 
 
 def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:

@@ -18,7 +18,7 @@ from hf_pretrain import storage
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.storage import write_json
 from hf_pretrain.text.tokenizer import fingerprint
-from hf_pretrain.training import best, hardware, ownership, processes, resuming
+from hf_pretrain.training import best, hardware, lineage, ownership, processes, resuming
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.card import write_card
 from hf_pretrain.training.checkpoint import Checkpoint, quiet_transformers, save_checkpoint
@@ -39,7 +39,24 @@ _RESOLVED = ("model.", "tokenizer.", "data.")
 OPTIONAL_STAGE = "the pre-training's "  # starts the keys that are compared only if both runs have them
 
 
-class OutputFolder:
+class Workspace:
+    """A place to train a model in. This one keeps nothing, and its training always starts from the beginning."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.resume_from: Path | None = None
+        self._defaults: dict[str, dict[str, Any]] = {}
+
+    def defaults(self, section: str, today: dict[str, Any], in_format_1: dict[str, Any]) -> dict[str, Any]:
+        """A new run takes today's, which `begin` records. A resumed one takes those that it began with."""
+        return self._defaults.setdefault(section, today if self.resume_from is None else in_format_1)
+
+    def train(self, trainer: RunTrainer, finish: Callable[[], None] = lambda: None) -> dict[str, Any]:
+        """Train and `finish` the model, and return the facts of the run."""
+        return trainer.run(None, lambda facts: finish())
+
+
+class OutputFolder(Workspace):
     """A context that keeps other runs out. `identity` holds this run's settings, and hashes of its inputs. Its keys
     are shown to the user and stored in run.json, so they cannot be reworded.
 
@@ -56,17 +73,15 @@ class OutputFolder:
         writes: Collection[str] = OUR_FILES,
         implied_in_format_1: Mapping[str, Any] | None = None,
     ) -> None:
-        self.path = Path(path)
+        super().__init__(path)
         self.overwrite = overwrite
         self.writes = writes
         self.reads = [Path(checkpoint).resolve() for checkpoint in reads if checkpoint and Path(checkpoint).is_dir()]
         essential = {key: value for key, value in identity.items() if not key.startswith(_INCIDENTAL)}
         self.identity = json.loads(json.dumps(essential))  # as it will be read back
         self.identity["the number of processes"] = processes.count()  # which multiplies the batch
-        self.resume_from: Path | None = None
         self._is_finished = False
         self._implied_in_format_1 = implied_in_format_1 or {}
-        self._defaults: dict[str, dict[str, Any]] = {}
         self._lock = FileLock(self.path / ".lock")
 
     def __enter__(self) -> Self:
@@ -139,7 +154,8 @@ class OutputFolder:
         return ownership.present(self.path, self.writes)
 
     def _our_files(self) -> list[Path]:
-        return ownership.our_files(self.path, self.writes)
+        files = ownership.our_files(self.path, self.writes)
+        return ownership.written_files(files) if self.overwrite else files
 
     def _difference(self) -> str | None:
         present = {path.name for path in self._present()}
@@ -164,10 +180,6 @@ class OutputFolder:
             return None
         log.info(f"{self.path} holds this run already, finished. Add --overwrite to train it again.")
         return results
-
-    def defaults(self, section: str, today: dict[str, Any], in_format_1: dict[str, Any]) -> dict[str, Any]:
-        """A new run takes today's, which `begin` records. A resumed one takes those that it began with."""
-        return self._defaults.setdefault(section, today if self.resume_from is None else in_format_1)
 
     def recorded(self, section: str) -> dict[str, Any]:
         """The defaults that a resumed run began with, where today's would take work to find. Empty for a new run."""
@@ -204,9 +216,8 @@ class OutputFolder:
                 storage.discard(self.path / name)
         if self.overwrite:
             # run.json shows what a kill leaves to be ours, and recipe.yaml may be the one that is being run.
-            for path in sorted(self._our_files(), key=lambda path: path.suffix != ".py"):  # known by the config
-                if path.name not in ("run.json", "recipe.yaml"):
-                    storage.discard(path)
+            kept = (self.path / "run.json", self.path / "recipe.yaml")
+            ownership.remove(path for path in self._our_files() if path not in kept)
         elif "config.json" in self.writes:
             storage.discard(self.path / "results.json")  # of a model that has been lost
         record = {"format_version": storage.FORMAT_VERSION, "identity": self.identity, "defaults": self._defaults}
@@ -224,7 +235,7 @@ class OutputFolder:
             finish()
             with quiet_transformers():
                 model.load_state_dict(type(model).from_pretrained(self.path).state_dict())
-            return on_main_process(_read_json)(self.path / _TRAINED) or {}
+            return self._facts_of_training()
 
         def keep(facts: dict[str, Any]) -> None:
             finish()
@@ -232,6 +243,14 @@ class OutputFolder:
             on_main_process(write_json)(self.path / _TRAINED, facts)
 
         return trainer.run(self.resume_from, keep)
+
+    @on_main_process
+    def _facts_of_training(self) -> dict[str, Any]:
+        """They hold a `temperature` only if the saved weights have been scaled by it already."""
+        facts = _read_json(self.path / _TRAINED) or {}
+        if facts.pop("uncalibrated", None) == _weights_hash(self.path):
+            del facts["temperature"]
+        return facts
 
     @on_main_process
     def _save(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -> None:
@@ -246,13 +265,20 @@ class OutputFolder:
         arguments: RunArguments,
         recipe: dict[str, dict[str, Any]],
         results: dict[str, Any],
+        learned: Iterable[int] = (),
     ) -> dict[str, Any]:
-        """Give the saved model its recipe, card and results. results.json comes last: it marks the run as finished."""
+        """Give the saved model its recipe, card and results. results.json comes last: it marks the run as finished.
+
+        `learned` are the keys of the labelled rows that it was trained on.
+        """
         stamp = {"format_version": storage.FORMAT_VERSION}
         results = {**results, **_environment(arguments), **stamp}
         with storage.atomic_update(self.path) as scratch:
-            if "temperature" in results:  # calibrated weights are saved only now, or a rerun would scale them twice
+            if "temperature" in results:  # a rerun must be able to tell whether these weights have taken their place
+                calibration = {"temperature": results["temperature"], "uncalibrated": _weights_hash(self.path)}
+                write_json(self.path / _TRAINED, calibration | (_read_json(self.path / _TRAINED) or {}))
                 save_checkpoint(model, tokenizer, scratch)
+            lineage.write_learned(scratch, learned, self.reads)
             text = yaml.safe_dump(stamp | recipe, sort_keys=False, allow_unicode=True)
             (scratch / "recipe.yaml").write_text(text, "utf-8")
             write_card(scratch, model, tokenizer, results, arguments.license, arguments.language)
@@ -275,6 +301,10 @@ def _changed_keys(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
         if before.get(key) != now.get(key):
             changed.append(key)
     return changed
+
+
+def _weights_hash(folder: Path) -> list[str]:
+    return [storage.checksum(path) for path in sorted(folder.glob("model*.safetensors"))]
 
 
 def _missing_model_file(folder: Path) -> str | None:

@@ -10,14 +10,25 @@ from hf_pretrain import storage
 from hf_pretrain.messages import UserError
 from hf_pretrain.models.shipping import is_copy
 from hf_pretrain.storage import read_json
-from hf_pretrain.training import resuming
+from hf_pretrain.training import lineage, resuming
 
 MODEL_FILES = (
     "config.json generation_config.json model.safetensors model-*-of-*.safetensors model.safetensors.index.json "
     "tokenizer.json tokenizer_config.json"
 ).split()
-OUR_FILES = ("results.json", "run.json", "recipe.yaml", "README.md", *MODEL_FILES, "modules.json", "1_Pooling")
+OUR_FILES = (
+    "results.json",
+    "run.json",
+    "recipe.yaml",
+    "README.md",
+    *MODEL_FILES,
+    "modules.json",
+    "1_Pooling",
+    lineage.FILE,
+)
 
+_WORKING_FILES = (".lock", ".trained.json", ".best.safetensors", "out-of-fold.json")
+_BASELINE_FILES = ("baseline.json", "baseline.safetensors", "terms.json", lineage.FILE, *_WORKING_FILES)
 _CODE = Path(hf_pretrain.models.__file__).parent
 _SIBLING_IMPORT = re.compile(rb"(?m)^\s*from \.(\w+) import")
 _OUR_CARD = re.compile(rb"(?s)---\r?\n.*?\n- hf-pretrain\r?\n")
@@ -37,6 +48,42 @@ def our_files(folder: Path, patterns: Collection[str]) -> list[Path]:
         if not _is_ours(path, is_run):
             raise _in_the_way(path)
     return found + _our_code(folder)
+
+
+def written_files(paths: Iterable[Path]) -> list[Path]:
+    """Expand the folders among `our_files` into what runs wrote there, in an order in which it is safe to `remove`.
+
+    Code is known by the config, and the other files by run.json or a seal, so those come after what they vouch for.
+    """
+    files = []
+    for path in sorted(paths, key=lambda path: (path.suffix != ".py", path.name in ("run.json", storage.SEAL))):
+        is_folder = path.is_dir() and not path.is_symlink()
+        files += [*written_files(_written_in(path)), path] if is_folder else [path]
+    return files
+
+
+def remove(paths: Iterable[Path]) -> None:
+    """Remove `written_files`. A folder goes only if nothing else is left in it."""
+    for path in paths:
+        if path.is_symlink() or not path.is_dir():
+            path.unlink(missing_ok=True)
+        elif not any(path.iterdir()):
+            path.rmdir()
+
+
+def _written_in(folder: Path) -> set[Path]:
+    """Return the files that a stage of a run wrote in its folder, and the folders within that."""
+    inner = {path for path in folder.iterdir() if path.is_dir() and not path.is_symlink()}
+    if (sealed := read_json(folder / storage.SEAL)) is not None:
+        return inner | {path for path in folder.iterdir() if path.name in (*sealed, storage.SEAL)}
+    if is_record(folder / "run.json", "identity"):
+        return inner | {*our_files(folder, OUR_FILES), *present(folder, _WORKING_FILES)}
+    is_bare = folder.name == "1_Pooling" or any(is_record(folder / name) for name in ("config.json", "baseline.json"))
+    if is_bare and not (folder / "README.md").exists():  # saved on the way, with no run of its own
+        return inner | {*present(folder, (*MODEL_FILES, *_BASELINE_FILES)), *_our_code(folder)}
+    if is_record(folder.parent / "run.json", "identity") and (taken := present(folder, MODEL_FILES)):
+        raise _in_the_way(taken[0])  # of the stage that is to be run there
+    return inner
 
 
 def is_record(path: Path, *keys: str) -> bool:

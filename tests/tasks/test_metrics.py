@@ -77,7 +77,7 @@ def test_fractions_are_not_rounded_when_the_labels_are_whole():
 
 
 def test_the_interval_of_an_accuracy_is_the_binomial_one():
-    low, high = interval(ClassMetric().resampled("accuracy", ["a"] * 800 + ["b"] * 200, ["a"] * 1000))
+    low, high = interval(ClassMetric().resampled("accuracy", ["a"] * 800 + ["b"] * 200, ["a"] * 1000), 0.8, 1000, 0)
     margin = 1.96 * (0.8 * 0.2 / 1000) ** 0.5
     assert (low, high) == pytest.approx((0.8 - margin, 0.8 + margin), abs=0.004)
 

@@ -1,0 +1,31 @@
+"""The record of the rows whose labels a model has learned, its ancestors' and its teachers' among them.
+
+It is a sorted array of 64-bit hashes, in a file beside the weights that is never pushed.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from hf_pretrain.messages import UserError
+from hf_pretrain.training.checkpoint import Checkpoint
+
+FILE = "learned_rows.npy"
+
+
+def read_learned(checkpoint: Checkpoint) -> frozenset[int] | None:
+    """Return the hashes that a checkpoint records, or None if it has no record."""
+    path = Path(checkpoint, FILE)
+    if not path.is_file():
+        return None
+    try:
+        return frozenset(np.load(path).tolist())
+    except (OSError, ValueError, EOFError, TypeError):
+        raise UserError(f"{path} is damaged. Copy it again, or remove it.") from None
+
+
+def write_learned(folder: Path, own: Iterable[int], ancestors: Iterable[Checkpoint]) -> None:
+    """Record the hashes of a model's `own` rows with those of its `ancestors`, unless there are none."""
+    if learned := set(own).union(*(read_learned(ancestor) or () for ancestor in ancestors)):
+        np.save(folder / FILE, np.array(sorted(learned), np.uint64))
