@@ -18,7 +18,7 @@ from hf_pretrain.files.headers import (
     table_from_grid,
     usual_width,
 )
-from hf_pretrain.files.tables import Row, Table, is_blank
+from hf_pretrain.files.tables import Row, Table, is_blank, unescaped
 from hf_pretrain.messages import UserError, log
 
 # In order of preference: a comma also turns up by chance on every line, in prose and in decimal numbers.
@@ -67,7 +67,15 @@ def read_delimited(file: TextFile, names: Collection[str], *, surely_table: bool
     if delimiter is None:
         return None
     quoted = _honours_quotes(file, delimiter, names)
-    return table_from_grid(file.name, lambda: _split(file.lines(), delimiter, quoted), names, "line")
+    table = table_from_grid(file.name, lambda: _split(file.lines(), delimiter, quoted), names, "line")
+    if not table.predicted:  # in another's file, a ' may be the text's own
+        table.may_have_escapes = True
+        return table
+
+    def rows() -> Iterator[Row]:
+        return (Row(number, list(map(unescaped, cells))) for number, cells in table.rows())
+
+    return Table(table.name, list(map(unescaped, table.columns)), rows)
 
 
 def find_delimiter(lines: Iterable[str]) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from hf_pretrain.files.decoding import TextFile
 from hf_pretrain.files.delimited import read_delimited
 from hf_pretrain.files.records import read_dataset, read_json, read_parquet, read_workbook
-from hf_pretrain.files.sources import Lines, NamedDataset, Part
+from hf_pretrain.files.sources import Frame, Lines, NamedDataset, Part
 from hf_pretrain.files.tables import Table
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -27,6 +27,10 @@ def open_records(part: Part, names: Collection[str], encoding: str | None) -> Ta
     """A table if the format declares itself as one, else text that may yet have a layout of its own."""
     if isinstance(part, NamedDataset):
         return read_dataset(part)
+    if isinstance(part, Frame):
+        from hf_pretrain.files.frames import read_frame  # whoever reads plain text need not wait for Arrow
+
+        return read_frame(part)
     if isinstance(part, Lines):
         return TextFile(part.file)
     start = part.head(1 << 12)

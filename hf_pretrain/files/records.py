@@ -5,14 +5,17 @@ import json
 import re
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hf_pretrain.files.decoding import MOST_CHARACTERS, TextFile
 from hf_pretrain.files.file import File
 from hf_pretrain.files.headers import find_named_header, sample_of, table_from_grid
 from hf_pretrain.files.sources import NamedDataset
-from hf_pretrain.files.tables import Row, Table, is_blank, name_key
+from hf_pretrain.files.tables import ArrowCells, Row, Table, is_blank, name_key
 from hf_pretrain.messages import UserError, log
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _BATCH_ROWS = 1000
 _MOST_KEYS = 20_000  # each is a cell in every row
@@ -48,7 +51,8 @@ def read_parquet(file: File) -> Table:
         try:
             with file.open() as stream:
                 batches = pyarrow.parquet.ParquetFile(stream).iter_batches(_BATCH_ROWS)
-                yield from _rows_of_batches(batch.to_pydict().values() for batch in batches)
+                tables = (pyarrow.Table.from_batches([batch], schema) for batch in batches)
+                yield from _rows_of_arrow(tables, lambda table: [column.to_pylist() for column in table.columns])
         except pyarrow.ArrowException as error:
             raise _damaged(file, "Parquet file", error) from None
 
@@ -66,11 +70,12 @@ def read_dataset(source: NamedDataset) -> Table:
     dataset = source.dataset.with_format(None)
     if dataset.features is None:  # a stream that has not been told its columns
         return _table_of_records(source.name, lambda: enumerate(dataset, 1), "row")
-    columns = list(dataset.features)
+    columns, metadata = list(dataset.features), dataset.features.arrow_schema.metadata
 
     def rows() -> Iterator[Row]:
-        batches = dataset.iter(_BATCH_ROWS)
-        return _rows_of_batches([batch[column] for column in columns] for batch in batches)
+        batches = dataset.with_format("arrow").iter(_BATCH_ROWS)
+        tables = (batch.select(columns).replace_schema_metadata(metadata) for batch in batches)
+        return _rows_of_arrow(tables, lambda table: dataset.features.decode_batch(table.to_pydict()).values())
 
     return Table(source.name, columns, rows, "row", _class_names(columns, dataset.features.to_dict()))
 
@@ -96,13 +101,14 @@ def read_workbook(file: File, names: Collection[str]) -> Table:
     return table_from_grid(file.name, lambda: iter(sheets.get(title, [])), names, "row")
 
 
-def _rows_of_batches(batches: Iterable[Iterable[list[Any]]]) -> Iterator[Row]:
-    """Each batch has a list of cells for each column."""
-    number = 0
-    for columns in batches:
-        for cells in zip(*columns, strict=True):
-            number += 1
-            yield Row(number, cells)
+def _rows_of_arrow(
+    tables: Iterable["pa.Table"], columns_of: Callable[["pa.Table"], Iterable[list[Any]]]
+) -> Iterator[Row]:
+    """Number the rows of consecutive tables. `columns_of` gives a table's cells as a list for each column."""
+    numbers = itertools.count(1)
+    for table in tables:
+        for position, cells in enumerate(zip(*columns_of(table), strict=True)):
+            yield Row(next(numbers), ArrowCells(cells, table, position))
 
 
 def _sheet_rows(sheet: Any) -> list[Row]:

@@ -2,18 +2,23 @@
 
 import difflib
 import glob
+import hashlib
 import itertools
+import math
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 from hf_pretrain.files.file import File, files_at, is_output, spool, standard_input
 from hf_pretrain.files.hub_datasets import load_from_hub, parse_hub_id
 from hf_pretrain.messages import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Source: TypeAlias = str | os.PathLike[str] | Iterable[Any]  # a `datasets.Dataset` is an iterable too
 
@@ -37,7 +42,24 @@ class Lines:
         return self.file.name
 
 
-Part: TypeAlias = File | NamedDataset | Lines
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A pandas DataFrame. Like a `File`, it has a name, a suffix and a digest."""
+
+    frame: "pd.DataFrame"
+    name = "the DataFrame"
+    suffix = ""
+
+    def digest(self) -> bytes:
+        """A hash of the rows as JSON, which unlike Arrow's bytes does not depend on how they lie in memory."""
+        digest = hashlib.sha256()
+        for start in range(0, len(self.frame), _FRAME_ROWS):
+            rows = self.frame.iloc[start : start + _FRAME_ROWS]
+            digest.update(rows.to_json(orient="records", lines=True, date_format="iso", double_precision=15).encode())
+        return digest.digest()
+
+
+Part: TypeAlias = File | NamedDataset | Frame | Lines
 
 
 def find_parts(source: Source, one_line_each: bool = False) -> list[Part]:
@@ -55,7 +77,9 @@ def find_parts(source: Source, one_line_each: bool = False) -> list[Part]:
     if isinstance(source, list | tuple) and not any(isinstance(item, list) for item in source):
         return [part for item in source for part in find_parts(item, one_line_each)]
     if _is_frame(source):
-        return [spool(_encode_frame(source), "the DataFrame")]
+        if len(set(map(str, source.columns))) < len(source.columns):
+            raise UserError("The DataFrame has two columns of the same name. Rename one.")
+        return [Frame(source)]
     # Iterating over a DatasetDict or a table gives its columns, which would pass for a very short text.
     if isinstance(source, Mapping | bytes) or hasattr(source, "columns") or not isinstance(source, Iterable):
         kinds = "paths, a pandas DataFrame, one datasets.Dataset or lines of text"
@@ -65,6 +89,13 @@ def find_parts(source: Source, one_line_each: bool = False) -> list[Part]:
     if first and isinstance(first[0], os.PathLike):
         return find_parts(sorted([*first, *items]))
     return [Lines(spool(_encode_lines(itertools.chain(first, items), one_line_each), "the given text"))]
+
+
+def is_missing(value: object) -> bool:
+    """Whether it is None, or what pandas puts in a gap."""
+    library = sys.modules.get("pandas")
+    is_nan = isinstance(value, float) and math.isnan(value)
+    return value is None or is_nan or (library is not None and value is library.NA)
 
 
 def exists(name: str) -> bool:
@@ -121,22 +152,15 @@ def _is_dataset(source: object) -> bool:
     return library is not None and isinstance(source, library.Dataset | library.IterableDataset)
 
 
-def _is_frame(source: object) -> bool:
+def _is_frame(source: object) -> TypeGuard["pd.DataFrame"]:
     library = sys.modules.get("pandas")
     return library is not None and isinstance(source, library.DataFrame)
 
 
-def _encode_frame(frame: Any) -> Iterator[bytes]:
-    """As JSON Lines, which unlike Arrow's columns can mix types as pandas does."""
-    if not frame.columns.is_unique:
-        raise UserError("The DataFrame has two columns of the same name. Rename one.")
-    for start in range(0, len(frame), _FRAME_ROWS):
-        rows = frame.iloc[start : start + _FRAME_ROWS]
-        yield rows.to_json(orient="records", lines=True, date_format="iso", double_precision=15).encode()
-
-
 def _encode_lines(lines: Iterable[object], one_line_each: bool) -> Iterator[bytes]:
     for number, line in enumerate(lines, 1):
+        if one_line_each and is_missing(line):
+            line = ""
         if not isinstance(line, str):
             hint = ' For lists of words, pass map(" ".join, sentences).' if isinstance(line, list) else ""
             raise UserError(f"Item {number} of the given text is a {type(line).__name__}. Each must be a string.{hint}")

@@ -5,14 +5,18 @@ import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hf_pretrain.files.predicted import find_predicted
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 SAMPLE_ROWS = 1000
+_FORMULA = re.compile(r"'*(?![-+][\d.,]*([eE][-+]?\d+)?$)\s*[-+=@]")  # as a spreadsheet tells one. A number is none.
 
 
 class Row(NamedTuple):
@@ -20,11 +24,22 @@ class Row(NamedTuple):
     cells: Sequence[Any]  # one for each column
 
 
+class ArrowCells(list[Any]):
+    """A row's cells that know where they lie in an Arrow table, whose types say more than Python's values do."""
+
+    __slots__ = ("position", "table")
+
+    def __init__(self, cells: Iterable[Any], table: "pa.Table", position: int) -> None:
+        super().__init__(cells)
+        self.table, self.position = table, position
+
+
 class Record(NamedTuple):
     """A row as the user gave it, to be written out again beside its prediction."""
 
     columns: Sequence[str]
     cells: Sequence[Any]
+    origin: ArrowCells | None = None  # of the first cells, where they came from Arrow
 
 
 @dataclass
@@ -35,6 +50,7 @@ class Table:
     unit: str = "line"
     class_names: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # of ClassLabel columns, by position
     index_columns: frozenset[int] = frozenset()  # of a DataFrame
+    may_have_escapes: bool = False  # whether a cell may still have the ' that keeps a spreadsheet from running it
 
     @cached_property
     def sample(self) -> list[Row]:
@@ -88,11 +104,21 @@ def cell_text(cell: Any) -> str:
         return ""
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
-    if isinstance(cell, datetime.datetime) and cell.time() == datetime.time.min:
+    if isinstance(cell, datetime.datetime) and str(cell).endswith(" 00:00:00"):  # with no zone, and no nanosecond
         return cell.date().isoformat()
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
     return str(cell)
+
+
+def escaped(text: str) -> str:
+    """Put a ' before text that a spreadsheet would run as a formula, and before text that looks so escaped."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unescaped(text: str) -> str:
+    """Undo `escaped`."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
 def _is_filled(cell: Any) -> bool:

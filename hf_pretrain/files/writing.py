@@ -2,23 +2,25 @@
 
 import csv
 import datetime
+import io
+import json
 import math
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from hf_pretrain.files.tables import Record, cell_text
+from hf_pretrain.files.tables import Record, cell_text, escaped
 from hf_pretrain.messages import UserError
 from hf_pretrain.storage import to_json
 
-_FORMULA = re.compile(r"(?![-+][\d.,]*([eE][-+]?\d+)?$)\s*[-+=@]")  # as a spreadsheet tells one. A number is none.
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]")
 _SHEET_ROWS, _CELL_CHARACTERS, _CELL_DIGITS = 1 << 20, 32_767, 15  # Excel's limits
 _BATCH_ROWS = 4096
@@ -32,8 +34,11 @@ def _write_json_lines(path: Path, records: Iterable[Record]) -> None:
 def _write_delimited(path: Path, records: Iterable[Record], delimiter: str) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, delimiter=delimiter)
+        quoting = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_ALL)
         for cells in _grid(records):
-            writer.writerow(f"'{text}" if _FORMULA.match(text) else text for text in map(_as_text, cells))
+            texts = [escaped(_as_text(cell)) for cell in cells]
+            is_indented = any(text.startswith(" ") for text in texts)  # a reader skips a space after a bare comma
+            (quoting if is_indented else writer).writerow(texts)
 
 
 def _write_workbook(path: Path, records: Iterable[Record]) -> None:
@@ -56,66 +61,125 @@ def _write_workbook(path: Path, records: Iterable[Record]) -> None:
     try:
         for row, cells in enumerate(_grid(records), 1):
             sheet.append([typed(value, row) for value in cells])
-    finally:
-        workbook.save(path)  # which also removes its temporary file
+    except BaseException:
+        with suppress(Exception):  # on a full disk this fails too, and would hide the cause
+            workbook.save(io.BytesIO())  # which removes its temporary file
+        raise
+    workbook.save(packed := io.BytesIO())  # a zip file that fails on the disk fails again when it is collected
+    path.write_bytes(packed.getbuffer())
 
 
 def _fits_a_cell(value: Any) -> bool:
-    """As what it is, rather than as text."""
+    """Whether Excel stores this value natively, with nothing lost."""
     if isinstance(value, int):
         return abs(value) < 10**_CELL_DIGITS
     if isinstance(value, float):
         return math.isfinite(value)
-    return isinstance(value, datetime.date | datetime.time) and getattr(value, "tzinfo", None) is None
+    is_too_fine = getattr(value, "microsecond", 0) % 1000 or getattr(value, "nanosecond", 0)
+    return isinstance(value, datetime.date | datetime.time) and not (getattr(value, "tzinfo", None) or is_too_fine)
 
 
 def _write_parquet(path: Path, records: Iterable[Record]) -> None:
     """A column's type is known only at its end, so the batches wait in temporary files, each with its own."""
-    from pyarrow import parquet
+    from pyarrow import feather, parquet
 
-    types: dict[str, list[pa.DataType]] = {}
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        waiting: list[Path] = []
-        remaining = iter(records)
-        while rows := list(map(_by_name, islice(remaining, _BATCH_ROWS))):
-            names = dict.fromkeys(name for row in rows for name in row)
-            table = pa.table({name: _array([row.get(name) for row in rows]) for name in names})
+        waiting: list[str] = []
+        fields: dict[str, list[pa.Field]] = {}
+        metadata: dict[bytes, bytes] = {}
+        for table in _arrow_tables(records):
             for field in table.schema:
-                types.setdefault(field.name, []).append(field.type)
-            waiting.append(Path(folder, str(len(waiting))))
-            parquet.write_table(table, waiting[-1])
-        schema = pa.schema([(name, _common_type(found)) for name, found in types.items()])
+                if field not in fields.setdefault(field.name, []):
+                    fields[field.name].append(field)
+            _require_the_same_classes(metadata, table.schema.metadata or {})
+            metadata = (table.schema.metadata or {}) | metadata
+            waiting.append(str(Path(folder, str(len(waiting)))))
+            feather.write_feather(table, waiting[-1])
+
+        def tables() -> Iterator[pa.Table]:
+            return (feather.read_table(batch, memory_map=False) for batch in waiting)
+
+        everywhere = set(fields).intersection(*(table.column_names for table in tables()))
+        schema = pa.schema(
+            [own[0] if len(own) == 1 and name in everywhere else _common(own, tables) for name, own in fields.items()],
+            metadata,
+        )
         with parquet.ParquetWriter(path, schema) as writer:
-            for batch in waiting:
-                table = parquet.read_table(batch)
+            for table in tables():
                 writer.write_table(pa.table([_column_as(table, field) for field in schema], schema=schema))
 
 
+def _arrow_tables(records: Iterable[Record]) -> Iterator[pa.Table]:
+    """The records in batches. Columns that came from Arrow are sliced from it, not rebuilt from Python's values."""
+
+    def place(numbered: tuple[int, Record]) -> tuple[int, int] | None:  # the same for neighbours in one table
+        number, record = numbered
+        return None if record.origin is None else (id(record.origin.table), record.origin.position - number)
+
+    for _, neighbours in groupby(enumerate(records), place):
+        while batch := [record for _, record in islice(neighbours, _BATCH_ROWS)]:
+            origin = batch[0].origin
+            table = pa.table({}) if origin is None else origin.table.slice(origin.position, len(batch))
+            rows = list(map(_by_name, batch))
+            fields, columns = [], []
+            for i, name in enumerate(dict.fromkeys(name for row in rows for name in row)):
+                if i < table.num_columns and _fits_parquet(table.field(i).type):
+                    field = table.field(i)
+                    columns.append(table.column(i))
+                    fields.append(field.with_name(name) if field.name in table.column_names[:i] else field)
+                else:
+                    columns.append(_array([row.get(name) for row in rows]))
+                    fields.append(pa.field(name, columns[-1].type))
+            yield pa.table(columns, schema=pa.schema(fields, table.schema.metadata))
+
+
+def _require_the_same_classes(earlier: dict[bytes, bytes], later: dict[bytes, bytes]) -> None:
+    """A file has one list of names for a ClassLabel column, so it cannot join two that number theirs differently."""
+    if earlier.get(b"huggingface") == later.get(b"huggingface"):
+        return
+    first, second = (
+        json.loads(each.get(b"huggingface", "{}")).get("info", {}).get("features", {}) for each in (earlier, later)
+    )
+    for name in first.keys() & second.keys():
+        if first[name] != second[name] and "ClassLabel" in str(first[name]):
+            raise UserError(f"The inputs name the classes of {name} differently. Predict on each apart.")
+
+
+def _fits_parquet(kind: pa.DataType) -> bool:
+    """Whether no `{}` in it is a record with no fields, for which Parquet has no type."""
+    return kind != pa.struct([]) and all(_fits_parquet(kind.field(i).type) for i in range(kind.num_fields))
+
+
 def _array(cells: list[Any]) -> pa.Array:
-    try:
-        return pa.array(cells)
-    except (pa.ArrowException, OverflowError, UnicodeError):  # of mixed types, as a workbook's may be
-        return _texts(cells)
+    with suppress(pa.ArrowException, OverflowError, UnicodeError):  # of mixed types, as a workbook's may be
+        if _fits_parquet((array := pa.array(cells)).type):
+            return array
+    return texts_array(cells)
 
 
-def _texts(cells: list[Any]) -> pa.Array:
+def texts_array(cells: list[Any]) -> pa.Array:
+    """The cells as text, for a column that no other type holds. Lists and records become JSON."""
     return pa.array([None if cell is None else _as_text(cell) for cell in cells], pa.string())
 
 
-def _common_type(types: list[pa.DataType]) -> pa.DataType:
+def _common(fields: list[pa.Field], tables: Callable[[], Iterator[pa.Table]]) -> pa.Field:
+    """The field that holds all of a column which is of several types, or is missing from some of the tables."""
     try:
-        return pa.unify_schemas([pa.schema([("", kind)]) for kind in types], promote_options="permissive")[0].type
-    except pa.ArrowException:
-        return pa.string()
+        common = pa.unify_schemas([pa.schema([field]) for field in fields], promote_options="permissive")[0]
+        for table in tables():
+            _column_as(table, common)  # a float cannot hold every integer
+    except (pa.ArrowException, OverflowError):
+        return pa.field(fields[0].name, pa.string())
+    return common.with_nullable(True)
 
 
-def _column_as(table: pa.Table, field: pa.Field) -> Any:
+def _column_as(table: pa.Table, field: pa.Field) -> pa.Array | pa.ChunkedArray:
     if field.name not in table.column_names:
         return pa.nulls(len(table), field.type)
     column = table[field.name]
     if column.type == field.type:
         return column
-    return _texts(column.to_pylist()) if field.type == pa.string() else pa.array(column.to_pylist(), field.type)
+    return texts_array(column.to_pylist()) if field.type == pa.string() else pa.array(column.to_pylist(), field.type)
 
 
 def _grid(records: Iterable[Record]) -> Iterator[Sequence[Any]]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hf_pretrain.inference.blanks import lacks_text
 from hf_pretrain.inference.loaded import LoadedModel
 from hf_pretrain.inference.words.space import unit
 from hf_pretrain.messages import log
@@ -17,11 +18,11 @@ _ENOUGH = 0.9
 def checking_agreement(rounded: LoadedModel, exact: LoadedModel, chunks: Iterator[list[Any]]) -> Iterator[list[Any]]:
     """The same chunks, with a word about the first rows."""
     if first := next(chunks, None):
-        rows = first[:_CHECKED_ROWS]
-        measure, value = _agreement(rounded.using({}), exact, rows)  # a copy, or rows that are cut count twice
-        remedy = "" if value >= _ENOUGH else " Leave out int8, or score it with `evaluate --int8`."
-        report = log.info if value >= _ENOUGH else log.warning
-        report(f"On the first {len(rows)} rows, int8's {measure} with float32 is {value:.2f}.{remedy}")
+        if rows := [row for row in first if not lacks_text(row, exact.predictor.settings)][:_CHECKED_ROWS]:
+            measure, value = _agreement(rounded.using({}), exact, rows)  # a copy, or rows that are cut count twice
+            remedy = "" if value >= _ENOUGH else " Leave out int8, or score it with `evaluate --int8`."
+            report = log.info if value >= _ENOUGH else log.warning
+            report(f"On the first {len(rows)} rows, int8's {measure} with float32 is {value:.2f}.{remedy}")
         yield first
     yield from chunks
 

@@ -4,22 +4,27 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from hf_pretrain.files.tables import Record
+from hf_pretrain.files.tables import ArrowCells, Record
 from hf_pretrain.tasks.task import Prediction
 
 
-def beside_inputs(predicted: Iterable[tuple[Any, Prediction]], flat_ranks: int | None) -> Iterator[Record]:
-    """With `flat_ranks`, the second best gets the columns `label_2` and `score_2`, and so on up to that rank."""
+def beside_inputs(predicted: Iterable[tuple[Any, Prediction]], ranks: range | None) -> Iterator[Record]:
+    """Join each row's own cells to its prediction's.
+
+    Args:
+        predicted: Each row, with its prediction.
+        ranks: For a format with no lists, the places in `top_k` that get columns: `label_2`, `score_2` and so on.
+    """
     for row, prediction in predicted:
         given = row.record or Record((), ())
-        ours = {name: value for name, value in prediction.items() if name != "id"}
-        if flat_ranks:
-            ranked = ours.pop("top_k")
-            first = 1 if isinstance(ours.get("label"), list) else 2  # of several labels, the likeliest may be left out
-            for rank in range(first, flat_ranks + 1):
+        ours = {name: value for name, value in prediction.items() if name not in ("id", "path")}
+        if ranks is not None:
+            ranked, names = ours.pop("top_k"), list(ours)
+            for rank in ranks:
                 found = ranked[rank - 1] if rank <= len(ranked) else {}
-                ours |= {f"{name}_{rank}": found.get(name) for name in ranked[0]}
-        yield Record(_header(tuple(given.columns), tuple(ours)), [*given.cells, *ours.values()])
+                ours |= {f"{name}_{rank}": found.get(name) for name in names}
+        origin = given.cells if isinstance(given.cells, ArrowCells) else None
+        yield Record(_header(tuple(given.columns), tuple(ours)), [*given.cells, *ours.values()], origin)
 
 
 @lru_cache(maxsize=16)

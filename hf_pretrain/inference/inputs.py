@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from hf_pretrain.files.sources import is_missing
 from hf_pretrain.files.tables import cell_text
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.qa import QuestionAnswering
@@ -13,6 +14,7 @@ from hf_pretrain.tasks.tagging import Tagging
 from hf_pretrain.tasks.task import Task
 
 _NAMED_PAIRS = (("question", "context"), ("question", "passage"), ("text", "text_pair"), ("premise", "hypothesis"))
+_KEYS = "Its keys are text; text and text_pair; or question and context."
 INPUT_NAMES = {name for pair in _NAMED_PAIRS for name in pair}
 
 
@@ -46,29 +48,46 @@ def _takes_pairs(task: Task[Any] | None) -> bool | None:
 
 
 def _items(inputs: Any, second: Any, task: Task[Any] | None) -> tuple[list[Any], bool]:
+    if isinstance(inputs, Mapping) and second is None:
+        if (named := _named(inputs, task)) is None:
+            raise UserError(f"The input has no text. {_KEYS}")
+        if isinstance(named, tuple) and all(map(_is_one_text, named)):
+            return [named], False
+        inputs, second = named if isinstance(named, tuple) else (named, None)
+        if second is None and not _is_one_text(inputs):  # a batch of columns, as `Dataset.map` gives one
+            return _listed(inputs), True
     if second is not None:
         if _takes_pairs(task) is False:
             raise UserError("This model takes one text, and was given two. Put several texts in a list.")
-        if isinstance(inputs, str) and isinstance(second, str):
+        if _is_one_text(inputs) and _is_one_text(second):
             return [(inputs, second)], False
         firsts, seconds = _listed(inputs), _listed(second)
-        if isinstance(inputs, str) or isinstance(second, str):  # as with many questions about one passage
+        if _is_one_text(inputs) or _is_one_text(second):  # as with many questions about one passage
             return [(first, other) for first in firsts for other in seconds], True
         if len(firsts) != len(seconds):
             raise UserError(f"There are {len(firsts):,} first texts and {len(seconds):,} second ones. Give as many.")
         return list(zip(firsts, seconds, strict=True)), True
-    if isinstance(inputs, str | Mapping):
+    if _is_one_text(inputs):
         return [inputs], False
     items = _listed(inputs)
-    is_two_texts = len(items) == 2 and all(isinstance(item, str) for item in items)
+    if any(isinstance(item, Mapping) for item in items):
+        items = [_named(item, task) if isinstance(item, Mapping) else item for item in items]
+        if all(item is None for item in items):
+            raise UserError(f"No input has a text. {_KEYS}")
+        return items, True
+    is_two_texts = len(items) == 2 and all(map(_is_one_text, items)) and not all(map(is_missing, items))
     may_be_a_pair = isinstance(inputs, tuple) and task is not None and _takes_pairs(task) is None
     if is_two_texts and (_takes_pairs(task) or may_be_a_pair):
         return [items], False
     return items, True
 
 
+def _is_one_text(given: object) -> bool:
+    return isinstance(given, str) or is_missing(given)
+
+
 def _listed(given: Any) -> list[Any]:
-    if isinstance(given, str):
+    if _is_one_text(given):
         return [given]
     if isinstance(given, bytes | set | frozenset) or not isinstance(given, Iterable):
         raise UserError(f"A model is called with a text or a list of texts, not with {type(given).__name__}.")
@@ -76,8 +95,8 @@ def _listed(given: Any) -> list[Any]:
 
 
 def _row(item: Any, where: str, task: Task[Any] | None) -> TextExample | Question:
-    if isinstance(item, Mapping):
-        item = _named(item, where)
+    if is_missing(item) and _takes_pairs(task):
+        item = (None, None)
     is_question = isinstance(task, QuestionAnswering)
     if not isinstance(item, list | tuple):
         text = _text(item, where)
@@ -95,16 +114,20 @@ def _row(item: Any, where: str, task: Task[Any] | None) -> TextExample | Questio
     return TextExample(first.strip(), second.strip(), None, where, None)
 
 
-def _named(item: Mapping[Any, Any], where: str) -> Any:
-    for first, second in _NAMED_PAIRS:
-        if first in item and second in item:
-            return item[first], item[second]
-    if "text" not in item:
-        raise UserError(f"{where} has no text. Its keys are text; text and text_pair; or question and context.")
-    return item["text"]
+def _named(item: Mapping[str, Any], task: Task[Any] | None) -> Any:
+    """The text or the two texts under the keys of training, or else the usual ones. None if it has no such key."""
+    trained = (task.settings.trained_columns if task else None) or {}
+    own = [trained[noun] for noun in ("question", "passage", "text", "second text") if noun in trained]
+    for keys in (own, *_NAMED_PAIRS, ("text",)):
+        if keys and all(key in item for key in keys):
+            texts = tuple("" if item[key] is None else item[key] for key in keys)
+            return texts if len(texts) == 2 else texts[0]
+    return None
 
 
 def _text(given: Any, where: str) -> str:
+    if is_missing(given):
+        return ""
     if not isinstance(given, str):
         raise UserError(f"{where} has {type(given).__name__} where a text should be. Give a string.")
     return cell_text(given)

@@ -1,7 +1,7 @@
 """A checkpoint that is loaded once, and then called."""
 
 import os
-import threading
+import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
@@ -11,12 +11,15 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
+from hf_pretrain.inference.blanks import counting_blanks, lacks_text, no_answer
 from hf_pretrain.inference.inputs import INPUT_NAMES, rows_of
 from hf_pretrain.inference.predictors import Network, Predictor, open_predictor
+from hf_pretrain.inference.turns import Turns
 from hf_pretrain.inference.words.vectors import WordVectors
 from hf_pretrain.messages import UserError, require_count
 from hf_pretrain.tasks.codec import chunks_of
 from hf_pretrain.tasks.loading import codec_for
+from hf_pretrain.tasks.readers import TextExample
 from hf_pretrain.tasks.sequence import EmbeddingCodec
 from hf_pretrain.tasks.task import Prediction
 from hf_pretrain.training.arguments import inference_device, inference_threads
@@ -26,30 +29,32 @@ from hf_pretrain.training.recipe import Recipe, Settings, checked_settings
 
 
 class LoadedModel:
-    """What `load` returns. Threads may share it: their calls take turns."""
+    """What `load` returns. Threads may share it: their calls take turns. It can be copied and pickled."""
 
-    def __init__(self, predictor: Predictor, checkpoint: str | None, settings: Settings, lock: Any = None) -> None:
+    def __init__(
+        self, predictor: Predictor, checkpoint: str | None, settings: Settings, turns: Turns | None = None
+    ) -> None:
         self.predictor = predictor
         self._checkpoint = str(Path(checkpoint).resolve()) if checkpoint and Path(checkpoint).is_dir() else checkpoint
         self._settings = dict(settings)
-        self._lock = lock or threading.RLock()  # a tokenizer holds the truncation of its last call
+        self._turns = turns or Turns()  # a tokenizer holds the truncation of its last call
         self._threads = inference_threads(settings) if "training.threads" in settings else None
 
-    def __call__(self, inputs: Any = None, second: Any = None, /, *, top_k: int | None = None, **named: str) -> Any:
+    def __call__(self, inputs: Any = ..., second: Any = None, /, *, top_k: int | None = None, **named: str) -> Any:
         """A text, two texts, or a question and its passage give one result, as a line of `predict`; a list, a list."""
-        if unknown := [name for name in named if inputs is not None or name not in INPUT_NAMES]:
+        if unknown := [name for name in named if inputs is not ... or name not in INPUT_NAMES]:
             raise UserError(f"A model takes no argument {unknown[0]}. Give settings to `load`.")
         self.require_ranking(top_k)
-        rows, is_list = self._rows(named or inputs, second)
-        predictions = [prediction for chunk in chunks_of(rows) for prediction in self.predict(chunk, top_k)]
+        chunks, is_list = self._chunks(named if inputs is ... else inputs, second)
+        predictions = [prediction for chunk in chunks for prediction in self.predict(chunk, top_k)]
         self.report_truncation()
         return predictions if is_list else predictions[0]
 
     def embed(self, texts: Any) -> np.ndarray:
         """[width] for a text, and [texts, width] for a list: the `embedding` of each, as an array."""
-        width = self.require_encoder().model.config.get_text_config().hidden_size
-        rows, is_list = self._rows(texts, None)
-        vectors = np.concatenate([np.empty((0, width), np.float32), *map(self.vectors_of, chunks_of(rows))])
+        width = self._width
+        chunks, is_list = self._chunks(texts, None)
+        vectors = np.concatenate([np.empty((0, width), np.float32), *map(self.vectors_of, chunks)])
         self.report_truncation()
         return vectors if is_list else vectors[0]
 
@@ -90,29 +95,64 @@ class LoadedModel:
         task = self.predictor.task
         return f"<{task.settings.task if task else 'embedding'} model from {self._checkpoint or 'memory'}>"
 
+    def __getstate__(self) -> tuple[bytes, str | None, Settings]:
+        """As plain bytes: `multiprocessing` would move each tensor to shared memory, under any call that uses it."""
+        with self._turns.lock:
+            return pickle.dumps(self.predictor), self._checkpoint, self._settings
+
+    def __setstate__(self, state: tuple[bytes, str | None, Settings]) -> None:
+        predictor, checkpoint, settings = state
+        LoadedModel.__init__(self, pickle.loads(predictor), checkpoint, settings)
+
     # The rest is for `predict` and `evaluate`.
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Unless it was given `training.threads`, a loaded model runs under its caller's settings."""
-        with self._lock, nullcontext() if self._threads is None else configured(self._threads):
+        threads = None if Turns.is_in_forked_child else self._threads
+        with self._turns.lock, nullcontext() if threads is None else configured(threads):
             yield
 
     def predict(self, rows: list[Any], top_k: int | None) -> list[Prediction]:
+        blank = [lacks_text(row, self.predictor.settings) for row in rows]
+        filled = [row for row, is_blank in zip(rows, blank, strict=True) if not is_blank]
         with self.in_use():
-            predictions = self.predictor.predict(rows, top_k)
-        for row, prediction in zip(rows, predictions, strict=True):
+            answers = iter(self.predictor.predict(filled, top_k) if filled else ())
+        predictions = []
+        for row, is_blank in zip(rows, blank, strict=True):
+            if not is_blank:
+                prediction = next(answers)
+            elif self.predictor.task is None:
+                prediction = {"embedding": self.vectors_of([row])[0].tolist()}
+            else:
+                prediction = no_answer(row, top_k)
             if row.id is not None:
                 prediction["id"] = row.id
+            if path := getattr(row, "path", None):
+                prediction["path"] = path
+            predictions.append(prediction)
         return predictions
 
     def vectors_of(self, rows: list[Any]) -> np.ndarray:
+        """[rows, width], with zeros for a row that has no text."""
+        network: Any = self.require_encoder()
+        filled = [i for i, row in enumerate(rows) if not lacks_text(row, network.settings)]
+        vectors = np.zeros((len(rows), self._width), np.float32)
+        if filled:
+            with self.in_use():
+                vectors[filled] = network.codec.vectors(network.model, [rows[i] for i in filled])
+        return vectors
+
+    @cached_property
+    def _width(self) -> int:
+        """The size of a text's vector, which a sentence encoder's last layers may change."""
         network: Any = self.require_encoder()
         with self.in_use():
-            return network.codec.vectors(network.model, rows)
+            width: int = network.codec.vectors(network.model, [TextExample("", None, None, "", None)]).shape[1]
+        return width
 
     def report_truncation(self) -> None:
-        with self._lock:
+        with self._turns.lock:
             self.predictor.report_truncation("inputs")
 
     def require_ranking(self, top_k: int | None) -> None:
@@ -140,17 +180,20 @@ class LoadedModel:
         recipe = Recipe.of("inference", merged)
         if inference_device(recipe) != inference_device(Recipe.of("inference", self._settings)):
             raise UserError("A loaded model stays on its device. Give training.use_cpu to `load`.")
-        with self._lock:
-            return type(self)(self.predictor.using(recipe), self._checkpoint, merged, self._lock)
+        with self._turns.lock:
+            return type(self)(self.predictor.using(recipe), self._checkpoint, merged, self._turns)
 
     def in_int8(self) -> Self:
         with self.in_use():
-            return type(self)(self.predictor.in_int8(), self._checkpoint, self._settings, self._lock)
+            return type(self)(self.predictor.in_int8(), self._checkpoint, self._settings, self._turns)
 
-    def _rows(self, inputs: Any, second: Any) -> tuple[list[Any], bool]:
+    def _chunks(self, inputs: Any, second: Any) -> tuple[Iterator[list[Any]], bool]:
+        """The rows of a call's arguments, a chunk at a time, and whether they came as a list."""
         if second is None and (hasattr(inputs, "columns") or hasattr(inputs, "column_names")):  # a DataFrame, a Dataset
-            return list(self.predictor.read(inputs)), True
-        return rows_of(inputs, second, self.predictor.task, self.predictor.segment)
+            rows, is_list = list(self.predictor.read(inputs)), True
+        else:
+            rows, is_list = rows_of(inputs, second, self.predictor.task, self.predictor.segment)
+        return counting_blanks(chunks_of(rows), self.predictor.settings), is_list
 
 
 Model: TypeAlias = Checkpoint | LoadedModel | PreTrainedModel

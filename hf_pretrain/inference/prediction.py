@@ -12,6 +12,7 @@ from hf_pretrain.files.file import File
 from hf_pretrain.files.sources import Source, find_parts
 from hf_pretrain.files.writing import WRITERS, write_vectors
 from hf_pretrain.inference.agreement import checking_agreement
+from hf_pretrain.inference.blanks import counting_blanks
 from hf_pretrain.inference.columns import beside_inputs
 from hf_pretrain.inference.loaded import LoadedModel, Model, as_loaded
 from hf_pretrain.inference.standard_input import arriving_rows, can_follow
@@ -48,6 +49,7 @@ def predict(  # type: ignore[misc]
     loaded = as_loaded(model, settings, on_cpu=int8)
     loaded.require_ranking(top_k)
     chunks = arriving_rows(loaded.predictor) if can_follow(data) else chunks_of(loaded.predictor.read(data))
+    chunks = counting_blanks(chunks, loaded.predictor.settings)
     if int8:
         exact, loaded = loaded, loaded.in_int8()
         chunks = checking_agreement(loaded, exact, chunks)
@@ -60,8 +62,10 @@ def predict(  # type: ignore[misc]
             write_vectors(scratch, map(loaded.vectors_of, chunks), width=loaded.embed([]).shape[1])
             loaded.report_truncation()
         else:
-            is_flat = suffix not in (".jsonl", ".parquet")
-            WRITERS[suffix](scratch, beside_inputs(_predicted(loaded, chunks, top_k), top_k if is_flat else None))
+            # Of several labels, even the likeliest may be left out of `label`.
+            first = 1 if getattr(loaded.predictor.task, "multi_label", False) else 2
+            ranks = range(first, top_k + 1) if top_k and suffix not in (".jsonl", ".parquet") else None
+            WRITERS[suffix](scratch, beside_inputs(_predicted(loaded, chunks, top_k), ranks))
     return path
 
 

@@ -61,7 +61,8 @@ class Corpus:
                     digest.update(f"{boundary:d}{text}\n".encode())
             else:
                 file = part.file if isinstance(part, Lines) else part
-                digest.update(f"{type(part).__name__}{file.suffix}".encode() + file.digest())
+                kind = "Lines" if isinstance(part, Lines) else "File"
+                digest.update(f"{kind}{file.suffix}".encode() + file.digest())
         return digest.hexdigest()[:32]
 
     def require_apart_from(self, output: Path) -> None:

@@ -4,7 +4,6 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pandas as pd
 import pytest
 import transformers
 from gensim.models import KeyedVectors
@@ -52,9 +51,10 @@ def test_every_way_of_calling_gives_the_lines_of_predict(tuned, make, tmp_path):
 
 
 WRONG = {
-    "not with NoneType": (classification, lambda model: model(None)),
+    "has no text": (classification, lambda model: model()),
+    "No input has a text": (classification, lambda model: model([{"body": "owls"}])),
     "not with bytes": (classification, lambda model: model(b"owls")),
-    "Input 2 has float": (classification, lambda model: model(pd.Series(["owls", None], dtype="str"))),
+    "Input 2 has float": (classification, lambda model: model(["owls", 1.5])),
     "takes one text, and was given two": (classification, lambda model: model("owls", "poets")),
     "takes two texts": (nli, lambda model: model("owls")),
     "a question and its passage": (qa, lambda model: model(["a", "b", "c"])),

@@ -8,7 +8,7 @@ from hf_pretrain.files.decoding import TextFile
 from hf_pretrain.files.file import File, files_at, is_output
 from hf_pretrain.files.formats import open_part
 from hf_pretrain.files.sources import Source
-from hf_pretrain.files.tables import Table
+from hf_pretrain.files.tables import Record, Table
 from hf_pretrain.messages import log
 from hf_pretrain.tasks.readers.examples import TextExample
 from hf_pretrain.tasks.readers.fasttext import is_fasttext
@@ -19,7 +19,9 @@ from hf_pretrain.tasks.readers.splits import is_split
 _UNLABELLED = ("unsup", "unlabeled", "unlabelled")
 
 
-def find_class_folders(source: Source, names: Collection[str], encoding: str | None) -> dict[str, list[File]]:
+def find_class_folders(
+    source: Source, names: Collection[str], encoding: str | None, labelled: bool
+) -> dict[str, list[File]]:
     """Each class's files. Empty unless `source` has several folders, none a split, whose files hold no labels."""
     folder = Path(os.path.expanduser(source)) if isinstance(source, str | os.PathLike) else None  # noqa: PTH111
     if folder is None or not os.path.isdir(folder):  # noqa: PTH112 (which answers for a name too long to be a path)
@@ -33,10 +35,10 @@ def find_class_folders(source: Source, names: Collection[str], encoding: str | N
         return {}
     if all(_holds_labels(files[0], names, encoding) for files in classes.values()):
         return {}
-    left_out = [name for name in classes if name.lower() in _UNLABELLED]
+    left_out = [name for name in classes if labelled and name.lower() in _UNLABELLED]
     left_out += [child.name for child in sorted(folder.iterdir()) if child.is_file() and not child.name.startswith(".")]
     rest = f", without {', '.join(left_out[:5])}" if left_out else ""
-    log.info(f"{folder}: each file is a row, and its folder the class{rest}.")
+    log.info(f"{folder}: each file is a row{', and its folder the class' * labelled}{rest}.")
     return {name: files for name, files in classes.items() if name not in left_out}
 
 
@@ -45,11 +47,15 @@ def _holds_labels(file: File, names: Collection[str], encoding: str | None) -> b
     return isinstance(opened, Table) or is_fasttext(opened)
 
 
-def read_class_folders(classes: dict[str, list[File]], encoding: str | None) -> Iterator[TextExample]:
+def read_class_folders(classes: dict[str, list[File]], encoding: str | None, labelled: bool) -> Iterator[TextExample]:
     report = Report()
     for name, files in classes.items():
         for file in files:
-            if text := "".join(TextFile(file, encoding).lines()).strip():
+            text = "".join(TextFile(file, encoding).lines()).strip()
+            if not labelled:
+                record = Record(("path", "text"), (file.name, text))
+                yield TextExample(text, None, None, file.name, None, record, path=file.name)
+            elif text:
                 yield TextExample(text, None, clean(name), file.name, None)
             else:
                 report.count("Files skipped because they have no text", file.name)

@@ -8,7 +8,7 @@ import unicodedata
 from functools import cached_property
 from typing import Any
 
-from hf_pretrain.files.tables import Row, Table, cell_text
+from hf_pretrain.files.tables import Row, Table, cell_text, unescaped
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.readers.examples import ClassName
 
@@ -72,7 +72,7 @@ def split_classes(text: str, separator: str | None) -> str | tuple[str, ...] | N
 
 
 def read_classes(table: Table, row: Row, column: int, separator: str | None) -> str | tuple[str, ...] | None:
-    cell = unpack(row.cells[column])
+    cell = unpack(unescaped(row.cells[column]) if table.may_have_escapes else row.cells[column])
     if isinstance(cell, dict) and all(is_number(value) or not cell_text(value) for value in cell.values()):
         return _chosen_categories(cell)
     if isinstance(cell, list):

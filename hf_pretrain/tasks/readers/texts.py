@@ -50,8 +50,9 @@ def read_texts(
     """`pair=None` detects whether there are two texts. Unless `labelled`, every line or row gives one example."""
 
     names = header_names(ROLES, options.known_columns)
-    if labelled and label == "class" and not pair and (classes := find_class_folders(source, names, options.encoding)):
-        return read_class_folders(classes, options.encoding)
+    may_be_folders = not pair and (label == "class" or not labelled)
+    if may_be_folders and (classes := find_class_folders(source, names, options.encoding, labelled)):
+        return read_class_folders(classes, options.encoding, labelled)
 
     def examples_in(part: Part, report: Report) -> Iterator[TextExample]:
         if is_slot_file(part) and label == "class" and not pair:

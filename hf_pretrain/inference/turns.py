@@ -1,0 +1,50 @@
+"""How threads and processes share a loaded model: calls take turns, and a fork waits for the calls under way."""
+
+import os
+import threading
+from typing import ClassVar
+from weakref import WeakSet
+
+import torch
+
+
+class Turns:
+    """A re-entrant lock that is free in a forked child. The child would otherwise wait for a thread that it lacks."""
+
+    is_in_forked_child: ClassVar[bool] = False
+    _all: ClassVar[WeakSet["Turns"]] = WeakSet()
+    _forking: ClassVar = threading.RLock()  # guards `_all` and `_held`
+    _held: ClassVar[list["Turns"]] = []
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        with self._forking:
+            self._all.add(self)
+
+    @classmethod
+    def before_fork(cls) -> None:
+        """Wait until no model is in mid-call, when its tokenizer and caches could be half changed."""
+        cls._forking.acquire()
+        for turns in list(cls._all):
+            turns.lock.acquire()
+            cls._held.append(turns)
+
+    @classmethod
+    def after_fork(cls) -> None:
+        while cls._held:
+            cls._held.pop().lock.release()
+        cls._forking.release()
+
+    @classmethod
+    def after_fork_in_child(cls) -> None:
+        """OpenMP's threads do not survive a fork, and torch would wait for them. Its own loaders do the same."""
+        if cls._held:
+            cls.is_in_forked_child = True
+            torch.set_num_threads(1)
+        cls.after_fork()
+
+
+if hasattr(os, "register_at_fork"):  # Windows cannot fork
+    os.register_at_fork(
+        before=Turns.before_fork, after_in_parent=Turns.after_fork, after_in_child=Turns.after_fork_in_child
+    )
