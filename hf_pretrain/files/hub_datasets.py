@@ -46,11 +46,8 @@ def _load(hub_id: HubId) -> Any:
 
     if hub_id.revision == _PARQUET_COPY:
         return _load_parquet_copy(hub_id)
-    try:
+    if not _is_script(hub_id):
         return datasets.load_dataset(hub_id.repository, hub_id.config, split=hub_id.split, revision=hub_id.revision)
-    except RuntimeError as error:
-        if "scripts are no longer supported" not in str(error):
-            raise
     script = f"{hub_id.repository} is a script, which is never run"
     if hub_id.revision is not None:
         raise UserError(f"{script}. Leave out @{hub_id.revision} to read the Hub's Parquet copy of it.")
@@ -63,6 +60,18 @@ def _load(hub_id: HubId) -> Any:
         raise UserError(
             f"{script}, and its Parquet copy could not be read ({_reason(error)}). Download its files, and give those."
         ) from None
+
+
+def _is_script(hub_id: HubId) -> bool:
+    """Ask the Hub, since `datasets` hides its own refusal of a script once it has any of the dataset in its cache."""
+    from huggingface_hub import list_repo_files
+    from huggingface_hub.utils import httpx
+
+    try:
+        files = list_repo_files(hub_id.repository, repo_type="dataset", revision=hub_id.revision)
+    except (OSError, httpx.HTTPError):  # `datasets` then reads its cache, or says what is wrong
+        return False
+    return f"{hub_id.repository.partition('/')[2]}.py" in files
 
 
 def _load_parquet_copy(hub_id: HubId) -> Any:

@@ -16,11 +16,16 @@ def hub(monkeypatch):
 
     def load_dataset(repository, config=None, *, split, revision, data_files=None):
         if repository == "ada/script" and revision != COPY:
-            raise RuntimeError("Dataset scripts are no longer supported, but found script.py")
+            raise ValueError("Couldn't find cache for ada/script for config 'default'")  # as on a second load
         return data_files or {"train": (repository, revision, config, split)}
 
+    def list_repo_files(repository, repo_type, revision):
+        if repository == "ada/cached":
+            raise ConnectionError("offline")
+        return files if revision == COPY else ["README.md", "script.py"]
+
     monkeypatch.setattr("datasets.load_dataset", load_dataset)
-    monkeypatch.setattr("huggingface_hub.list_repo_files", lambda repository, repo_type, revision: files)
+    monkeypatch.setattr("huggingface_hub.list_repo_files", list_repo_files)
     return files
 
 
@@ -28,6 +33,7 @@ def hub(monkeypatch):
     ("name", "expected"),
     [
         ("ada/news", ("ada/news", None, None, "train")),
+        ("ada/cached", ("ada/cached", None, None, "train")),
         ("ada/news@v1.2", ("ada/news", "v1.2", None, "train")),
         ("ada/news@refs/pr/3:en:test", ("ada/news", "refs/pr/3", "en", "test")),
     ],
