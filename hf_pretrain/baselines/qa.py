@@ -11,7 +11,7 @@ import numpy as np
 
 from hf_pretrain.baselines.baseline import Baseline
 from hf_pretrain.baselines.linear import fit_logistic
-from hf_pretrain.baselines.terms import WORD, bigrams, count, count_words, split_words, word_shape
+from hf_pretrain.baselines.terms import WORD, bigrams, count, count_words, split_words, storable, word_shape
 from hf_pretrain.baselines.tfidf import Tfidf
 from hf_pretrain.tasks.qa import QuestionAnswering, WindowLogits, located_answers
 from hf_pretrain.tasks.readers import Question
@@ -21,7 +21,6 @@ _NEGATIVES = 40  # positions of a passage that a training answer is contrasted w
 _QUESTION_TERMS = 60  # the commonest, which tell a question's kind: who, how many, 什么
 _OVERLAP_LEVELS = 8
 _WINDOWS = (3, 10)  # words to one side
-_FEW_ROWS = 50  # with no more than these, even a term that is seen once is kept
 
 
 class QuestionAnsweringBaseline(Baseline[Question]):
@@ -32,11 +31,12 @@ class QuestionAnsweringBaseline(Baseline[Question]):
         task = task.allowing([len(WORD.findall(text)) for text in located_answers(rows)])
         passages = list(dict.fromkeys(row.context for row in rows))
         questions = count(_question_terms(row.question) for row in rows)
+        of_questions = storable(questions, [row.question for row in rows], lambda term: " " in term)
         vocabularies = {
             "passages": Tfidf.fit(count_words(passages)),
-            "questions": Tfidf.fit(questions, max_terms=_QUESTION_TERMS),
+            "questions": Tfidf.fit(questions, of_questions, max_terms=_QUESTION_TERMS),
         }
-        terms, targets = [], []
+        terms, targets, contexts = [], [], []
         random = np.random.default_rng(0)
         for row in rows:
             passage = _Passage(row, vocabularies)
@@ -45,8 +45,9 @@ class QuestionAnsweringBaseline(Baseline[Question]):
             for position in sorted({0, start, end, *negatives.tolist()}):
                 terms.append(passage.terms(position))
                 targets.append((position == start, position == end))
+                contexts.append(row.context)
         counts = count(terms)
-        tfidf = Tfidf.fit(counts, min_documents=2 if len(rows) > _FEW_ROWS else 1)
+        tfidf = Tfidf.fit(counts, storable(counts, contexts, lambda term: term.startswith("word") or " | " in term))
         linear = fit_logistic(tfidf.transform(counts), np.array(targets))
         return cls(task, vocabularies | {"positions": tfidf}, linear)
 

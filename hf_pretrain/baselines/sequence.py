@@ -22,14 +22,17 @@ class Block(NamedTuple):
 
     count_terms: Callable[[list[str]], terms.Counts]
     norm: float
+    joins_words: Callable[[str], bool] = lambda term: False
 
 
 # A saved baseline names its blocks, so a block that changes needs a new name.
 BLOCKS = {
     "words": Block(terms.count_words, norm=1.0),
-    "word bigrams": Block(terms.count_word_bigrams, norm=0.5),
+    "word bigrams": Block(terms.count_word_bigrams, norm=0.5, joins_words=lambda term: True),
     "character n-grams": Block(terms.count_character_ngrams, norm=1.0),
-    "characters and bigrams": Block(terms.count_characters_and_bigrams, norm=1.5),
+    "characters and bigrams": Block(
+        terms.count_characters_and_bigrams, norm=1.5, joins_words=lambda term: len(term) > 1
+    ),
 }
 
 # The SVM's C. A pair has four times the features, and a label of its own needs a margin above 0, not just the best.
@@ -107,7 +110,7 @@ def _fit_features(task: SequenceTask, rows: list[TextExample]) -> tuple[dict[str
     vocabularies, blocks = {}, []
     for name in names:
         counts = BLOCKS[name].count_terms(texts)
-        vocabularies[name] = Tfidf.fit(counts, max_terms=max_terms)
+        vocabularies[name] = Tfidf.fit(counts, terms.storable(counts, texts, BLOCKS[name].joins_words), max_terms)
         blocks.append(_block(name, vocabularies[name], counts, pair))
     return vocabularies, sparse.hstack(blocks, "csr")
 

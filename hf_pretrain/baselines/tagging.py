@@ -7,7 +7,7 @@ import numpy as np
 
 from hf_pretrain.baselines.baseline import Baseline
 from hf_pretrain.baselines.linear import fit_svm
-from hf_pretrain.baselines.terms import count, word_shape
+from hf_pretrain.baselines.terms import count, storable, word_shape
 from hf_pretrain.baselines.tfidf import Tfidf
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.tasks.readers import TaggedSentence
@@ -23,7 +23,10 @@ class TaggingBaseline(Baseline[TaggedSentence]):
     @classmethod
     def fit(cls, task: Tagging, rows: list[TaggedSentence]) -> Self:
         counts = count(_terms(rows))
-        tfidf = Tfidf.fit(counts, max_terms=_MAX_WEIGHTS // len(task.classes))
+        sentences = [text for row in rows for text in [" ".join(row.words)] * len(row.words)]
+        # A neighbour that was seen once gets the very weights of the word beside it, and so names a pair too.
+        allowed = storable(counts, sentences, lambda term: term.startswith(("bigram", "word-", "word+")))
+        tfidf = Tfidf.fit(counts, allowed, max_terms=_MAX_WEIGHTS // len(task.classes))
         ids = np.array([i for row_ids in task.label_ids(rows) for i in row_ids])
         labelled = ids != IGNORED
         targets = ids[labelled, None] == np.arange(len(task.classes))

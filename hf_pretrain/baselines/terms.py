@@ -4,7 +4,7 @@ import itertools
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +35,16 @@ def count(documents: Iterable[Iterable[str]]) -> Counts:
     matrix = sparse.csr_matrix((ones, np.array(columns), ends), shape=(len(ends) - 1, len(ids)))
     matrix.sum_duplicates()
     return Counts(list(ids), matrix)
+
+
+def storable(counts: Counts, texts: Sequence[str], joins_words: Callable[[str], bool]) -> np.ndarray:
+    """Return [terms]: false for a term that `joins_words` and that only one text has, since such terms spell it out.
+
+    `texts` has the text that each document was taken from. Those that differ only in case and spacing are one.
+    """
+    keys = {text: "".join(text.casefold().split()) for text in set(texts)}
+    of_each_text = count([keys[text]] for text in texts).matrix.T @ counts.matrix  # [distinct texts, terms]
+    return (of_each_text.getnnz(axis=0) > 1) | ~np.fromiter(map(joins_words, counts.terms), bool)
 
 
 def split_words(text: str) -> list[str]:

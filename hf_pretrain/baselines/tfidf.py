@@ -17,11 +17,13 @@ class Tfidf:
     idf: np.ndarray  # [terms]
 
     @classmethod
-    def fit(cls, counts: Counts, min_documents: int = 1, max_terms: int | None = None) -> Self:
-        """Of the terms that are in `min_documents` at least, the commonest are kept."""
+    def fit(cls, counts: Counts, allowed: np.ndarray | None = None, max_terms: int | None = None) -> Self:
+        """Keep the commonest of the terms that are `allowed` [terms], or of them all."""
         frequencies = counts.matrix.getnnz(axis=0)
-        commonest = np.argsort(-frequencies, kind="stable")[:max_terms]
-        kept = commonest[frequencies[commonest] >= min_documents]
+        candidates = range(len(counts.terms)) if allowed is None else np.flatnonzero(allowed).tolist()
+        # Ties go by spelling: in the order of their first use, the rare terms would spell out the training text.
+        by_spelling = np.array(sorted(candidates, key=counts.terms.__getitem__), int)
+        kept = by_spelling[np.argsort(-frequencies[by_spelling], kind="stable")[:max_terms]]
         idf = 1 + np.log((1 + counts.matrix.shape[0]) / (1 + frequencies[kept]))
         return cls([counts.terms[i] for i in kept], idf.astype(np.float32))
 

@@ -44,6 +44,32 @@ def test_the_vectors_are_those_of_scikit_learn():
     assert ours.transform(count_character_ngrams(new)).toarray() == pytest.approx(expected.toarray(), abs=1e-6)
 
 
+@pytest.mark.parametrize("kind", ["classification", "chinese", "nli", "tagging", "qa"])
+def test_the_folder_does_not_spell_out_a_row_though_it_is_repeated(kind, tmp_path):
+    def row(text):
+        words = text.split()
+        return {
+            "nli": {"premise": text, "hypothesis": f"{len(text)}", "label": "neutral"},
+            "tagging": {"tokens": words, "tags": ["O"] * len(words)},
+            "qa": {"question": text, "context": text, "answer": words[-1]},
+        }.get(kind, {"text": text, "label": "trade"})
+
+    make = {"nli": nli, "tagging": tagging, "qa": qa}.get(kind, classification)
+    secret, common = ("龘 麤 爨", "足球比赛" * 9) if kind == "chinese" else ("zara xenon yacht", "cats chase")
+    shared = [f"{common} {word}" for word in ("soup", "iron", "grass") * 9] + [f"{common} owls"]
+    private = [secret, secret.title(), secret.replace(" ", "  ")]
+    train = Dataset.from_list([*rows(make, 20, seed=0), *map(row, private + shared)])
+    saved(tmp_path, make.__name__, train)
+
+    terms = [term for block in json.loads((tmp_path / "terms.json").read_text()).values() for term in block]
+    of_secret = [term for term in terms if set(term.split()) & set(secret.split()) and term == term.strip()]
+    assert [term.removeprefix("word ") for term in of_secret if not term.startswith(("prefix", "suffix"))][
+        :3
+    ] == sorted(secret.split())
+    assert [term for term in of_secret if len(term.split()) > 1 + term.startswith(("word ", "prefix", "suffix"))] == []
+    assert any(("足 球" if kind == "chinese" else common) in term for term in terms)
+
+
 @pytest.mark.parametrize("make", [classification, regression, nli, tagging, qa])
 def test_the_folder_predicts_and_scores_as_the_fitted_baseline_did(make, tmp_path):
     valid = rows(make, 30, seed=1)
