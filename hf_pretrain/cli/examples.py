@@ -15,7 +15,7 @@ EXAMPLES = {
     "predict": "predict --model runs/reviews --data new-reviews.txt --output labelled.csv",
     "import": "import google-bert/bert-base-uncased --output runs/bert-base",
     "export": "export --model runs/word2vec --format word2vec --output vectors.txt",
-    "push": "push --model runs/reviews your-name/reviews --private",
+    "push": "push --model runs/reviews your-name/reviews --public",
     "compare": "compare classification --train reviews.csv --output runs/which",
     "explore": "explore neighbors --model runs/word2vec river",
     "neighbors": "explore neighbors --model runs/word2vec river --plot river.png",

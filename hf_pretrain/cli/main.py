@@ -115,7 +115,8 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("push", _push, "Upload a checkpoint to the Hub in one commit.", "model")
     add("repo_id", metavar="REPO_ID", help="owner/name")
-    add("--private", action="store_true", help="create the repository as private")
+    add("--public", action="store_true", help="make a new repository public (default: private)")
+    add("--private", action="store_true", help="refuse a repository that exists and is public")
 
     add = command("compare", _compare, "Find the cheapest model that is good enough.", "recipe", "output", "set")
     add("--train", **many, required=True, metavar="FILE", help="labelled training data")
@@ -219,7 +220,10 @@ def _export(arguments: argparse.Namespace) -> None:
 
 
 def _push(arguments: argparse.Namespace) -> None:
-    print(hf_pretrain.push(arguments.model, arguments.repo_id, private=arguments.private))
+    if arguments.public and arguments.private:
+        raise UserError("Give --public or --private, not both.")
+    private = arguments.private if arguments.public or arguments.private else None
+    print(hf_pretrain.push(arguments.model, arguments.repo_id, private=private))
 
 
 def _compare(arguments: argparse.Namespace) -> None:

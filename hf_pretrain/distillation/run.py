@@ -31,7 +31,8 @@ from hf_pretrain.tasks.sources import describe_data, find_sources, rereadable
 from hf_pretrain.tasks.splitting import Eligibility, Fold, Splits
 from hf_pretrain.text.cache import require_writable_cache
 from hf_pretrain.training.arguments import build_arguments, thread_count
-from hf_pretrain.training.checkpoint import Checkpoint, load_model, load_tokenizer, public_name
+from hf_pretrain.training.card import parents
+from hf_pretrain.training.checkpoint import Checkpoint, load_model, load_tokenizer
 from hf_pretrain.training.hardware import configured
 from hf_pretrain.training.output import OutputFolder
 from hf_pretrain.training.recipe import Settings
@@ -228,8 +229,7 @@ def _results(
     return results | {
         "warnings": diagnose(str(plan.output), plain, model, student.rows, results),
         "recipe": plan.recipe.name,
-        "base_model": None if plan.family else plan.student_name,
-        "teacher": public_name(plan.teacher),
+        **parents(None if plan.family else plan.student, plan.teacher),
         "teacher_weight": labeler.teacher_weight,
         "data": describe_data(data.sources, data.splits) | corpus,
     }

@@ -1,32 +1,45 @@
 """A checkpoint to the Hub, in one commit."""
 
+import json
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from fnmatch import fnmatch
+from http import HTTPStatus
 from pathlib import Path
 
-from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, constants, get_token
+import yaml
+from huggingface_hub import (
+    CommitOperation,
+    CommitOperationAdd,
+    CommitOperationDelete,
+    HfApi,
+    ModelCard,
+    constants,
+    get_session,
+    get_token,
+)
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
-from huggingface_hub.utils import httpx, validate_repo_id
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, httpx, validate_repo_id
 
-from hf_pretrain import models
 from hf_pretrain.hub.contents import saved_as
-from hf_pretrain.messages import UserError
+from hf_pretrain.hub.privacy import traces_of_data, without_local_paths
+from hf_pretrain.hub.repository import SENT, files_to_send, stale_files
+from hf_pretrain.messages import UserError, log
 from hf_pretrain.training.card import with_checkpoint, write_unscored_card
+from hf_pretrain.training.card_metadata import published_ancestor
 from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_config, load_model, load_tokenizer, locate
 
-# All that is sent. Pickles, optimiser state, logs and a user's own files are not on the list.
-_PUBLIC = [
-    *("model*.safetensors", "model.safetensors.index.json", "config.json", "generation_config.json"),
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "vocab.txt", "vocab.json", "merges.txt"),
-    *("recipe.yaml", "results.json", "README.md", "modules.json", "sentence_bert_config.json"),
-]
-_POOLING = "1_Pooling/config.json"  # a sentence encoder's, and the only file that is sent from a subfolder
 
+def push(model: Checkpoint, repo_id: str, *, private: bool | None = None) -> str:
+    """Send a checkpoint's weights, tokenizer, code, recipe, results and card to the Hub, and return its address.
 
-def push(model: Checkpoint, repo_id: str, *, private: bool = False) -> str:
-    """Send the weights, tokenizer, code, recipe, results and card of `model` to `repo_id`, and return its address."""
+    Args:
+        model: The checkpoint, as a folder or a Hub id.
+        repo_id: The repository, as `owner/name`. It is made if it does not exist.
+        private: A new repository is private unless this is False. One that exists keeps its visibility, and if it
+            is public, True refuses to write to it.
+    """
     try:
         validate_repo_id(repo_id)
     except HFValidationError:
@@ -35,51 +48,59 @@ def push(model: Checkpoint, repo_id: str, *, private: bool = False) -> str:
         ) from None
     if get_token() is None:
         raise UserError("Pushing needs a token that may write. Run `hf auth login`, or set HF_TOKEN.")
-    api = HfApi()
-    with _short_errors(repo_id):
-        files, card = _files_and_card(as_checkpoint(model), repo_id.rpartition("/")[2], api)
-        repository = api.create_repo(repo_id, private=private or None, exist_ok=True)
-        if private and not api.model_info(repository.repo_id).private:
+    api, checkpoint = HfApi(), as_checkpoint(model)
+    # Loading comes first, so that nothing is published that would not load.
+    config, tokenizer = load_config(checkpoint), load_tokenizer(checkpoint)
+    network = load_model(saved_as(config) if config.architectures else "AutoModel", checkpoint, config)
+    with tempfile.TemporaryDirectory() as temporary, _short_errors(repo_id):
+        folder, scratch = Path(checkpoint), Path(temporary, repo_id.rpartition("/")[2])
+        if not folder.is_dir():
+            source, revision = locate(checkpoint)
+            patterns = [*SENT, *(f"*/{name}" for name in SENT), "*.py"]
+            folder = Path(str(api.snapshot_download(str(source), revision=revision, allow_patterns=patterns)))
+        scratch.mkdir()
+        paths = files_to_send(folder, network, tokenizer, scratch)
+        if "README.md" not in paths:
+            origin, base = "saved with no record of its training.", published_ancestor(checkpoint)
+            write_unscored_card(scratch, network, tokenizer, origin, base, embeds="modules.json" in paths)
+            paths["README.md"] = scratch / "README.md"
+        files, card = without_local_paths(paths, [str(label) for label in (config.id2label or {}).values()])
+        _require_valid(card, paths["README.md"])
+
+        address = api.create_repo(repo_id, private=private is not False, exist_ok=True)
+        repo_id = address.repo_id  # with its owner
+        is_private = api.model_info(repo_id).private
+        if private and not is_private:
             raise UserError(
                 f"{repo_id} exists and is public, so nothing was sent. Make it private, or use another name."
             )
-        files["README.md"] = with_checkpoint(card, repository.repo_id).encode()
-        # An earlier push's weights or results would otherwise be taken for this model's.
-        stale = [name for name in api.list_repo_files(repository.repo_id) if _is_public(name) and name not in files]
+        if is_private and private is False:  # its history would be published too
+            log.warning(f"{repo_id} exists and is private, and stays so. Its settings on the Hub can make it public.")
+        readers = "private. Those whom you let in" if is_private else "public. Anyone"
+        traces = "".join(f"\n- {trace}" for trace in traces_of_data(network, tokenizer))
+        log.info(f"{repo_id} is {readers} can read this of the model's data:{traces}")
+
+        files["README.md"] = with_checkpoint(card, repo_id).encode()
+        stale = stale_files(api.list_repo_files(repo_id), files)
         changes: list[CommitOperation] = [CommitOperationDelete(name) for name in stale]
         changes += [CommitOperationAdd(name, content) for name, content in files.items()]
-        api.create_commit(repository.repo_id, changes, commit_message="Upload with hf-pretrain")
-    return str(repository)
+        try:
+            api.create_commit(repo_id, changes, commit_message="Upload with hf-pretrain")
+        except (OSError, RuntimeError) as error:
+            if "xet-write-token" in str(error):  # Xet's client drops the Hub's reason for a refusal, so ask again
+                url = f"{api.endpoint}/api/models/{repo_id}/xet-write-token/main"
+                hf_raise_for_status(get_session().get(url, headers=build_hf_headers()))
+            raise
+    if stale:
+        log.info(f"Removed an earlier model's {', '.join(stale)}. The repository's history keeps them.")
+    return str(address)
 
 
-def _is_public(name: str) -> bool:
-    is_our_code = fnmatch(name, "[!_]*.py") and (Path(models.__file__).parent / name).is_file()
-    is_listed = is_our_code or any(fnmatch(name, pattern) for pattern in _PUBLIC)
-    return name == _POOLING or ("/" not in name and is_listed)
-
-
-def _files_and_card(checkpoint: Checkpoint, name: str, api: HfApi) -> tuple[dict[str, Path | bytes], str]:
-    """Loading comes first, so that nothing is published that would not load."""
-    config, tokenizer = load_config(checkpoint), load_tokenizer(checkpoint)
-    model = load_model(saved_as(config) if config.architectures else "AutoModel", checkpoint, config)
-    folder = Path(checkpoint)
-    if not folder.is_dir():
-        repository, revision = locate(checkpoint)
-        patterns = [*_PUBLIC, _POOLING, "*.py"]
-        folder = Path(str(api.snapshot_download(str(repository), revision=revision, allow_patterns=patterns)))
-    names = sorted([*(path.name for path in folder.iterdir()), _POOLING])
-    files: dict[str, Path | bytes] = {
-        name: folder / name for name in names if _is_public(name) and (folder / name).is_file()
-    }
-    if not any(name.endswith(".safetensors") for name in files):
-        raise UserError(f"{checkpoint} has its weights in a pickle. Save it again with `save_pretrained` first.")
-    if "README.md" in files:
-        return files, (folder / "README.md").read_text("utf-8")
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch) / name
-        folder.mkdir()
-        write_unscored_card(folder, model, tokenizer, "saved with no record of its training.")
-        return files, (folder / "README.md").read_text("utf-8")
+def _require_valid(card: str, path: Path) -> None:
+    try:
+        ModelCard(card).validate()
+    except (ValueError, yaml.YAMLError) as error:
+        raise UserError(f"The Hub refuses the card, so nothing was sent: {_one_line(error)}. Mend {path}.") from None
 
 
 @contextmanager
@@ -90,10 +111,31 @@ def _short_errors(repo_id: str) -> Iterator[None]:
         raise
     except (httpx.HTTPError, OSError, RuntimeError, ValueError) as error:
         cause = error.__cause__ if isinstance(error, RuntimeError) and error.__cause__ else error  # a failed upload
-        reason = " ".join(str(getattr(cause, "server_message", None) or cause).split()).rstrip(".")
-        status = cause.response.status_code if isinstance(cause, HfHubHTTPError) else None
-        if status == 401:
-            raise UserError("The Hub did not accept the token. Run `hf auth login`, or mend HF_TOKEN.") from None
-        if status == 403:
-            raise UserError(f"The Hub refused to write to {repo_id}: {reason}. Check the token's rights.") from None
-        raise UserError(f"Could not push to {constants.ENDPOINT}: {reason}. It is safe to run this again.") from None
+        raise UserError(_explanation(cause, repo_id)) from None
+
+
+def _explanation(error: BaseException, repo_id: str) -> str:
+    """Say why a push failed, and what would help. Only a passing fault is worth another try."""
+    reason, status = _one_line(getattr(error, "server_message", None) or error), 0
+    if isinstance(error, HfHubHTTPError):
+        status = error.response.status_code
+    elif in_words := re.search(r"HTTP status \w+ error \((\d{3})", reason):  # as Xet's client reports it
+        status = int(in_words[1])
+    if status == HTTPStatus.UNAUTHORIZED:
+        return "The Hub did not accept the token. Run `hf auth login`, or mend HF_TOKEN."
+    if status >= HTTPStatus.INTERNAL_SERVER_ERROR or isinstance(error, json.JSONDecodeError):
+        answer = f"error {status}" if status else "an error page"
+        return f"{constants.ENDPOINT}, or a proxy before it, is failing: it answered with {answer}. Try again later."
+    if status == HTTPStatus.TOO_MANY_REQUESTS:
+        return f"The Hub has had too many requests from you: {reason}. Try again later."
+    if status and re.search("storage (limit|quota|pattern|space)", reason, re.IGNORECASE):
+        return f"The Hub has no room for {repo_id}: {reason}. Free some of the account's storage, or raise its limit."
+    if status == HTTPStatus.FORBIDDEN:
+        return f"The Hub refused to write to {repo_id}: {reason}. Check the token's rights."
+    if status or isinstance(error, ValueError):
+        return f"The Hub refused the push to {repo_id}: {reason}."
+    return f"Could not push to {constants.ENDPOINT}: {reason}. It is safe to run this again."
+
+
+def _one_line(message: object) -> str:
+    return " ".join(str(message).split()).rstrip(".")

@@ -102,6 +102,19 @@ class TfidfPath(nn.Module):
         self.unigram_idf = resized(self.unigram_idf, size)
         self.unigram_rows = resized(self.unigram_rows, size)
 
+    def rows_with_each_bigram(self) -> Tensor:
+        """Return how many training rows had each bigram of the table, as its IDF tells; 0 where there is none."""
+        idf = self.bigram_idf.double()
+        of_unseen = self.idf.max().double()  # that of padding, which no row had
+        return ((of_unseen - idf).exp() - 1).round().long() * (idf > 0)
+
+    @torch.no_grad()
+    def forget_bigrams(self, chosen: Tensor) -> None:
+        """Blank the `chosen` rows of the bigrams' tables, which keep their sizes."""
+        self.bigram_slots[chosen[self.bigram_slots.long()]] = 0
+        for table in (self.bigram_keys, self.bigram_idf, self.bigram_weights):
+            table[chosen] = 0
+
     def features(self, vectors: Tensor, tokens: Tokens, kept: Tensor) -> TfidfFeatures:
         """`kept` [batch, tokens] is false at padding, and where word dropout has hidden a token."""
         ids = tokens.input_ids

@@ -24,6 +24,7 @@ from hf_pretrain.tasks.sources import describe_data, find_sources, rereadable
 from hf_pretrain.tasks.splitting import Eligibility, Fold, LabelledData, Splits
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import RunArguments, hardware_settings, join_processes, read_training, thread_count
+from hf_pretrain.training.card import parents
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.hardware import configured
 from hf_pretrain.training.output import OutputFolder, Workspace, flatten
@@ -154,7 +155,7 @@ class Finetuning:
             results |= {
                 "warnings": diagnose(f"{output} (from {base_model})", codec, model, splits.train, results),
                 "recipe": plan.recipe,
-                "base_model": base_model,
+                **parents(checkpoint),
                 "data": describe_data(self.sources, splits) | counts,
             }
             learned = map(row_key, splits.train)

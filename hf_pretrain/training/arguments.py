@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from transformers.trainer_utils import SaveStrategy
 
 from hf_pretrain.messages import UserError
 from hf_pretrain.training import hardware, processes
+from hf_pretrain.training.card_metadata import require_valid_metadata
 from hf_pretrain.training.recipe import Recipe, Settings, checked_settings
 from hf_pretrain.training.requirements import require_packages
 
@@ -121,9 +121,7 @@ def read_training(recipe: Recipe) -> dict[str, Any]:
             if values.get(name) is not None and not is_allowed(values[name]):
                 raise UserError(f"training.{name} {wording}, not {values[name]}.")
     require_packages(values)
-    for name, example in (("license", "apache-2.0"), ("language", "en")):
-        if values.get(name) is not None and not re.fullmatch(r"[a-z][a-z0-9.+_-]*", values[name]):
-            raise UserError(f"training.{name} must be the Hub's name for it, in small letters, such as {example}.")
+    require_valid_metadata(values.get("license"), values.get("language"))
     if values.get("max_steps") == 0:
         raise UserError("training.max_steps must be above 0, or -1 to go by epochs or minutes.")
     return values

@@ -11,6 +11,8 @@ from transformers import PreTrainedModel, PreTrainedTokenizerFast
 from hf_pretrain.messages import printable
 from hf_pretrain.models import family_of
 from hf_pretrain.training.card_example import usage
+from hf_pretrain.training.card_metadata import published_ancestor
+from hf_pretrain.training.checkpoint import Checkpoint, public_name
 from hf_pretrain.training.model_kinds import kind_of
 
 _LABELS_SHOWN = 100
@@ -31,7 +33,8 @@ def write_card(
     # The test rows chose nothing, so theirs is the figure to publish.
     split, scored = ("test", results["test"]) if "test" in results else ("valid", results)
     scores = {metric: value for metric, value in scored["metrics"].items() if isinstance(value, float)}
-    metadata = _metadata(folder, model, results.get("base_model"))
+    embeds = "teacher" in results and kind_of(type(model).__name__).auto_class == "AutoModel"
+    metadata = _metadata(folder, model, _published(results, "base_model") or _published(results, "teacher"), embeds)
     metadata.language, metadata.license = language, license
     sections = _facts(model, results, language, license)
     limits = f"{_LIMITS} It was not scored on held-out data."
@@ -42,8 +45,31 @@ def write_card(
         finite = {name: round(value, 4) for name, value in scores.items() if math.isfinite(value)}  # JSON has no others
         task = metadata.pipeline_tag or ""
         metadata.eval_results = [EvalResult(task, "custom", rows_of, *score) for score in finite.items()] or None
-    sections += usage(folder.resolve().name, model, tokenizer, language)
-    _write(folder, model, metadata, _origin(results), [*sections, *_teacher(results), "## Limits\n", limits])
+    sections += usage(folder.resolve().name, model, tokenizer, language, embeds)
+    warnings = [f"**Warning from its training:** {warning}.\n" for warning in results.get("warnings", [])]
+    _write(folder, model, metadata, _origin(results), [*warnings, *sections, *_teacher(results), "## Limits\n", limits])
+
+
+def parents(start: Checkpoint | None, teacher: Checkpoint | None = None) -> dict[str, object]:
+    """Return, for results.json, what a run's starting checkpoint and its teacher are called here and on the Hub."""
+    given = {"base_model": start} | ({"teacher": teacher} if teacher else {})
+    names = {role: parent and public_name(parent) for role, parent in given.items()}
+    return names | {"published_ancestors": {role: published_ancestor(parent) for role, parent in given.items()}}
+
+
+def _published(results: dict[str, Any], role: str) -> str | None:
+    name = results.get(role) or ""
+    return results.get("published_ancestors", {}).get(role, name.partition("@")[0] if "/" in name else None)
+
+
+def _parent(results: dict[str, Any], role: str) -> str:
+    """Name the `base_model` or the `teacher` for a reader, to whom the name of a folder would mean nothing."""
+    published = _published(results, role)
+    if published is None:
+        return "an unpublished model"
+    return (
+        code(results[role]) if results[role].partition("@")[0] == published else f"a model made from {code(published)}"
+    )
 
 
 def _facts(model: PreTrainedModel, results: dict[str, Any], language: str | None, license: str | None) -> list[str]:
@@ -91,11 +117,13 @@ def _rounded(figures: dict[str, float]) -> dict[str, str]:
 def _origin(results: dict[str, Any]) -> str:
     data, base = results["data"], results.get("base_model")
     if "teacher" in results:
-        start = f" from {code(base)}" if base else ""
+        start = f" from {_parent(results, 'base_model')}" if base else ""
         labels = f" and the labels of {code(data['train'])}" if data["train"] else ""
-        learned = f"trained{start} on the answers of {code(results['teacher'])} for {code(data['corpus'])}{labels}"
+        learned = f"trained{start} on the answers of {_parent(results, 'teacher')} for {code(data['corpus'])}{labels}"
     else:
-        learned = f"trained from {code(base) if base else 'random weights'} on {code(data['train'])}"
+        learned = (
+            f"trained from {_parent(results, 'base_model') if base else 'random weights'} on {code(data['train'])}"
+        )
     return (
         f"{learned} by hf-pretrain's recipe {code(results['recipe'])}: {results['steps']:,} steps, "
         f"{results['epochs']:.3g} epochs, {results['seconds']:,.0f} seconds on {results['hardware']['device']}. "
@@ -108,8 +136,8 @@ def _teacher(results: dict[str, Any]) -> list[str]:
         return []
     return [
         "## Teacher\n",
-        f"This model was distilled from {code(results['teacher'])}, and inherits its biases and errors. The teacher's "
-        "licence may bind it too: read that before you share it or use it in a product.\n",
+        f"This model was distilled from {_parent(results, 'teacher')}, and inherits its biases and errors. The "
+        "teacher's licence may bind it too: read that before you share it or use it in a product.\n",
     ]
 
 
@@ -120,11 +148,16 @@ def write_unscored_card(
     origin: str,
     base: str | None = None,
     remarks: str = "",
+    embeds: bool = False,
 ) -> None:
-    """The card of weights that come with no results. `origin` ends the sentence "A model with n parameters, "."""
+    """Write the card of weights that come with no results.
+
+    `origin` ends the sentence "A model with n parameters, ". `base` is the Hub id of their published ancestor.
+    """
+    embeds = embeds or (folder / "modules.json").exists()
     limits = f"{_LIMITS} This copy was not scored, and the licence of its source applies. {remarks}"
-    sections = [*usage(folder.resolve().name, model, tokenizer, None), "## Limits\n", limits.strip()]
-    _write(folder, model, _metadata(folder, model, base), origin, sections)
+    sections = [*usage(folder.resolve().name, model, tokenizer, None, embeds), "## Limits\n", limits.strip()]
+    _write(folder, model, _metadata(folder, model, base if base and "/" in base else None, embeds), origin, sections)
 
 
 def with_checkpoint(card: str, name: str) -> str:
@@ -139,12 +172,13 @@ def code(text: str) -> str:
     return f"{fence}{gap}{printable(' '.join(text.split()))}{gap}{fence}"
 
 
-def _metadata(folder: Path, model: PreTrainedModel, base: str | None) -> ModelCardData:
+def _metadata(folder: Path, model: PreTrainedModel, base: str | None, embeds: bool) -> ModelCardData:
+    tags = ["hf-pretrain", family_of(model.config) or model.config.model_type]
     return ModelCardData(
-        library_name="transformers",
+        library_name="sentence-transformers" if embeds else "transformers",
         pipeline_tag=kind_of(type(model).__name__).pipeline_tag,
-        tags=["hf-pretrain", family_of(model.config) or model.config.model_type],
-        base_model=base.partition("@")[0] if base and "/" in base else None,  # a folder's name means nothing there
+        tags=[*tags, "sentence-transformers", "sentence-similarity"] if embeds else tags,
+        base_model=base,
         model_name=folder.resolve().name,
     )
 

@@ -1,4 +1,4 @@
-"""The example on a model's card. It needs only transformers, and its texts are invented, so it gives no data away."""
+"""The example on a model's card. Its texts are invented, so it gives no data away."""
 
 from typing import NamedTuple
 
@@ -33,12 +33,24 @@ _CHINESE = _Texts(
 )
 
 
-def usage(name: str, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, language: str | None) -> list[str]:
+def usage(
+    name: str, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, language: str | None, embeds: bool
+) -> list[str]:
+    """Return the card's section on use. A model that `embeds` whole texts is shown with sentence-transformers."""
     ours = isinstance(model, HfpPreTrainedModel)
     trust = ", trust_remote_code=True" if ours else ""
-    imported, code = _example(model, tokenizer, _CHINESE if language == "zh" else _ENGLISH, trust)
+    texts = _CHINESE if language == "zh" else _ENGLISH
+    if embeds:
+        library, imported = "sentence_transformers", "SentenceTransformer"
+        code = [
+            f"model = SentenceTransformer(checkpoint{trust})",
+            f'vectors = model.encode(["{texts.single}", "{texts.second}"])',
+            "print(model.similarity(vectors, vectors))",
+        ]
+    else:
+        library, (imported, code) = "transformers", _example(model, tokenizer, texts, trust)
     checkpoint = f"checkpoint = {name!r}  # this folder, or its id on the Hub"
-    lines = ["## Use\n", "```python", f"from transformers import {imported}\n", checkpoint, *code, "```\n"]
+    lines = ["## Use\n", "```python", f"from {library} import {imported}\n", checkpoint, *code, "```\n"]
     if ours:
         needs = f"This needs transformers {oldest_version()} or later."
         lines.append(f"{needs} After `import hf_pretrain`, `trust_remote_code` is not needed.\n")

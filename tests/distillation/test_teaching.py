@@ -72,7 +72,7 @@ def test_a_teacher_with_no_head_is_fine_tuned_and_kept(blank_teacher, pretrained
     )
     assert found == {"label": "animal", "score": pytest.approx(expected["score"], abs=1e-4)}
     card = (tmp_path / "README.md").read_text()
-    assert "distilled from `gpt2`" in card
+    assert "distilled from an unpublished model" in card
     assert "licence" in card
 
 

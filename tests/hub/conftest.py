@@ -40,7 +40,7 @@ def run_card(monkeypatch, capsys):
         monkeypatch.chdir(folder.parent)
         exec(card.text.split("```python")[1].split("```")[0], {})
         printed = {
-            "feature-extraction": r"torch.Size\(\[1, ",
+            "feature-extraction": r"torch.Size\(\[1, |tensor\(\[\[1\.0",  # token vectors, or an embedder's cosines
             "text-generation": "'generated_text'",
             "question-answering": "Answer:",
         }
@@ -64,6 +64,7 @@ def hub(monkeypatch, tmp_path):
         loaded |= {"HF_HUB_OFFLINE": False, "HF_HUB_DISABLE_XET": True, "HF_TOKEN_PATH": str(home / "token")}
         for name, value in loaded.items():
             monkeypatch.setattr(constants, name, value)
+        monkeypatch.setattr("transformers.utils.hub._hf_api", None, raising=False)  # it keeps its first endpoint
         send = httpx.Client.send
 
         def send_to_stand_in_only(client, request, **options):

@@ -24,17 +24,23 @@ class Repository:
 
 
 class StandIn(ThreadingHTTPServer):
-    """Only `TOKEN` may write, and only under `USER`. A request whose path holds `drops` gets no answer."""
+    """Only `TOKEN` may write, and only under `USER`. A request whose path holds `drops` gets no answer.
+
+    One whose path holds a key of `refusals` gets that answer.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url, self.repositories, self.blobs, self.drops = f"http://127.0.0.1:{self.server_port}", {}, {}, None
         self.asked = []  # every path
+        self.refusals = {}
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def answer(self, path, body, authorised):
         """The status, the content and perhaps headers."""
         self.asked.append(path)
+        if refusal := next((answer for part, answer in self.refusals.items() if part in path), None):
+            return refusal
         if path == "/api/repos/create":
             return self.create(json.loads(body)) if authorised else (401, {"error": "Invalid credentials"})
         if path == "/api/validate-yaml":
