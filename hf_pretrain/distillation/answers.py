@@ -82,5 +82,7 @@ def _fingerprint(network: Network) -> str:
     config = network.model.config.to_diff_dict()
     reading = asdict(codec.settings) | {"max_length": codec.max_length}
     if isinstance(codec, EmbeddingCodec):  # a sentence encoder keeps these outside its config
-        reading |= {"pooling": codec.pooling, "normalize": codec.normalize}
+        reading["encoder"] = codec.encoder and asdict(codec.encoder) | {"files": None, "dense_weights": None}
+        for tensor in codec.pooler.state_dict().values():
+            weights.update(tensor.float().cpu().numpy().data)
     return digest(weights.hexdigest(), config, tokenizer.fingerprint(codec.tokenizer), reading)

@@ -32,7 +32,7 @@ from hf_pretrain.models.readers import pool
 from hf_pretrain.tasks.codec import Features
 from hf_pretrain.tasks.kinds import task_of
 from hf_pretrain.tasks.readers import TextExample, read_texts
-from hf_pretrain.tasks.sentence_encoders import read_pooling
+from hf_pretrain.tasks.sentence_encoders import SentenceEncoder, read_pooling
 from hf_pretrain.tasks.sequence import EmbeddingCodec
 from hf_pretrain.tasks.settings import EMBEDDING
 from hf_pretrain.tasks.sources import source_name
@@ -108,7 +108,9 @@ def _run(
     log.info("\nTraining the student.")
     set_seed(arguments.seed)
     model = checkpoints.load_model("AutoModel", backbone)
-    codec = EmbeddingCodec(plan.data, checkpoints.load_tokenizer(backbone), model.config, "mean", normalize=True)
+    codec = EmbeddingCodec(
+        plan.data, checkpoints.load_tokenizer(backbone), model.config, SentenceEncoder(normalize=True)
+    )
     first = [vector for rows in islice(corpus.shards(answered), _SHARDS_TO_PROJECT_BY) for vector in of_teacher(rows)]
     project = principal_components(np.stack(first), model.config.get_text_config().hidden_size)
     examples = ExampleStore(_examples(codec, corpus.shards(answered), of_teacher, project), folder.path)
@@ -121,6 +123,7 @@ def _run(
     batches = ShuffledBatches(examples, codec.collate, batch_size, seed, examples.lengths)
     trainer = RunTrainer(model, codec.tokenizer, arguments, batches, CosineLoss(), None, plan.callbacks)
     codec.tokenizer.model_max_length = codec.max_length  # where sentence-transformers cuts a text
+    codec.tokenizer.split_special_tokens = codec.tokenizer.init_kwargs["split_special_tokens"] = True
     facts = folder.train(trainer)
 
     student = Network(codec, model)

@@ -15,9 +15,10 @@ from hf_pretrain.hub.stock import export_stock
 from hf_pretrain.hub.write_onnx import write_onnx
 from hf_pretrain.hub.write_vectors import write_vectors
 from hf_pretrain.messages import UserError, log, suggest
-from hf_pretrain.storage import output_path
-from hf_pretrain.tasks.codec import TaskCodec
-from hf_pretrain.tasks.loading import open_checkpoint
+from hf_pretrain.storage import output_path, read_json, write_json
+from hf_pretrain.tasks.codec import Codec, TaskCodec
+from hf_pretrain.tasks.loading import codec_for, open_checkpoint
+from hf_pretrain.tasks.sequence import EmbeddingCodec
 from hf_pretrain.training.checkpoint import (
     Checkpoint,
     as_checkpoint,
@@ -26,6 +27,7 @@ from hf_pretrain.training.checkpoint import (
     load_tokenizer,
     save_tokenizer,
 )
+from hf_pretrain.training.recipe import Recipe
 
 FORMATS = ("word2vec", "word2vec-binary", "glove", "transformers", "onnx")
 
@@ -71,7 +73,7 @@ def _export_onnx(checkpoint: Checkpoint, output: Path, int8: bool, data: Source 
         tokenizer = load_tokenizer(checkpoint)
         if not graph_only:
             config.to_json_file(path / "config.json")
-            save_tokenizer(tokenizer, path)
+            _save_reading(codec_for(config, tokenizer, Recipe.of("export", {}), checkpoint), path)
         graph = path if graph_only else path / "model.onnx"
         write_onnx(model, tokenizer, graph)
         if int8:
@@ -80,6 +82,23 @@ def _export_onnx(checkpoint: Checkpoint, output: Path, int8: bool, data: Source 
             report_scores(graph, *scoring)
         elif int8:
             log.warning("The graph in int8 is not scored. Add --data with some labelled rows, to see what it loses.")
+
+
+def _save_reading(codec: Codec[Any], folder: Path) -> None:
+    """Save beside a graph all that makes its inputs what they are in `load`, also for `tokenizers` alone."""
+    save_tokenizer(codec.tokenizer, folder, codec.max_length, codec.split_special_tokens)
+    if (
+        codec.split_special_tokens
+    ):  # tokenizer.json has no such switch, but finds in a text only the tokens that it lists
+        state, pieces = read_json(folder / "tokenizer.json") or {}, codec.tokenizer.backend_tokenizer.model
+        state["added_tokens"] = [
+            token
+            for token in state["added_tokens"]
+            if not token["special"] or pieces.token_to_id(token["content"]) is None
+        ]
+        write_json(folder / "tokenizer.json", state)
+    if isinstance(codec, EmbeddingCodec) and codec.encoder is not None:
+        codec.encoder.copy_files(folder)
 
 
 def _scoring(checkpoint: Checkpoint, data: Source) -> tuple[TaskCodec[Any], PreTrainedModel, list[Any]]:

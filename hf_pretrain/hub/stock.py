@@ -13,6 +13,7 @@ from hf_pretrain.hub.stock_names import ARCHITECTURES, BERT, OPENAI_GPT, Archite
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import family_of
 from hf_pretrain.models.base import HfpConfig
+from hf_pretrain.tasks.sentence_encoders import read_encoder
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.card import code, write_unscored_card
 from hf_pretrain.training.checkpoint import Checkpoint
@@ -193,6 +194,8 @@ def _save(
         shell.generation_config.update(**original.generation_config.to_diff_dict())
     weights = {name: values.contiguous() for name, values in weights.items()}
     checkpoints.save_checkpoint(shell, tokenizer, folder, keep_names=True, state_dict=weights)
+    if encoder := read_encoder(source):
+        encoder.copy_files(folder)
 
     copy, copied_tokenizer = checkpoints.load_model(head, folder), checkpoints.load_tokenizer(folder)
     length = min(12, config.max_position_embeddings)

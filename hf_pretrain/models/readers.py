@@ -15,8 +15,6 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from .base import Linear, first_token, is_free_to_read, real_tokens
 
-Pooling = Literal["first", "last", "mean"]
-
 
 class Tokens(NamedTuple):
     """A tokenizer's output for a batch of texts or pairs. Each mask is [batch, tokens]."""
@@ -42,8 +40,11 @@ class Tokens(NamedTuple):
         return self.real & ~self.second
 
 
-def pool(vectors: Tensor, real: Tensor, pooling: Pooling) -> Tensor:
-    """[batch, tokens, width] -> [batch, width], from the first, the last or the mean of the real tokens."""
+def pool(vectors: Tensor, real: Tensor, pooling: str) -> Tensor:
+    """[batch, tokens, width] -> [batch, width], from the `first` or `last` real token, or else their mean.
+
+    For a mean, `real` may hold whole numbers as weights.
+    """
     if pooling == "first":
         real = first_token(real)
     elif pooling == "last":

@@ -49,6 +49,7 @@ class Codec(ABC, Generic[Row]):
     """Runs a model over rows. `config` is the model's own."""
 
     auto_class: ClassVar[str]
+    split_special_tokens = True  # a [SEP] in the data is text
 
     def __init__(self, settings: TaskSettings, tokenizer: PreTrainedTokenizerFast, config: PreTrainedConfig) -> None:
         self.settings = settings
@@ -122,7 +123,7 @@ class Codec(ABC, Generic[Row]):
 
     def tokenize(self, texts: list[str], pairs: list[str] | None = None, **options: Any) -> BatchEncoding:
         self.warn_if_unsegmented(texts)
-        options["split_special_tokens"] = True  # a [SEP] in the data is text
+        options["split_special_tokens"] = self.split_special_tokens
         if pairs is None:
             return self.tokenizer(texts, max_length=self.max_length, **options)
         if options.get("truncation") is True:  # or each overflow is paired with each other
@@ -145,7 +146,7 @@ class Codec(ABC, Generic[Row]):
         """Each text up to the end of its first `room` tokens."""
         shortened = [self.clipped(text) for text in texts]
         long = [i for i, text in enumerate(shortened) if len(text.encode()) > room]  # a token is a byte at least
-        for i, encoding in zip(long, self._untruncated([shortened[i] for i in long]), strict=True):
+        for i, encoding in zip(long, self.untruncated([shortened[i] for i in long]), strict=True):
             if len(encoding) > room:
                 shortened[i] = texts[i][: encoding.offsets[room][0]]
         return shortened
@@ -154,13 +155,13 @@ class Codec(ABC, Generic[Row]):
         """The start of a very long text, with well over `max_length` tokens, so that the rest costs nothing."""
         size = _CHARACTERS_PER_TOKEN * (self.max_length + _SPARE_TOKENS)
         while size < len(text) and self.tokenizer.truncation_side == "right":
-            if len(self._untruncated([text[:size]])[0]) > self.max_length + _SPARE_TOKENS:
+            if len(self.untruncated([text[:size]])[0]) > self.max_length + _SPARE_TOKENS:
                 return text[:size]
             size *= 4
         return text
 
-    def _untruncated(self, texts: list[str]) -> list[Any]:
-        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+    def untruncated(self, texts: list[str]) -> list[Any]:
+        options = {"add_special_tokens": False, "split_special_tokens": self.split_special_tokens, "verbose": False}
         return self.tokenizer(texts, **options).encodings if texts else []
 
     def count_unknown(self, ids: np.ndarray, inputs: int) -> None:
@@ -241,7 +242,6 @@ class TaskCodec(Codec[Row], Method):
         """Changes `config` into that of the model to be trained on `rows`."""
         codec = cls(task, tokenizer, config)
         codec.has_new_labels = not cls.fits_head_of(task, config)
-        tokenizer.init_kwargs["split_special_tokens"] = True  # for `pipeline`
         config.id2label = dict(enumerate(task.classes))
         config.label2id = dict(task.class_ids)
         config.problem_type = task.problem_type

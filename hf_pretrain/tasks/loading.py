@@ -7,7 +7,7 @@ from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerF
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.codec import Codec
 from hf_pretrain.tasks.kinds import TASKS, task_of
-from hf_pretrain.tasks.sentence_encoders import read_max_length, read_pooling
+from hf_pretrain.tasks.sentence_encoders import read_encoder
 from hf_pretrain.tasks.sequence import EmbeddingCodec
 from hf_pretrain.tasks.settings import TRAINING_ONLY, TaskSettings
 from hf_pretrain.training.arguments import inference_device
@@ -21,9 +21,10 @@ def codec_for(
     """Only the files of its `checkpoint` tell that a model is a sentence encoder."""
     given = recipe.read("data", TaskSettings, without=("task", *TRAINING_ONLY))
     if (name := task_of(config)) is None:
-        if checkpoint is None or (pooling := read_pooling(checkpoint)) is None:
-            return EmbeddingCodec(TaskSettings(**given), tokenizer, config)
-        return EmbeddingCodec(TaskSettings(**given), tokenizer, config, **pooling, limit=read_max_length(checkpoint))
+        encoder = None if checkpoint is None else read_encoder(checkpoint)
+        return EmbeddingCodec(
+            TaskSettings(**given), encoder.adapt(tokenizer) if encoder else tokenizer, config, encoder
+        )
     kind = TASKS[name]
     remembered = _remembered(config)
     if TASKS.get(remembered.get("task", "")) != kind:

@@ -10,6 +10,7 @@ from transformers import PreTrainedConfig
 from hf_pretrain.messages import UserError, suggest
 from hf_pretrain.models.base import HfpConfig
 from hf_pretrain.models.sentence_encoder import HfpSentenceEncoderConfig
+from hf_pretrain.models.transformer import TransformerConfig
 from hf_pretrain.tasks.kinds import TASKS, TaskKind
 from hf_pretrain.tasks.sentence_encoders import wrapper_config
 from hf_pretrain.tasks.settings import EMBEDDING, TaskSettings
@@ -89,7 +90,11 @@ def plan_finetuning(
     training = read_training(recipe)
     if training.get("kernels"):
         raise UserError("training.kernels is for pre-training word2vec and GloVe. Leave it out.")
-    if data.task in ("tagging", "qa") or isinstance(config, HfpConfig):
+    # Our own heads take the mean already, but not those of an imported Transformer.
+    has_stock_head = not isinstance(config, HfpConfig) or (
+        isinstance(config, TransformerConfig) and not config.mean_pooling
+    )
+    if data.task in ("tagging", "qa") or not has_stock_head:
         pooling = None
     model = _model_settings(recipe, config, wraps=pooling is not None)
     changed_config(config, (pooling or {}) | model)  # which checks the changes
@@ -107,11 +112,14 @@ def _model_settings(recipe: Recipe, config: PreTrainedConfig, wraps: bool) -> di
 
 
 def changed_config(config: PreTrainedConfig, changes: dict[str, Any]) -> PreTrainedConfig:
-    """A stock model that is given a `pooling` becomes the encoder of a wrapper, unless it is to keep `paper_heads`."""
-    if not isinstance(config, HfpConfig) and changes.keys() & _WRAPPER_KEYS:
+    """A model that is given a `pooling` becomes the encoder of a wrapper, unless it is to keep `paper_heads`."""
+    wrapping_keys = {"pooling"} if isinstance(config, HfpConfig) else _WRAPPER_KEYS
+    if changes.keys() & wrapping_keys and not isinstance(config, HfpSentenceEncoderConfig):
         head = {key: value for key, value in changes.items() if key in _WRAPPER_KEYS}
         encoder = changed_config(config, {key: value for key, value in changes.items() if key not in head})
-        return encoder if head.get("paper_heads") else wrapper_config(encoder, head)
+        if not head.get("paper_heads"):
+            return wrapper_config(encoder, head)
+        return changed_config(encoder, {"paper_heads": True}) if isinstance(encoder, HfpConfig) else encoder
     changed = copy.deepcopy(config)
     with checkpoints.checking_model_settings():
         changed.update(changes)

@@ -1,26 +1,31 @@
 """What the tasks on a whole text or a pair of texts share: classification, regression, and just a vector."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
-import torch.nn.functional as F
+from tokenizers import models, normalizers
 from transformers import BatchEncoding, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 
 from hf_pretrain.files.sources import Source
-from hf_pretrain.models.readers import Pooling, pool
+from hf_pretrain.models.base import HfpConfig
+from hf_pretrain.models.sentence_encoder import SentencePooler
 from hf_pretrain.models.word_table import WordTableConfig
 from hf_pretrain.tasks.bag_of_tokens import bag_logits, reads_bags
-from hf_pretrain.tasks.codec import Codec, Features, TaskCodec
+from hf_pretrain.tasks.codec import Codec, Features, TaskCodec, chunks_of
 from hf_pretrain.tasks.glue import GLUE
 from hf_pretrain.tasks.readers import TextExample, read_texts
+from hf_pretrain.tasks.sentence_encoders import SentenceEncoder
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.task import Prediction, Task
 from hf_pretrain.tasks.token_cache import PackedTokens, TokenCache
+from hf_pretrain.tasks.windows import TokenizedText, join_logits, windows_of
+from hf_pretrain.text.tokenizer import with_normalizer
 
 LabelKind = Literal["class", "number"]
 
@@ -81,7 +86,7 @@ class TextCodec(Codec[TextExample]):
 
     @cached_property
     def _token_cache(self) -> TokenCache | None:
-        return TokenCache.of(self.tokenizer)
+        return TokenCache.of(self.tokenizer, self.split_special_tokens)
 
     def packed(self, rows: list[TextExample]) -> PackedTokens | None:
         """The rows' tokens by look-up, several times as fast. None for pairs, and for a tokenizer that forbids it."""
@@ -106,7 +111,7 @@ class TextCodec(Codec[TextExample]):
 class EmbeddingCodec(TextCodec):
     """A text's vector is the mean of its own tokens' last layer, without the added [CLS] and [SEP].
 
-    A sentence encoder has its own `pooling`, of all tokens, and may `normalize` it and `limit` its inputs' length.
+    A sentence `encoder` gives the vector that sentence-transformers gives instead.
     """
 
     auto_class = "AutoModel"
@@ -116,31 +121,39 @@ class EmbeddingCodec(TextCodec):
         settings: TaskSettings,
         tokenizer: PreTrainedTokenizerFast,
         config: PreTrainedConfig,
-        pooling: Pooling | None = None,
-        normalize: bool = False,
-        limit: int | None = None,
+        encoder: SentenceEncoder | None = None,
     ) -> None:
-        self.pooling = pooling
-        self.normalize = normalize
-        self.limit = limit
+        self.encoder = encoder
         super().__init__(settings, tokenizer, config)
+        if encoder is not None and not isinstance(config, HfpConfig):  # some join a title and its text with [SEP]
+            self.split_special_tokens = tokenizer.split_special_tokens
 
     @property
     def usual_length(self) -> int:
-        if self.pooling is None:
+        if self.encoder is None:
             return super().usual_length
-        return self.limit or _LONGEST_SENTENCE
+        return self.encoder.max_length or _LONGEST_SENTENCE
+
+    @cached_property
+    def pooler(self) -> SentencePooler:
+        encoder, width = self.encoder or SentenceEncoder(), self.config.get_text_config().hidden_size
+        unpooled = encoder.unpooled_tokens(self.tokenizer)
+        pooler = SentencePooler(width, encoder.pooling, unpooled, encoder.dense, encoder.normalize)
+        encoder.load_dense(pooler)
+        return pooler
 
     def read(self, source: Source) -> Iterator[TextExample]:
         return _read(source, self.settings, "class", labelled=False)
 
     def vectors(self, model: PreTrainedModel, rows: list[TextExample]) -> np.ndarray:
-        """[rows, hidden]."""
-        if self.pooling is None:
+        """Return [rows, width]."""
+        if self.encoder is None:
             encoded = self.tokenize_rows(rows, return_special_tokens_mask=True)
             features = self.features(encoded)
             masks = [np.equal(added, 0) for added in encoded["special_tokens_mask"]]
         else:
+            if prompt := self.encoder.prompt:
+                rows = [dataclasses.replace(row, text=prompt + row.text) for row in rows]
             features = self.row_features(rows)
             masks = [np.ones(len(item["input_ids"]), bool) for item in features]
 
@@ -149,8 +162,7 @@ class EmbeddingCodec(TextCodec):
             counted = np.zeros(states.shape[:2], bool)
             for target, i in zip(counted, chosen, strict=True):
                 target[: len(masks[i])] = masks[i]
-            vectors = pool(states, torch.from_numpy(counted).to(states.device), self.pooling or "mean")
-            return F.normalize(vectors, dim=-1) if self.normalize else vectors
+            return self.pooler.to(states)(states, torch.from_numpy(counted).to(states.device))
 
         return np.stack(self.run(model, features, pooled))
 
@@ -161,6 +173,28 @@ class EmbeddingCodec(TextCodec):
 
 class SequenceCodec(TextCodec, TaskCodec[TextExample]):
     auto_class = "AutoModelForSequenceClassification"
+
+    def __init__(self, task: Task[TextExample], tokenizer: PreTrainedTokenizerFast, config: PreTrainedConfig) -> None:
+        backend, end = tokenizer.backend_tokenizer, tokenizer.eos_token
+        if config.is_encoder_decoder and isinstance(backend.model, models.Unigram):
+            # T5's head counts the </s> in each input, and its vocabulary finds that piece in any text that spells it.
+            tokenizer = with_normalizer(tokenizer, normalizers.Replace(end, f"{end[:-1]} {end[-1]}"))
+        super().__init__(task, tokenizer, config)
+
+    @classmethod
+    def for_training(
+        cls,
+        task: Task[TextExample],
+        tokenizer: PreTrainedTokenizerFast,
+        config: PreTrainedConfig,
+        rows: list[TextExample],
+    ) -> Self:
+        codec = super().for_training(task, tokenizer, config, rows)
+        if codec.settings.windows is None:
+            as_published = bool(codec.settings.glue or getattr(config, "paper_heads", False))  # the papers cut
+            codec.settings = dataclasses.replace(codec.settings, windows=not as_published)
+            config.hfp_data["windows"] = not as_published
+        return codec
 
     @property
     def usual_length(self) -> int:
@@ -178,7 +212,39 @@ class SequenceCodec(TextCodec, TaskCodec[TextExample]):
         return [item | {"labels": target} for item, target in zip(features, self.targets(rows), strict=True)]
 
     def logits(self, model: PreTrainedModel, rows: list[TextExample]) -> np.ndarray:
+        """Return [rows, labels]. With `data.windows`, a text that is too long for one input is read in several."""
+        truncated = self.truncated
+        logits, lengths = self._logits_of_inputs(model, rows)
+        if not self.settings.windows or self.truncated == truncated:
+            return logits
+        full = np.flatnonzero(lengths == self.max_length)
+        counts: Counter[int] = Counter()
+
+        def windows() -> Iterator[TextExample]:
+            for i in full:
+                for window in self._windows(rows[i]):
+                    counts[i] += 1
+                    yield window
+
+        found = np.concatenate([self._logits_of_inputs(model, chunk)[0] for chunk in chunks_of(windows())])
+        for i, own in zip(full, np.split(found, np.cumsum([counts[i] for i in full[:-1]], dtype=int)), strict=True):
+            if len(own) > 1:
+                logits[i] = join_logits(own, self.task.problem_type)
+        self.truncated = truncated
+        return logits
+
+    def _logits_of_inputs(self, model: PreTrainedModel, rows: list[TextExample]) -> tuple[np.ndarray, np.ndarray]:
+        """Cut each row to one input, and return the inputs' logits and their lengths."""
         if reads_bags(model) and (tokens := self.packed(rows)) is not None:
             self.count_unknown(tokens.ids, len(rows))
-            return bag_logits(model, tokens)
-        return np.stack(self.run(model, self.row_features(rows), lambda output, _: output.logits))
+            return bag_logits(model, tokens), tokens.lengths
+        features = self.row_features(rows)
+        logits = self.run(model, features, lambda output, _: output.logits)
+        return np.stack(logits), np.array([len(item["input_ids"]) for item in features])
+
+    def _windows(self, row: TextExample) -> Iterator[TextExample]:
+        parts = [row.text] if row.pair is None else [row.text, row.pair]
+        texts = [TokenizedText.of(self.segment(part), lambda text: self.untruncated([text])[0]) for part in parts]
+        added = len(self.tokenizer(*["a"] * len(parts)).input_ids) - len(parts)  # [CLS] and [SEP], and any prompt
+        for text, *pair in windows_of(texts, max(self.max_length - added, len(parts)), self.settings.stride):
+            yield TextExample(text, pair[0] if pair else None, None, row.where, None)

@@ -3,17 +3,19 @@
 from typing import Any
 
 import torch
+from tokenizers import normalizers
 from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from hf_pretrain import storage
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import HfpConfig, HfpPreTrainedModel
-from hf_pretrain.tasks import sentence_encoders
 from hf_pretrain.tasks.codec import Features, TaskCodec
 from hf_pretrain.tasks.plan import FinetuningPlan, changed_config
+from hf_pretrain.tasks.sentence_encoders import SentenceEncoder, load_wrapped, read_encoder
 from hf_pretrain.tasks.task import Task
 from hf_pretrain.text.spelling import without_spelling
+from hf_pretrain.text.tokenizer import with_normalizer
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.checkpoint import Checkpoint
@@ -30,9 +32,18 @@ def load_for_training(
     if isinstance(config, HfpConfig):
         config.format_version = storage.FORMAT_VERSION  # an earlier release could not run today's heads
         config.logit_scale = 1.0  # it was calibrated for other weights
+    encoder = read_encoder(checkpoint) or SentenceEncoder()
+    tokenizer = encoder.adapt(tokenizer)
+    is_wrapped = config.model_type != plan.config.model_type
+    if is_wrapped:
+        config.dense, config.unpooled_tokens = encoder.dense, encoder.unpooled_tokens(tokenizer)
+        if encoder.prompt:  # in the tokenizer, so that every program that loads the model gives it
+            tokenizer = with_normalizer(tokenizer, normalizers.Prepend(encoder.prompt))
     codec = plan.kind.codec.for_training(task, tokenizer, config, rows)
-    if config.model_type != plan.config.model_type:
-        return codec, sentence_encoders.load_wrapped(codec.auto_class, checkpoint, config)
+    if is_wrapped:
+        if task.settings.max_length is None and encoder.max_length:
+            codec.max_length = config.hfp_data["max_length"] = min(codec.max_length, encoder.max_length)
+        return codec, load_wrapped(codec.auto_class, checkpoint, config, encoder)
     return codec, checkpoints.load_model(codec.auto_class, checkpoint, config, new_head=True)
 
 

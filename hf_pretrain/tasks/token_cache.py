@@ -40,9 +40,9 @@ def splits_at_spaces(tokenizer: PreTrainedTokenizerFast) -> bool:
 class TokenCache:
     """Gives single texts the `input_ids` that the tokenizer gives them."""
 
-    def __init__(self, tokenizer: PreTrainedTokenizerFast) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerFast, split_special_tokens: bool) -> None:
         self.backend = plain_backend(tokenizer)
-        self.backend.encode_special_tokens = True  # a [SEP] in the data is text
+        self.backend.encode_special_tokens = split_special_tokens
         probe = self.backend.encode("a")
         position = probe.sequence_ids.index(0)
         self.opening = np.array(probe.ids[:position], np.int32).tobytes()
@@ -51,10 +51,10 @@ class TokenCache:
         self.size = 0  # in bytes, roughly
 
     @classmethod
-    def of(cls, tokenizer: PreTrainedTokenizerFast) -> Self | None:
+    def of(cls, tokenizer: PreTrainedTokenizerFast, split_special_tokens: bool = True) -> Self | None:
         """None for a tokenizer whose output cannot be put together in this way."""
         is_plain = _PLAIN_INPUTS.issuperset(tokenizer.model_input_names)
-        return cls(tokenizer) if is_plain and splits_at_spaces(tokenizer) else None
+        return cls(tokenizer, split_special_tokens) if is_plain and splits_at_spaces(tokenizer) else None
 
     def encode(self, texts: list[str], max_length: int) -> tuple[PackedTokens, int]:
         """The texts' tokens, and how many texts were cut to `max_length`."""

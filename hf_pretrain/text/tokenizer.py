@@ -185,6 +185,15 @@ def with_template(tokenizer: PreTrainedTokenizerFast, closes_text: bool) -> PreT
     return _wrap(plain_backend(tokenizer), closes_text, **roles, **our_fields(tokenizer))
 
 
+def with_normalizer(tokenizer: PreTrainedTokenizerFast, step: normalizers.Normalizer) -> PreTrainedTokenizerFast:
+    """Return a tokenizer that first applies `step` to a text, and still does so when saved and loaded again."""
+    backend = plain_backend(tokenizer)
+    backend.normalizer = step if backend.normalizer is None else normalizers.Sequence([step, backend.normalizer])
+    kept = ("model_max_length", "model_input_names", "padding_side", "truncation_side", "split_special_tokens")
+    fields = {name: getattr(tokenizer, name) for name in kept} | tokenizer.special_tokens_map | our_fields(tokenizer)
+    return PreTrainedTokenizerFast(tokenizer_object=backend, **fields)  # a stock class would rebuild its normalizer
+
+
 def plain_backend(tokenizer: PreTrainedTokenizerFast) -> Tokenizer:
     """A copy of the Rust tokenizer, without the padding and truncation that the last call left switched on."""
     backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())

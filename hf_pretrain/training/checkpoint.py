@@ -20,11 +20,14 @@ from huggingface_hub.errors import StrictDataclassError
 from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
+from transformers.utils import cached_file
 
 from hf_pretrain.files.file import refuse_lfs_pointer
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import FAMILIES
+from hf_pretrain.models.sentence_encoder import encoder_class
 from hf_pretrain.storage import read_json, write_json
+from hf_pretrain.training.model_kinds import kind_of
 from hf_pretrain.training.recipe import Recipe
 
 Checkpoint = str | os.PathLike[str]  # a folder or a Hub id
@@ -34,6 +37,7 @@ BASELINE_CONFIG = "baseline.json"  # in place of config.json, in the folder of a
 _DERIVED = {"format_version", "vocab_size", "pad_token_id", "bos_token_id", "eos_token_id"}
 _DERIVED |= {"tfidf_paired", "tfidf_unigrams", "tfidf_bigrams", "logit_scale"}
 _DERIVED |= {field.name for field in dataclasses.fields(PreTrainedConfig)}
+_BEFORE_TASK = "hfp_before_task"  # in tokenizer_config.json: the settings that those of a task replaced
 _MOST_LAYERS = 1000
 _MOST_ATTENDED, _MOST_TOKENS = 16_384, 1 << 20
 
@@ -56,6 +60,16 @@ def locate(checkpoint: Checkpoint) -> tuple[Checkpoint, str | None]:
     if Path(checkpoint).exists() or Path(repository).exists() or not revision:
         return checkpoint, None
     return repository, revision
+
+
+def file_of(checkpoint: Checkpoint, name: str) -> Path | None:
+    """Return the path of one of a checkpoint's files, fetched if it is on the Hub, or None if there is none."""
+    place, revision = locate(checkpoint)
+    try:
+        path = cached_file(place, name, revision=revision)
+    except OSError:
+        return None
+    return None if path is None else Path(path)
 
 
 def is_family(model: Checkpoint) -> bool:
@@ -93,6 +107,12 @@ def checking_model_settings() -> Iterator[None]:
 
 
 def load_config(checkpoint: Checkpoint) -> PreTrainedConfig:
+    nested = next(Path(checkpoint).glob("0_*/config.json"), None)
+    if nested and "model_type" not in (read_json(Path(checkpoint, "config.json")) or {}):
+        raise UserError(
+            f"{checkpoint} has sentence-transformers' older layout, with the model in {nested.parent.name}/. "
+            "Convert it: SentenceTransformer(folder).save(new_folder)."
+        )
     place, revision = locate(checkpoint)
     with _opening(checkpoint, "config.json"):
         config = AutoConfig.from_pretrained(place, revision=revision, trust_remote_code=False)
@@ -111,6 +131,10 @@ def load_tokenizer(checkpoint: Checkpoint) -> PreTrainedTokenizerFast:
         raise UserError(f"The tokenizer of {checkpoint} gives no offsets. Use a checkpoint with a tokenizer.json.")
     for name in ("is_local", "local_files_only", "revision"):  # facts about this call, which saving would write down
         tokenizer.init_kwargs.pop(name, None)
+    if before := tokenizer.init_kwargs.pop(_BEFORE_TASK, None):  # our codecs cut and split for themselves
+        tokenizer.model_max_length, tokenizer.split_special_tokens = before["length"], before["split_special_tokens"]
+        tokenizer.backend_tokenizer.encode_special_tokens = tokenizer.split_special_tokens
+        tokenizer.backend_tokenizer.no_truncation()
     require_rows_for(tokenizer, (read_json(Path(checkpoint, "config.json")) or {}).get("vocab_size"))
     return tokenizer
 
@@ -155,7 +179,7 @@ def load_with_gaps(
 ) -> tuple[PreTrainedModel, list[str]]:
     """The model in float32, and the names of its weights that the checkpoint could not fill."""
     config = config or load_config(checkpoint)
-    auto = getattr(transformers, auto_class)
+    auto = encoder_class(config) if auto_class == "AutoModel" else getattr(transformers, auto_class)
     if type(config) not in auto._model_mapping:
         raise UserError(f"{checkpoint} is a {config.model_type} model, for which transformers has no {auto_class}.")
     require_memory(auto, config)
@@ -199,6 +223,10 @@ def load_model(
 ) -> PreTrainedModel:
     """The model in float32. The backbone must be in the checkpoint, and so must the head unless `new_head` is set."""
     model, lacking = load_with_gaps(auto_class, checkpoint, config)
+    if new_head and model.base_model is model:  # as in T5's span head, which has no backbone to tell apart
+        raise UserError(
+            f"A {config.model_type} model cannot be fine-tuned for this task. Choose an encoder, such as BERT."
+        )
     if new_head or model.base_model is model:  # stock poolers lie in the backbone, and many checkpoints have none
         prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
         lacking = [key for key in lacking if key.startswith(prefix) and "pooler" not in key]
@@ -218,22 +246,42 @@ def save_checkpoint(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, folder: Path, keep_names: bool = False, **options: Any
 ) -> None:
     """With `keep_names` the weights are named as in memory, which Trainer resumes by, not as first published."""
-    tokenizer.backend_tokenizer.no_truncation()  # or the last call's settings would become the saved defaults
-    tokenizer.backend_tokenizer.no_padding()
     with quiet_transformers():
         model.save_pretrained(folder, save_original_format=not keep_names, **options)
-    save_tokenizer(tokenizer, folder)
+    data = getattr(model.config, "hfp_data", {})
+    is_for_task = "task" in data and kind_of(type(model).__name__).auto_class != "AutoModel"
+    save_tokenizer(tokenizer, folder, data.get("max_length") if is_for_task else None)
     for path in folder.glob("*.safetensors"):  # which that library leaves readable by their owner alone
         shutil.copymode(folder / "config.json", path)
 
 
-def save_tokenizer(tokenizer: PreTrainedTokenizerFast, folder: Path) -> None:
-    """A plain one is saved under the name that transformers 4 knows too."""
+def save_tokenizer(
+    tokenizer: PreTrainedTokenizerFast, folder: Path, max_length: int | None = None, split_special_tokens: bool = True
+) -> None:
+    """Save a tokenizer. A plain one goes under the name that transformers 4 knows too.
+
+    Args:
+        tokenizer: What to save.
+        folder: Where to save it.
+        max_length: The length of a task's inputs. With it, other programs, such as `pipeline()`, get a tokenizer that
+            reads a text as the task does. `load_tokenizer` gives back the one that was saved, which can read more.
+        split_special_tokens: Whether that task takes a [SEP] in a text for text.
+    """
+    backend = tokenizer.backend_tokenizer
+    backend.no_padding()  # or the last call's settings would become the saved defaults
+    backend.no_truncation()
+    changes: dict[str, object] = {}
+    if max_length is not None:
+        backend.enable_truncation(max_length, direction=tokenizer.truncation_side)
+        before = {"length": tokenizer.model_max_length, "split_special_tokens": tokenizer.split_special_tokens}
+        changes = {"model_max_length": max_length, "split_special_tokens": split_special_tokens, _BEFORE_TASK: before}
     with quiet_transformers():
         tokenizer.save_pretrained(folder)
+    backend.no_truncation()
     if type(tokenizer) is PreTrainedTokenizerFast:
-        path = folder / "tokenizer_config.json"
-        write_json(path, (read_json(path) or {}) | {"tokenizer_class": "PreTrainedTokenizerFast"})
+        changes["tokenizer_class"] = "PreTrainedTokenizerFast"
+    path = folder / "tokenizer_config.json"
+    write_json(path, (read_json(path) or {}) | changes)
 
 
 def checkpoint_fingerprint(checkpoint: Checkpoint) -> str:

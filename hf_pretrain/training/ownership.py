@@ -23,7 +23,10 @@ OUR_FILES = (
     "README.md",
     *MODEL_FILES,
     "modules.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
     "1_Pooling",
+    "[0-9]_Dense",
     lineage.FILE,
 )
 
@@ -32,6 +35,7 @@ _BASELINE_FILES = ("baseline.json", "baseline.safetensors", "terms.json", lineag
 _CODE = Path(hf_pretrain.models.__file__).parent
 _SIBLING_IMPORT = re.compile(rb"(?m)^\s*from \.(\w+) import")
 _OUR_CARD = re.compile(rb"(?s)---\r?\n.*?\n- hf-pretrain\r?\n")
+_MODULE_FOLDER = re.compile(r"\d_(Pooling|Dense)")  # of a sentence encoder
 _HEAD_BYTES = 1 << 14
 
 
@@ -78,7 +82,9 @@ def _written_in(folder: Path) -> set[Path]:
         return inner | {path for path in folder.iterdir() if path.name in (*sealed, storage.SEAL)}
     if is_record(folder / "run.json", "identity"):
         return inner | {*our_files(folder, OUR_FILES), *present(folder, _WORKING_FILES)}
-    is_bare = folder.name == "1_Pooling" or any(is_record(folder / name) for name in ("config.json", "baseline.json"))
+    is_bare = _MODULE_FOLDER.fullmatch(folder.name) or any(
+        is_record(folder / name) for name in ("config.json", "baseline.json")
+    )
     if is_bare and not (folder / "README.md").exists():  # saved on the way, with no run of its own
         return inner | {*present(folder, (*MODEL_FILES, *_BASELINE_FILES)), *_our_code(folder)}
     if is_record(folder.parent / "run.json", "identity") and (taken := present(folder, MODEL_FILES)):
@@ -121,7 +127,7 @@ def _is_ours(path: Path, is_run: bool) -> bool:
         return True
     if path.name == "recipe.yaml":
         return _head(path).startswith(b"format_version:") and _holds_our_model(path.parent)
-    if path.is_dir():
+    if path.is_dir() and not _MODULE_FOLDER.fullmatch(path.name):
         return (path / storage.SEAL).is_file()
     return _holds_our_model(path.parent)
 
