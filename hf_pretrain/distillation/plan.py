@@ -115,6 +115,9 @@ def resolve(
         raise UserError("Distillation runs in one process. Start it without a launcher.")
 
     teacher, student = checkpoints.as_checkpoint(teacher), checkpoints.as_checkpoint(student)
+    remembered = getattr(checkpoints.load_config(teacher), "hfp_data", {})
+    if remembered.get("task") == data.task and not any(data.reading.columns):  # the teacher's columns are the student's
+        data = replace(data, trained_columns=remembered.get("trained_columns"))
     family = None
     if checkpoints.is_family(student):
         shape = flatten({section: recipe.sections[section] for section in ("model", "tokenizer")})

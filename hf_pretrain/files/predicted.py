@@ -3,43 +3,48 @@
 import re
 from collections.abc import Callable, Sequence
 
-# The columns that `predict` adds for each kind of model, in their order.
-_LAYOUTS = (("label", "score"), ("answer", "start", "end", "score"), ("words", "tags", "entities"), ("embedding",))
-_RENAMED = re.compile(r"^(predicted_)+")
+# The columns that `predict` adds for each kind of model.
+_LAYOUTS = (("answer", "start", "end", "score"), ("label", "score"), ("words", "tags", "entities"), ("embedding",))
+_RENAMED = re.compile(r"^(predicted[\W_]?)+")
 _RANKED = re.compile(r"top_k|(label|score|answer|start|end)_\d+")
-_NUMBER = re.compile(r"-?\d+(?:[.,](\d+))?([eE][-+]?\d+)?")
-_TYPED_DECIMALS = 4  # the most that a person gives a score
+_NUMBER = re.compile(r"-?(\d+(?:[.,]\d+)?)(?:[eE][-+]?\d+)?")
+_TYPED_DIGITS = 4  # the most significant digits that a person gives a score
 
 
 def find_predicted(columns: Sequence[str], texts_in: Callable[[int], list[str]]) -> frozenset[int]:
-    """Find the runs of columns that have the names which `predict` gives, and hold what a model computes.
+    """Find the sets of columns that have the names which `predict` gives, and hold what a model computes.
 
     Args:
         columns: The table's header.
         texts_in: Gives the first filled cells of the column at a position, as text.
     """
-    names = [_RENAMED.sub("", column) for column in columns]
+    # Of `label` and `predicted_label` the longer is ours, so it is at the top of its name's stack.
+    stacks: dict[str, list[int]] = {}
+    for position in sorted(range(len(columns)), key=lambda position: len(columns[position])):
+        stacks.setdefault(_RENAMED.sub("", columns[position].strip().casefold()), []).append(position)
     found: set[int] = set()
     for layout in _LAYOUTS:
-        for start in range(len(names)):
-            end = start + len(layout)
-            if tuple(names[start:end]) != layout:
-                continue
-            last = texts_in(end - 1)
-            if layout[-1] == "score":
-                is_computed = _are_computed_scores(last)
-            else:
-                is_computed = all("score" in text if layout[-1] == "entities" else text[0] == "[" for text in last)
-            if is_computed:
-                while end < len(names) and _RANKED.fullmatch(names[end]):
-                    end += 1
-                # A tagger's words are no guess, and where the input was no table they are all that is left of it.
-                found.update(range(start + (start == 0 and layout[0] == "words"), end))
+        while all(map(stacks.get, layout)) and _are_computed({name: texts_in(stacks[name][-1]) for name in layout}):
+            found.update(stacks[name].pop() for name in layout)
+    if found:
+        found.update(position for name, stack in stacks.items() if _RANKED.fullmatch(name) for position in stack)
+    if len(found) == len(columns):  # a tagger's words are all that is left of an input that was no table
+        found -= {position for position in found if columns[position] == "words"}
     return frozenset(found)
 
 
-def _are_computed_scores(texts: list[str]) -> bool:
-    """A user's own `label,score` has round numbers. A model's have many decimals, unless it is always certain."""
-    numbers = [number for text in texts for number in _NUMBER.finditer(text)]
-    is_certain = all(number[0] in ("1", "1.0") for number in numbers)
-    return is_certain or any(len(number[1] or "") > _TYPED_DECIMALS for number in numbers)
+def _are_computed(cells: dict[str, list[str]]) -> bool:
+    """Whether these columns, by name, hold a model's output. A user's own `label,score` has round numbers."""
+    if "embedding" in cells:
+        return all(text.startswith("[") for text in cells["embedding"])
+    if "entities" in cells:
+        return all("score" in text for text in cells["entities"])
+    numbers = [number for text in cells["score"] for number in _NUMBER.finditer(text)]
+    unrounded = {number[0] for number in numbers if len(re.sub(r"\D", "", number[1]).strip("0")) > _TYPED_DIGITS}
+    if unrounded.intersection(cells.get("label", ())):  # regression gives its number twice
+        return True
+    scores = [float(number[0].replace(",", ".")) for number in numbers]
+    if not scores:
+        return not any(cells.values())  # no label was likely enough, or no row had text
+    are_probabilities = max(scores) <= 1 and (min(scores) > 0 or "answer" in cells)
+    return are_probabilities and (bool(unrounded) or min(scores) == 1)

@@ -225,8 +225,19 @@ def test_training_does_not_learn_predictions_unasked(classifier, pretrained, tmp
         hf_pretrain.finetune("classification", pretrained("word2vec"), tmp_path / "run", train=output)
 
 
-def test_a_users_own_label_and_score_are_theirs(tmp_path):
-    (tmp_path / "own.csv").write_text("text,label,score\nowls,animal,0.95\npoets,trade,1\n")
+@pytest.mark.parametrize(
+    "content",
+    [
+        "text,label,score\nowls,animal,0.95\npoets,trade,1\n",  # the user's own, as are the next three
+        "text,label,score\nowls,animal,3.3333333\npoets,trade,1\n",
+        "text,label,score\nowls,animal,0.1666667\npoets,trade,0\n",
+        "text,label,score\nowls,animal,\npoets,trade,\n",
+        "Score;Text;Label;Intent\n0,912345648;owls;trade;animal\n0,72345674;poets;animal;trade\n",  # ours, edited
+        "predicted_label,text,score,label\ntrade,owls,1,animal\nanimal,poets,1,trade\n",
+    ],
+)
+def test_a_users_own_label_is_told_from_ours(content, tmp_path):
+    (tmp_path / "own.csv").write_text(content)
     assert labelled(tmp_path / "own.csv") == [("owls", "animal"), ("poets", "trade")]
 
 

@@ -60,8 +60,8 @@ def _from_table(table: Table, options: ReadOptions, labelled: bool, report: Repo
     context = _CONTEXT.require(table, options.pair_column)
     answers = _ANSWERS.require(table, options.label_column) if labelled else None
     start = _START.find(table) if labelled else None
-    if answers is not None and answers in table.predicted:  # which the user asked for
-        start = answers + 1
+    if answers is not None and answers in table.predicted:  # which the user asked for, and which has its own offset
+        start = next((i for i in sorted(table.predicted) if i > answers and table.columns[i].endswith("start")), None)
     report.columns(table, options, {"question": question, "passage": context, "answer": answers, "its offset": start})
     id_column = ID.find(table)
     for row in table.rows():
