@@ -77,8 +77,8 @@ def read_task(recipe: Recipe) -> TaskSettings:
     scores_while_training = training.get("eval_strategy", "no") != "no" or training.get("metric_for_best_model")
     if "valid_share" in given or scores_while_training:  # each asks for rows that are held out
         given.setdefault("folds", 0)
-    # A saved recipe has the columns of its own run, and this run's data may have others.
-    return TaskSettings(**given | {"trained_columns": None})
+    given.pop("trained_columns", None)  # a saved recipe has those of its own run, and this run's data may have others
+    return TaskSettings(**given)
 
 
 def plan_finetuning(

@@ -54,6 +54,7 @@ class SequenceTask(Task[TextExample]):
     @classmethod
     def settings_after(cls, settings: TaskSettings, rows: list[TextExample]) -> TaskSettings:
         """The first data to be read settles whether there are two texts."""
+        settings = super().settings_after(settings, rows)
         if settings.pair is None and rows:
             return dataclasses.replace(settings, pair=rows[0].pair is not None)
         return settings
