@@ -14,7 +14,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerFast
 from hf_pretrain.inference.blanks import counting_blanks, lacks_text, no_answer
 from hf_pretrain.inference.inputs import INPUT_NAMES, rows_of
 from hf_pretrain.inference.predictors import Network, Predictor, open_predictor
-from hf_pretrain.inference.turns import Turns
+from hf_pretrain.inference.sharing import Turns, pickled
 from hf_pretrain.inference.words.vectors import WordVectors
 from hf_pretrain.messages import UserError, require_count
 from hf_pretrain.tasks.codec import chunks_of
@@ -98,7 +98,7 @@ class LoadedModel:
     def __getstate__(self) -> tuple[bytes, str | None, Settings]:
         """As plain bytes: `multiprocessing` would move each tensor to shared memory, under any call that uses it."""
         with self._turns.lock:
-            return pickle.dumps(self.predictor), self._checkpoint, self._settings
+            return pickled(self.predictor), self._checkpoint, self._settings
 
     def __setstate__(self, state: tuple[bytes, str | None, Settings]) -> None:
         predictor, checkpoint, settings = state

@@ -241,6 +241,25 @@ def test_a_users_own_label_is_told_from_ours(content, tmp_path):
     assert labelled(tmp_path / "own.csv") == [("owls", "animal"), ("poets", "trade")]
 
 
+def test_a_checkpoint_reads_the_columns_that_it_learned_from(pretrained, tmp_path):
+    data = rows(classification, 100, seed=0).to_pandas()
+    frame = data.rename(columns={"text": "english", "label": "kind"}).assign(text="the soup", label="other")
+    settings = BRIEF | {"data.text_column": "english", "data.label_column": "kind"}
+    hf_pretrain.finetune("classification", pretrained("word2vec"), tmp_path / "run", train=frame, settings=settings)
+    model = hf_pretrain.load(tmp_path / "run")
+    for source in (frame, frame.rename(columns=str.upper), data):
+        assert hf_pretrain.evaluate(model, source)["metrics"]["accuracy"] == 1
+    frame[["english"]].to_csv(tmp_path / "alone.csv", index=False)
+    for results in (model(frame), model(frame.to_dict("records")), hf_pretrain.predict(model, tmp_path / "alone.csv")):
+        assert [result["label"] for result in results] == list(data["label"])
+    assert hf_pretrain.evaluate(model, frame, settings={"data.text_column": "text"})["metrics"]["accuracy"] < 0.7
+
+    brief = {"settings": BRIEF, "valid": frame[:20], "corpus": frame[20:]}
+    results = hf_pretrain.distill("classification", model, pretrained("word2vec"), tmp_path / "student", **brief)
+    assert hf_pretrain.evaluate(tmp_path / "student", frame[:20])["metrics"] == results["metrics"]
+    assert results["metrics"]["accuracy"] > 0.7
+
+
 def test_a_tagger_remembers_a_column_by_number_in_files_of_that_width(pretrained, tmp_path):
     def conll(name, line):
         sentences = (zip(row["tokens"], row["tags"], strict=True) for row in rows(tagging, 40, seed=0))

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from toy_tasks import classification, qa, tagging
+from toy_tasks import classification, qa, regression, tagging
 
 import hf_pretrain
 
@@ -17,7 +17,7 @@ TEXTS = ["the owls chase", "[SEP] poets [PAD] make"]
 needs_fork = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="there is no fork")
 
 
-@pytest.mark.parametrize("kind", [classification, tagging, qa, "bert", "elmo"])
+@pytest.mark.parametrize("kind", [regression, tagging, qa, "bert", "elmo"])
 def test_a_copy_answers_alike_without_the_checkpoint(kind, tuned, pretrained, tmp_path):
     folder = shutil.copytree(pretrained(kind) if isinstance(kind, str) else tuned(kind), tmp_path / "model")
     model = hf_pretrain.load(folder)
@@ -57,3 +57,9 @@ def test_a_child_that_is_forked_while_a_thread_predicts_can_predict(tuned):
         child.kill()
         assert child.exitcode == 0
         assert answers.get() == pool.submit(model, TEXTS).result(30)
+
+
+def test_a_copy_of_an_int8_model_answers_alike(pretrained, monkeypatch):
+    monkeypatch.setattr("hf_pretrain.inference.int8.LEAST_WEIGHTS", 1)
+    model = hf_pretrain.load(pretrained("bert"), int8=True)
+    assert copy.deepcopy(model)(TEXTS) == model(TEXTS)

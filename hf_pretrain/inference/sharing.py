@@ -1,11 +1,31 @@
-"""How threads and processes share a loaded model: calls take turns, and a fork waits for the calls under way."""
+"""How threads and processes share a loaded model: by taking turns, by a fork between calls, or by a pickle."""
 
+import copyreg
+import io
 import os
+import pickle
 import threading
 from typing import ClassVar
 from weakref import WeakSet
 
 import torch
+from tokenizers import Tokenizer
+
+
+def pickled(content: object) -> bytes:
+    """Pickle `content`, and keep what a tokenizer's own pickle forgets: whether a [SEP] in the data is text."""
+    pickler = pickle.Pickler(stream := io.BytesIO())
+    pickler.dispatch_table = copyreg.dispatch_table | {
+        Tokenizer: lambda tokenizer: (_tokenizer_from, (tokenizer.to_str(), tokenizer.encode_special_tokens))
+    }
+    pickler.dump(content)
+    return stream.getvalue()
+
+
+def _tokenizer_from(saved: str, encode_special_tokens: bool) -> Tokenizer:
+    tokenizer = Tokenizer.from_str(saved)
+    tokenizer.encode_special_tokens = encode_special_tokens
+    return tokenizer
 
 
 class Turns:
