@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from hf_pretrain.tasks.repeats import text_key
 from hf_pretrain.text.chinese import HAN
 
 WORD = re.compile(rf"[^\W{HAN}]+|\S")  # a run of letters, or one mark or Chinese character
@@ -42,7 +43,7 @@ def storable(counts: Counts, texts: Sequence[str], joins_words: Callable[[str], 
 
     `texts` has the text that each document was taken from. Those that differ only in case and spacing are one.
     """
-    keys = {text: "".join(text.casefold().split()) for text in set(texts)}
+    keys = {text: str(text_key([text])) for text in set(texts)}
     of_each_text = count([keys[text]] for text in texts).matrix.T @ counts.matrix  # [distinct texts, terms]
     return (of_each_text.getnnz(axis=0) > 1) | ~np.fromiter(map(joins_words, counts.terms), bool)
 

@@ -49,7 +49,8 @@ def train_student(
 
     fitted = [examples[i] for i in sample(list(range(len(examples))), _MOST_FITTED, finetuning.seed)]
     today = defaults.training_defaults(model, plan.data, finetuning.training, len(examples), learner.has_new_head)
-    prepared = stages.prepare(finetuning, learner, fitted, today, splits, folder)
+    whole = {row.where: row for row in reversed(rows[len(labelled) :])}  # a crop comes after its row, from its place
+    prepared = stages.prepare(finetuning, learner, fitted, today, splits, folder, [*labelled, *whole.values()])
     method = distiller.method(codec)
     seed = finetuning.data_seed
     facts = stages.train(prepared, examples, examples.lengths, method, splits, seed, folder, plan.callbacks)

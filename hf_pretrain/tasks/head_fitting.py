@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +15,13 @@ from hf_pretrain.models.base import IGNORED
 from hf_pretrain.models.readers import SeparateReader
 from hf_pretrain.models.tfidf import OVERLAP_FEATURES, Terms, TfidfFeatures, TfidfPath
 from hf_pretrain.models.words import Words
-from hf_pretrain.tasks.codec import Features, TaskCodec
+from hf_pretrain.tasks.codec import Features, TaskCodec, chunks_of
 from hf_pretrain.tasks.convex import LINKS, Block, LinearFit, dense_block, fit_linear
+from hf_pretrain.tasks.sequence import TextCodec
 from hf_pretrain.tasks.splitting import sample
-from hf_pretrain.tasks.term_tables import build_term_tables
+from hf_pretrain.tasks.term_tables import build_term_tables, shared_bigrams
 from hf_pretrain.training.arguments import RunArguments
+from hf_pretrain.training.checkpoint import load_config
 from hf_pretrain.training.model_kinds import output_layer
 
 _MOST_EXAMPLES = 10_000  # texts or words. Training then goes on with all of them.
@@ -35,12 +38,27 @@ class HeadInputs(NamedTuple):
     order: np.ndarray  # a shuffle of the rows, which come by length
 
 
-def add_terms(model: PreTrainedModel, codec: TaskCodec[Any], features: list[Features]) -> Any:
-    """Give a new head's TF-IDF path the terms of these inputs. Returns their n-grams, or None without that path."""
-    if getattr(model, "tfidf", None) is None:
+def add_terms(
+    model: PreTrainedModel, codec: TaskCodec[Any], features: list[Features], rows: list[Any], resume_from: Path | None
+) -> Any:
+    """Give a new head's TF-IDF path the terms of `features`, and return their n-grams; None if nothing is to be fitted.
+
+    The inputs may repeat or crop the `rows`, so those decide which bigrams are common enough to store.
+    """
+    if getattr(model, "tfidf", None) is None or not isinstance(codec, TextCodec):
+        return None
+    if resume_from is not None:  # its tables are about to be loaded, and an earlier release chose other terms
+        begun = load_config(resume_from)
+        model.config.update(
+            {name: getattr(begun, name) for name in ("tfidf_paired", "tfidf_unigrams", "tfidf_bigrams")}
+        )
+        model.tfidf = TfidfPath(model.config)
+        model.tfidf.reset_parameters()
         return None
     paired = any(1 in item.get("token_type_ids", ()) for item in features)
-    model.tfidf, char_ngrams = build_term_tables(model.config, codec.tokenizer, features, paired)
+    encoded = (each for chunk in chunks_of(rows) for each in zip(chunk, codec.row_features(chunk), strict=True))
+    allowed = shared_bigrams(encoded, paired)
+    model.tfidf, char_ngrams = build_term_tables(model.config, codec.tokenizer, features, paired, allowed)
     return char_ngrams
 
 

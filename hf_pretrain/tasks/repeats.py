@@ -13,7 +13,8 @@ Example = TextExample | TaggedSentence | Question
 Results = dict[str, Any]
 
 
-def _hash(texts: Iterable[str]) -> int:
+def text_key(texts: Iterable[str]) -> int:
+    """Hash texts without regard to their case and spacing."""
     plain = ("".join(unicodedata.normalize("NFKC", text).casefold().split()) for text in texts)
     return int.from_bytes(
         hashlib.blake2b("\t".join(filter(None, plain)).encode(errors="replace"), digest_size=8).digest()
@@ -25,12 +26,12 @@ def row_key(row: Example) -> int:
 
     Checkpoints store these hashes, so the function must stay as it is.
     """
-    return _hash(texts_of(row))
+    return text_key(texts_of(row))
 
 
 def group_key(row: Example) -> int:
     """Hash what keeps rows on one side of a split: a question's passage, and all of any other row."""
-    return _hash([row.context]) if isinstance(row, Question) else row_key(row)
+    return text_key([row.context]) if isinstance(row, Question) else row_key(row)
 
 
 def evaluate_with_overlap(

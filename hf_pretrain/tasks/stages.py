@@ -62,15 +62,21 @@ def prepare(
     today: dict[str, Any],
     splits: Splits,
     folder: Workspace,
+    rows: list[Any] | None = None,
 ) -> Prepared:
-    """A new head is fitted to `features`. `today` are the defaults of `training` for a run that begins now."""
+    """Fit a new head to `features`, which come from `rows`, or else from the training split.
+
+    `today` are the defaults of `training` for a run that begins now.
+    """
     codec, model = learner.codec, learner.model
     in_format_1 = format_1.training_defaults(model, plan.data.task, plan.training, len(features))
     chosen = folder.defaults("training", today, in_format_1)
     training = chosen | plan.training
     arguments = build_arguments(_keeping_the_best(splits, training), folder.path)
     if learner.has_new_head or arguments.fit_head:
-        start_head(model, codec, features, arguments, resumes=folder.resume_from is not None)
+        start_head(model, codec, features, rows or splits.train, arguments, folder.resume_from)
+    elif (tfidf := getattr(model, "tfidf", None)) is not None:
+        tfidf.forget_bigrams(tfidf.rows_with_each_bigram() == 1)  # which formats 1 and 2 stored
     began_in_format_1 = chosen == in_format_1  # and so saved an optimiser that holds the tables
     if arguments.freeze_backbone:
         freeze_backbone(model, arguments.device)

@@ -1,5 +1,6 @@
 """The model that fine-tuning starts from: a checkpoint's backbone under the task's head."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -55,12 +56,17 @@ def has_its_head(config: PreTrainedConfig, codec: type[TaskCodec[Any]], task: Ta
 
 
 def start_head(
-    model: PreTrainedModel, codec: TaskCodec[Any], features: list[Features], arguments: RunArguments, resumes: bool
+    model: PreTrainedModel,
+    codec: TaskCodec[Any],
+    features: list[Features],
+    rows: list[Any],
+    arguments: RunArguments,
+    resume_from: Path | None,
 ) -> None:
-    """For a new head. One that is about to be loaded from a checkpoint needs only its shapes."""
+    """Ready a new head for `features`, the inputs of `rows`. One that is about to be resumed needs only its shapes."""
     from hf_pretrain.tasks.head_fitting import add_terms, fit_head  # which imports scikit-learn
 
-    char_ngrams = add_terms(model, codec, features)
+    char_ngrams = add_terms(model, codec, features, rows, resume_from)
     if not arguments.fit_head:
         return
     if "labels" not in features[0]:
@@ -69,7 +75,7 @@ def start_head(
         _switch_off_head_dropout(model)
     if arguments.freeze_backbone:  # its dropout would only lead the head away from the features that it was fitted to
         model.base_model.register_forward_pre_hook(_in_evaluation_mode)
-    if not resumes:
+    if resume_from is None:
         log.info("Fitting the head first, with the backbone as it is.")
         fit_head(model.to(arguments.device), codec, features, char_ngrams, arguments)
 

@@ -1,5 +1,6 @@
 """What a TF-IDF path knows before it is fitted: which tokens and bigrams have weights, their rarity and spelling."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,9 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.preprocessing import normalize
 from transformers import PreTrainedConfig, PreTrainedTokenizerFast
 
-from hf_pretrain.models.tfidf import TfidfPath, bigram_keys, slot_of
+from hf_pretrain.models.tfidf import TfidfPath, bigram_key, slot_of
+from hf_pretrain.tasks.readers import TextExample
+from hf_pretrain.tasks.repeats import text_key
 
 _MOST_WEIGHTS = 2_000_000  # in each of the two tables
 _MOST_TERMS = 100_000
@@ -24,9 +27,16 @@ class TermTables(NamedTuple):
 
 
 def build_term_tables(
-    config: PreTrainedConfig, tokenizer: PreTrainedTokenizerFast, features: list[dict[str, Any]], paired: bool
+    config: PreTrainedConfig,
+    tokenizer: PreTrainedTokenizerFast,
+    features: list[dict[str, Any]],
+    paired: bool,
+    allowed: np.ndarray,
 ) -> TermTables:
-    """For the terms of these inputs. The path's sizes are written into `config`."""
+    """Build the tables for the tokens of these inputs, and for those of their bigrams whose keys are `allowed`.
+
+    The path's sizes are written into `config`.
+    """
     most = min(_MOST_TERMS, _MOST_WEIGHTS // config.num_labels)
     roles = 4 if paired else 1
     presence = _presence([item["input_ids"] for item in features], config.vocab_size)
@@ -34,7 +44,7 @@ def build_term_tables(
     # Tokens that no training row has get weights too, through their spelling. Low ids are the frequent ones.
     tokens = np.argsort(-token_counts, kind="stable")[: most // roles]
     ngrams = _ngram_idf(tokenizer, tokens, presence[:_ROWS_FOR_NGRAMS][:, tokens])
-    keys, bigram_counts = _bigrams(features, paired, most)
+    keys, bigram_counts = _bigrams(features, paired, allowed, most)
 
     config.tfidf_paired, config.tfidf_unigrams, config.tfidf_bigrams = paired, roles * len(tokens), len(keys)
     path = TfidfPath(config)
@@ -61,14 +71,35 @@ def _presence(inputs: list[np.ndarray], vocab_size: int) -> sparse.csr_matrix:
     return sparse.csr_matrix((ones, np.concatenate(distinct), starts), (len(inputs), vocab_size))
 
 
-def _bigrams(features: list[dict[str, Any]], paired: bool, most: int) -> tuple[np.ndarray, np.ndarray]:
+def shared_bigrams(encoded: Iterable[tuple[TextExample, dict[str, Any]]], paired: bool) -> np.ndarray:
+    """Return the keys of the bigrams that two texts or more have. The others would spell their one text out.
+
+    `encoded` has each row with its input. A text counts once, in whatever case and spacing and beside whatever other.
+    """
+    seen, of_each_text = set(), [np.empty(0, np.int64)]
+    for row, item in encoded:
+        keys = _distinct_bigrams(item, paired)
+        for side, text in enumerate([row.text, row.pair or ""] if paired else [row.text + (row.pair or "")]):
+            if (plain := (side, text_key([text]))) not in seen:
+                seen.add(plain)
+                of_each_text.append(keys[keys % 2 == side])
+    keys, counts = np.unique(np.concatenate(of_each_text), return_counts=True)
+    return keys[counts > 1]
+
+
+def _distinct_bigrams(item: dict[str, Any], paired: bool) -> np.ndarray:
+    """Return the keys of an input's bigrams. Those of a second text are odd."""
+    ids = item["input_ids"].astype(np.int64)
+    return np.unique(bigram_key(ids[:-1], ids[1:]) + (item["token_type_ids"][1:] == 1 if paired else 0))
+
+
+def _bigrams(
+    features: list[dict[str, Any]], paired: bool, allowed: np.ndarray, most: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Their keys, the most frequent first, and the number of inputs that have each."""
-    distinct = []
-    for item in features:
-        ids = torch.from_numpy(item["input_ids"]).long()[None]
-        second = torch.from_numpy(item["token_type_ids"] == 1)[None] if paired else torch.zeros_like(ids)
-        distinct.append(np.unique(bigram_keys(ids, second)[0, 1:]))
-    keys, counts = np.unique(np.concatenate(distinct), return_counts=True)
+    keys, counts = np.unique(np.concatenate([_distinct_bigrams(item, paired) for item in features]), return_counts=True)
+    kept = (counts > 1) & np.isin(keys, allowed)
+    keys, counts = keys[kept], counts[kept]
     order = np.argsort(-counts, kind="stable")
     if len(order) > most:  # those as rare as the first that has no room all go, whatever their ids
         order = order[counts[order] > counts[order[most]]]

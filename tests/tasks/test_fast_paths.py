@@ -9,6 +9,7 @@ from support import model_and_tokenizer, scrambled, tiny_config, tokenizer_for
 from transformers import BertTokenizer, GPT2Tokenizer
 
 from hf_pretrain.hub.word_list import word_list_tokenizer
+from hf_pretrain.models.tfidf import bigram_key
 from hf_pretrain.tasks import token_cache
 from hf_pretrain.tasks.bag_of_tokens import reads_bags
 from hf_pretrain.tasks.loading import codec_for
@@ -63,7 +64,8 @@ def test_bags_give_the_logits_of_forward(family, tfidf, corpus_file):
     codec = codec_for(model.config, tokenizer, Recipe.of("inference", {}))
     if tfidf:
         seen = codec.features(tokenizer(["The cats chase mice", *odd_texts(10)]))
-        model.tfidf = build_term_tables(model.config, tokenizer, seen, paired=False).path
+        every = np.concatenate([bigram_key(item["input_ids"][:-1].astype(int), item["input_ids"][1:]) for item in seen])
+        model.tfidf = build_term_tables(model.config, tokenizer, seen * 2, paired=False, allowed=every).path
         model.tfidf.center.normal_()
         model.tfidf.scale.uniform_(1, 2)
     assert reads_bags(scrambled(model))

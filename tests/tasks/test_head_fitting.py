@@ -140,7 +140,8 @@ def test_the_path_counts_as_scikit_learn_does(pretrained):
     rng = random.Random(0)
     texts = [" ".join(rng.choices(ANIMALS + FILLERS, k=rng.randint(1, 12))) for _ in range(30)]
     inputs = tokenizer(texts)["input_ids"]
-    path, _ = build_term_tables(config, tokenizer, [{"input_ids": np.array(ids)} for ids in inputs], paired=False)
+    seen = [{"input_ids": np.array(ids)} for ids in inputs]
+    path, _ = build_term_tables(config, tokenizer, seen, paired=False, allowed=np.array([]))
     path.unigram_idf = path.idf
     batch = tokenizer(texts, padding=True, return_tensors="pt")
     tokens, table = Tokens(batch.input_ids, batch.attention_mask, None, None), torch.randn(len(tokenizer), 3)
