@@ -40,6 +40,7 @@ from hf_pretrain.tasks.splitting import data_seed, sample
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import build_arguments, resolved_training
 from hf_pretrain.training.batches import ShuffledBatches
+from hf_pretrain.training.card import parents
 from hf_pretrain.training.method import Method, Step
 from hf_pretrain.training.output import OutputFolder
 from hf_pretrain.training.projection import principal_components
@@ -133,8 +134,7 @@ def _run(
     timed = scored["valid"] or next(corpus.shards())
     results |= {
         "recipe": plan.recipe.name,
-        "base_model": None if plan.family else plan.student_name,
-        "teacher": checkpoints.public_name(plan.teacher),
+        **parents(None if plan.family else plan.student, plan.teacher),
         "data": names | corpus.describe(answered) | {"train": None, "train_truncated": truncated},
         "models": [describe("teacher", teacher, {"metrics": {}}, timed), describe("student", student, results, timed)],
         **facts,

@@ -15,7 +15,8 @@ from hf_pretrain.models import family_of
 from hf_pretrain.models.base import HfpConfig
 from hf_pretrain.tasks.sentence_encoders import read_encoder
 from hf_pretrain.training import checkpoint as checkpoints
-from hf_pretrain.training.card import code, write_unscored_card
+from hf_pretrain.training.card import parent_name, write_unscored_card
+from hf_pretrain.training.card_metadata import published_ancestor
 from hf_pretrain.training.checkpoint import Checkpoint
 
 Weights = dict[str, Tensor]
@@ -47,9 +48,10 @@ def import_stock(source: Checkpoint, folder: Path) -> None:
             stacked = parts[0] if len(parts) == 1 else torch.cat(parts)  # no copy, so that tied weights stay tied
             converted[name] = stacked.t() if architecture.is_transposed(name) else stacked
     model = _save(source, head, config, converted, tokenizer, folder, "The imported model")
-    name = checkpoints.public_name(source)
     remarks = "The biases of the span head were dropped, which changes no probability." if head == SPAN_HEAD else ""
-    write_unscored_card(folder, model, tokenizer, f"imported from {code(name)} by hf-pretrain.", name, remarks)
+    base = published_ancestor(source)
+    origin = f"imported from {parent_name(checkpoints.public_name(source), base)} by hf-pretrain."
+    write_unscored_card(folder, model, tokenizer, origin, base, remarks)
 
 
 def export_stock(source: Checkpoint, folder: Path) -> None:
@@ -87,8 +89,9 @@ def export_stock(source: Checkpoint, folder: Path) -> None:
     if architecture is not BERT and head == SEQUENCE_HEAD:
         converted["score.weight"] = converted.pop("classifier.weight")
     model = _save(source, head, config, converted, tokenizer, folder, f"A stock {architecture.title}")
-    name = checkpoints.public_name(source)
-    write_unscored_card(folder, model, tokenizer, f"exported from {code(name)} by hf-pretrain.", name)
+    base = published_ancestor(source)
+    origin = f"exported from {parent_name(checkpoints.public_name(source), base)} by hf-pretrain."
+    write_unscored_card(folder, model, tokenizer, origin, base)
 
 
 def _architecture_to_import(source: Checkpoint, config: PreTrainedConfig) -> Architecture:

@@ -63,13 +63,14 @@ def _published(results: dict[str, Any], role: str) -> str | None:
 
 
 def _parent(results: dict[str, Any], role: str) -> str:
-    """Name the `base_model` or the `teacher` for a reader, to whom the name of a folder would mean nothing."""
-    published = _published(results, role)
+    return parent_name(results[role], _published(results, role))
+
+
+def parent_name(name: str, published: str | None) -> str:
+    """Name a model by its `published` ancestor, for a reader to whom the `name` of a folder would mean nothing."""
     if published is None:
         return "an unpublished model"
-    return (
-        code(results[role]) if results[role].partition("@")[0] == published else f"a model made from {code(published)}"
-    )
+    return code(name) if name.partition("@")[0] == published else f"a model made from {code(published)}"
 
 
 def _facts(model: PreTrainedModel, results: dict[str, Any], language: str | None, license: str | None) -> list[str]:
@@ -157,7 +158,7 @@ def write_unscored_card(
     embeds = embeds or (folder / "modules.json").exists()
     limits = f"{_LIMITS} This copy was not scored, and the licence of its source applies. {remarks}"
     sections = [*usage(folder.resolve().name, model, tokenizer, None, embeds), "## Limits\n", limits.strip()]
-    _write(folder, model, _metadata(folder, model, base if base and "/" in base else None, embeds), origin, sections)
+    _write(folder, model, _metadata(folder, model, base, embeds), origin, sections)
 
 
 def with_checkpoint(card: str, name: str) -> str:

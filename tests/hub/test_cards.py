@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from huggingface_hub import ModelCard, metadata_save
-from support import WIDTH
+from support import WIDTH, stock_checkpoint
 from toy_tasks import classification, rows
 
 import hf_pretrain
@@ -62,6 +62,15 @@ def test_an_embedder_is_shown_with_sentence_transformers(local_copy, corpus_file
     assert "SentenceTransformer(checkpoint" in (tmp_path / "run/README.md").read_text()
     card = run_card(tmp_path / "run")
     assert "sentence-transformers" in card.tags
+    assert card.base_model == "ada/bert"
+
+
+def test_an_import_and_its_export_name_the_published_model(pretrained, tmp_path):
+    source = stock_checkpoint("bert", pretrained, tmp_path / "models--ada--bert/snapshots/0a1b")
+    imported = hf_pretrain.import_model(source, tmp_path / "my-import")
+    exported = hf_pretrain.export_model(imported, "transformers", tmp_path / "stock")
+    assert [ModelCard.load(folder / "README.md").data.base_model for folder in (imported, exported)] == ["ada/bert"] * 2
+    assert "my-import" not in (exported / "README.md").read_text()
 
 
 @pytest.mark.parametrize(
