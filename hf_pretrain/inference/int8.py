@@ -1,15 +1,19 @@
-"""A network whose large linear layers multiply 8-bit integers, on the CPU. Inputs are rounded as they come."""
+"""A network whose large linear layers multiply 8-bit integers, on the CPU. Inputs are rounded a token at a time."""
 
 import copy
 import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode, wrap_torch_function
 from transformers import PreTrainedModel
 
 from hf_pretrain.messages import UserError
 
 LEAST_WEIGHTS = 1 << 16  # of a layer that gains more by the product than it loses by the rounding
+_SUMS = {"scaled_dot_product_attention", "softmax", "matmul", "__matmul__", "bmm", "einsum", "linear", "conv1d"}
 
 
 def quantized(model: PreTrainedModel) -> PreTrainedModel:
@@ -23,20 +27,74 @@ def quantized(model: PreTrainedModel) -> PreTrainedModel:
         raise UserError("int8 runs on the CPU, and this model is not there. Load it with training.use_cpu.")
     if not large:
         raise UserError("This model has no large linear layers, so int8 cannot make it faster. Leave it out.")
+    if torch.backends.quantized.engine == "none":  # as on Apple Silicon
+        if "qnnpack" not in torch.backends.quantized.supported_engines:
+            raise UserError("This build of torch cannot multiply 8-bit integers. Leave out int8.")
+        torch.backends.quantized.engine = "qnnpack"
     replacements = {id(weights): weights for weights in (*model.parameters(), *model.buffers())}
-    with warnings.catch_warnings(action="ignore"):  # torch would have users move to a package that needs a compiler
-        replacements |= {id(layer): _int8_layer(layer) for layer in large}
-    return copy.deepcopy(model, replacements)
+    with warnings.catch_warnings(action="ignore"):  # what torch offers instead is slow without a compiler or VNNI
+        replacements |= {id(layer): Int8Linear(layer) for layer in large}
+    rounded = copy.deepcopy(model, replacements)
+    rounded.base_model.forward = partial(_with_exact_sums, rounded.base_model)
+    return rounded
 
 
-def _int8_layer(layer: nn.Linear) -> nn.Module:
-    """Each row of weights has a scale of its own."""
-    from torch.ao.nn.quantized import dynamic
+def _with_exact_sums(backbone: nn.Module, *inputs: object, **named_inputs: object) -> object:
+    with _ExactSums():
+        return type(backbone).forward(backbone, *inputs, **named_inputs)
 
-    weight = layer.weight.detach()
-    scales = (weight.abs().amax(1) / 127).clamp(min=1e-12).double()
-    rounded = torch.quantize_per_channel(weight, scales, torch.zeros(len(scales), dtype=torch.long), 0, torch.qint8)
-    result = dynamic.Linear(1, 1)  # at the full size it would first pack a matrix of zeros
-    result.in_features, result.out_features = layer.in_features, layer.out_features
-    result.set_weight_bias(rounded, None if layer.bias is None else layer.bias.detach())
-    return result
+
+class _ExactSums(TorchFunctionMode):
+    """Adds up attention and the remaining products in float64.
+
+    The order of a sum depends on the batch's shape and padding. In float32 that changes its last bit, which now and
+    then tips a rounding, and each later layer makes more of the difference.
+    """
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Tensor],
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> Tensor:
+        if getattr(function, "__name__", None) not in _SUMS:
+            return function(*args, **kwargs or {})
+        options = {name: _doubled(value) for name, value in (kwargs or {}).items()}
+        return function(*map(_doubled, args), **options).float()
+
+
+def _doubled(value: object) -> object:
+    if value is torch.float32:
+        return torch.float64
+    return value.double() if isinstance(value, Tensor) and value.dtype == torch.float32 else value
+
+
+class Int8Linear(nn.Module):
+    """Each row of weights has a scale of its own, and so has each token.
+
+    torch rounds a whole batch to one range. So each token is first stretched to run from 0 to 1, which makes that
+    range the same in every batch, and the product is shrunk back.
+    """
+
+    def __init__(self, layer: nn.Linear) -> None:
+        from torch.ao.nn.quantized import dynamic
+
+        super().__init__()
+        weight = layer.weight.detach()
+        scales = (weight.abs().amax(1) / 127).clamp(min=1e-12).double()
+        rounded = torch.quantize_per_channel(weight, scales, torch.zeros(len(scales), dtype=torch.long), 0, torch.qint8)
+        self.product = dynamic.Linear(1, 1)  # at the full size it would first pack a matrix of zeros
+        self.product.in_features, self.product.out_features = layer.in_features, layer.out_features
+        self.product.set_weight_bias(rounded, None)
+        self.bias = torch.zeros(len(weight)) if layer.bias is None else layer.bias.detach()
+        self.sums = rounded.dequantize().sum(1)  # [outputs]: the product of a token of ones
+
+    @wrap_torch_function(lambda self, inputs: (inputs,))  # so that `_ExactSums` is asked once, not at every step
+    def forward(self, inputs: Tensor) -> Tensor:
+        tokens = inputs.reshape(-1, inputs.shape[-1])
+        low = tokens.amin(1, keepdim=True)
+        width = (tokens.amax(1, keepdim=True) - low).clamp_(min=1e-12)
+        outputs = self.product((tokens - low).div_(width)).mul_(width)
+        outputs.addcmul_(low, self.sums).add_(self.bias)
+        return outputs.view(*inputs.shape[:-1], outputs.shape[1])
