@@ -7,10 +7,12 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit, softmax
 
+from hf_pretrain.files.tables import name_key
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.glue import GLUE
 from hf_pretrain.tasks.labels import learn_classes
 from hf_pretrain.tasks.readers import TextExample
+from hf_pretrain.tasks.readers.labels import is_number
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.sequence import SequenceCodec, SequenceTask
 from hf_pretrain.tasks.settings import TaskSettings
@@ -54,22 +56,27 @@ class Classification(SequenceTask):
         multi_label = any(len(_as_tuple(row.label)) != 1 for row in rows)
         problem_type = "multi_label_classification" if multi_label else "single_label_classification"
         task = cls(settings, classes, problem_type, lenient=True)
-        task._require_learnable(counts, len(rows))
+        task._require_learnable(counts, rows)
         task._announce()
         return task
 
-    def _require_learnable(self, counts: Counter[str], rows: int) -> None:
+    def _require_learnable(self, counts: Counter[str], rows: list[TextExample]) -> None:
         found = set(self.matcher.match(counts).values()) - {None}
         if len(found) < 2:
             raise UserError(
                 f"Every training row has the label {next(iter(found), 'none')}, and a classifier needs two classes. "
                 "Check the file, or name the right column with data.label_column."
             )
-        if len(found) > max(50, rows / 2) and not self.multi_label:
-            raise UserError(
-                f"There are {len(found):,} classes in {rows:,} rows. Name the right column with "
-                "data.label_column, or use the recipe `regression` if the labels are numbers."
-            )
+        if len(found) <= max(50, len(rows) / 2) or self.multi_label:
+            return
+        crowded = f"There are {len(found):,} classes in {len(rows):,} rows"
+        column = (rows[0].columns or {}).get("label", "label")
+        is_meant = self.settings.label_column is not None or name_key(column) in ("label", "labels")
+        are_numbers = all(map(is_number, self.classes))
+        if are_numbers and not is_meant:
+            raise UserError(f"{crowded}. Name the right column with data.label_column, or use the recipe `regression`.")
+        advice = " To predict a number, use the recipe `regression`." if are_numbers else ""
+        log.warning(f"{crowded}, so most have only a row or two to learn from.{advice}")
 
     def _announce(self) -> None:
         shown = [f"{i} = {name}" for i, name in enumerate(self.classes[:_SHOWN_CLASSES])]

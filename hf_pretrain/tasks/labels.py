@@ -10,16 +10,33 @@ from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.readers import ClassName
 
 WITHHELD = "-1"  # how the Hub's datasets mark a row whose label is withheld
+_RARE = 0.05  # of the training labels; more -1 than this are a class
 _TOLERATED_UNKNOWN = 0.1  # the fraction of labels that may be unknown before the two sets are taken not to fit
 
 
 def _key(label: str) -> str:
-    """`Positive` is `positive`, a spreadsheet's `1.0` is `1`, and fastText's `__label__a` is `a`."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label.strip().casefold().removeprefix("__label__"))
+    """`Positive` is `positive`, and fastText's `__label__a` is `a`."""
+    return label.strip().casefold().removeprefix("__label__")
 
 
-def _is_whole(label: str) -> bool:
-    return re.fullmatch(r"0|-?[1-9][0-9]*", _key(label)) is not None
+def _plain(label: str) -> str:
+    """The label's key, less the decimals that a spreadsheet gives a whole number: `1.0` is `1`, but `1,000` is not."""
+    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", _key(label))
+
+
+def is_whole(label: str) -> bool:
+    return re.fullmatch(r"0|-?[1-9][0-9]*", _plain(label)) is not None
+
+
+def _index(names: Iterable[str]) -> dict[str, str]:
+    """The names by their keys, and also by their plain forms where no two share one."""
+    by_key = {_key(name): name for name in names}
+    forms = Counter(map(_plain, by_key))
+    return {_plain(key): name for key, name in by_key.items() if forms[_plain(key)] == 1} | by_key
+
+
+def _look_up(label: str, index: Mapping[str, str]) -> str | None:
+    return index.get(_key(label), index.get(_plain(label)))
 
 
 def _listed(labels: Iterable[str], most: int = 8) -> str:
@@ -28,40 +45,69 @@ def _listed(labels: Iterable[str], most: int = 8) -> str:
 
 
 def renamed(labels: Iterable[str], label_map: Mapping[Any, Any] | None) -> dict[str, str]:
-    spelt = {_key(str(old)): str(new) for old, new in (label_map or {}).items()}
-    return {label: spelt.get(_key(label), label) for label in labels}
+    """Each label's name under `label_map`. An empty name means that the label is withheld."""
+    new_names = {str(old): str(new) for old, new in (label_map or {}).items()}
+    index = _index(new_names)
+    return {label: label if (old := _look_up(label, index)) is None else new_names[old] for label in labels}
 
 
 def learn_classes(counts: Counter[str], label_map: Mapping[Any, Any] | None) -> list[str]:
     """The class names in id order, for training labels that occur `counts` times. Each is spelt as it usually is."""
+    _refuse_doubtful_minus_one(counts, label_map)
+    labels = list(filter(None, renamed((label for label, _ in counts.most_common()), label_map).values()))
+    # pandas writes a column of whole numbers as 1.0 if it has a gap, so two files may spell one id in two ways.
+    are_ids = all(re.fullmatch(r"-?\d+(\.0)?", label) for label in labels)
     spellings: dict[str, list[str]] = {}
-    for label in renamed((label for label, _ in counts.most_common()), label_map).values():
-        spellings.setdefault(_key(label), []).append(label)
+    for label in sorted(labels, key=len) if are_ids else labels:
+        spellings.setdefault(_plain(label) if are_ids else _key(label), []).append(label)
     if mixed := [" = ".join(group) for group in map(dict.fromkeys, spellings.values()) if len(group) > 1]:
         log.info(f"Labels that differ only in case or form are one class: {_listed(mixed)}.")
-    if {"0", "1", "2"} <= set(spellings) and [key for key in spellings if key.startswith("-")] == [WITHHELD]:
-        del spellings[WITHHELD]  # beside 0 and 1 alone, it is more likely one end of a scale
     names = [group[0] for group in spellings.values()]
     if all(isinstance(name, ClassName) for name in names):
         return [str(name) for name in sorted(names, key=lambda name: getattr(name, "index_in_source", 0))]
-    if all(map(_is_whole, names)):
-        return sorted(map(_key, names), key=int)
+    if all(map(is_whole, names)):
+        return sorted(map(str, names), key=lambda name: (int(_plain(name)), name))
     return sorted(map(str, names), key=_key)
 
 
-class LabelMatcher:
-    """Matches by name, ignoring case; failing that, whole numbers from 0 are class ids."""
+def _refuse_doubtful_minus_one(counts: Counter[str], label_map: Mapping[Any, Any] | None) -> None:
+    """A few -1 beside 0, 1 and 2 may be the end of a scale or the Hub's mark, and only the user knows which."""
+    negative = [label for label in counts if label.startswith("-")]
+    if set(map(_plain, negative)) != {WITHHELD} or not {"0", "1", "2"} <= set(map(_plain, counts)):
+        return
+    is_rare = sum(counts[label] for label in negative) < _RARE * counts.total()
+    if is_rare and WITHHELD not in _index(map(str, label_map or ())):
+        raise UserError(
+            "A few labels are -1. If that is a class, add --set 'data.label_map={-1: -1}'; "
+            """if it means no label, --set 'data.label_map={-1: ""}'."""
+        )
 
-    def __init__(self, names: Sequence[str], label_map: Mapping[Any, Any] | None) -> None:
+
+def misnumbered(label: str, as_id: str | None, likely: str) -> UserError:
+    """The error for a file whose `label` is the model's id of `as_id`, but evidently means `likely`."""
+    return UserError(
+        f"The data does not number its labels as the model does: {label} would be {as_id}, but looks like {likely}. "
+        f"Say which is which: --set 'data.label_map={{{label}: {likely}, ...}}'"
+    )
+
+
+class LabelMatcher:
+    """Matches by name, ignoring case; failing that, whole numbers from 0 are class ids.
+
+    `commonest` is a class that outnumbers each of the others in any file, as the tag O does. Ids must bear that out.
+    """
+
+    def __init__(self, names: Sequence[str], label_map: Mapping[Any, Any] | None, commonest: str | None = None) -> None:
         self.names, self.label_map = list(names), label_map
-        self._by_key = {_key(name): name for name in names}
-        self._anonymous = all(re.fullmatch(rf"(label_)?{i}", _key(name)) for i, name in enumerate(names))
+        self._commonest = commonest
+        self._by_key = _index(names)
+        self._anonymous = all(re.fullmatch(rf"(label_)?{i}", _plain(name)) for i, name in enumerate(names))
         self._said: set[str] = set()
 
     def knowing(self, names: Iterable[str]) -> "LabelMatcher":
         """A matcher that accepts `names` too."""
         wider = copy.copy(self)
-        wider._by_key = {_key(name): name for name in names} | self._by_key
+        wider._by_key = _index(names) | self._by_key
         return wider
 
     def match(self, counts: Counter[str], lenient: bool = False) -> dict[str, str | None]:
@@ -71,13 +117,14 @@ class LabelMatcher:
         If `lenient`, that is concluded only when no label is known.
         """
         labels = renamed(counts, self.label_map)
-        keys = {_key(label) for label in labels.values()}
-        withheld = {WITHHELD} - set(self._by_key)
+        keys = {_plain(label) for label in labels.values()}
+        withheld = {"", WITHHELD} - set(map(_plain, self._by_key))
         if keys == {WITHHELD, "1"} or (keys == {WITHHELD, "0", "1"} and len(self.names) == 3):
-            withheld = set()  # one end of a scale
-        scored = {old: new for old, new in labels.items() if _key(new) not in withheld}
-        classes = {old: self._by_key.get(_key(new)) for old, new in scored.items()}
+            withheld = {""}  # one end of a scale
+        scored = {old: new for old, new in labels.items() if _plain(new) not in withheld}
+        classes = {old: _look_up(new, self._by_key) for old, new in scored.items()}
         if None in classes.values() and (by_id := self._as_ids(scored)) is not None:
+            self._require_the_commonest(by_id, counts)
             classes = by_id
         unknown = [label for label, name in classes.items() if name is None]
         fraction = sum(counts[label] for label in unknown) / max(sum(counts[label] for label in scored), 1)
@@ -104,17 +151,26 @@ class LabelMatcher:
             f"which: --set 'data.label_map={{{unknown[0]}: {self.names[0]}, ...}}'"
         )
 
+    def _require_the_commonest(self, by_id: Mapping[str, str | None], counts: Counter[str]) -> None:
+        if self._commonest is None:
+            return
+        most = max(counts[label] for label in by_id)
+        leaders = [label for label in by_id if counts[label] == most]
+        if self._commonest not in map(by_id.get, leaders):
+            raise misnumbered(leaders[0], by_id[leaders[0]], self._commonest)
+        self._commonest = None  # a file is matched whole at first, and a part of it may have other proportions
+
     def _as_ids(self, labels: Mapping[str, str]) -> dict[str, str | None] | None:
-        if not self._anonymous and all(map(_is_whole, self.names)):
+        if not self._anonymous and all(map(is_whole, self.names)):
             return None  # the classes are named by numbers, such as stars, so a number is a name
-        if not self._anonymous and any(_key(label) in self._by_key for label in labels.values()):
+        if not self._anonymous and any(_look_up(label, self._by_key) for label in labels.values()):
             return None  # among names, a stray number is a slip, such as 0 for the tag O
         ids = {}
         for old, new in labels.items():
-            if self._by_key.get(_key(new)) in self.names:
-                ids[old] = self.names.index(self._by_key[_key(new)])
-            elif _is_whole(new):
-                ids[old] = int(_key(new))
+            if (name := _look_up(new, self._by_key)) in self.names:
+                ids[old] = self.names.index(name)
+            elif is_whole(new):
+                ids[old] = int(_plain(new))
             elif isinstance(new, ClassName) and self._anonymous and len(new.names) == len(self.names):
                 ids[old] = new.index_in_source
         if len(ids) < len(labels) or not all(0 <= i < len(self.names) for i in ids.values()):

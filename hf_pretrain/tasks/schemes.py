@@ -5,15 +5,16 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-SCHEME_TAG = re.compile(r"(?i)O|(?P<place>[BIESMLU])(?:[-_](?P<kind>.+))?")
+# B-PER, or else PER-B
+SCHEME_TAG = re.compile(r"(?i)O|([BIESMLU])(?:[-_](.+))?|(.+)[-_]([BIESMLU])")
 
 
 def parse_tag(tag: str) -> tuple[str, str]:
     """Its place in an entity, as one of BIESO, and the entity's kind. A tag from no scheme is outside."""
     match = SCHEME_TAG.fullmatch(tag)
-    if not match or not match["place"]:
+    if not match or not (place := match[1] or match[4]):
         return "O", ""
-    return match["place"].upper().translate(str.maketrans("MLU", "IES")), match["kind"] or ""
+    return place.upper().translate(str.maketrans("MLU", "IES")), match[2] or match[3] or ""
 
 
 def entity_spans(parsed: Iterable[tuple[str, str]]) -> list[tuple[str, int, int]]:

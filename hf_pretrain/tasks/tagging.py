@@ -1,10 +1,10 @@
 """A tag for each word: entities, slots or parts of speech."""
 
 import dataclasses
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.tasks.entities import as_given, find_entities
-from hf_pretrain.tasks.labels import learn_classes
+from hf_pretrain.tasks.labels import LabelMatcher, is_whole, learn_classes, misnumbered
 from hf_pretrain.tasks.readers import TaggedSentence, Tagger, read_tagged
 from hf_pretrain.tasks.schemes import SCHEME_TAG, Grammar, parse_tag
 from hf_pretrain.tasks.scoring import Scoring
@@ -37,6 +37,11 @@ class Tagging(Task[TaggedSentence]):
             raise UserError(f"Every word has the tag {classes[0]}. Name the right column with data.label_column.")
         in_scheme = _require_one_scheme(classes, rows)
         log.info(f"{len(classes)} tags, scored by {'entity' if in_scheme else 'word'}.")
+        if all(map(is_whole, classes)):
+            log.warning(
+                "The tags are bare numbers, so no entities can be found or scored. If they mark entities, name them: "
+                "--set 'data.label_map={0: O, 1: B-PER, ...}'"
+            )
         if settings.well_formed is None:
             well_formed = in_scheme and cls(settings, classes)._obeys_its_scheme(rows)
             settings = dataclasses.replace(settings, well_formed=well_formed)
@@ -66,6 +71,10 @@ class Tagging(Task[TaggedSentence]):
     @staticmethod
     def text(row: TaggedSentence) -> Hashable:
         return tuple(row.words)
+
+    @cached_property
+    def matcher(self) -> LabelMatcher:
+        return LabelMatcher(self.classes, self.settings.label_map, commonest="O" if "O" in self.classes else None)
 
     @cached_property
     def grammar(self) -> Grammar:
@@ -131,25 +140,45 @@ class Tagging(Task[TaggedSentence]):
     def _in_the_same_names(self, guesses: list[Any], labels: list[Any]) -> tuple[list[Any], list[Any]]:
         counts = Counter(tag for tags in labels for tag in tags)
         in_scheme = all(map(SCHEME_TAG.fullmatch, counts))
-        kinds = {f"-{kind}".rstrip("-") for place, kind in map(parse_tag, self.classes) if place != "O"}
+        kinds = {kind for place, kind in map(parse_tag, self.classes) if place != "O"}
         if in_scheme and kinds:
             # The file may use another scheme than the model, so it is the kinds of entity that have to be known.
-            matcher = self.matcher.knowing(sorted(f"{place}{kind}" for kind in kinds for place in "BIESMLU"))
+            forms = [parts for kind in sorted(kinds) for place in "BIESMLU" for parts in ((place, kind), (kind, place))]
+            matcher = self.matcher.knowing(mark.join(filter(None, parts)) for parts in forms for mark in "-_")
             outside = {tag: "O" for tag in counts if tag.upper() == "O"}  # these always fit, and would hide a misfit
             inside = Counter({tag: count for tag, count in counts.items() if tag not in outside})
             classes = outside | matcher.match(inside, self.lenient)
         else:
             classes = self.matcher.match(counts, self.lenient)
+            ids = {tag: name for tag, name in classes.items() if name and is_whole(tag) and not is_whole(name)}
+            if ids and not self.settings.label_map:
+                _require_the_models_order(ids, guesses, labels)
         if in_scheme and not kinds:  # the model's tags are LABEL_0 and so on, and only the file's show the entities
             meanings = {name: tag for tag, name in classes.items()}
             return [[meanings.get(tag, tag) for tag in tags] for tags in guesses], labels
         return guesses, [[classes[tag] or "O" for tag in tags] for tags in labels]
 
 
+def _require_the_models_order(ids: dict[str, str], guesses: list[list[str]], labels: list[list[str]]) -> None:
+    """Refuse `ids` that the model's guesses contradict: another numbering fits most words of entities, and this few."""
+    guessed: dict[str, Counter[str]] = defaultdict(Counter)
+    for guess, label in zip(chain.from_iterable(guesses), chain.from_iterable(labels), strict=True):
+        if ids.get(label, "O") != "O":
+            guessed[label][guess] += 1
+    likely = {label: counts.most_common(1)[0][0] for label, counts in guessed.items()}
+    # One id for each tag, since a weak model guesses the same for all.
+    meanings = {tag: label for label, tag in likely.items() if tag != "O"}
+    renumbered = sum(guessed[label][tag] for tag, label in meanings.items())
+    agreeing = sum(counts[ids[label]] for label, counts in guessed.items())
+    if renumbered > max(sum(counts.total() for counts in guessed.values()) / 2, 2 * agreeing):
+        tag, label = next((tag, label) for tag, label in meanings.items() if tag != ids[label])
+        raise misnumbered(label, ids[label], tag)
+
+
 def _require_one_scheme(classes: list[str], rows: list[TaggedSentence]) -> bool:
     """Whether all the tags are of a scheme such as BIO. If only most are, the others are slips."""
     odd = [tag for tag in classes if not SCHEME_TAG.fullmatch(tag)]
-    if odd and sum(tag[:2].upper() in ("B-", "I-") for tag in classes) > len(odd):
+    if odd and sum(tag[:2].upper() in ("B-", "I-") or tag.endswith(("-B", "-I")) for tag in classes) > len(odd):
         where = next((row.where for row in rows if odd[0] in (row.tags or ())), "data.label_map")
         raise UserError(
             f"{where}: the tag {odd[0]} lacks the B- or I- that the others have. "

@@ -1,14 +1,20 @@
 import random
 from collections import Counter
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from hf_pretrain import UserError
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.labels import LabelMatcher, learn_classes
 from hf_pretrain.tasks.readers import ClassName, TextExample
+from hf_pretrain.tasks.readers.class_folders import find_class_folders
+from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.splitting import hold_out
+from hf_pretrain.tasks.tagging import Tagging
 
+CASES = Path(__file__).parents[1] / "cases"
 NLI = ["entailment", "neutral", "contradiction"]
 
 
@@ -23,12 +29,82 @@ def match(names, labels, label_map=None):
         (["10", "2", "1.0", "1"], ["1", "2", "10"]),
         (["007", "7"], ["007", "7"]),
         (["-1", "0", "1"], ["-1", "0", "1"]),
-        (["-1", "0", "1", "2"], ["0", "1", "2"]),
+        (["-1", "0", "1", "2"], ["-1", "0", "1", "2"]),
+        (["10", "10,000", "100", "100,000"], ["10", "10,000", "100", "100,000"]),
+        (["250.00", "250.0", "250"], ["250", "250.0", "250.00"]),
+        (["2.0", "10.0"], ["2.0", "10.0"]),
         ([ClassName(i, tuple(NLI)) for i in (2, 0, 1)], NLI),
     ],
 )
 def test_classes_from_training_labels(labels, classes):
     assert learn_classes(Counter(labels), None) == classes
+
+
+def test_a_number_matches_as_spelt_before_it_matches_by_value():
+    assert match(["250.0", "250.00", "10", "3.0"], ["250.00", "250.0", "10.0", "3"]) == ["250.00", "250.0", "10", "3.0"]
+    with pytest.raises(UserError, match="10,000"):
+        match(["10", "100"], ["10,000", "100"])
+
+
+def test_a_rare_minus_one_is_asked_about():
+    labels = ["-1", *["0", "1", "2"] * 20]
+    with pytest.raises(UserError, match=r"data\.label_map"):
+        learn_classes(Counter(labels), None)
+    assert learn_classes(Counter(labels), {-1: -1}) == ["-1", "0", "1", "2"]
+    assert learn_classes(Counter(labels), {-1: ""}) == ["0", "1", "2"]
+    assert match(["0", "1", "2"], labels, {-1: ""}) == [None, "0", "1", "2"]
+
+
+def test_a_class_for_each_row_is_refused_only_in_a_guessed_column_of_numbers(capsys):
+    def learn(column, prefix, **settings):
+        rows = [TextExample("text", None, f"{prefix}{i}", "", None, columns={"label": column}) for i in range(77)]
+        return len(Classification.learn(TaskSettings(**settings), rows).classes)
+
+    assert learn("label", "") == learn("intent", "card_") == learn("score", "", label_column="score") == 77
+    assert "77 classes in 77 rows" in capsys.readouterr().err
+    with pytest.raises(UserError, match="regression"):
+        learn("score", "0.")
+
+
+def tagged(name):
+    return list(Tagging.read(CASES / name, TaskSettings()))
+
+
+def f1(task, guesses, labels):
+    scoring = task.scoring(guesses, labels)
+    return scoring.metric.compute(predictions=scoring.guesses, references=scoring.labels, **scoring.options)["f1"]
+
+
+@pytest.mark.parametrize(
+    "order", [["B-LOC", "B-PER", "I-LOC", "I-PER", "O"], ["O", "B-LOC", "I-LOC", "B-PER", "I-PER"]]
+)
+def test_integer_tags_in_another_order_than_the_models_ask_for_a_map(order):
+    right, ids = ([row.tags for row in tagged(name)] for name in ("tags_named.conll", "tags_integers.jsonl"))
+    own_order = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
+    with pytest.raises(UserError, match=r"data\.label_map"):
+        f1(Tagging(TaskSettings(), order), right, ids)
+    assert f1(Tagging(TaskSettings(label_map=dict(enumerate(own_order))), order), right, ids) == 1
+    assert f1(Tagging(TaskSettings(), own_order), right, ids) == 1
+    assert f1(Tagging(TaskSettings(), own_order), [["B-LOC"] * len(tags) for tags in ids], ids) < 0.5
+
+
+def test_integer_tags_are_not_taught_in_the_wrong_order_or_without_a_word(capsys):
+    rows = tagged("tags_integers.jsonl")
+    teachers = Tagging.learn(TaskSettings(), tagged("tags_named.conll"))
+    with pytest.raises(UserError, match="0 would be B-LOC, but looks like O"):
+        teachers.label_ids(rows)
+    Tagging.learn(TaskSettings(), rows)
+    assert "data.label_map" in capsys.readouterr().err
+
+
+def test_a_tag_may_end_in_its_place():
+    rows = tagged("tags_suffix.conll")
+    task = Tagging.learn(TaskSettings(), rows)
+    lines = task.decode(rows, [np.eye(len(task.classes))[ids] for ids in task.label_ids(rows)])
+    entities = [(entity["text"], entity["label"]) for line in lines for entity in line["entities"]]
+    assert (len(entities), entities[1]) == (6, ("Ada Quill", "PER"))
+    prefixed, suffixed = [row.tags for row in tagged("tags_named.conll")], [line["tags"] for line in lines]
+    assert f1(task, suffixed, prefixed) == f1(Tagging(TaskSettings(), ["O", "B-PER", "B-LOC"]), prefixed, suffixed) == 1
 
 
 def test_names_match_in_any_order_and_case():
@@ -83,3 +159,11 @@ def test_a_split_is_stratified_and_keeps_repeats_together(seed):
     held, every = Counter(row.label for row in valid), Counter(row.label for row in rows)
     assert held["alone"] == 0
     assert all(abs(held[name] - every[name] / 10) <= 2 for name in "ab")
+
+
+@pytest.mark.parametrize(("names", "are_classes"), [(["dev", "sales"], True), (["dev", "train", "unsup"], False)])
+def test_a_folder_with_a_splits_name_is_a_class_beside_others(names, are_classes, tmp_path):
+    for name in names:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "1.txt").write_text("The build is broken again.")
+    assert list(find_class_folders(tmp_path, (), None)) == (names if are_classes else [])

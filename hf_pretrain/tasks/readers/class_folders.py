@@ -14,7 +14,7 @@ from hf_pretrain.tasks.readers.examples import TextExample
 from hf_pretrain.tasks.readers.fasttext import is_fasttext
 from hf_pretrain.tasks.readers.labels import clean
 from hf_pretrain.tasks.readers.reading import Report
-from hf_pretrain.tasks.readers.splits import is_split
+from hf_pretrain.tasks.readers.splits import are_splits
 
 _UNLABELLED = ("unsup", "unlabeled", "unlabelled")
 
@@ -22,14 +22,14 @@ _UNLABELLED = ("unsup", "unlabeled", "unlabelled")
 def find_class_folders(
     source: Source, names: Collection[str], encoding: str | None, labelled: bool
 ) -> dict[str, list[File]]:
-    """Each class's files. Empty unless `source` has several folders, none a split, whose files hold no labels."""
+    """Each class's files. Empty unless `source` has several folders, other than splits, whose files hold no labels."""
     folder = Path(os.path.expanduser(source)) if isinstance(source, str | os.PathLike) else None  # noqa: PTH111
     if folder is None or not os.path.isdir(folder):  # noqa: PTH112 (which answers for a name too long to be a path)
         return {}
     children = [child for child in sorted(folder.iterdir()) if child.is_dir() and not is_output(child)]
     classes = {child.name: files_at(child) for child in children if not child.name.startswith((".", "__MACOSX"))}
     classes = {name: files for name, files in classes.items() if files}
-    if len(classes) < 2 or any(map(is_split, classes)):
+    if len(classes) < 2 or are_splits([child for child in children if child.name in classes]):
         return {}
     if any(file.path.name == "seq.in" for files in classes.values() for file in files):
         return {}

@@ -15,7 +15,7 @@ _CONLLU_COLUMNS = ["ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPR
 # A line may also start with # because its word does, so a comment has this form or does not fit the columns.
 _COMMENT = re.compile(r"#\s*[\w.]+\s+=\s|# newdoc|# newpar")
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ids for contractions and for words that were left unsaid
-_SCHEME_TAG = re.compile(r"O|[BIMESLU][-_]\S+")
+_SCHEME_TAG = re.compile(r"O|[BIMESLU][-_]\S+|\S+[-_][BIMESLU]")
 _PART_OF_SPEECH = re.compile(r"[A-Z$]+|[^\w\s]{1,2}")
 _CHUNKS = {"B-NP", "I-NP", "B-VP", "I-VP"}  # as CoNLL-2003 has them, before its entities
 _DECLARED_COLUMNS = re.compile(r"#\s*global\.columns\s*=(.*)")  # the header of CoNLL-U Plus

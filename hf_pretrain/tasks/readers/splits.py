@@ -3,6 +3,7 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 
 from hf_pretrain.files.hub_datasets import load_from_hub, parse_hub_id
@@ -50,6 +51,13 @@ def split_of(name: str) -> str | None:
 def is_split(name: str) -> bool:
     """Whether it is a split's usual name and no more, as the class `train_ticket` is not."""
     return split_of(name) is not None and all(word in (*_SPLITS, *_QUALIFIERS) for word in _words(name))
+
+
+def are_splits(folders: Collection[Path]) -> bool:
+    """Whether these sibling folders are a data set's splits. `dev` beside `sales` and `support` is a class."""
+    named = [folder for folder in folders if is_split(folder.name)]
+    holds_classes = any(child.is_dir() for folder in named for child in folder.iterdir())
+    return holds_classes or len(named) >= max(2, len(folders) / 2)
 
 
 def _local_splits(folder: Path, config: str | None) -> dict[str, Source]:
