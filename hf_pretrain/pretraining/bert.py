@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerFast
 
+from hf_pretrain.messages import log
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.pretraining.language_model import TokenPrediction
-from hf_pretrain.pretraining.sentence_pairs import CutBlocks, SentencePairs
+from hf_pretrain.pretraining.sentence_pairs import NEARLY_ALL, CutBlocks, SentencePairs
 from hf_pretrain.text.store import TokenStore
 from hf_pretrain.training.batches import Collator, Example, Examples, pad
 
@@ -78,13 +79,29 @@ def _with_scored_positions(collator: Collator, examples: list[Example]) -> dict[
 
 
 class MaskedLM(TokenPrediction):
+    dropped_next_sentence = False
+
     @classmethod
     def default_epochs(cls, tokens: int) -> float:
         """New masks make old text new, so more epochs pay: as many as fit in some minutes."""
         return float(min(max(3, round(_DEFAULT_TOKENS / tokens)), _MOST_EPOCHS))
 
+    @property
+    def predicts_next_sentence(self) -> bool:
+        return self.model.config.next_sentence and not self.dropped_next_sentence
+
+    def can_pair_sentences(self, store: TokenStore) -> bool:
+        return SentencePairs(store, self.max_length, self.tokenizer).coverage() >= NEARLY_ALL
+
+    def drop_next_sentence(self) -> None:
+        """Train by masking alone. The other task's weights stay as they are, since fine-tuning uses the pooler."""
+        log.info("Too few documents have several sentences, so training goes on without next-sentence prediction.")
+        self.dropped_next_sentence = True
+        for layer in (self.model.pooler, self.model.next_sentence):
+            layer.requires_grad_(False)  # or several processes would wait for their gradients
+
     def examples(self, store: TokenStore) -> Examples:
-        if not self.model.config.next_sentence:
+        if not self.predicts_next_sentence:
             return CutBlocks(store, self.max_length, self.tokenizer)
         pairs = SentencePairs(store, self.max_length, self.tokenizer)
         pairs.require_enough()
@@ -108,7 +125,7 @@ class MaskedLM(TokenPrediction):
             if count:
                 break
         metrics = {"loss": nats / count if count else float("nan")}
-        if self.model.config.next_sentence and len(pairs := SentencePairs(held_out, self.max_length, self.tokenizer)):
+        if self.predicts_next_sentence and len(pairs := SentencePairs(held_out, self.max_length, self.tokenizer)):
             correct = 0
             for batch in self.validation_batches(pairs, collator):
                 guesses = self.model(**batch, skip_logits=True).next_sentence_logits.argmax(-1)

@@ -18,6 +18,7 @@ from hf_pretrain.training.processes import count, on_main_process
 _MOST_DECAY, _DECAY_TIMES_STEPS = 0.1, 50  # a short run needs a faster decay, to feel it at all
 _DROPOUT, _TOKENS_MEMORISED_PER_WEIGHT = 0.2, 2
 _MOST_EVALUATIONS = 10
+_ONLY_AT_THE_END = 10**12  # steps between scorings: a run's last step is scored whatever its number
 _TOKENS_PER_SCORED_TOKEN = 15  # that are trained on between two scorings, so that scoring takes little of the time
 
 
@@ -48,24 +49,31 @@ def choose(
         epochs = (training | given).get("num_train_epochs") or math.inf
         tokens = len(store) * epochs
     tokens = min(tokens, flops / sizing.flops_per_token(weights))
-    if plan.is_published or plan.objective.ends_by_epochs:
+    follows_its_paper = plan.is_published or plan.objective.ends_by_epochs
+    keeps_the_best = plan.start_from is not None or not follows_its_paper
+    if keeps_the_best and held_out is not None and given.get("eval_strategy") != "no":
+        if "eval_strategy" in given:
+            training["metric_for_best_model"] = "loss"
+        elif steps := _steps_between_scorings(plan, tokens, len(store), len(held_out), step_tokens):
+            training |= {"eval_strategy": "steps", "eval_steps": steps, "metric_for_best_model": "loss"}
+    if follows_its_paper:
         return Choice(size, {}, training, tokens)
 
     if isinstance(plan.config, TransformerConfig) and given.get("muon_learning_rate"):
         training["weight_decay"] = round(min(_MOST_DECAY, _DECAY_TIMES_STEPS * step_tokens / tokens), 4)
-    if held_out is not None and "eval_strategy" not in given:
-        training |= _keeping_the_best(tokens, len(store), len(held_out), step_tokens)
-    elif held_out is not None and given["eval_strategy"] != "no":
-        training["metric_for_best_model"] = "loss"
     can_memorise = len(store) < _TOKENS_MEMORISED_PER_WEIGHT * weights and tokens > 2 * usual_epochs * len(store)
     return Choice(size, {"dropout": _DROPOUT} if plan.chooses_dropout and can_memorise else {}, training, tokens)
 
 
-def _keeping_the_best(tokens: float, corpus_tokens: int, held_out_tokens: int, step_tokens: int) -> dict[str, Any]:
+def _steps_between_scorings(
+    plan: Plan, tokens: float, corpus_tokens: int, held_out_tokens: int, step_tokens: int
+) -> int | None:
+    """Choose how often the held-out text is scored, or None if the last weights need no rival."""
     between = max(corpus_tokens / 2, tokens / _MOST_EVALUATIONS, _TOKENS_PER_SCORED_TOKEN * held_out_tokens)
-    if tokens <= max(between, corpus_tokens):  # only text that is read again can be learned by heart
-        return {}
-    return {"eval_strategy": "steps", "eval_steps": math.ceil(between / step_tokens), "metric_for_best_model": "loss"}
+    # Only text that is read again can be learned by heart.
+    if tokens > max(between, corpus_tokens) and not plan.objective.ends_by_epochs:
+        return math.ceil(between / step_tokens)
+    return None if plan.start_from is None else _ONLY_AT_THE_END
 
 
 @on_main_process

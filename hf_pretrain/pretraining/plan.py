@@ -41,6 +41,7 @@ class Plan:
     model_settings: Mapping[str, Any]  # the fields of `config` that the recipe sets
     chooses_size: bool
     chooses_dropout: bool  # as a built-in Transformer does, unless the user sets it
+    inherits_next_sentence: bool  # whether that task comes with the checkpoint, without the user's asking for it
     tokenizer: TokenizerSettings
     data: CorpusSettings
     training: Mapping[str, Any]  # fields of `RunArguments`: the recipe's over the objective's, without the machine's
@@ -141,6 +142,10 @@ def resolve(
     objective = objective_for(config)
     tokenizer = TokenizerSettings(**objective.tokenizer_defaults(config) | recipe.read("tokenizer", TokenizerSettings))
     is_new_and_built_in = bool(smallest) and start_from is None and recipe.name in built_in_recipes()
+    asks_for_next_sentence = "model.next_sentence" in overrides or (
+        model_settings.get("next_sentence") and recipe.name not in built_in_recipes()
+    )
+    has_next_sentence = start_from is not None and getattr(config, "next_sentence", False)
     plan = Plan(
         name=recipe.name,
         objective=objective,
@@ -148,6 +153,7 @@ def resolve(
         model_settings=MappingProxyType(model_settings),
         chooses_size=chooses_size,
         chooses_dropout=is_new_and_built_in and model_settings.get("dropout") == 0 and "model.dropout" not in overrides,
+        inherits_next_sentence=has_next_sentence and not asks_for_next_sentence,
         tokenizer=tokenizer,
         data=CorpusSettings(**recipe.read("data", CorpusSettings)),
         training=MappingProxyType(_training(recipe, objective.training_defaults(config))),

@@ -5,9 +5,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+from hf_pretrain.pretraining.continuing import with_gentle_rates
 from hf_pretrain.storage import read_json
 from hf_pretrain.training import resuming
-from hf_pretrain.training.recipe import Recipe, built_in_recipes
+from hf_pretrain.training.checkpoint import Checkpoint
+from hf_pretrain.training.recipe import Recipe, Settings, built_in_recipes
 
 # Runs of format 1 do not record their recipe. These are the `training` sections that have changed since.
 _TRANSFORMER = {"learning_rate": 0.01, "embedding_learning_rate": 0.05, "muon_learning_rate": 0.02}
@@ -22,13 +24,21 @@ _FORMAT_1_TRAINING: dict[str, dict[str, Any]] = {
 }
 
 
-def recipe_for(name: str | os.PathLike[str], output: Path, overwrite: bool) -> Recipe:
-    """As it is written, without the settings that are laid over it."""
+def recipe_for(
+    name: str | os.PathLike[str],
+    output: Path,
+    overwrite: bool,
+    start_from: Checkpoint | None,
+    settings: Settings | None,
+) -> Recipe:
+    """Find the recipe that a run follows, before the user's `settings` are laid over it."""
     today = Recipe.load(name)
+    if str(name) not in built_in_recipes():
+        return today
     has_work = output.is_dir() and bool(resuming.checkpoints(output) or (output / "config.json").exists())
     record = read_json(output / "run.json") if has_work and not overwrite else None
-    if record is None or str(name) not in built_in_recipes():
-        return today
+    if record is None:
+        return today if start_from is None else with_gentle_rates(today, start_from, settings)
     if (begun := record.get("defaults", {}).get("recipe")) is not None:
         return Recipe(**begun) if begun["name"] == today.name else today
     training = _FORMAT_1_TRAINING.get(today.name, today.sections["training"])

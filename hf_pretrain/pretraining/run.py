@@ -1,5 +1,6 @@
 """Pre-training from end to end: resolve the recipe, prepare the text and the model, train, finish."""
 
+import math
 import os
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -11,6 +12,7 @@ from transformers import PreTrainedTokenizerFast, set_seed
 from hf_pretrain.files.sources import Source
 from hf_pretrain.messages import log
 from hf_pretrain.pretraining import budget, sizing
+from hf_pretrain.pretraining.bert import MaskedLM
 from hf_pretrain.pretraining.initial_vectors import init_embeddings
 from hf_pretrain.pretraining.kernel_trainer import KernelTrainer
 from hf_pretrain.pretraining.objective import Objective
@@ -64,7 +66,7 @@ def pretrain(
     reuses one; `start_from` continues a checkpoint. `settings` is `{"section.key": value}`, laid over the recipe.
     """
     output, callbacks = output_path(output), checked_callbacks(callbacks)
-    written = recipe_for(recipe, output, overwrite)
+    written = recipe_for(recipe, output, overwrite, start_from, settings)
     plan = resolve(written, settings, tokenizer, start_from)
     with hardware.configured(thread_count(plan.training)):
         join_processes(plan.training)
@@ -82,7 +84,7 @@ def pretrain(
                 return finished
             folder.defaults("recipe", asdict(written), asdict(written))
             prepared = _prepare(plan, corpus, valid_corpus, arguments, folder)
-            metrics, facts = _train(prepared, folder, callbacks)
+            metrics, facts = _train(prepared, folder, callbacks, is_continued=start_from is not None)
             results = {"metrics": metrics, **_provenance(plan, corpus, valid_corpus, prepared), **facts}
             return _finish(plan, prepared, results, folder)
 
@@ -111,6 +113,10 @@ def _prepare(
         seconds = init_embeddings(model, tokenizer, store, arguments, choice.tokens)
 
     objective = plan.objective(model, tokenizer, plan.data)
+    if plan.inherits_next_sentence and isinstance(objective, MaskedLM):
+        today = {"drops_next_sentence": not objective.can_pair_sentences(store)}
+        if folder.defaults("objective", today, in_format_1={}).get("drops_next_sentence"):
+            objective.drop_next_sentence()
     if hasattr(model, "set_token_counts"):
         model.set_token_counts(objective.target_counts(store))
     model.config.hfp_data = {"max_length": objective.max_length}  # for `evaluate`
@@ -135,21 +141,33 @@ def _encode(
     return store, held_out
 
 
-def _train(prepared: _Prepared, folder: OutputFolder, callbacks: Callbacks) -> tuple[dict[str, float], dict[str, Any]]:
+def _train(
+    prepared: _Prepared, folder: OutputFolder, callbacks: Callbacks, is_continued: bool
+) -> tuple[dict[str, float], dict[str, Any]]:
     """The held-out metrics, and the facts of the run."""
     objective, store, held_out = prepared.objective, prepared.store, prepared.held_out
     model = objective.model
     baseline = {} if held_out is None else objective.baseline(store, held_out)
     trainer = _trainer(prepared, callbacks)
     trainer.seconds_before = prepared.seconds
+    if is_continued and held_out is not None:
+        trainer.initial_scores = objective.validate(held_out)
+        baseline["initial_loss"] = trainer.initial_scores["loss"]
     log.info(f"{model.config.model_type}: {model.num_parameters():,} parameters.")
     facts = folder.train(trainer)
     if held_out is None:
         return {}, facts
+    metrics = objective.validate(held_out) | baseline
     if (facts.get("best_epoch") or facts["epochs"]) < facts["epochs"]:
         log.info(f"The weights are those after {facts['best_epoch']:.3g} epochs, when the held-out score was best.")
-    metrics = objective.validate(held_out) | baseline
-    if any(metrics["loss"] > loss for loss in baseline.values()):
+    if facts.get("best_epoch") == 0:
+        log.warning(
+            "Training did not improve the held-out score, so the weights are those that it began with. "
+            "Give it more text, or lower training.learning_rate."
+        )
+    elif metrics["loss"] > metrics.get("initial_loss", math.inf):
+        log.warning("The held-out loss is worse than before training. Lower training.learning_rate.")
+    elif metrics["loss"] > metrics.get("unigram_loss", math.inf):
         log.warning("The held-out loss is no better than the baseline: the model needs more text, or more training.")
     return metrics, facts
 
@@ -195,4 +213,6 @@ def _finish(plan: Plan, prepared: _Prepared, results: dict[str, Any], folder: Ou
         "data": asdict(plan.data),
         "training": resolved_training(prepared.arguments, plan.training),
     }
+    if plan.inherits_next_sentence:  # a recipe that named it would ask for it
+        del recipe["model"]["next_sentence"]
     return folder.finish(model, tokenizer, prepared.arguments, recipe, results)

@@ -14,6 +14,7 @@ from hf_pretrain.text.store import TokenStore, parts
 from hf_pretrain.training.batches import Example
 
 _ADDED_TOKENS = 3
+NEARLY_ALL = 0.9  # of the text, for the next-sentence task to leave out none worth a mention
 
 
 def _below(limit: int) -> int:
@@ -73,17 +74,21 @@ class SentencePairs(Sequence[Example]):
     def _document(self, sentence: Any) -> Any:
         return np.searchsorted(self.documents, self.starts[sentence], side="right") - 1
 
-    def require_enough(self) -> None:
+    def coverage(self) -> float:
+        """The share of the text that is in documents of several sentences, or 0 if they make too few pairs."""
         paired = 0
         for part in parts(len(self.anchors)):
             documents = self._document(self.anchors[part])
             documents = documents[self.documents[documents] == self.starts[self.anchors[part]]]  # once each
             paired += (self.documents[documents + 1] - self.documents[documents]).sum()
-        fraction = paired / len(self.store)
+        return paired / len(self.store) if len(self.leaders) >= 4 else 0.0
+
+    def require_enough(self) -> None:
+        fraction = self.coverage()
         advice = "Put blank lines between documents only, not between sentences, or set model.next_sentence=false."
-        if len(self.leaders) < 4 or fraction < 0.5:
+        if fraction < 0.5:
             raise UserError(f"Next-sentence prediction needs documents of several sentences, and finds few. {advice}")
-        if fraction < 0.9:
+        if fraction < NEARLY_ALL:
             log.warning(f"{1 - fraction:.0%} of the text is in one-sentence documents, and is left out. {advice}")
 
     def __len__(self) -> int:

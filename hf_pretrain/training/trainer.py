@@ -58,6 +58,7 @@ class RunTrainer(Trainer):
     lr_scheduler: Schedule
     control: TrainerControl
     seconds_before = 0.0  # of the time budget, that an earlier stage of the training has spent
+    initial_scores: dict[str, float] | None = None  # of a trained model, whose own weights are then the ones to beat
     loss_is_scaled_for_ga = True  # `compute_loss` gives each batch its weight in the step
 
     def __init__(
@@ -102,6 +103,8 @@ class RunTrainer(Trainer):
 
         `keep` is given them first, while a signal still waits.
         """
+        if self.best and self.initial_scores:  # now, before a checkpoint's weights replace those that were scored
+            self._offer(self.best, self.initial_scores, epoch=0.0)
         if checkpoint is not None:
             log.info(f"Resuming from {checkpoint}.")
             require_all_weights(checkpoint, self.model)
@@ -216,19 +219,18 @@ class RunTrainer(Trainer):
         assert self.validate is not None
         with _in_full_precision(self.model):  # as the saved model will be used
             scores = self.validate()
-        if self.best:
-            self._keep_if_best(self.best, scores)
+        if self.best and self._offer(self.best, scores, self.state.epoch) and self.args.saves_each_best:
+            self.checkpointer.due = True
         metrics = {f"eval_{name}": value for name, value in scores.items()}
         self.log(dict(metrics))
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
-    def _keep_if_best(self, best: BestWeights, scores: dict[str, float]) -> None:
+    def _offer(self, best: BestWeights, scores: dict[str, float], epoch: float) -> bool:
+        """Keep the model's weights if their scores are the best so far, and say whether they are."""
         if best.metric not in scores:
             raise UserError(f"training.metric_for_best_model is not a metric here. {suggest(best.metric, scores)}")
-        is_best = best.offer(self.model, scores, self.state.epoch)
-        if is_best and self.args.saves_each_best:
-            self.checkpointer.due = True
+        return best.offer(self.model, scores, epoch)
 
 
 @contextmanager

@@ -2,10 +2,12 @@
 
 import pytest
 import torch
+import yaml
 from support import assert_same_weights, corpus_text, shrunk
 from toy_tasks import classification, qa, rows, tagging
-from transformers import AutoModelForPreTraining, AutoTokenizer
+from transformers import AutoModelForPreTraining, AutoTokenizer, BertConfig, BertForPreTraining, TrainerCallback
 
+from hf_pretrain import import_model
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.pretraining.run import pretrain
@@ -108,3 +110,72 @@ def test_a_borrowed_tokenizer_keeps_its_words_and_takes_the_new_models_template(
     lent, tokenizer = load(pretrained("gpt"))[1], load(tmp_path)[1]
     assert tokenizer.get_vocab() == lent.get_vocab()
     assert tokenizer("cats").tokens() == [*lent("cats").tokens(), "[SEP]"]
+
+
+def go_on(recipe, checkpoint, data, output, changes=None, **options):
+    """Returns the results, and the rates that were used."""
+    settings = {key: value for key, value in shrunk(recipe).items() if not key.startswith("model.")} | (changes or {})
+    results = pretrain(recipe, data, output, start_from=checkpoint, settings=settings, **options)
+    training = yaml.safe_load((output / "recipe.yaml").read_text())["training"]
+    return results, [training[f"{kind}learning_rate"] for kind in ("", "embedding_", "muon_")]
+
+
+@pytest.fixture(scope="module")
+def published(pretrained, tmp_path_factory):
+    folder, tokenizer = tmp_path_factory.mktemp("published"), load(pretrained("bert"))[1]
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    BertForPreTraining(BertConfig(vocab_size=len(tokenizer), **sizes)).save_pretrained(folder / "stock")
+    tokenizer.save_pretrained(folder / "stock")
+    return import_model(folder / "stock", folder / "imported")
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "rates"),
+    [
+        ("bert", {}, [0.003, 0.009, 0.009]),
+        ("glove", {}, [0.06, None, None]),
+        ("elmo", {"training.learning_rate": 1e-4}, [1e-4, None, None]),
+        ("gpt", {"training.learning_rate": 1e-4, "training.muon_learning_rate": 0.002}, [1e-4, None, 0.002]),
+    ],
+)
+def test_rates_are_gentle_and_a_given_one_governs(family, changes, rates, pretrained, tmp_path):
+    assert go_on(family, pretrained(family), iter(NEW_TEXT), tmp_path, changes)[1] == rates
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_first_weights_are_kept_if_none_beat_them(family, pretrained, corpus_file, tmp_path, monkeypatch, capsys):
+    class Ruin(TrainerCallback):
+        """Scrambles the weights, and interrupts the first attempt."""
+
+        def on_step_end(self, args, state, control, model, **kwargs):
+            for weight in model.parameters():
+                weight.data.normal_(std=0.3)
+            if state.global_step == 3 and not attempts:
+                attempts.append(1)
+                raise KeyboardInterrupt
+
+    monkeypatch.setattr("hf_pretrain.training.divergence._HOPELESS_LOSS", float("inf"))
+    attempts = []
+    run = (family, pretrained(family), corpus_file, tmp_path, {"training.save_steps": 2})
+    with pytest.raises(KeyboardInterrupt):
+        go_on(*run, valid=iter(NEW_TEXT), callbacks=[Ruin])
+    results, _ = go_on(*run, valid=iter(NEW_TEXT), callbacks=[Ruin])
+    said = capsys.readouterr().err
+    assert "Resuming from" in said
+    assert "the weights are those that it began with" in said
+    assert results["metrics"]["loss"] == pytest.approx(results["metrics"]["initial_loss"])
+    old, new = load(pretrained(family))[0], load(tmp_path)[0]
+    for name, weight in old.named_parameters():
+        assert torch.equal(new.get_parameter(name), weight), name
+
+
+def test_a_published_bert_learns_from_short_texts_without_next_sentences(published, tmp_path, capsys):
+    texts = tmp_path / "texts.txt"
+    texts.write_text("the cats sleep\n\nthe dogs run\n\n" * 40)
+    results, rates = go_on("bert", published, texts, tmp_path / "run", valid=texts)
+    assert rates == [3e-4, None, None]
+    assert results["metrics"]["loss"] < results["metrics"]["initial_loss"]
+    assert "without next-sentence prediction" in capsys.readouterr().err
+    assert_same_weights(load(tmp_path / "run")[0].pooler, load(published)[0].pooler)
+    with pytest.raises(UserError, match="finds few"):
+        go_on("bert", published, texts, tmp_path / "asked", {"model.next_sentence": True})
