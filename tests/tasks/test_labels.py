@@ -166,4 +166,4 @@ def test_a_folder_with_a_splits_name_is_a_class_beside_others(names, are_classes
     for name in names:
         (tmp_path / name).mkdir()
         (tmp_path / name / "1.txt").write_text("The build is broken again.")
-    assert list(find_class_folders(tmp_path, (), None)) == (names if are_classes else [])
+    assert list(find_class_folders(tmp_path, (), None, labelled=True)) == (names if are_classes else [])
