@@ -40,7 +40,7 @@ def files_to_send(
 
     `model` and `tokenizer` were loaded from it. Whatever must be written anew is written in `scratch`.
     """
-    files = {}
+    files: dict[str, Path] = {}
     for part in _folders_of_modules(folder):
         found = [path for path in sorted(part.glob("*")) if path.is_file() and _matches(path.name, SENT)]
         if any(part.glob("pytorch_model*.bin")) and not any(path.suffix == ".safetensors" for path in found):
