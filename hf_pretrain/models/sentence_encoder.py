@@ -26,7 +26,7 @@ ACTIVATIONS = {each.__name__: each for each in (nn.Identity, nn.Tanh, nn.ReLU, n
 _OURS = {each.config_class.model_type: each for each in (HfpBertModel, HfpGptModel)}
 
 
-def encoder_class(config: PreTrainedConfig) -> type:
+def encoder_class(config: PreTrainedConfig) -> type[AutoModel]:
     """Return the Auto class that gives a vector for each token. Of a T5 that is the encoder, with no decoder."""
     return AutoModelForTextEncoding if config.model_type in ("t5", "mt5", "umt5") else AutoModel
 
@@ -99,7 +99,7 @@ class HfpSentenceEncoderModel(Backbone):
     def __init__(self, config: HfpSentenceEncoderConfig) -> None:
         super().__init__(config)
         fields = config.encoder or {}
-        if ours := _OURS.get(fields.get("model_type")):
+        if ours := _OURS.get(fields["model_type"]):
             self.encoder = ours(ours.config_class.from_dict(fields))
         else:
             stock = AutoConfig.for_model(**fields)

@@ -110,9 +110,8 @@ def read_encoder(checkpoint: Checkpoint) -> SentenceEncoder | None:
                 raise lacking(f"in {path} a kind of dense layer")
             dense.append({"width": layer["out_features"], "bias": layer.get("bias", True), "activation": activation})
             dense_weights.append(find(f"{path}/model.safetensors"))
-        of_transformer, of_model = (
-            read(name) if checkpoints.file_of(checkpoint, name) else {} for name in (_OF_TRANSFORMER, _OF_MODEL)
-        )
+        of_transformer = read(_OF_TRANSFORMER) if checkpoints.file_of(checkpoint, _OF_TRANSFORMER) else {}
+        of_model = read(_OF_MODEL) if checkpoints.file_of(checkpoint, _OF_MODEL) else {}
         return SentenceEncoder(
             pooling="+".join(_poolings(pooling)),
             normalize="Normalize" in kinds,
@@ -142,7 +141,7 @@ def _poolings(config: dict[str, Any]) -> list[str]:
 def read_pooling(checkpoint: Checkpoint) -> dict[str, Any] | None:
     """Return the model settings that wrap a sentence encoder, or None if the checkpoint is none."""
     encoder = read_encoder(checkpoint)
-    return encoder and {"pooling": encoder.pooling, "normalize": encoder.normalize}
+    return None if encoder is None else {"pooling": encoder.pooling, "normalize": encoder.normalize}
 
 
 def wrapper_config(encoder: PreTrainedConfig, fields: dict[str, Any]) -> PreTrainedConfig:

@@ -218,7 +218,7 @@ class SequenceCodec(TextCodec, TaskCodec[TextExample]):
         logits, lengths = self._logits_of_inputs(model, rows)
         if not self.settings.windows or self.truncated == truncated:
             return logits
-        full = np.flatnonzero(lengths == self.max_length)
+        full = np.flatnonzero(lengths == self.max_length).tolist()
         counts: Counter[int] = Counter()
 
         def windows() -> Iterator[TextExample]:

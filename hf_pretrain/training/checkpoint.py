@@ -225,7 +225,7 @@ def load_model(
     model, lacking = load_with_gaps(auto_class, checkpoint, config)
     if new_head and model.base_model is model:  # as in T5's span head, which has no backbone to tell apart
         raise UserError(
-            f"A {config.model_type} model cannot be fine-tuned for this task. Choose an encoder, such as BERT."
+            f"A {model.config.model_type} model cannot be fine-tuned for this task. Choose an encoder, such as BERT."
         )
     if new_head or model.base_model is model:  # stock poolers lie in the backbone, and many checkpoints have none
         prefix = "" if model.base_model is model else f"{model.base_model_prefix}."

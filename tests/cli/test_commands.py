@@ -82,7 +82,7 @@ def test_predict_gives_a_line_for_each_line_of_standard_input(run, classifier, m
     _, out, err = run("predict", "--model", classifier, "--data", "-")
     lines = [json.loads(line) for line in out.splitlines()]
     assert (len(lines), lines[0]["label"], lines[2]["label"]) == (4, "[bold]Pets", "=1+1")
-    assert "1 inputs were cut" in err
+    assert "were cut" not in err
 
 
 def test_predict_ends_quietly_when_its_reader_has_gone(run, classifier, monkeypatch):
