@@ -33,7 +33,8 @@ from hf_pretrain.training.arguments import (
     thread_count,
 )
 from hf_pretrain.training.batches import ShuffledBatches
-from hf_pretrain.training.checkpoint import Checkpoint, load_tokenizer, public_name
+from hf_pretrain.training.card import parents
+from hf_pretrain.training.checkpoint import Checkpoint, load_tokenizer
 from hf_pretrain.training.output import OutputFolder, flatten
 from hf_pretrain.training.recipe import Settings
 from hf_pretrain.training.trainer import Callbacks, RunTrainer, checked_callbacks
@@ -194,7 +195,7 @@ def _provenance(plan: Plan, corpus: Corpus, valid: Corpus | None, prepared: _Pre
         valid_name = None
     return {
         "recipe": plan.name,
-        "base_model": None if plan.start_from is None else public_name(plan.start_from),
+        **parents(plan.start_from),
         "data": {
             "train": corpus.name,
             "valid": valid_name,

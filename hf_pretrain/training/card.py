@@ -58,8 +58,7 @@ def parents(start: Checkpoint | None, teacher: Checkpoint | None = None) -> dict
 
 
 def _published(results: dict[str, Any], role: str) -> str | None:
-    name = results.get(role) or ""
-    return results.get("published_ancestors", {}).get(role, name.partition("@")[0] if "/" in name else None)
+    return results.get("published_ancestors", {}).get(role)
 
 
 def _parent(results: dict[str, Any], role: str) -> str:

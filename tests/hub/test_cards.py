@@ -35,6 +35,11 @@ def test_the_published_ancestor_is_handed_down_to_a_student_and_no_folder_is_nam
         assert parent not in card.content
 
 
+def test_further_pre_training_keeps_the_published_ancestor(local_copy, corpus_file, tmp_path):
+    hf_pretrain.pretrain("bert", corpus_file, tmp_path / "run", start_from=local_copy, settings=BRIEF)
+    assert ModelCard.load(tmp_path / "run/README.md").data.base_model == "ada/bert"
+
+
 def test_an_ancestor_is_found_by_its_id_in_the_cache_and_in_a_released_run(tmp_path):
     assert published_ancestor("ada/bert@refs/pr/1") == "ada/bert"
     snapshot = tmp_path / "models--ada--tiny-bert/snapshots/0a1b"

@@ -10,7 +10,7 @@ from support import shrunk
 
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.pretraining.run import pretrain
-from hf_pretrain.training.card import write_card
+from hf_pretrain.training.card import parents, write_card
 
 # Run here too, where the package is imported. The seed gives a head that the checkpoint lacks the same weights.
 LOAD = """
@@ -66,7 +66,7 @@ def test_a_runs_card_reports_its_scores(family, pretrained, run_card):
 )
 def test_a_fine_tuned_card_names_its_task_and_base(auto_class, task, pretrained, saved, run_card):
     folder = saved("elmo-characters", auto_class)
-    results = json.loads((pretrained("elmo") / "results.json").read_text()) | {"base_model": "ada/elmo"}
+    results = json.loads((pretrained("elmo") / "results.json").read_text()) | parents("ada/elmo")
     results["data"]["valid"] = "`odd`: <b>name</b>\n---"
     model = getattr(transformers, auto_class).from_pretrained(folder)
     write_card(folder, model, transformers.AutoTokenizer.from_pretrained(folder), results)
