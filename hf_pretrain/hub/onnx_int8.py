@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _TOLERATED_LOSS = 0.01  # in the main metric
 _LARGEST_WEIGHT = 63  # with seven bits, sums cannot overflow on an x86 without VNNI, so the file suits any processor
-_CONSTANTS = {
+_CONSTANTS: dict[str, np.ndarray] = {
     "last_axis": np.array([-1], np.int64),
     "tiny": np.array(1e-12, np.float32),
     "one": np.array(1, np.float32),
@@ -68,10 +68,10 @@ def _rounded_product(node: "NodeProto", weights: str) -> list["NodeProto"]:
     from onnx import TensorProto
     from onnx.helper import make_node
 
-    nodes = []
+    nodes: list[NodeProto] = []
 
-    def apply(operator: str, *inputs: str, **attributes: int) -> str:
-        nodes.append(make_node(operator, inputs, [f"{node.output[0]}.int8.{len(nodes)}"], None, **attributes))
+    def apply(operator: str, *inputs: str, **attributes: Any) -> str:
+        nodes.append(make_node(operator, inputs, [f"{node.output[0]}.int8.{len(nodes)}"], **attributes))
         return nodes[-1].output[0]
 
     inputs, _, *bias = node.input
