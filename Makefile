@@ -12,7 +12,8 @@ OLDEST := .venv-oldest
 PYTEST := -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 TOUCH := $(PYTHON) -c "import pathlib, sys; pathlib.Path(sys.argv[1]).touch()"
 QUICK := tests/hub/test_older_transformers.py tests/test_formats.py tests/models/test_generation.py \
-	tests/tasks/test_windows.py tests/tasks/test_convex.py tests/tasks/test_metrics.py tests/files tests/text/test_store.py
+	tests/encoding/test_windows.py tests/finetuning/test_convex.py tests/tasks/test_metrics.py \
+	tests/data/test_decoding.py tests/data/test_hub_datasets.py tests/data/test_tables.py tests/text/test_store.py
 
 .PHONY: demo test test-oldest test-oldest-quick lint wheel-test gpu-check
 

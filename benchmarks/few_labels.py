@@ -29,8 +29,8 @@ from sklearn.svm import LinearSVC
 
 import hf_pretrain
 from hf_pretrain.cli import process
+from hf_pretrain.encoding.loading import open_checkpoint
 from hf_pretrain.models import FAMILIES
-from hf_pretrain.tasks.loading import open_checkpoint
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.tagging import Tagging
 

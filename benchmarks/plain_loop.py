@@ -16,8 +16,8 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, get_
 
 import hf_pretrain
 from hf_pretrain.cli import process
+from hf_pretrain.data.readers import ReadOptions, TextExample, find_splits, read_texts
 from hf_pretrain.tasks.glue import GLUE
-from hf_pretrain.tasks.readers import ReadOptions, TextExample, find_splits, read_texts
 
 EPOCHS = {"sst2": 2, "mrpc": 4, "stsb": 4, "rte": 4, "qnli": 3}
 

@@ -30,7 +30,7 @@ from sklearn.pipeline import make_pipeline
 from transformers import pipeline
 
 import hf_pretrain
-from hf_pretrain.tasks.readers import ReadOptions, read_texts
+from hf_pretrain.data.readers import ReadOptions, read_texts
 
 TEXTS, SINGLE_TEXTS = 30_000, 2000
 

@@ -20,12 +20,12 @@ from measuring import parser_for, print_row
 import hf_pretrain
 from hf_pretrain.baselines.kinds import fit_baseline
 from hf_pretrain.cli import process
+from hf_pretrain.encoding.kinds import TASKS
+from hf_pretrain.finetuning.plan import read_recipe
+from hf_pretrain.finetuning.sources import find_sources
+from hf_pretrain.finetuning.splits import Eligibility, LabelledData, data_seed
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.tasks.glue import GLUE
-from hf_pretrain.tasks.kinds import TASKS
-from hf_pretrain.tasks.plan import read_recipe
-from hf_pretrain.tasks.sources import find_sources
-from hf_pretrain.tasks.splitting import Eligibility, LabelledData, data_seed
 from hf_pretrain.training.hardware import configured
 
 TFIDF, BERT_TINY = "tf-idf", "google/bert_uncased_L-2_H-128_A-2"

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from hf_pretrain.exploration.words import neighbors as neighbors
     from hf_pretrain.exploration.writing import fill as fill
     from hf_pretrain.exploration.writing import generate as generate
+    from hf_pretrain.finetuning.run import finetune as finetune
     from hf_pretrain.hub.exporting import export_model as export_model
     from hf_pretrain.hub.importing import import_model as import_model
     from hf_pretrain.hub.pushing import push as push
@@ -35,7 +36,6 @@ if TYPE_CHECKING:
     from hf_pretrain.pretraining.standalone import train_tokenizer as train_tokenizer
     from hf_pretrain.pretraining.word2vec import Word2VecCollator as Word2VecCollator
     from hf_pretrain.tasks.metrics import load_metric as load_metric
-    from hf_pretrain.tasks.run import finetune as finetune
     from hf_pretrain.tour.demo import demo as demo
 
 # Each is imported when it is first used, so that loading a model does not wait for Trainer or scikit-learn.
@@ -65,7 +65,7 @@ _HOMES = {
     "predict": "inference.prediction",
     "load": "inference.loaded",
     "load_metric": "tasks.metrics",
-    "finetune": "tasks.run",
+    "finetune": "finetuning.run",
     "distill": "distillation.run",
 }
 __all__ = ["UserError", *_HOMES]

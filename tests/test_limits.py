@@ -15,7 +15,7 @@ from transformers import AutoModel
 
 import hf_pretrain
 from hf_pretrain import UserError
-from hf_pretrain.files import decoding, records
+from hf_pretrain.data import decoding, records
 from hf_pretrain.pretraining import glove
 from hf_pretrain.pretraining.sentence_pairs import SentencePairs
 from hf_pretrain.pretraining.word2vec import Lines
@@ -150,7 +150,7 @@ def test_memory_stays_level_as_the_corpus_grows(line_end, tmp_path, monkeypatch)
     monkeypatch.setattr(chunks, "_BLOCK_CHARACTERS", 1 << 15)
     monkeypatch.setattr(store_module, "_PART", 1 << 12)
     monkeypatch.setattr("hf_pretrain.text.encoder._BLOCKS_PER_GROUP", 2)
-    monkeypatch.setattr("hf_pretrain.files.file.BLOCK_BYTES", 1 << 15)
+    monkeypatch.setattr("hf_pretrain.data.file.BLOCK_BYTES", 1 << 15)
     monkeypatch.setattr("hf_pretrain.text.vocabulary._SAMPLE_WORDS_PER_TOKEN", 2)
     peaks = []
     for copies in (1, 1, 8):  # the first warms up

@@ -7,12 +7,12 @@ from typing import Any, Generic, Self
 
 from hf_pretrain.baselines.linear import Linear
 from hf_pretrain.baselines.tfidf import Tfidf
-from hf_pretrain.files.sources import Source
+from hf_pretrain.data import chinese
+from hf_pretrain.data.sources import Source
+from hf_pretrain.encoding.codec import chunks_of
 from hf_pretrain.messages import UserError
-from hf_pretrain.tasks.codec import chunks_of
 from hf_pretrain.tasks.settings import TRAINING_ONLY, TaskSettings
 from hf_pretrain.tasks.task import Prediction, Row, Task
-from hf_pretrain.text import chinese
 from hf_pretrain.training.recipe import Recipe
 
 _ROWS_AT_ONCE = 512

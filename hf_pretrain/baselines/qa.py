@@ -13,8 +13,8 @@ from hf_pretrain.baselines.baseline import Baseline
 from hf_pretrain.baselines.linear import fit_logistic
 from hf_pretrain.baselines.terms import WORD, bigrams, count, count_words, split_words, storable, word_shape
 from hf_pretrain.baselines.tfidf import Tfidf
+from hf_pretrain.data.readers import Question
 from hf_pretrain.tasks.qa import QuestionAnswering, WindowLogits, located_answers
-from hf_pretrain.tasks.readers import Question
 from hf_pretrain.text.sentences import split_sentences
 
 _NEGATIVES = 40  # positions of a passage that a training answer is contrasted with

@@ -12,8 +12,8 @@ from hf_pretrain.baselines.baseline import Baseline
 from hf_pretrain.baselines.kinds import BASELINES
 from hf_pretrain.baselines.linear import Linear
 from hf_pretrain.baselines.tfidf import Tfidf
+from hf_pretrain.encoding.kinds import TASKS
 from hf_pretrain.messages import UserError
-from hf_pretrain.tasks.kinds import TASKS
 from hf_pretrain.tasks.settings import REMEMBERED, TaskSettings
 from hf_pretrain.training.arguments import inference_device
 from hf_pretrain.training.checkpoint import BASELINE_CONFIG, Checkpoint

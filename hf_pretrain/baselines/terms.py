@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from hf_pretrain.tasks.repeats import text_key
-from hf_pretrain.text.chinese import HAN
+from hf_pretrain.data.chinese import HAN
+from hf_pretrain.data.splitting import text_key
 
 WORD = re.compile(rf"[^\W{HAN}]+|\S")  # a run of letters, or one mark or Chinese character
 

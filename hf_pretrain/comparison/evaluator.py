@@ -12,16 +12,16 @@ import numpy as np
 from hf_pretrain.comparison.confusion import confused_pairs, confusion, worst_classes
 from hf_pretrain.comparison.mistakes import worst_mistakes
 from hf_pretrain.comparison.plan import Plan
-from hf_pretrain.files.sources import Source
+from hf_pretrain.data import chinese
+from hf_pretrain.data.readers.examples import texts_of
+from hf_pretrain.data.sources import Source
+from hf_pretrain.data.splitting import group_key, row_key
+from hf_pretrain.encoding.kinds import TASKS
+from hf_pretrain.finetuning.eligibility import find_eligibility, learned_by
+from hf_pretrain.finetuning.splits import LabelledData, data_seed
 from hf_pretrain.messages import UserError, log
-from hf_pretrain.tasks.eligibility import find_eligibility, learned_by
-from hf_pretrain.tasks.kinds import TASKS
-from hf_pretrain.tasks.readers.examples import texts_of
-from hf_pretrain.tasks.repeats import group_key, row_key
 from hf_pretrain.tasks.scoring import Scoring, interval, least_value
-from hf_pretrain.tasks.splitting import LabelledData, data_seed
 from hf_pretrain.tasks.task import Prediction
-from hf_pretrain.text import chinese
 from hf_pretrain.training.checkpoint import Checkpoint, is_family
 
 Predict = Callable[[list[Any]], list[Prediction]]

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from hf_pretrain.comparison.confusion import format_label
+from hf_pretrain.data.readers import Question, TaggedSentence
 from hf_pretrain.tasks.metrics import answer_scores
-from hf_pretrain.tasks.readers import Question, TaggedSentence
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.task import Prediction
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from hf_pretrain import storage
 from hf_pretrain.comparison.candidates import Candidate, Student, list_candidates
+from hf_pretrain.encoding.kinds import TASKS
+from hf_pretrain.finetuning.plan import read_recipe
 from hf_pretrain.messages import UserError, suggest
 from hf_pretrain.models import FAMILIES
-from hf_pretrain.tasks.kinds import TASKS
-from hf_pretrain.tasks.plan import read_recipe
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.tokenizer import TokenizerSettings

@@ -15,19 +15,19 @@ from hf_pretrain.baselines.saving import save_baseline
 from hf_pretrain.comparison.candidates import TFIDF_FOLDER, Candidate, Student
 from hf_pretrain.comparison.evaluator import Entry, Evaluator
 from hf_pretrain.comparison.plan import MAX_EPOCHS, Plan
+from hf_pretrain.data import chinese
+from hf_pretrain.data.sources import Source, find_parts
+from hf_pretrain.data.splitting import row_key
 from hf_pretrain.distillation import plan as distillation
 from hf_pretrain.distillation.corpus import as_text
 from hf_pretrain.distillation.run import run_distillation
-from hf_pretrain.files.sources import Source, find_parts
+from hf_pretrain.finetuning.run import Finetuning
+from hf_pretrain.finetuning.sources import rereadable, source_name
+from hf_pretrain.finetuning.splits import FOLDS
 from hf_pretrain.inference.predictors import open_predictor
 from hf_pretrain.inference.timing import rows_per_second
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.pretraining.run import pretrain
-from hf_pretrain.tasks.repeats import row_key
-from hf_pretrain.tasks.run import Finetuning
-from hf_pretrain.tasks.sources import rereadable, source_name
-from hf_pretrain.tasks.splitting import FOLDS
-from hf_pretrain.text import chinese
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import hardware_settings, inference_threads

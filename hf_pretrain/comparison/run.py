@@ -13,10 +13,10 @@ from hf_pretrain.comparison.page import PAGE, write_page
 from hf_pretrain.comparison.plan import Plan, resolve
 from hf_pretrain.comparison.procedure import Procedure, reason
 from hf_pretrain.comparison.verdict import rank
+from hf_pretrain.data.sources import Source
 from hf_pretrain.distillation.run import require_inputs
-from hf_pretrain.files.sources import Source
+from hf_pretrain.finetuning.sources import source_name
 from hf_pretrain.messages import UserError, each_message_once, log
-from hf_pretrain.tasks.sources import source_name
 from hf_pretrain.training.checkpoint import Checkpoint, is_baseline, is_family
 from hf_pretrain.training.output import OutputFolder
 from hf_pretrain.training.recipe import Settings

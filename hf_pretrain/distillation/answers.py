@@ -13,9 +13,9 @@ import torch
 from hf_pretrain.distillation.corpus import TransferSet, digest_of
 from hf_pretrain.distillation.distillers import Answers
 from hf_pretrain.distillation.plan import ANSWERS, Plan
+from hf_pretrain.encoding.sequence import EmbeddingCodec
 from hf_pretrain.inference.predictors import Network
 from hf_pretrain.messages import UserError, log
-from hf_pretrain.tasks.sequence import EmbeddingCodec
 from hf_pretrain.text import tokenizer
 from hf_pretrain.text.cache import cached, digest
 from hf_pretrain.training.arguments import RunArguments

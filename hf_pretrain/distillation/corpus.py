@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, cycle, islice
 from typing import Any, Self
 
-from hf_pretrain.files.sources import Part, find_parts
+from hf_pretrain.data.chinese import CHARACTER_OR_WORD
+from hf_pretrain.data.readers.examples import TextExample, texts_of
+from hf_pretrain.data.sources import Part, find_parts
+from hf_pretrain.data.splitting import row_key
 from hf_pretrain.messages import UserError, log
-from hf_pretrain.tasks.readers.examples import TextExample, texts_of
-from hf_pretrain.tasks.repeats import row_key
-from hf_pretrain.text.chinese import CHARACTER_OR_WORD
 
 _SHARD_ROWS = 512  # answered and cached together, so a kill loses at most these
 _HELD_OUT_ONE_IN, _MOST_HELD_OUT = 10, 1000

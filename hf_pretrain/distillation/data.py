@@ -3,17 +3,17 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+from hf_pretrain.data import chinese
+from hf_pretrain.data.sources import Source, find_parts
+from hf_pretrain.data.splitting import group_key
 from hf_pretrain.distillation import teacher
 from hf_pretrain.distillation.corpus import TransferSet
 from hf_pretrain.distillation.plan import Plan
-from hf_pretrain.files.sources import Source, find_parts
+from hf_pretrain.encoding.kinds import TASKS
+from hf_pretrain.finetuning.eligibility import find_eligibility
+from hf_pretrain.finetuning.sources import source_name
+from hf_pretrain.finetuning.splits import Eligibility, LabelledData, Splits, data_seed
 from hf_pretrain.messages import UserError
-from hf_pretrain.tasks.eligibility import find_eligibility
-from hf_pretrain.tasks.kinds import TASKS
-from hf_pretrain.tasks.repeats import group_key
-from hf_pretrain.tasks.sources import source_name
-from hf_pretrain.tasks.splitting import Eligibility, LabelledData, Splits, data_seed
-from hf_pretrain.text import chinese
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
-from hf_pretrain.models.word_table import WordTableConfig
-from hf_pretrain.tasks.defaults import epochs_for_steps, width_factor
+from hf_pretrain.finetuning.defaults import epochs_for_steps, width_factor
+from hf_pretrain.models.layer_word_table import WordTableConfig
 
 _STEPS, _MOST_EPOCHS = 2200, 10
 

@@ -21,13 +21,13 @@ from scipy.special import softmax
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from hf_pretrain.data.readers import Answer
+from hf_pretrain.encoding.codec import Features, TaskCodec
+from hf_pretrain.finetuning.convex import LINKS
 from hf_pretrain.inference.predictors import Network
 from hf_pretrain.tasks.classification import Classification
-from hf_pretrain.tasks.codec import Features, TaskCodec
-from hf_pretrain.tasks.convex import LINKS
 from hf_pretrain.tasks.labels import WITHHELD
 from hf_pretrain.tasks.qa import QuestionAnswering
-from hf_pretrain.tasks.readers import Answer
 from hf_pretrain.tasks.regression import Regression
 from hf_pretrain.tasks.schemes import parse_tag
 from hf_pretrain.tasks.tagging import Tagging

@@ -17,6 +17,9 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, set_seed
 
 from hf_pretrain import storage
+from hf_pretrain.data.readers import TextExample, read_texts
+from hf_pretrain.data.sources import Source, find_parts
+from hf_pretrain.data.splitting import sample
 from hf_pretrain.distillation import defaults, family
 from hf_pretrain.distillation.answers import TeacherCache
 from hf_pretrain.distillation.corpus import TransferSet, as_text, digest_of
@@ -24,19 +27,17 @@ from hf_pretrain.distillation.plan import WRITES, Plan
 from hf_pretrain.distillation.side_by_side import describe
 from hf_pretrain.distillation.store import ExampleStore
 from hf_pretrain.distillation.teacher import open_teacher
-from hf_pretrain.files.sources import Source, find_parts
+from hf_pretrain.encoding.codec import Features
+from hf_pretrain.encoding.kinds import task_of
+from hf_pretrain.encoding.sentence_encoders import SentenceEncoder, read_pooling
+from hf_pretrain.encoding.sequence import EmbeddingCodec
+from hf_pretrain.finetuning.sources import source_name
+from hf_pretrain.finetuning.splits import data_seed
 from hf_pretrain.inference.predictors import Network
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import real_tokens
-from hf_pretrain.models.readers import pool
-from hf_pretrain.tasks.codec import Features
-from hf_pretrain.tasks.kinds import task_of
-from hf_pretrain.tasks.readers import TextExample, read_texts
-from hf_pretrain.tasks.sentence_encoders import SentenceEncoder, read_pooling
-from hf_pretrain.tasks.sequence import EmbeddingCodec
+from hf_pretrain.models.head_readers import pool
 from hf_pretrain.tasks.settings import EMBEDDING
-from hf_pretrain.tasks.sources import source_name
-from hf_pretrain.tasks.splitting import data_seed, sample
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import build_arguments, resolved_training
 from hf_pretrain.training.batches import ShuffledBatches

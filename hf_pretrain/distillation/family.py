@@ -11,14 +11,14 @@ import torch
 from transformers import PreTrainedTokenizerFast, set_seed
 
 from hf_pretrain import storage
+from hf_pretrain.data.sources import Part
 from hf_pretrain.distillation.plan import PRETRAINED, START, Plan
-from hf_pretrain.files.sources import Part
+from hf_pretrain.encoding.codec import Codec
 from hf_pretrain.inference.predictors import Network
 from hf_pretrain.messages import log
-from hf_pretrain.models.readers import pool
+from hf_pretrain.models.head_readers import pool
 from hf_pretrain.pretraining.run import pretrain
 from hf_pretrain.pretraining.start import new_model
-from hf_pretrain.tasks.codec import Codec
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.phrases import learn_with_phrases
 from hf_pretrain.training.arguments import RunArguments

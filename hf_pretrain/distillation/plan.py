@@ -8,11 +8,11 @@ from typing import Any
 from transformers import PreTrainedConfig
 
 from hf_pretrain import storage
+from hf_pretrain.encoding.sentence_encoders import read_pooling
+from hf_pretrain.encoding.sequence import EmbeddingCodec
+from hf_pretrain.finetuning.plan import FinetuningPlan, plan_finetuning, read_task
 from hf_pretrain.messages import UserError
 from hf_pretrain.pretraining import plan as pretraining
-from hf_pretrain.tasks.plan import FinetuningPlan, plan_finetuning, read_task
-from hf_pretrain.tasks.sentence_encoders import read_pooling
-from hf_pretrain.tasks.sequence import EmbeddingCodec
 from hf_pretrain.tasks.settings import EMBEDDING, TaskSettings
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import FOR_EVERY_STAGE, hardware_settings, read_training

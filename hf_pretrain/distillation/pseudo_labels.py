@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
+from hf_pretrain.data.splitting import sample
 from hf_pretrain.distillation.answers import TeacherCache
 from hf_pretrain.distillation.corpus import TransferSet
 from hf_pretrain.distillation.distillers import Answers, TaskDistiller, Weights, fit_blend
 from hf_pretrain.inference.predictors import Network
 from hf_pretrain.messages import log
-from hf_pretrain.tasks.splitting import sample
 
 _ROWS_TO_WEIGH_ON = 1000
 

@@ -7,6 +7,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from hf_pretrain.data.sources import Part, Source
+from hf_pretrain.data.splitting import row_key
 from hf_pretrain.distillation import family
 from hf_pretrain.distillation.answers import TeacherCache
 from hf_pretrain.distillation.corpus import as_text
@@ -18,17 +20,15 @@ from hf_pretrain.distillation.pseudo_labels import PseudoLabeler
 from hf_pretrain.distillation.side_by_side import describe
 from hf_pretrain.distillation.student import Student, train_student
 from hf_pretrain.distillation.teacher import open_teacher, settings_of_teacher
-from hf_pretrain.files.sources import Part, Source
+from hf_pretrain.encoding.loading import open_checkpoint
+from hf_pretrain.finetuning import stages
+from hf_pretrain.finetuning.cross_validation import UNWATCHED, HeldOutLogits, affordable_folds, operations, training_for
+from hf_pretrain.finetuning.diagnosis import diagnose
+from hf_pretrain.finetuning.run import Finetuning
+from hf_pretrain.finetuning.sources import describe_data, find_sources, rereadable
+from hf_pretrain.finetuning.splits import Eligibility, Fold, Splits
 from hf_pretrain.inference.predictors import Network
 from hf_pretrain.messages import each_message_once, log
-from hf_pretrain.tasks import stages
-from hf_pretrain.tasks.cross_validation import UNWATCHED, HeldOutLogits, affordable_folds, operations, training_for
-from hf_pretrain.tasks.diagnosis import diagnose
-from hf_pretrain.tasks.loading import open_checkpoint
-from hf_pretrain.tasks.repeats import row_key
-from hf_pretrain.tasks.run import Finetuning
-from hf_pretrain.tasks.sources import describe_data, find_sources, rereadable
-from hf_pretrain.tasks.splitting import Eligibility, Fold, Splits
 from hf_pretrain.text.cache import require_writable_cache
 from hf_pretrain.training.arguments import build_arguments, thread_count
 from hf_pretrain.training.card import parents

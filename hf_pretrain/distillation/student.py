@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from hf_pretrain.data.splitting import sample
 from hf_pretrain.distillation.distillers import TaskDistiller
 from hf_pretrain.distillation.plan import Plan
 from hf_pretrain.distillation.pseudo_labels import PseudoLabeled
 from hf_pretrain.distillation.store import ExampleStore
-from hf_pretrain.tasks import defaults, stages
-from hf_pretrain.tasks.codec import Features, TaskCodec
-from hf_pretrain.tasks.splitting import Splits, sample
+from hf_pretrain.encoding.codec import Features, TaskCodec
+from hf_pretrain.finetuning import defaults, stages
+from hf_pretrain.finetuning.splits import Splits
 from hf_pretrain.training.checkpoint import Checkpoint, load_config
 from hf_pretrain.training.output import Workspace
 

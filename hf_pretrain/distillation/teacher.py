@@ -7,11 +7,11 @@ from typing import Any
 from transformers import PreTrainedConfig
 
 from hf_pretrain.distillation.plan import TEACHER, Plan
+from hf_pretrain.encoding.kinds import TASKS, task_of
+from hf_pretrain.encoding.loading import codec_for, open_checkpoint
 from hf_pretrain.inference.predictors import Network
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.classification import Classification
-from hf_pretrain.tasks.kinds import TASKS, task_of
-from hf_pretrain.tasks.loading import codec_for, open_checkpoint
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.tagging import Tagging
 from hf_pretrain.tasks.task import Task

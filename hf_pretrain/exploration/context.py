@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from transformers import BatchEncoding
 
+from hf_pretrain.data import chinese
+from hf_pretrain.data.sources import Source
 from hf_pretrain.drawing import Picture, require_picture_path
 from hf_pretrain.exploration import pictures
 from hf_pretrain.exploration.reading import Reader, numbered
-from hf_pretrain.files.sources import Source
 from hf_pretrain.inference.words.space import unit
 from hf_pretrain.messages import UserError
 from hf_pretrain.models.base import Backbone
-from hf_pretrain.text import chinese
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.sentences import split_sentences
 from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoints, distinct_names, quiet_transformers

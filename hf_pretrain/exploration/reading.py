@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from transformers import BatchEncoding
 
+from hf_pretrain.data import chinese
 from hf_pretrain.messages import UserError, require_count
-from hf_pretrain.text import chinese
 from hf_pretrain.text.tokenizer import our_fields
 from hf_pretrain.training.checkpoint import Checkpoint, load_model, load_tokenizer, public_name
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 import transformers
 
+from hf_pretrain.encoding.kinds import task_of
 from hf_pretrain.exploration.reading import Reader, require_positive
 from hf_pretrain.messages import UserError
-from hf_pretrain.tasks.kinds import task_of
 from hf_pretrain.text.store import start_token
 from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_config, quiet_transformers
 

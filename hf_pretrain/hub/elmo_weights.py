@@ -9,8 +9,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import Tensor
 from transformers import PreTrainedTokenizerFast
 
-from hf_pretrain.files.decoding import TextFile
-from hf_pretrain.files.file import File
+from hf_pretrain.data.decoding import TextFile
+from hf_pretrain.data.file import File
 from hf_pretrain.hub.extras import require_extra
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.characters import HfpElmoTokenizer

@@ -6,7 +6,10 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
-from hf_pretrain.files.sources import Source
+from hf_pretrain.data.sources import Source
+from hf_pretrain.encoding.codec import Codec, TaskCodec
+from hf_pretrain.encoding.loading import codec_for, open_checkpoint
+from hf_pretrain.encoding.sequence import EmbeddingCodec
 from hf_pretrain.hub.contents import task_head
 from hf_pretrain.hub.destination import new_file, new_folder
 from hf_pretrain.hub.extras import require_extra
@@ -16,9 +19,6 @@ from hf_pretrain.hub.write_onnx import write_onnx
 from hf_pretrain.hub.write_vectors import write_vectors
 from hf_pretrain.messages import UserError, log, suggest
 from hf_pretrain.storage import output_path, read_json, write_json
-from hf_pretrain.tasks.codec import Codec, TaskCodec
-from hf_pretrain.tasks.loading import codec_for, open_checkpoint
-from hf_pretrain.tasks.sequence import EmbeddingCodec
 from hf_pretrain.training.checkpoint import (
     Checkpoint,
     as_checkpoint,

@@ -8,8 +8,8 @@ from typing import Literal
 import torch
 from transformers import AutoConfig, AutoModel
 
-from hf_pretrain.files.file import File, files_at
-from hf_pretrain.files.vectors import read_vectors
+from hf_pretrain.data.file import File, files_at
+from hf_pretrain.data.vectors import read_vectors
 from hf_pretrain.hub.destination import new_folder
 from hf_pretrain.hub.elmo_weights import HDF5_SIGNATURE, read_elmo
 from hf_pretrain.hub.stock import import_stock

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel
 
+from hf_pretrain.encoding.codec import TaskCodec
 from hf_pretrain.messages import log
-from hf_pretrain.tasks.codec import TaskCodec
 
 if TYPE_CHECKING:
     from onnx import NodeProto

@@ -8,12 +8,12 @@ import transformers
 from torch import Tensor
 from transformers import CONFIG_MAPPING, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 
+from hf_pretrain.encoding.sentence_encoders import read_encoder
 from hf_pretrain.hub.contents import SEQUENCE_HEAD, SPAN_HEAD, probe, read_transformer, require_same, task_head
 from hf_pretrain.hub.stock_names import ARCHITECTURES, BERT, OPENAI_GPT, Architecture
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import family_of
 from hf_pretrain.models.base import HfpConfig
-from hf_pretrain.tasks.sentence_encoders import read_encoder
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.card import parent_name, write_unscored_card
 from hf_pretrain.training.card_metadata import published_ancestor

@@ -14,8 +14,8 @@ from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from hf_pretrain.hub.contents import OUTPUTS, probe, require_same
 from hf_pretrain.messages import UserError
-from hf_pretrain.models.crf import Crf
-from hf_pretrain.models.recurrent import Lstm
+from hf_pretrain.models.layer_crf import Crf
+from hf_pretrain.models.layer_recurrent import Lstm
 
 _MOST_BYTES = 2 * 10**9  # a single ONNX file holds 2 GiB, its graph included
 

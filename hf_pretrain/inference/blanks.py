@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from hf_pretrain.data.readers import Question, TaggedSentence, TextExample
 from hf_pretrain.messages import log
-from hf_pretrain.tasks.readers import Question, TaggedSentence, TextExample
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.task import Prediction
 

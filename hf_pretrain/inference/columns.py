@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from hf_pretrain.files.tables import ArrowCells, Record
+from hf_pretrain.data.tables import ArrowCells, Record
 from hf_pretrain.tasks.task import Prediction
 
 

@@ -8,13 +8,13 @@ from typing import Any, Literal
 from transformers import PreTrainedModel
 
 from hf_pretrain import storage
-from hf_pretrain.files.sources import Part, Source, find_parts
+from hf_pretrain.data.sources import Part, Source, find_parts
+from hf_pretrain.encoding.kinds import task_of
+from hf_pretrain.finetuning.sources import rereadable
 from hf_pretrain.inference.loaded import LoadedModel, Model, as_loaded
 from hf_pretrain.inference.words.files import Analogies, Similarities, read_benchmark
 from hf_pretrain.messages import UserError, each_message_once, log
-from hf_pretrain.tasks.kinds import task_of
-from hf_pretrain.tasks.repeats import evaluate_with_overlap
-from hf_pretrain.tasks.sources import rereadable
+from hf_pretrain.tasks.overlap import evaluate_with_overlap
 from hf_pretrain.training.arguments import inference_device, inference_threads
 from hf_pretrain.training.checkpoint import (
     Checkpoint,

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from hf_pretrain.files.sources import is_missing
-from hf_pretrain.files.tables import cell_text
+from hf_pretrain.data.readers import Question, TaggedSentence, TextExample
+from hf_pretrain.data.readers.reading import Report
+from hf_pretrain.data.readers.running_text import split_sentence
+from hf_pretrain.data.sources import is_missing
+from hf_pretrain.data.tables import cell_text
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.qa import QuestionAnswering
-from hf_pretrain.tasks.readers import Question, TaggedSentence, TextExample
-from hf_pretrain.tasks.readers.reading import Report
-from hf_pretrain.tasks.readers.running_text import split_sentence
 from hf_pretrain.tasks.tagging import Tagging
 from hf_pretrain.tasks.task import Task
 

@@ -11,16 +11,16 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
+from hf_pretrain.data.readers import TextExample
+from hf_pretrain.encoding.codec import chunks_of
+from hf_pretrain.encoding.loading import codec_for
+from hf_pretrain.encoding.sequence import EmbeddingCodec
 from hf_pretrain.inference.blanks import counting_blanks, lacks_text, no_answer
 from hf_pretrain.inference.inputs import INPUT_NAMES, rows_of
 from hf_pretrain.inference.predictors import Network, Predictor, open_predictor
 from hf_pretrain.inference.sharing import Turns, pickled
 from hf_pretrain.inference.words.vectors import WordVectors
 from hf_pretrain.messages import UserError, require_count
-from hf_pretrain.tasks.codec import chunks_of
-from hf_pretrain.tasks.loading import codec_for
-from hf_pretrain.tasks.readers import TextExample
-from hf_pretrain.tasks.sequence import EmbeddingCodec
 from hf_pretrain.tasks.task import Prediction
 from hf_pretrain.training.arguments import inference_device, inference_threads
 from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_tokenizer

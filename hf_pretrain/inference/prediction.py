@@ -8,16 +8,16 @@ from typing import Any, overload
 from transformers import PreTrainedTokenizerFast
 
 from hf_pretrain import storage
-from hf_pretrain.files.file import File
-from hf_pretrain.files.sources import Source, find_parts
-from hf_pretrain.files.writing import WRITERS, write_vectors
+from hf_pretrain.data.file import File
+from hf_pretrain.data.sources import Source, find_parts
+from hf_pretrain.data.writing import WRITERS, write_vectors
+from hf_pretrain.encoding.codec import chunks_of
 from hf_pretrain.inference.agreement import checking_agreement
 from hf_pretrain.inference.blanks import counting_blanks
 from hf_pretrain.inference.columns import beside_inputs
 from hf_pretrain.inference.loaded import LoadedModel, Model, as_loaded
 from hf_pretrain.inference.standard_input import arriving_rows, can_follow
 from hf_pretrain.messages import UserError
-from hf_pretrain.tasks.codec import chunks_of
 from hf_pretrain.tasks.qa import QuestionAnswering
 from hf_pretrain.tasks.task import Prediction
 from hf_pretrain.training.recipe import Settings

@@ -7,10 +7,10 @@ from typing import Any, Protocol, Self
 
 from transformers import PreTrainedModel
 
-from hf_pretrain.files.sources import Source
+from hf_pretrain.data.sources import Source
+from hf_pretrain.encoding.codec import Codec, TaskCodec
+from hf_pretrain.encoding.loading import codec_for, open_checkpoint
 from hf_pretrain.inference.int8 import quantized
-from hf_pretrain.tasks.codec import Codec, TaskCodec
-from hf_pretrain.tasks.loading import codec_for, open_checkpoint
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.task import Prediction, Task
 from hf_pretrain.training.checkpoint import Checkpoint, is_baseline

@@ -11,15 +11,15 @@ from itertools import chain
 from queue import Empty, Queue
 from typing import Any
 
-from hf_pretrain.files.columns import header_names
-from hf_pretrain.files.file import File, spool
-from hf_pretrain.files.headers import count_names
-from hf_pretrain.files.sources import Lines, Part, Source
-from hf_pretrain.files.tables import Row
+from hf_pretrain.data.columns import header_names
+from hf_pretrain.data.file import File, spool
+from hf_pretrain.data.headers import count_names
+from hf_pretrain.data.readers.text_columns import ROLES
+from hf_pretrain.data.sources import Lines, Part, Source
+from hf_pretrain.data.tables import Row
+from hf_pretrain.encoding.codec import chunks_of
 from hf_pretrain.inference.predictors import Predictor
 from hf_pretrain.messages import UserError, each_message_once
-from hf_pretrain.tasks.codec import chunks_of
-from hf_pretrain.tasks.readers.text_columns import ROLES
 
 _NAME = "standard input"
 _FIRST_PAUSE = 0.1  # seconds of silence before the format is judged by what has come

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from hf_pretrain.files.sources import Source
+from hf_pretrain.data.sources import Source
 from hf_pretrain.pretraining.families import objective_for
 from hf_pretrain.pretraining.settings import CorpusSettings
 from hf_pretrain.text.store import encode_corpus

@@ -144,7 +144,7 @@ class Backbone(HfpPreTrainedModel):
     """A family's base model."""
 
     auto_classes: ClassVar[tuple[str, ...]] = ("AutoModel",)
-    reader: ClassVar[Any]  # one of readers.py, by which the task heads read it
+    reader: ClassVar[Any]  # one of head_readers.py, by which the task heads read it
 
     def word_vectors(self, input_ids: Tensor, char_ids: Tensor | None = None) -> Tensor:
         """The context-free vector of each token: [...] -> [..., width]."""

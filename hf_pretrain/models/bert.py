@@ -5,7 +5,7 @@ A Transformer encoder reads token + segment + position embeddings of `[CLS] A [S
 
     loss = -mean_{i chosen} log p(t_i | the corrupted text)  -  log p(whether B follows A | the vector of [CLS])
 
-The defaults are BERT-base. Departures, each a switch: those of transformer.py, no next-sentence task, and no
+The defaults are BERT-base. Departures, each a switch: those of layer_transformer.py, no next-sentence task, and no
 layer before the softmax.
 """
 
@@ -19,12 +19,12 @@ from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import ModelOutput, can_return_tuple
 
 from .base import IGNORED, Embedding, Linear, average, real_tokens
-from .readers import JointReader, pool
-from .sequence_head import SequenceHead
-from .softmax import LanguageModel
-from .span_head import SpanHead
-from .token_head import TokenHead
-from .transformer import ACTIVATIONS, Transformer, TransformerConfig, norm, pick
+from .head_readers import JointReader, pool
+from .head_sequence import SequenceHead
+from .head_span import SpanHead
+from .head_token import TokenHead
+from .layer_softmax import LanguageModel
+from .layer_transformer import ACTIVATIONS, Transformer, TransformerConfig, norm, pick
 
 
 @strict

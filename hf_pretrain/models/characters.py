@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from .columns import Column, ColumnTokenizer
 from .spelling import HfpSpellingTokenizer
+from .tokenizer_columns import Column, ColumnTokenizer
 
 # Ids below 256 are UTF-8 bytes. The markers are those of the published models.
 BEGIN_TEXT, END_TEXT, BEGIN_WORD, END_WORD, FILLER = range(256, 261)

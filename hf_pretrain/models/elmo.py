@@ -22,12 +22,12 @@ from transformers.utils import ModelOutput, can_return_tuple
 
 from .base import Backbone, Embedding, Linear, is_free_to_read, real_tokens
 from .characters import CharacterEncoder
-from .readers import SeparateReader
-from .recurrent import Lstm, reading_order, reorder
-from .sequence_head import SequenceHead
-from .softmax import LanguageModel, LanguageModelConfig, neighbour_labels
-from .span_head import SpanHead
-from .token_head import TokenHead
+from .head_readers import SeparateReader
+from .head_sequence import SequenceHead
+from .head_span import SpanHead
+from .head_token import TokenHead
+from .layer_recurrent import Lstm, reading_order, reorder
+from .layer_softmax import LanguageModel, LanguageModelConfig, neighbour_labels
 
 
 @strict

@@ -6,7 +6,7 @@ A Transformer in which each token sees only those before it:
     loss = -mean_i log p(t_i | t_1 ... t_{i-1})
 
 The defaults are GPT-1, which normalises after each residual; `norm_position="pre"` is GPT-2. Departures: WordPiece in
-place of byte pairs, and the switches of transformer.py.
+place of byte pairs, and the switches of layer_transformer.py.
 """
 
 from typing import Any, ClassVar, Literal
@@ -18,12 +18,12 @@ from transformers.modeling_outputs import BaseModelOutputWithPast, CausalLMOutpu
 from transformers.utils import can_return_tuple, logging
 
 from .base import Linear
-from .readers import JointReader
-from .sequence_head import SequenceHead
-from .softmax import LanguageModel, neighbour_labels
-from .span_head import SpanHead
-from .token_head import TokenHead
-from .transformer import Transformer, TransformerConfig
+from .head_readers import JointReader
+from .head_sequence import SequenceHead
+from .head_span import SpanHead
+from .head_token import TokenHead
+from .layer_softmax import LanguageModel, neighbour_labels
+from .layer_transformer import Transformer, TransformerConfig
 
 
 @strict

@@ -20,11 +20,11 @@ from transformers.modeling_outputs import CausalLMOutput
 from transformers.utils import can_return_tuple
 
 from .base import Embedding, Linear
-from .sequence_head import SequenceHead
-from .softmax import LanguageModel, LanguageModelConfig, neighbour_labels
-from .span_head import SpanHead
-from .token_head import TokenHead
-from .word_table import WordTable, WordTableConfig
+from .head_sequence import SequenceHead
+from .head_span import SpanHead
+from .head_token import TokenHead
+from .layer_softmax import LanguageModel, LanguageModelConfig, neighbour_labels
+from .layer_word_table import WordTable, WordTableConfig
 
 
 @strict

@@ -15,10 +15,10 @@ from transformers.utils import can_return_tuple
 from .base import Backbone, HfpConfig
 from .bert import HfpBertModel
 from .gpt import HfpGptModel
-from .readers import JointReader, Tokens, pool
-from .sequence_head import SequenceHead
-from .span_head import SpanHead
-from .token_head import TokenHead
+from .head_readers import JointReader, Tokens, pool
+from .head_sequence import SequenceHead
+from .head_span import SpanHead
+from .head_token import TokenHead
 
 POOLINGS = ("first", "last", "mean", "max", "root_mean", "weighted_mean")
 ACTIVATIONS = {each.__name__: each for each in (nn.Identity, nn.Tanh, nn.ReLU, nn.GELU, nn.SiLU, nn.Sigmoid)}

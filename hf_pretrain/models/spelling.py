@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import accumulate, groupby
 from typing import Any, ClassVar
 
-from .columns import Column, ColumnTokenizer
+from .tokenizer_columns import Column, ColumnTokenizer
 
 SHAPE_FEATURES = 4  # the first columns of `spelling_ids`, which many words share
 LEXICAL_FEATURES = 9  # the others: the word and its affixes

@@ -30,10 +30,10 @@ from transformers import initialization as init
 from transformers.utils import ModelOutput, can_return_tuple
 
 from .base import IGNORED, Embedding, HfpPreTrainedModel, average, real_tokens, resized
-from .sequence_head import SequenceHead
-from .span_head import SpanHead
-from .token_head import TokenHead
-from .word_table import WordTable, WordTableConfig
+from .head_sequence import SequenceHead
+from .head_span import SpanHead
+from .head_token import TokenHead
+from .layer_word_table import WordTable, WordTableConfig
 
 ROOT = -1
 _FEW = 20  # occurrences

@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModelForPreTraining, PreTrainedConfig
 
 from hf_pretrain.messages import log
-from hf_pretrain.models.transformer import TransformerConfig
+from hf_pretrain.models.layer_transformer import TransformerConfig
 from hf_pretrain.pretraining import sizing
 from hf_pretrain.pretraining.plan import Plan
 from hf_pretrain.text.store import TokenStore

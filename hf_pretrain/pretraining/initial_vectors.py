@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
-from hf_pretrain.files.file import files_at
-from hf_pretrain.files.hub_datasets import parse_hub_id
-from hf_pretrain.files.vectors import read_vectors
+from hf_pretrain.data.file import files_at
+from hf_pretrain.data.hub_datasets import parse_hub_id
+from hf_pretrain.data.vectors import read_vectors
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.word2vec import HfpWord2VecConfig, HfpWord2VecForPreTraining
 from hf_pretrain.pretraining.word2vec import Word2VecKernel

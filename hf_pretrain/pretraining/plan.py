@@ -13,8 +13,8 @@ from transformers import AutoModelForPreTraining, PreTrainedConfig
 from hf_pretrain.messages import UserError, log, suggest
 from hf_pretrain.models import CLASSES, FAMILIES
 from hf_pretrain.models.base import HEAD_FIELDS
-from hf_pretrain.models.heads import TaskHead
-from hf_pretrain.models.transformer import TransformerConfig
+from hf_pretrain.models.head_base import TaskHead
+from hf_pretrain.models.layer_transformer import TransformerConfig
 from hf_pretrain.pretraining import initial_vectors, sizing
 from hf_pretrain.pretraining.families import objective_for
 from hf_pretrain.pretraining.objective import Objective

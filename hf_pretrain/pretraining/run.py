@@ -9,7 +9,7 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerFast, set_seed
 
-from hf_pretrain.files.sources import Source
+from hf_pretrain.data.sources import Source
 from hf_pretrain.messages import log
 from hf_pretrain.pretraining import budget, sizing
 from hf_pretrain.pretraining.bert import MaskedLM

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from transformers import PreTrainedConfig
 
-from hf_pretrain.files.sources import Source
+from hf_pretrain.data.sources import Source
 from hf_pretrain.messages import UserError
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.training.checkpoint import require_feasible_length

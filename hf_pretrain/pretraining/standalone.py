@@ -5,7 +5,7 @@ import os
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from hf_pretrain import storage
-from hf_pretrain.files.sources import Source
+from hf_pretrain.data.sources import Source
 from hf_pretrain.messages import UserError
 from hf_pretrain.pretraining.families import objective_for
 from hf_pretrain.pretraining.settings import CorpusSettings

@@ -1,1 +1,1 @@
-"""Fine-tuning: one module per kind of task, with its readers, encoding, decoding and metrics."""
+"""What each kind of task is, with no model: its rows, its labels and its metrics."""

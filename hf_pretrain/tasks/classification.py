@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit, softmax
 
-from hf_pretrain.files.tables import name_key
+from hf_pretrain.data.readers import TextExample
+from hf_pretrain.data.readers.labels import is_number
+from hf_pretrain.data.tables import name_key
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.glue import GLUE
 from hf_pretrain.tasks.labels import learn_classes
-from hf_pretrain.tasks.readers import TextExample
-from hf_pretrain.tasks.readers.labels import is_number
 from hf_pretrain.tasks.scoring import Scoring
-from hf_pretrain.tasks.sequence import SequenceCodec, SequenceTask
+from hf_pretrain.tasks.sequence import SequenceTask
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.task import Prediction
 
@@ -167,11 +167,3 @@ class Classification(SequenceTask):
             options={"positive": positive},
             withheld=withheld,
         )
-
-
-class ClassificationCodec(SequenceCodec):
-    task: Classification
-
-    def targets(self, rows: list[TextExample]) -> list[Any]:
-        ids = self.task.label_ids(rows)
-        return list(self.task.indicators(ids)) if self.task.multi_label else [own[0] for own in ids]

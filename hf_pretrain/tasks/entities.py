@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from itertools import accumulate, pairwise
 from typing import Any
 
-from hf_pretrain.tasks.readers import TaggedSentence
-from hf_pretrain.tasks.readers.running_text import CHINESE, word_starts
+from hf_pretrain.data.readers import TaggedSentence
+from hf_pretrain.data.readers.running_text import CHINESE, word_starts
 from hf_pretrain.tasks.schemes import entity_spans
 
 

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from hf_pretrain.data.readers import ClassName
 from hf_pretrain.messages import UserError, log
-from hf_pretrain.tasks.readers import ClassName
 
 WITHHELD = "-1"  # how the Hub's datasets mark a row whose label is withheld
 _RARE = 0.05  # of the training labels; more -1 than this are a class

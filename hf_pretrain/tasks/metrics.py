@@ -18,9 +18,9 @@ import numpy as np
 from scipy import stats
 from sklearn import metrics
 
+from hf_pretrain.data import chinese
 from hf_pretrain.messages import UserError, suggest
 from hf_pretrain.tasks.schemes import SCHEME_TAG, entity_spans, parse_tag
-from hf_pretrain.text import chinese
 
 Statistic = Callable[[np.ndarray], float]  # row numbers, perhaps with repeats -> the figure for those rows
 PerClass = dict[str, dict[str, float]]

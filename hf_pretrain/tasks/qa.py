@@ -8,9 +8,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import log_softmax
 
-from hf_pretrain.files.sources import Source
+from hf_pretrain.data.readers import Question, read_questions
+from hf_pretrain.data.sources import Source
 from hf_pretrain.messages import UserError, log
-from hf_pretrain.tasks.readers import Question, read_questions
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.task import Prediction, Task

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
+from hf_pretrain.data.readers import ReadOptions
 from hf_pretrain.messages import UserError
-from hf_pretrain.tasks.readers import ReadOptions
 
 GlueName = Literal["cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli", "rte", "wnli"]
 

@@ -10,17 +10,17 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import softmax
 
-from hf_pretrain.files.sources import Source
+from hf_pretrain.data.chinese import is_han
+from hf_pretrain.data.readers import TaggedSentence, Tagger, read_tagged
+from hf_pretrain.data.sources import Source
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.tasks.entities import as_given, find_entities
 from hf_pretrain.tasks.labels import LabelMatcher, is_whole, learn_classes, misnumbered
-from hf_pretrain.tasks.readers import TaggedSentence, Tagger, read_tagged
 from hf_pretrain.tasks.schemes import SCHEME_TAG, Grammar, parse_tag
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.task import Prediction, Task
-from hf_pretrain.text.chinese import is_han
 
 _TOLERATED_SLIPS = 0.01  # the fraction of sentences that may break a scheme which the others obey
 

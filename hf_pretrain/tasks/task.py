@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from transformers import PreTrainedConfig
 
-from hf_pretrain.files.sources import Source
+from hf_pretrain.data.sources import Source
 from hf_pretrain.messages import log
 from hf_pretrain.tasks.labels import LabelMatcher
 from hf_pretrain.tasks.scoring import Scoring

@@ -11,12 +11,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from hf_pretrain.files.columns import TEXT, header_names, prose_columns, text_at
-from hf_pretrain.files.decoding import TextFile
-from hf_pretrain.files.file import File
-from hf_pretrain.files.formats import open_part
-from hf_pretrain.files.sources import Lines, NamedDataset, Part, Source, find_parts
-from hf_pretrain.files.tables import Table
+from hf_pretrain.data.columns import TEXT, header_names, prose_columns, text_at
+from hf_pretrain.data.decoding import TextFile
+from hf_pretrain.data.file import File
+from hf_pretrain.data.formats import open_part
+from hf_pretrain.data.sources import Lines, NamedDataset, Part, Source, find_parts
+from hf_pretrain.data.tables import Table
 from hf_pretrain.messages import UserError, log
 
 MAX_PASSAGE_CHARACTERS = 1 << 16

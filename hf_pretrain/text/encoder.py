@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
+from hf_pretrain.data import chinese
 from hf_pretrain.messages import log
-from hf_pretrain.text import chinese
 from hf_pretrain.text.chunks import Chunked, Chunker, split_words
 from hf_pretrain.text.corpus import Boundary, Corpus
 from hf_pretrain.text.tokenizer import our_fields, plain_backend

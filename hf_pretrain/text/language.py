@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from hf_pretrain.text import chinese
+from hf_pretrain.data import chinese
 
 _TEXTS, _CHARACTERS = 300, 1000  # that are looked at, and of each
 _COMMON = frozenset("the and of to that it with for this you what my are be have from not how".split())

@@ -9,14 +9,14 @@ from typing import Any
 
 from hf_pretrain import storage
 from hf_pretrain.baselines.kinds import fit_baseline
-from hf_pretrain.files.sources import Source
+from hf_pretrain.data.sources import Source
+from hf_pretrain.finetuning.run import finetune
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.pretraining.run import pretrain
 from hf_pretrain.pretraining.standalone import train_tokenizer
 from hf_pretrain.storage import output_path, write_json
 from hf_pretrain.tasks.classification import Classification
-from hf_pretrain.tasks.run import finetune
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tour import format_1
 from hf_pretrain.tour.data_files import DataFiles

@@ -22,7 +22,7 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 from transformers.utils import cached_file
 
-from hf_pretrain.files.file import refuse_lfs_pointer
+from hf_pretrain.data.file import refuse_lfs_pointer
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.models.sentence_encoder import encoder_class

@@ -7,7 +7,7 @@ from torch import nn
 from transformers import PreTrainedModel
 
 from hf_pretrain.models import CLASSES
-from hf_pretrain.models.heads import TaskHead
+from hf_pretrain.models.head_base import TaskHead
 
 
 class ModelKind(NamedTuple):

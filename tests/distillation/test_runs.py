@@ -15,8 +15,8 @@ from hf_pretrain.cli.main import main
 from hf_pretrain.distillation import corpus
 from hf_pretrain.distillation.answers import TeacherCache
 from hf_pretrain.distillation.distillers import ClassDistiller
+from hf_pretrain.encoding.loading import open_checkpoint
 from hf_pretrain.inference.predictors import Network
-from hf_pretrain.tasks.loading import open_checkpoint
 from hf_pretrain.training.pacer import Pacer
 
 BRIEF = {"training.max_steps": 12, "training.save_steps": 4, "model.hidden_size": WIDTH}

@@ -16,7 +16,7 @@ from hf_pretrain.cli.main import main
 from hf_pretrain.drawing import drawing
 from hf_pretrain.exploration.context import _groups
 from hf_pretrain.models import FAMILIES
-from hf_pretrain.models.word_table import WordTable
+from hf_pretrain.models.layer_word_table import WordTable
 
 SENTENCES = ["The cats chase mice.", "Cats chase mice.", "The poets write verse. The CATS forge iron.", "Iron cats!"]
 

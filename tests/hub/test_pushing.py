@@ -81,7 +81,7 @@ def test_every_family_loads_back_elsewhere_and_the_stock_methods_push(hub, pretr
     assert hub.repositories["ada/by-trainer"].private
     for name in ("by-trainer", "by-method"):
         files = hub.repositories[f"ada/{name}"].files
-        assert {"elmo.py", "heads.py", "recurrent.py"} <= set(files)
+        assert {"elmo.py", "head_base.py", "layer_recurrent.py"} <= set(files)
         (tmp_path / "back").mkdir(exist_ok=True)
         for file, content in files.items():
             (tmp_path / "back" / file).write_bytes(content)

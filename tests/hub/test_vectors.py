@@ -9,8 +9,8 @@ from gensim.models import KeyedVectors
 from support import shrunk
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
-from hf_pretrain.files.file import File
-from hf_pretrain.files.vectors import read_vectors
+from hf_pretrain.data.file import File
+from hf_pretrain.data.vectors import read_vectors
 from hf_pretrain.hub.exporting import export_model
 from hf_pretrain.hub.importing import import_model
 from hf_pretrain.hub.word_list import word_list_tokenizer

@@ -17,9 +17,9 @@ from toy_tasks import classification, nli, qa, regression, rows, several, taggin
 
 import hf_pretrain
 from hf_pretrain import UserError
-from hf_pretrain.files import writing
-from hf_pretrain.files.tables import Record
-from hf_pretrain.tasks.readers import ReadOptions, read_tagged, read_texts
+from hf_pretrain.data import writing
+from hf_pretrain.data.readers import ReadOptions, read_tagged, read_texts
+from hf_pretrain.data.tables import Record
 
 BRIEF = {"training.max_steps": 2}
 

@@ -8,10 +8,10 @@ import transformers
 from toy_tasks import tagging
 
 import hf_pretrain
+from hf_pretrain.data.readers import TaggedSentence
+from hf_pretrain.data.readers.reading import Report
+from hf_pretrain.data.readers.running_text import Tagger, split_sentence
 from hf_pretrain.tasks.metrics import entities
-from hf_pretrain.tasks.readers import TaggedSentence
-from hf_pretrain.tasks.readers.reading import Report
-from hf_pretrain.tasks.readers.running_text import Tagger, split_sentence
 from hf_pretrain.tasks.schemes import Grammar, entity_spans, parse_tag
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.tagging import Tagging

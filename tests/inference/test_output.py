@@ -13,8 +13,8 @@ from toy_tasks import classification, qa, tagging
 
 import hf_pretrain
 from hf_pretrain.cli.main import main
-from hf_pretrain.files import writing
-from hf_pretrain.files.tables import Record
+from hf_pretrain.data import writing
+from hf_pretrain.data.tables import Record
 
 TICKETS = [
     ["ticket", "text", "label", "amount"],

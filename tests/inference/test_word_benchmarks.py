@@ -175,7 +175,7 @@ def test_the_command_prints_one_file_or_several(royals, tmp_path, capsys):
 
 
 def test_the_real_benchmarks_are_read_whole(real_data):
-    from hf_pretrain.files.sources import find_parts
+    from hf_pretrain.data.sources import find_parts
     from hf_pretrain.inference.words.files import read_benchmark
 
     read = {part.path.stem: read_benchmark(part, None, None) for part in find_parts(real_data / "word_eval")}

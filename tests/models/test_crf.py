@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from hf_pretrain.models.base import IGNORED
-from hf_pretrain.models.crf import _GAIN, Crf
+from hf_pretrain.models.layer_crf import _GAIN, Crf
 
 LABELS = 3
 REAL = torch.tensor([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0], [0, 1, 0, 1, 1], [0, 0, 1, 0, 0]]).bool()

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from transformers import AutoModel, AutoTokenizer, DataCollatorWithPadding
 
 from hf_pretrain.models.characters import HfpElmoTokenizer
-from hf_pretrain.models.recurrent import Lstm
+from hf_pretrain.models.layer_recurrent import Lstm
 
 TEXT = [2, 7, 12, 9, 30, 7, 3]
 HALF = WIDTH // 2

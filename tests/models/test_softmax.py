@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from support import WIDTH, scrambled, tiny_model
 from torch.testing import assert_close
 
-from hf_pretrain.models import softmax
+from hf_pretrain.models import layer_softmax as softmax
 
 
 def loss_and_gradients(model, hidden, compute):

@@ -15,10 +15,10 @@ from transformers import AutoModelForQuestionAnswering, Trainer, TrainingArgumen
 from hf_pretrain import finetune
 from hf_pretrain.hub.write_onnx import write_onnx
 from hf_pretrain.models import FAMILIES
-from hf_pretrain.models.lexicon import Lexicon, Shape
-from hf_pretrain.models.overlap import WINDOWS, Text, coverage, match, sentence_bounds
-from hf_pretrain.models.readers import Tokens
-from hf_pretrain.models.span_scorer import SpanDistribution
+from hf_pretrain.models.head_readers import Tokens
+from hf_pretrain.models.layer_lexicon import Lexicon, Shape
+from hf_pretrain.models.layer_overlap import WINDOWS, Text, coverage, match, sentence_bounds
+from hf_pretrain.models.layer_span_scorer import SpanDistribution
 from hf_pretrain.pretraining.standalone import train_tokenizer
 
 QUESTIONS = ["Who makes honey?", "Who hunts voles? " * 25, "The cats", "", "Zebras?"]

@@ -8,10 +8,10 @@ from toy_tasks import classification, qa, rows, tagging
 from transformers import AutoModelForPreTraining, AutoTokenizer, BertConfig, BertForPreTraining, TrainerCallback
 
 from hf_pretrain import import_model
+from hf_pretrain.finetuning.run import finetune
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.pretraining.run import pretrain
-from hf_pretrain.tasks.run import finetune
 from hf_pretrain.training.checkpoint import resolved_model_settings
 
 NEW_TEXT = corpus_text(30).replace("cats", "lynxes").splitlines()

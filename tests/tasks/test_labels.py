@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from hf_pretrain import UserError
+from hf_pretrain.data.readers import ClassName, TextExample
+from hf_pretrain.data.readers.class_folders import find_class_folders
+from hf_pretrain.finetuning.splits import hold_out
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.labels import LabelMatcher, learn_classes
-from hf_pretrain.tasks.readers import ClassName, TextExample
-from hf_pretrain.tasks.readers.class_folders import find_class_folders
 from hf_pretrain.tasks.settings import TaskSettings
-from hf_pretrain.tasks.splitting import hold_out
 from hf_pretrain.tasks.tagging import Tagging
 
 CASES = Path(__file__).parents[1] / "cases"

@@ -19,8 +19,8 @@ import hf_pretrain
 from hf_pretrain import UserError
 from hf_pretrain.cli.keys import known_keys
 from hf_pretrain.cli.main import main
-from hf_pretrain.tasks import stages
-from hf_pretrain.tasks.codec import TaskCodec
+from hf_pretrain.encoding.codec import TaskCodec
+from hf_pretrain.finetuning import stages
 from hf_pretrain.training.trainer import RunTrainer
 
 CASES, FROZEN = Path(__file__).parents[1] / "cases", Path(__file__).parents[1] / "frozen/format-1"

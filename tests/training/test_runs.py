@@ -11,11 +11,11 @@ from accelerate import Accelerator
 from support import assert_same_weights, corpus_text, labelled_rows, shrunk
 from transformers import AutoModelForPreTraining
 
+from hf_pretrain.finetuning.run import finetune
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.pretraining import initial_vectors
 from hf_pretrain.pretraining.run import pretrain
-from hf_pretrain.tasks.run import finetune
 from hf_pretrain.training import hardware, schedule
 from hf_pretrain.training.best import BestWeights
 from hf_pretrain.training.recipe import Recipe

@@ -165,7 +165,7 @@ def test_fine_tuning_saves_on_ctrl_c_and_resumes_exactly(step, pretrained, tmp_p
     assert (tmp_path / "stopped/.best.safetensors").exists() == (step == 8)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     for section in ("model", "training"):  # a later release may have other defaults
-        monkeypatch.setattr(f"hf_pretrain.tasks.defaults.{section}_defaults", lambda *_: {})
+        monkeypatch.setattr(f"hf_pretrain.finetuning.defaults.{section}_defaults", lambda *_: {})
     tune("stopped")
     assert_same_runs(tmp_path / "stopped", tmp_path / "whole")
 

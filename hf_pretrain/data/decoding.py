@@ -1,0 +1,146 @@
+"""From bytes to text. What is not UTF-8 is in the encoding that the user names, or that charset_normalizer chooses."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+import charset_normalizer
+
+from hf_pretrain.data.file import File
+from hf_pretrain.messages import UserError, log
+
+LONGEST_ROW = 1 << 26  # characters: twenty times War and Peace. A corpus's lines have no limit.
+MOST_CHARACTERS = 1 << 30  # in a JSON document, which is held whole
+_SAMPLE_BYTES = 1 << 16
+# The library chooses among these only. It tries utf_16 and utf_32 where there is a byte-order mark.
+_ENCODINGS = {
+    "utf_8": "UTF-8",
+    "utf_16": "UTF-16",
+    "utf_16_le": "UTF-16 (little-endian)",
+    "utf_16_be": "UTF-16 (big-endian)",
+    "utf_32": "UTF-32",
+    "gb18030": "GBK (GB18030)",
+    "cp950": "Big5",
+    "cp1252": "Windows-1252",
+}
+_UNMARKED_UTF16 = ["utf_16_le", "utf_16_be"]
+_MAX_MESS = 0.5  # the library's own 0.2 refuses short Chinese reviews that are heavy with punctuation
+_TRAIL_BYTES = bytes(range(0x30, 0x100))  # all that can follow the first byte of a character
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19]")
+
+
+class TextFile:
+    """A file whose every byte is known to decode, so that no fault can appear hours into a run."""
+
+    def __init__(self, file: File, encoding: str | None = None) -> None:
+        self.file = file
+        self.name = file.name
+        self.encoding = choose_encoding(file, encoding)
+
+    @contextmanager
+    def open(self) -> Iterator[IO[str]]:
+        """Lines end in a line feed, whichever system wrote them."""
+        with self.file.open() as stream, io.TextIOWrapper(stream, self.encoding) as text:
+            yield text
+
+    def head(self, size: int) -> str:
+        with self.open() as stream:
+            return stream.read(size)
+
+    def lines(self, most: int | None = None) -> Iterator[str]:
+        most = most or LONGEST_ROW
+        with self.open() as stream:
+            for number, line in enumerate(iter(lambda: stream.readline(most), ""), 1):
+                if len(line) == most:
+                    raise UserError(
+                        f"{self.name}, line {number}: too long for one record, which is under {most:,} characters. "
+                        "Save a record a line."
+                    )
+                yield line
+
+
+def choose_encoding(file: File, requested: str | None = None) -> str:
+    """Valid UTF-8 or a byte-order mark comes before `requested`, so that one setting serves a mix of files."""
+    if requested:
+        _check_name(requested)
+    if not _is_binary(file, "utf-8") and _first_bad_line(file, "utf-8") is None:
+        return "utf-8-sig" if file.head(3) == codecs.BOM_UTF8 else "utf-8"
+
+    sample = _sample(file)
+    matches = charset_normalizer.from_bytes(
+        sample,
+        cp_isolation=list(_ENCODINGS),
+        cp_exclusion=None if b"\0" in sample else _UNMARKED_UTF16,  # in which every line end has a zero byte
+        threshold=_MAX_MESS,
+        preemptive_behaviour=False,  # a `charset=` in a corpus is text
+    )
+    match = matches.best()
+    for other in matches:  # the library gives a tie to Chinese, and so reads `it’s` as one character
+        if match and other.encoding == "cp1252" and other.chaos <= match.chaos:
+            match = other
+    if requested and not (match and match.bom):
+        if line := _first_bad_line(file, requested):
+            raise UserError(f"{file.name}, line {line}: not valid {requested}. Mend that line or change data.encoding.")
+        return requested
+
+    encoding = match.encoding if match else "utf_8"  # with no match, the error names the line that is not UTF-8
+    _check_text(file, encoding)
+    log.info(f"{file.name}: read as {_ENCODINGS[encoding]}. Set data.encoding if that is wrong.")
+    return encoding
+
+
+def _sample(file: File) -> bytes:
+    """The first lines that are not plain ASCII, however late they come: the others are alike in every encoding."""
+    may_be_utf16 = b"\0" in file.head(_SAMPLE_BYTES)  # whose pairs of bytes must stay in step, so nothing is left out
+    sample = bytearray()
+    with file.open() as stream:
+        while len(sample) < _SAMPLE_BYTES and (line := stream.readline(_SAMPLE_BYTES)):
+            if may_be_utf16 or not line.isascii():
+                sample += line
+        if may_be_utf16:
+            sample += stream.read(len(sample) % 2)
+        elif stream.read(1):  # a long line may have been cut inside a character
+            sample = sample.rstrip(_TRAIL_BYTES) or sample
+    return bytes(sample)
+
+
+def _check_name(encoding: str) -> None:
+    try:
+        "text".encode(encoding)
+    except LookupError:
+        raise UserError(f"Unknown data.encoding {encoding}. Usual ones are gb18030, big5, cp1252, utf-16-le.") from None
+
+
+def _check_text(file: File, encoding: str) -> None:
+    if _is_binary(file, encoding):
+        raise UserError(
+            f"{file.name}, line 1: this is binary data, not text. "
+            "Unpack it or leave it out; if it is text after all, set data.encoding."
+        )
+    if line := _first_bad_line(file, encoding):
+        raise UserError(
+            f"{file.name}, line {line}: not valid {_ENCODINGS[encoding]}. "
+            "Mend that line, save the file as UTF-8, or name its encoding with --set data.encoding=NAME."
+        )
+
+
+def _is_binary(file: File, encoding: str) -> bool:
+    """Text may hold a stray control character. Archives and images hold many."""
+    head = file.head(_SAMPLE_BYTES)
+    text = head.decode(encoding, "replace")
+    return len(_CONTROL_CHARACTER.findall(text)) > len(head) / 20 or b"\0" * 64 in head
+
+
+def _first_bad_line(file: File, encoding: str) -> int | None:
+    line = 1
+    try:
+        for text in codecs.iterdecode(file.blocks(), encoding):
+            line += text.count("\n")
+    except UnicodeDecodeError as error:
+        return line + error.object[: error.start].count(b"\n")
+    except UnicodeError:  # plain utf-16 was requested, and there is no mark to tell the byte order
+        return line
+    return None

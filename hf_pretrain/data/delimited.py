@@ -1,0 +1,246 @@
+"""CSV and TSV: which character separates the cells, and whether quotes are syntax or text."""
+
+import csv
+import importlib.util
+import io
+import re
+from collections.abc import Collection, Iterable, Iterator
+from types import ModuleType
+from typing import NamedTuple
+
+from hf_pretrain.data.decoding import TextFile
+from hf_pretrain.data.headers import (
+    count_filled,
+    count_names,
+    find_layout,
+    find_named_header,
+    sample_of,
+    table_from_grid,
+    usual_width,
+)
+from hf_pretrain.data.tables import Row, Table, is_blank, unescaped
+from hf_pretrain.messages import UserError, log
+
+# In order of preference: a comma also turns up by chance on every line, in prose and in decimal numbers.
+_DELIMITERS = "\t;,|"
+_SUFFIXES = (".csv", ".tsv", ".tab")
+_NO_DELIMITER = "\x1f"
+_SAMPLE_CHARACTERS = 1 << 17
+_CLEANLY_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_MIN_REGULAR_FRACTION = 0.6  # of the rows of a table with no known name, that have its usual width
+
+
+def _load_csv_parser() -> ModuleType:
+    """A second instance of the parser behind `csv`. It has a limit of its own, so the host's is never touched."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec is not None and spec.loader is not None
+    parser = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(parser)
+    parser.field_size_limit(2**31 - 1)  # a cell may be a whole book
+    return parser
+
+
+_CSV = _load_csv_parser()
+
+
+class _Score(NamedTuple):
+    """How well a delimiter splits the first rows. The greater is the better."""
+
+    known_names: int
+    regular_fraction: float
+
+
+_NO_FIT = _Score(0, 0.0)
+
+
+class _BadQuote(Exception):
+    def __init__(self, line: int) -> None:
+        self.line = line
+
+
+def read_delimited(file: TextFile, names: Collection[str], *, surely_table: bool = False) -> Table | None:
+    """A `.txt` need not be a table: it is one if it has a header with one of `names`, or tabs throughout."""
+    head = file.head(_SAMPLE_CHARACTERS)
+    if len(head) == _SAMPLE_CHARACTERS:
+        head = head.rpartition("\n")[0]
+    delimiter = _choose_delimiter(head, names, surely_table or file.file.suffix in _SUFFIXES)
+    if delimiter is None:
+        return None
+    quoted = _honours_quotes(file, delimiter, names)
+    table = table_from_grid(file.name, lambda: _split(file.lines(), delimiter, quoted), names, "line")
+    if not table.predicted:  # in another's file, a ' may be the text's own
+        table.may_have_escapes = True
+        return table
+
+    def rows() -> Iterator[Row]:
+        return (Row(number, list(map(unescaped, cells))) for number, cells in table.rows())
+
+    return Table(table.name, list(map(unescaped, table.columns)), rows)
+
+
+def find_delimiter(lines: Iterable[str]) -> str | None:
+    """What separates the cells of these lines, which need no header. None if they are one cell each."""
+    delimiter = _choose_delimiter("\n".join(lines), (), surely_table=True)
+    return None if delimiter == _NO_DELIMITER else delimiter
+
+
+def split_line(line: str, delimiter: str) -> list[str]:
+    """The cells of one line, for layouts whose lines differ in width."""
+    row = next(_split([line], delimiter, quoted=True, strict=False))
+    return list(row.cells)
+
+
+def _split(lines: Iterable[str], delimiter: str, quoted: bool, strict: bool = True) -> Iterator[Row]:
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = _CSV.reader(lines, delimiter=delimiter, quoting=quoting, strict=strict, skipinitialspace=delimiter in ",;")
+    line = 1
+    try:
+        for cells in reader:
+            yield Row(line, cells)
+            line = reader.line_num + 1
+    except _CSV.Error:
+        raise _BadQuote(line) from None
+
+
+def _choose_delimiter(head: str, names: Collection[str], surely_table: bool) -> str | None:
+    """The one that reveals the most column names or, where there are none, gives rows of one width."""
+    best = _NO_DELIMITER if surely_table else None
+    best_score = _NO_FIT
+    quotings = (True, False) if '"' in head else (False,)
+    for delimiter in _DELIMITERS:
+        if delimiter not in head:
+            continue
+        for quoted in quotings:
+            score = _score(head, delimiter, quoted, names, surely_table)
+            if score > best_score:
+                best, best_score = delimiter, score
+    return best
+
+
+def _score(head: str, delimiter: str, quoted: bool, names: Collection[str], surely_table: bool) -> _Score:
+    sample = sample_of(_split(io.StringIO(head), delimiter, quoted, strict=False))
+    header = find_named_header(sample, names)
+    if header and len(header.cells) > 1:
+        body = [row for row in sample if row.number >= header.number]
+        score = _Score(count_names(header, names), _fraction_of_width(body, len(header.cells)))
+        # Prose has lines such as "Text, however, is ...", so one name is not enough to make it a table.
+        min_fraction = 0.5 if score.known_names > 1 else 1
+        is_prose = score.known_names == 1 and f"{delimiter} " in head.split("\n")[header.number - 1]
+        convincing = surely_table or (len(body) > 1 and score.regular_fraction >= min_fraction and not is_prose)
+        return score if convincing else _NO_FIT
+
+    width = usual_width(sample)
+    if width < 2:
+        return _NO_FIT
+    fraction = _fraction_of_width(sample, width)
+    if surely_table:
+        convincing = fraction >= _MIN_REGULAR_FRACTION and not _has_one_named_column(head, names)
+    else:
+        convincing = delimiter == "\t" and fraction == 1 and _is_tabulated(sample)
+    return _Score(0, fraction) if convincing else _NO_FIT
+
+
+def _fraction_of_width(rows: list[Row], width: int) -> float:
+    return sum(len(row.cells) == width for row in rows) / len(rows)
+
+
+def _has_one_named_column(head: str, names: Collection[str]) -> bool:
+    first_line = head.lstrip().partition("\n")[0]
+    return not set(first_line) & set(_DELIMITERS) and count_names(Row(1, [first_line]), names) > 0
+
+
+def _is_tabulated(sample: list[Row]) -> bool:
+    """Tabs stand between cells, and do not just indent paragraphs."""
+    with_several_cells = [row for row in sample if count_filled(row) > 1]
+    return len(sample) > 1 and len(with_several_cells) > len(sample) / 2
+
+
+def _honours_quotes(file: TextFile, delimiter: str, names: Collection[str]) -> bool:
+    """Spreadsheets quote strictly and GLUE not at all. Only the whole file can tell, and it must fit one reading."""
+    literal = _Fit(file, delimiter, names, quoted=False)
+    if not literal.has_quotes:
+        literal.enforce()
+        return False
+    # Two stray quotes, lines apart, also parse strictly and merge the rows between them. Tabs are too rare in text
+    # for every line to have the right number by chance, so there the lines are the rows.
+    if delimiter == "\t" and literal.is_rectangular and len(literal.columns) > 1:
+        return not literal.has_stray_quotes
+    try:
+        strict = _Fit(file, delimiter, names, quoted=True)
+    except _BadQuote as error:
+        if literal.is_rectangular and not any('"' in column for column in literal.columns):
+            return False
+        if delimiter == "\t" and literal.long_line:
+            literal.enforce()
+        raise UserError(
+            f"{file.name}, line {error.line}: a quoted cell does not end where its quote does, and without quotes the "
+            'rows do not fit the columns. Close the quote, and double ("") any quote inside the cell.'
+        ) from None
+    if literal.is_rectangular and not strict.is_rectangular:
+        return False
+    strict.enforce()
+    if strict.has_long_rows:
+        _warn_of_stray_quotes(file, delimiter, len(strict.columns))
+    return True
+
+
+def _warn_of_stray_quotes(file: TextFile, delimiter: str, width: int) -> None:
+    """A cell may hide several rows, if each of its lines fits the columns and has a label of the other rows."""
+    sample = sample_of(_split(file.lines(), delimiter, quoted=True))
+    known = [{row.cells[column] for row in sample if len(row.cells) == width} - {""} for column in range(width)]
+    suspects = []
+    for number, cells in _split(file.lines(), delimiter, quoted=True):
+        lines = [line.split(delimiter) for line in delimiter.join(cells).split("\n") if line.strip()]
+        if len(lines) > 1 and width > 1 and all(len(line) == width for line in lines):
+            columns = zip(zip(*lines, strict=True), known, strict=True)
+            if any(values.issuperset(map(str.strip, column)) for column, values in columns):
+                suspects.append(number)
+    if suspects:
+        log.warning(
+            f"{file.name}, line {suspects[0]}: a quote joins several lines into one row, though each fits the columns "
+            f'({len(suspects)} in all). If they are rows of their own, put that cell in quotes and double ("") its own.'
+        )
+
+
+class _Fit:
+    """How well every row of the file fits its header under one reading of the quotes."""
+
+    def __init__(self, file: TextFile, delimiter: str, names: Collection[str], *, quoted: bool) -> None:
+        self.name = file.name
+        sample = sample_of(_split(file.lines(), delimiter, quoted))
+        self.columns, header_number = find_layout(sample, names)
+        # A spreadsheet pads its header too, where some row runs over into columns with no name.
+        room = next((len(row.cells) for row in sample if row.number == header_number), len(self.columns))
+        self.has_quotes = self.has_stray_quotes = self.has_long_rows = False
+        self.long_line = self.short_line = self.short_count = 0
+        width = len(self.columns)
+        for line, cells in _split(file.lines(), delimiter, quoted):
+            for cell in cells:
+                self.has_long_rows = self.has_long_rows or "\n" in cell
+                if '"' in cell:
+                    self.has_quotes = True
+                    self.has_stray_quotes = self.has_stray_quotes or not _CLEANLY_QUOTED.fullmatch(cell)
+            if len(cells) == width or line < header_number or is_blank(cells):
+                continue
+            if len(cells) < width:
+                self.short_line = self.short_line or line
+                self.short_count += 1
+            elif not is_blank(cells[width:]) and len(cells) != room:
+                self.long_line = self.long_line or line
+
+    @property
+    def is_rectangular(self) -> bool:
+        return not (self.long_line or self.short_line)
+
+    def enforce(self) -> None:
+        """Editors trim the empty cells at the end of a line, but nothing tells which column an extra cell is from."""
+        if self.long_line:
+            raise UserError(
+                f"{self.name}, line {self.long_line}: more cells than the table's {len(self.columns)} columns. "
+                'Put double quotes (") around any cell that contains the separator.'
+            )
+        if self.short_line:
+            log.warning(
+                f"{self.name}, line {self.short_line}: fewer cells than the table's {len(self.columns)} columns "
+                f"({self.short_count} in all). The last cells are taken as empty."
+            )

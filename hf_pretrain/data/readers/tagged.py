@@ -1,0 +1,226 @@
+"""Sentences with a tag for each word: slots, entities or parts of speech."""
+
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from hf_pretrain.data.columns import TEXT, Role, header_names, prose_columns
+from hf_pretrain.data.decoding import TextFile
+from hf_pretrain.data.delimited import read_delimited
+from hf_pretrain.data.formats import open_records
+from hf_pretrain.data.headers import count_names
+from hf_pretrain.data.readers.conll import could_be_conll, has_tags_first, looks_like_conll, read_conll, tag_columns
+from hf_pretrain.data.readers.examples import ReadOptions, TaggedSentence
+from hf_pretrain.data.readers.labels import class_name, unpack
+from hf_pretrain.data.readers.layouts import TAG_LAYOUTS, unknown_layout
+from hf_pretrain.data.readers.reading import ID, Report, is_slot_file, line_record, parallel_lines, read_parts, row_id
+from hf_pretrain.data.readers.running_text import CHINESE, Tagger, split_sentence
+from hf_pretrain.data.readers.spans import read_spans, span_columns
+from hf_pretrain.data.sources import Lines, Part, Source
+from hf_pretrain.data.tables import Record, Row, Table, cell_text, name_key
+from hf_pretrain.messages import UserError
+
+_ONE_WORD = "word token form char 词 字"
+_WORDS = Role("words", "data.text_column", ("tokens words chars", _ONE_WORD, *TEXT.groups))
+_TAGS = Role(
+    "tags",
+    "data.label_column",
+    ("tags tag ner_tags ner_tag ner slots slot_labels bio", "labels label 标签 標籤", "upos", "pos_tags pos 词性"),
+)
+_SENTENCE = Role("sentence", None, ("sentence_id sent_id sentence_idx sentence_number", "sentence"))
+_LONGEST_SENTENCE = 200  # rows of one word each, with nothing to mark an end
+
+
+def read_tagged(
+    source: Source, options: ReadOptions, *, labelled: bool, tagger: Tagger | None = None
+) -> Iterator[TaggedSentence]:
+    """Unless `labelled`, plain text is a sentence a line, and a blank line gives a sentence with no words."""
+
+    def read(part: Part, report: Report) -> Iterator[TaggedSentence]:
+        for sentence in _sentences_in(part, options, labelled, tagger or Tagger(), report):
+            if sentence.tags is not None and len(sentence.tags) != len(sentence.words):
+                raise UserError(
+                    f"{sentence.where}: {len(sentence.words)} words but {len(sentence.tags)} tags. Each word needs one."
+                )
+            if labelled and not any(sentence.words):
+                report.count("Rows skipped because they have no words", sentence.where)
+                continue
+            if not all(sentence.words):
+                report.count("Sentences in which a word is empty", sentence.where)
+            yield sentence
+
+    return read_parts(source, read, labelled)
+
+
+def _sentence(text: str, tags: list[str] | None, tagger: Tagger, report: Report, where: str) -> TaggedSentence:
+    """Where there are tags, their number tells whether Chinese is tagged by character."""
+    if not tags:
+        return replace(split_sentence(text, tagger, report, where), tags=tags, record=line_record(text))
+    words = text.split()
+    by_character = CHINESE.search(text) and len(tags) > len(words)
+    return TaggedSentence(list("".join(words)) if by_character else words, tags, where)
+
+
+def _sentences_in(
+    part: Part, options: ReadOptions, labelled: bool, tagger: Tagger, report: Report
+) -> Iterable[TaggedSentence]:
+    if is_slot_file(part):
+        lines = parallel_lines(part, "seq.out" if labelled else None, options.encoding)
+        return (_sentence(text, tags.split() if labelled else None, tagger, report, at) for at, text, tags in lines)
+    names = header_names([_WORDS, _TAGS, ID], options.known_columns)
+    opened = open_records(part, names, options.encoding)
+    if isinstance(opened, Table):
+        return _from_table(opened, options, labelled, tagger, report)
+    if labelled or not isinstance(part, Lines):
+        is_conll = not _has_table_header(opened, names) and looks_like_conll(opened, tagger.tags)
+        if not is_conll and (table := read_delimited(opened, names)):
+            return _from_table(table, options, labelled, tagger, report)
+        if is_conll or labelled:
+            table = read_conll(opened, names)
+            options = options.for_table(table, text_column="words", label_column="tags")
+            if not is_conll and not options.label_column and not could_be_conll(opened, names):
+                raise unknown_layout(opened.file, options.encoding, TAG_LAYOUTS)
+            return _from_conll(table, options, labelled, report)
+    numbered = enumerate(opened.lines(), 1)
+    return (_sentence(line, None, tagger, report, f"{opened.name}, line {number}") for number, line in numbered)
+
+
+def _has_table_header(file: TextFile, names: Collection[str]) -> bool:
+    """It takes two names, because one may be the first word of a CoNLL file."""
+    first_line = file.head(1000).partition("\n")[0]
+    return count_names(Row(1, first_line.split("\t")), names) > 1
+
+
+def _from_conll(table: Table, options: ReadOptions, labelled: bool, report: Report) -> Iterator[TaggedSentence]:
+    if not table.sample:
+        return
+    width = len(table.columns)
+    words = _WORDS.find(table, options.text_column)
+    if words is None:
+        numbered = width > 2 and all(row.cells[0].isdecimal() for row in table.sample)
+        words = 1 if numbered or has_tags_first([row.cells[:width] for row in table.sample]) else 0
+    tags = _TAGS.find(table, options.label_column) if labelled else None
+    if labelled and tags is None:
+        tags = _TAGS.only(table, tag_columns(table, words))
+    report.columns(table, options, {"words": words, "tags": tags})
+    yield from _join_words(table, words, tags, sentence_of=lambda row: row.cells[width])
+
+
+def _from_table(
+    table: Table, options: ReadOptions, labelled: bool, tagger: Tagger, report: Report
+) -> Iterator[TaggedSentence]:
+    if not table.sample:
+        return
+    # A table that has a tag for each word is read by those, even if it has spans as well.
+    by_spans = options.for_table(table, text_column="text", label_column="spans")
+    by_spans = by_spans.for_table(table, label_column="tags")
+    if (found := span_columns(table, options)) and _TAGS.find(table, by_spans.label_column) in (None, *found):
+        yield from read_spans(table, found, by_spans, labelled, tagger, report)
+        return
+    options = options.for_table(table, text_column="words", label_column="tags")
+    if not labelled:  # a tagger that learned from spans finds its text in a file that has none
+        options = options.for_table(table, text_column="text")
+    unnamed_pair = table.columns == ["", ""]
+    tags = _TAGS.find(table, options.label_column) if labelled else None
+    words = _WORDS.find(table, options.text_column, taken=[tags])
+    if words is None and unnamed_pair:
+        tags_first = tags == 0 or has_tags_first([row.cells for row in table.sample])
+        words = 1 if tags_first else 0
+    elif words is None:
+        taken = [tags, _SENTENCE.find(table, taken=[tags]), ID.find(table)]
+        words = _WORDS.only(table, prose_columns(table, taken))
+    if labelled and tags is None:
+        tags = _TAGS.only(table, [1 - words] if unnamed_pair else [])
+    report.columns(table, options, {"words": words, "tags": tags})
+    tags_in_file = tags if labelled else _column_of(table, tagger.tags, words)
+    if _has_a_word_a_row(table, words, tags_in_file):
+        yield from _join_words(table, words, tags, _sentence_numbering(table, words))
+        return
+    id_column = ID.find(table)
+    for row in table.rows():
+        row_tags = None if tags is None else _tags_in(table, row, tags, _items(row.cells[tags]))
+        cell = unpack(row.cells[words])
+        if isinstance(cell, list):
+            sentence = TaggedSentence(list(map(cell_text, cell)), row_tags, table.where(row))
+        else:
+            sentence = _sentence(cell_text(cell), row_tags, tagger, report, table.where(row))
+        if not labelled:
+            sentence.id, sentence.record = row_id(row, id_column), Record(table.columns, row.cells)
+        yield sentence
+
+
+def _column_of(table: Table, tags: Collection[str], words: int) -> int | None:
+    """The column that holds, for the most part, one of these tags on each row."""
+    for column in table.free_columns():
+        tagged_rows = [row for row in table.sample if cell_text(row.cells[column]).strip() in tags]
+        if column != words and len(tagged_rows) > len(table.sample) / 2:
+            return column
+    return None
+
+
+def _items(cell: Any) -> list[Any]:
+    cell = unpack(cell)
+    if isinstance(cell, list):
+        return cell
+    if isinstance(cell, int):
+        return [cell]
+    return cell_text(cell).split()
+
+
+def _tags_in(table: Table, row: Row, column: int, values: list[Any]) -> list[str] | None:
+    tags = [class_name(table, row, column, value) for value in values]
+    if not any(tags):
+        return None
+    if not all(tags):
+        raise UserError(f"{table.where(row)}: a word of this sentence has no tag. Give it one, such as O.")
+    return list(filter(None, tags))
+
+
+def _has_a_word_a_row(table: Table, words: int, tags: int | None) -> bool:
+    def has_one_item(row: Row, column: int | None) -> bool:
+        return column is None or len(_items(row.cells[column])) <= 1
+
+    if any(isinstance(row.cells[words], list) for row in table.sample):
+        return False
+    if name_key(table.columns[words]) in _ONE_WORD.split():
+        # A few words may have a space in them, as "New York" does.
+        single = [row for row in table.sample if has_one_item(row, words)]
+        return len(single) > len(table.sample) / 2 and all(has_one_item(row, tags) for row in table.sample[:10])
+    if tags is None:  # then a sentence id that repeats is the only sign
+        ids = _SENTENCE.find(table, taken=[words])
+        if ids is None or len({cell_text(row.cells[ids]) for row in table.sample}) == len(table.sample):
+            return False
+    return len(table.sample) > 1 and all(has_one_item(row, words) and has_one_item(row, tags) for row in table.sample)
+
+
+def _sentence_numbering(table: Table, words: int) -> Callable[[Row], object]:
+    """A new sentence starts at a new value in the sentence column or, without one, after an empty row."""
+    column = _SENTENCE.find(table, taken=[words])
+    if column is None:
+        has_gaps = table.sample[-1].number - table.sample[0].number + 1 != len(table.sample)
+        if not has_gaps and len(table.sample) > _LONGEST_SENTENCE:
+            raise UserError(
+                f"{table.name} has a word on each row, and nothing marks its sentences. "
+                "Put an empty row after each, or add a sentence_id column."
+            )
+        position = itertools.count()
+        return lambda row: row.number - next(position)  # grows at each row that was skipped
+    current = ""
+
+    def sentence_of(row: Row) -> str:
+        nonlocal current
+        current = cell_text(row.cells[column]) or current  # often written beside the first word only
+        return current
+
+    return sentence_of
+
+
+def _join_words(
+    table: Table, words: int, tags: int | None, sentence_of: Callable[[Row], object]
+) -> Iterator[TaggedSentence]:
+    for _, group in itertools.groupby(table.rows(), sentence_of):
+        rows = list(group)
+        sentence_tags = None if tags is None else _tags_in(table, rows[0], tags, [row.cells[tags] for row in rows])
+        cells = (cell_text(row.cells[words]) for row in rows)
+        yield TaggedSentence([cell.strip() or cell for cell in cells], sentence_tags, table.where(rows[0]))

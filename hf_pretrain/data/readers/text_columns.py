@@ -1,0 +1,144 @@
+"""Which columns hold the text, its pair and the label in a table for classification or regression."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+from hf_pretrain.data.columns import TEXT, Role, column_called, prose_columns
+from hf_pretrain.data.readers.examples import ReadOptions
+from hf_pretrain.data.readers.labels import is_number
+from hf_pretrain.data.readers.reading import ID
+from hf_pretrain.data.tables import Table, cell_text, name_key
+from hf_pretrain.messages import UserError
+
+_PAIRS = [
+    tuple(pair.split("+"))
+    for pair in (
+        "sentence1+sentence2 sentence_a+sentence_b text1+text2 text_a+text_b text+text_pair question1+question2 "
+        "premise+hypothesis text+hypothesis #1string+#2string sent1+sent2 s1+s2 query1+query2 question+sentence "
+        "question+passage 句子1+句子2 句子一+句子二 文本1+文本2 问题1+问题2 前提+假设"
+    ).split()
+]
+_FIRST = Role("text", "data.text_column", (*TEXT.groups, " ".join(first for first, _ in _PAIRS) + " query input 问题"))
+_SECOND = Role("second text", "data.pair_column", (" ".join(second for _, second in _PAIRS),))
+_LABEL_NAMES = "label labels gold_label 标签 標籤"
+_LABELS = {
+    "class": Role(
+        "label",
+        "data.label_column",
+        (
+            _LABEL_NAMES,
+            "is_duplicate quality entailment_judgment entailment_label sentiment polarity class classes category "
+            "categories target intent emotion topic tag tags y 类别 類別 分类 分類 情感 情感倾向 意图",
+            "rating stars score 评分 星级",
+        ),
+    ),
+    "number": Role(
+        "label",
+        "data.label_column",
+        (
+            "score relatedness_score similarity_score similarity 分数 得分 相似度",
+            _LABEL_NAMES,
+            "rating stars target y 评分",
+        ),
+    ),
+}
+ROLES = [_FIRST, _SECOND, *_LABELS.values(), ID]
+
+
+def find_text_columns(table: Table, options: ReadOptions, pair: bool | None) -> tuple[int, int | None]:
+    if options.pair_column and pair is False:
+        raise UserError("data.pair_column is set, but this task takes one text. Leave it out.")
+    first = _FIRST.find(table, options.text_column) if options.text_column else None
+    second = _SECOND.find(table, options.pair_column) if options.pair_column else None
+    if first is not None and (second is not None or not pair):
+        return first, second
+
+    if pair and table.columns == ["", ""] and first in (None, 0) and second in (None, 1):
+        return 0, 1
+
+    for one, other in _named_pairs(table):
+        if pair is False:
+            _FIRST.only(table, [one, other])  # raises: the user has to say which
+        if first in (None, one) and second in (None, other):
+            return one, other
+
+    # A label can read like prose, as "very good" does.
+    taken = [first, second, ID.find(table), *_named_label_columns(table, options)]
+    if first is None:
+        first = _FIRST.find(table, taken=taken)
+    if not pair and second is None:
+        if first is None:
+            first = _FIRST.only(table, prose_columns(table, taken))
+        return first, None
+
+    prose = prose_columns(table, [*taken, first])
+    if first is None:
+        is_the_pair = second is None and len(prose) <= 2
+        first = _FIRST.only(table, prose[:1] if is_the_pair else prose)
+    if second is None:
+        second = _SECOND.only(table, [column for column in prose if column != first])
+    return first, second
+
+
+def _named_pairs(table: Table) -> Iterator[tuple[int, int]]:
+    keys = set(map(name_key, table.columns))
+    for first, second in _PAIRS:
+        if name_key(first) in keys and name_key(second) in keys:
+            yield column_called(table, first, "data.text_column"), column_called(table, second, "data.text_column")
+
+
+def find_label_columns(
+    table: Table, options: ReadOptions, kind: Literal["class", "number"], texts: tuple[int, int | None]
+) -> list[int]:
+    """One column, or the several 0/1 columns that the user named."""
+    role = _LABELS[kind]
+    if options.label_column:
+        requested = str(options.label_column)
+        names = [requested] if requested in table.columns else requested.split(",")
+        return [column_called(table, name, role.setting) for name in names]
+    if (named := role.find(table, taken=texts)) is not None:
+        return [named]
+    if kind == "class" and "cats" in table.columns:  # spaCy's
+        return [table.columns.index("cats")]
+    if kind == "class" and len(table.class_names) == 1:
+        return list(table.class_names)
+    if _is_cola(table):
+        return [1]
+    others = table.free_columns(taken=(*texts, ID.find(table)))
+    candidates = [column for column in others if _could_be_label(_values(table, column), kind)]
+    # Among columns with names of their own, the one that happens to hold numbers may be a year or an id.
+    if len(others) > 1 and any(table.columns) and len(candidates) == 1:
+        candidates = []
+    return [role.only(table, candidates)]
+
+
+def _named_label_columns(table: Table, options: ReadOptions) -> list[int]:
+    usual = [name for role in _LABELS.values() for name in role.usual_names]
+    keys = set(map(name_key, [*usual, *str(options.label_column or "").split(",")]))
+    return [column for column in range(len(table.columns)) if name_key(table.title(column)) in keys]
+
+
+def _values(table: Table, column: int) -> list[str]:
+    return [cell_text(cell).strip() for cell in table.filled(column)]
+
+
+def _could_be_label(values: list[str], kind: str) -> bool:
+    if not values or (len(values) > 5 and _counts_rows(values)):
+        return False
+    if kind == "number":
+        return sum(map(is_number, values)) > len(values) / 2
+    return len(set(values)) <= max(len(values) / 2, 20) and max(map(len, values)) <= 100
+
+
+def _counts_rows(values: list[str]) -> bool:
+    return values[0].isdecimal() and values == [str(int(values[0]) + step) for step in range(len(values))]
+
+
+def _is_cola(table: Table) -> bool:
+    """CoLA has no header, and three columns that look like classes: source, label, and the linguist's star."""
+    return (
+        table.columns == [""] * 4
+        and set(_values(table, 1)) <= {"0", "1"}
+        and all(re.fullmatch(r"\W+", mark) for mark in _values(table, 2))
+    )

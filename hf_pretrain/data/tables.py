@@ -1,0 +1,129 @@
+"""A table, whatever it was stored as: named columns, and rows that know where they came from."""
+
+import datetime
+import itertools
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from hf_pretrain.data.predicted import find_predicted
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+SAMPLE_ROWS = 1000
+_FORMULA = re.compile(r"'*(?![-+][\d.,]*([eE][-+]?\d+)?$)\s*[-+=@]")  # as a spreadsheet tells one. A number is none.
+
+
+class Row(NamedTuple):
+    number: int  # of the line, row or record, from 1, as an editor shows it
+    cells: Sequence[Any]  # one for each column
+
+
+class ArrowCells(list[Any]):
+    """A row's cells that know where they lie in an Arrow table, whose types say more than Python's values do."""
+
+    __slots__ = ("position", "table")
+
+    def __init__(self, cells: Iterable[Any], table: "pa.Table", position: int) -> None:
+        super().__init__(cells)
+        self.table, self.position = table, position
+
+
+class Record(NamedTuple):
+    """A row as the user gave it, to be written out again beside its prediction."""
+
+    columns: Sequence[str]
+    cells: Sequence[Any]
+    origin: ArrowCells | None = None  # of the first cells, where they came from Arrow
+
+
+@dataclass
+class Table:
+    name: str
+    columns: list[str]  # an empty name where the file has none
+    rows: Callable[[], Iterator[Row]]  # each call starts from the top
+    unit: str = "line"
+    class_names: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # of ClassLabel columns, by position
+    index_columns: frozenset[int] = frozenset()  # of a DataFrame
+    may_have_escapes: bool = False  # whether a cell may still have the ' that keeps a spreadsheet from running it
+
+    @cached_property
+    def sample(self) -> list[Row]:
+        return list(itertools.islice(self.rows(), SAMPLE_ROWS))
+
+    def filled(self, column: int) -> list[Any]:
+        """The first cells of a column that hold something, however late they come."""
+        cells = [row.cells[column] for row in self.sample if _is_filled(row.cells[column])]
+        if cells or len(self.sample) < SAMPLE_ROWS:
+            return cells
+        return list(itertools.islice(filter(_is_filled, (row.cells[column] for row in self.rows())), SAMPLE_ROWS))
+
+    @cached_property
+    def predicted(self) -> frozenset[int]:
+        """The columns that `predict` wrote."""
+        return find_predicted(self.columns, lambda column: list(map(cell_text, self.filled(column))))
+
+    @property
+    def not_guessed(self) -> frozenset[int]:
+        """The columns that are read only if the user names them."""
+        return self.predicted | self.index_columns
+
+    def free_columns(self, taken: Collection[int | None] = ()) -> list[int]:
+        """The columns among which a role that the user left open may be looked for."""
+        left_out = self.not_guessed.union(taken)
+        return [column for column in range(len(self.columns)) if column not in left_out]
+
+    def where(self, row: Row) -> str:
+        return f"{self.name}, {self.unit} {row.number}"
+
+    def title(self, column: int) -> str:
+        """What a message calls the column, and what a setting may call it."""
+        return self.columns[column] or str(column + 1)
+
+    def lasting_name(self, column: int) -> str:
+        """What a checkpoint calls the column. A number means the same only in a table of the same width."""
+        return self.columns[column] or f"{column + 1} of {len(self.columns)}"
+
+
+def name_key(name: str) -> str:
+    """Names are the same if they differ only in case, spacing and punctuation: `Sentence 1` and `sentence_1`."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def cell_text(cell: Any) -> str:
+    """A cell as its author would type it. Typed formats make 1.0 of a 1, and NaN of a gap."""
+    if isinstance(cell, str):
+        # JSON can spell half of a surrogate pair, as in a tweet cut in mid-emoji, and no tokenizer accepts one.
+        return cell if cell.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", cell)
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return ""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    if isinstance(cell, datetime.datetime) and str(cell).endswith(" 00:00:00"):  # with no zone, and no nanosecond
+        return cell.date().isoformat()
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return str(cell)
+
+
+def escaped(text: str) -> str:
+    """Put a ' before text that a spreadsheet would run as a formula, and before text that looks so escaped."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unescaped(text: str) -> str:
+    """Undo `escaped`."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def _is_filled(cell: Any) -> bool:
+    return bool(cell) if isinstance(cell, list | dict) else cell_text(cell).strip() not in ("", "[]")
+
+
+def is_blank(cells: Sequence[Any]) -> bool:
+    return not any(cell_text(cell).strip() for cell in cells)

@@ -1,1 +1,0 @@
-"""From a path to rows: sources, encodings, tables and records."""
