@@ -14,7 +14,7 @@ from hf_pretrain.baselines.kinds import fit_baseline
 from hf_pretrain.baselines.saving import save_baseline
 from hf_pretrain.comparison.candidates import TFIDF_FOLDER, Candidate, Student
 from hf_pretrain.comparison.evaluator import Entry, Evaluator
-from hf_pretrain.comparison.plan import MAX_EPOCHS, Plan
+from hf_pretrain.comparison.plan import Plan
 from hf_pretrain.data import chinese
 from hf_pretrain.data.sources import Source, find_parts
 from hf_pretrain.data.splitting import row_key
@@ -133,11 +133,6 @@ class Procedure:
         entry.record |= {"teacher": student.teacher.name, "pretraining_seconds": None, "pretraining_loss": None}
         return entry
 
-    def score_again(self, record: dict[str, Any]) -> Entry:
-        """The entry of a candidate that an earlier run of this comparison finished, with nothing trained."""
-        entry = self._score(Path(record["checkpoint"]))
-        return Entry(record | entry.record, entry.resampled)
-
     def _backbone(self, candidate: Candidate) -> tuple[Checkpoint, dict[str, Any]]:
         """The checkpoint to fine-tune, with the results of its pre-training if that is done here."""
         if candidate.checkpoint is not None:
@@ -147,8 +142,6 @@ class Procedure:
         settings = self.plan.pretraining_settings(candidate.name)
         if "tokenizer.segmenter" not in settings and self.evaluator.reads_chinese_by_character():
             settings.setdefault("tokenizer.chinese", "characters")  # a segmented corpus's words would never turn up
-        if _began_with_max_epochs(folder):
-            settings["training.num_train_epochs"] = MAX_EPOCHS
         return folder, pretrain(candidate.name, self.corpus_parts, folder, settings=settings)
 
     def _against_random_twin(self, candidate: Candidate, backbone: Checkpoint, entry: Entry) -> dict[str, Any]:
@@ -207,14 +200,6 @@ def _require_readable(corpus: Corpus) -> None:
         raise UserError(
             f"{error} Here that setting is the labelled file's, so give a corpus with one column of text."
         ) from None
-
-
-def _began_with_max_epochs(folder: Path) -> bool:
-    """Release 0.1 set them for every family, and a run goes on under the settings that it began with."""
-    try:
-        return json.loads((folder / "run.json").read_bytes())["identity"]["training.num_train_epochs"] == MAX_EPOCHS
-    except (OSError, ValueError, LookupError):
-        return False
 
 
 def _with_random_weights(checkpoint: Checkpoint, folder: Path) -> Path:

@@ -3,11 +3,10 @@
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from hf_pretrain import storage
-from hf_pretrain.comparison.candidates import FOLDER, MAJORITY, TFIDF, TFIDF_FOLDER, Student
+from hf_pretrain.comparison.candidates import FOLDER, MAJORITY, TFIDF, Student
 from hf_pretrain.comparison.evaluator import Entry
 from hf_pretrain.comparison.page import PAGE, write_page
 from hf_pretrain.comparison.plan import Plan, resolve
@@ -17,7 +16,7 @@ from hf_pretrain.data.sources import Source
 from hf_pretrain.distillation.run import require_inputs
 from hf_pretrain.finetuning.sources import source_name
 from hf_pretrain.messages import UserError, each_message_once, log
-from hf_pretrain.training.checkpoint import Checkpoint, is_baseline, is_family
+from hf_pretrain.training.checkpoint import Checkpoint, is_family
 from hf_pretrain.training.output import OutputFolder
 from hf_pretrain.training.recipe import Settings
 
@@ -52,14 +51,13 @@ def compare(
         identity = plan.identity(procedure.corpus) | procedure.evaluator.identity
         reads = [candidate.checkpoint for candidate in plan.candidates]
         with OutputFolder(plan.output, identity, overwrite, reads, _WRITES) as folder:
-            finished = folder.finished(partial(_covers, plan))
-            if finished and not _should_add_baseline(plan.output, finished):
+            if finished := folder.finished(partial(_covers, plan)):
                 return finished
             if overwrite:
                 require_inputs(each for each in reads if each and not is_family(each))
             procedure.evaluator.eligibility.record_in(folder)
             folder.begin()
-            entries = _run_all(procedure, _jobs(procedure, finished), said)
+            entries = _run_all(procedure, _jobs(procedure), said)
             results = _results(procedure, entries)
             write_page(plan.output / PAGE, results)
             results = storage.write_json(plan.output / "results.json", results)
@@ -75,26 +73,10 @@ def _covers(plan: Plan, results: dict[str, Any]) -> bool:
     return results.get("finished") == fingerprints and not lacks_twins
 
 
-def _should_add_baseline(output: Path, results: dict[str, Any]) -> bool:
-    """A new baseline has a new score, so the networks must be there to be ranked against it."""
-    models = {model["name"]: model for model in results["models"]}
-    if "checkpoint" in models[TFIDF] and is_baseline(output / TFIDF_FOLDER):
-        return False
-    has_networks = all((output / models[name]["checkpoint"]).is_dir() for name in results["finished"])
-    if not has_networks or not os.access(output, os.W_OK):
-        log.warning("It has no saved TF-IDF baseline. For one, run the comparison with another --output.")
-        return False
-    log.info("It has no saved TF-IDF baseline, so one is fitted now and the models are ranked again.")
-    return True
-
-
-def _jobs(procedure: Procedure, finished: dict[str, Any] | None) -> dict[str, Callable[[], Entry]]:
+def _jobs(procedure: Procedure) -> dict[str, Callable[[], Entry]]:
     jobs: dict[str, Callable[[], Entry]] = {MAJORITY: procedure.evaluator.majority, TFIDF: procedure.run_baseline}
-    records = {model["name"]: model for model in finished["models"]} if finished else {}
     for candidate in procedure.plan.candidates:
-        if candidate.name in records:
-            jobs[candidate.name] = partial(procedure.score_again, records[candidate.name])
-        elif isinstance(candidate, Student):
+        if isinstance(candidate, Student):
             jobs[candidate.name] = partial(procedure.run_student, candidate)
         else:
             jobs[candidate.name] = partial(procedure.run_candidate, candidate)

@@ -18,14 +18,12 @@ class DataFiles:
         self.folder = demo_folder / "data"
         self.contents = {f"{stem}.jsonl": _as_json_lines(rows) for stem, rows in splits.items()}
 
-    def require_room(self, has_begun: bool) -> None:
-        """A demo that `has_begun` and left no digests is of format 1, and its files are taken for its own."""
-        written = read_json(self.folder / _WRITTEN)
-        if written is None and has_begun:
-            return
+    def require_room(self) -> None:
+        """Refuse to replace a file that the demo did not write, or that has been edited since."""
+        written = read_json(self.folder / _WRITTEN) or {}
         for name, content in self.contents.items():
             path = self.folder / name
-            harmless = digest(content), (written or {}).get(name)
+            harmless = digest(content), written.get(name)
             if path.exists() and digest(path.read_text("utf-8", errors="replace")) not in harmless:
                 raise UserError(f"{path} would be lost. Move it away, or choose another --output.")
 

@@ -18,13 +18,13 @@ from hf_pretrain.pretraining.standalone import train_tokenizer
 from hf_pretrain.storage import output_path, write_json
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.settings import TaskSettings
-from hf_pretrain.tour import format_1
 from hf_pretrain.tour.data_files import DataFiles
 from hf_pretrain.tour.docstrings import LIBRARIES, docstring_material
 from hf_pretrain.tour.material import Paragraph
 from hf_pretrain.tour.own_text import own_material
 from hf_pretrain.tour.showing import PICTURE, show
 from hf_pretrain.training.ownership import is_record
+from hf_pretrain.training.recipe import Settings
 
 _VOCABULARY = 4000
 _LABELS = 1000
@@ -37,35 +37,50 @@ _FINETUNING_EPOCHS = 2
 def demo(
     output: str | os.PathLike[str] = "runs/demo", *, data: Source | None = None, overwrite: bool = False
 ) -> dict[str, Any]:
-    """Pre-train each family, show what it does, and fine-tune it beside TF-IDF: on `data`, or else on docstrings."""
+    """Pre-train each family, show what it does, and fine-tune it beside TF-IDF. Return what results.json holds.
+
+    Args:
+        output: The folder for the models, their data and the picture.
+        data: A text of your own. The default is the docstrings of the installed libraries.
+        overwrite: Whether to replace the models that `output` holds.
+    """
     folder = output_path(output)
     if (results_file := folder / "results.json").exists() and not is_record(results_file, "models", "train_rows"):
         raise UserError(f"{results_file} would be lost. Choose another --output.")
     if data is None:
         log.info(f"Reading the docstrings of {', '.join(LIBRARIES.values())}.")
     paragraphs, question, prompts = docstring_material() if data is None else own_material(data)
-    in_format_1 = data is None and not overwrite and format_1.has_begun(folder)
-    splits = _splits(paragraphs, all_labels=in_format_1)
+    splits = _splits(paragraphs)
     files = DataFiles(folder, splits)
-    files.require_room(has_begun=(folder / "tokenizer").is_dir())
-    if not in_format_1:  # before anything is written, since it refuses a folder that holds the demo of another text
-        _train_tokenizer(splits["train"], folder / "tokenizer", overwrite)
+    files.require_room()
+    _train_tokenizer(splits["train"], folder / "tokenizer", overwrite)  # first: it refuses the demo of another text
     text, labels, held_out = files.write()
     held_out_text = None if splits["valid"][0].altered else held_out
 
     models = []
     for number, family in enumerate(FAMILIES, 1):
         log.info(f"{number} of {len(FAMILIES)}: pre-training {family}, and making it a classifier.")
-        pretraining, finetuning = format_1.settings(family) if in_format_1 else _settings(family)
+        pretraining, finetuning = _settings(family)
         tokenizer = None if family in _WORD_VECTORS else folder / "tokenizer"
         backbone, classifier = folder / family, folder / f"{family}-classifier"
-        options: dict[str, Any] = {"overwrite": overwrite}
         with _warnings_only():
             pretrained = pretrain(
-                family, text, backbone, valid=held_out_text, tokenizer=tokenizer, settings=pretraining, **options
+                family,
+                text,
+                backbone,
+                valid=held_out_text,
+                tokenizer=tokenizer,
+                settings=pretraining,
+                overwrite=overwrite,
             )
             tuned = finetune(
-                "classification", backbone, classifier, train=labels, valid=held_out, settings=finetuning, **options
+                "classification",
+                backbone,
+                classifier,
+                train=labels,
+                valid=held_out,
+                settings=finetuning,
+                overwrite=overwrite,
             )
         models.append(_summary(family, pretrained, tuned))
     with _warnings_only():
@@ -77,13 +92,11 @@ def demo(
     return write_json(results_file, results | {"format_version": storage.FORMAT_VERSION})
 
 
-def _splits(paragraphs: list[Paragraph], all_labels: bool) -> dict[str, list[Paragraph]]:
-    """The text to pre-train on, the rows to fine-tune on, and those to score."""
+def _splits(paragraphs: list[Paragraph]) -> dict[str, list[Paragraph]]:
+    """Return the text to pre-train on, the rows to fine-tune on, and those to score."""
     train = [paragraph for paragraph in paragraphs if not paragraph.held_out]
     valid = [paragraph for paragraph in paragraphs if paragraph.held_out]
     unaltered = [row._replace(label="in order", altered=None) if row.altered else row for row in train]
-    if all_labels:
-        return {"train": unaltered, "labelled": train, "valid": valid}
     return {"train": unaltered, "labelled": _spread(train, _LABELS), "valid": _spread(valid, _LABELS)}
 
 
@@ -103,8 +116,8 @@ def _summary(family: str, pretrained: dict[str, Any], tuned: dict[str, Any]) -> 
     }
 
 
-def _settings(family: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """For pre-training and for fine-tuning. The held-out labels choose nothing, as for TF-IDF."""
+def _settings(family: str) -> tuple[Settings, Settings]:
+    """Return a family's settings for pre-training and for fine-tuning. The held-out labels choose nothing."""
     finetuning = {"training.num_train_epochs": _FINETUNING_EPOCHS, "training.eval_strategy": "no"}
     if family == "word2vec":
         return {"training.threads": 1}, finetuning  # several would not repeat

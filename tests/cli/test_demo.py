@@ -1,9 +1,7 @@
 """The demo, with a few steps of each model."""
 
-import itertools
 import json
 import random
-from types import SimpleNamespace
 
 import pytest
 from support import corpus_text, labelled_rows
@@ -12,9 +10,7 @@ import hf_pretrain
 from hf_pretrain.cli.main import main
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.tour import demo, docstrings
-from hf_pretrain.tour.material import Paragraph
 from hf_pretrain.tour.own_text import own_material
-from hf_pretrain.training import schedule
 
 
 def test_the_demo_shows_every_family_and_scores_rows_that_it_held_out(tmp_path, monkeypatch, capsys):
@@ -46,29 +42,6 @@ def test_the_demo_shows_every_family_and_scores_rows_that_it_held_out(tmp_path, 
     (tmp_path / "data" / "valid.jsonl").write_text(labelled_rows(3))
     with pytest.raises(hf_pretrain.UserError, match=r"valid\.jsonl would be lost"):
         hf_pretrain.demo(tmp_path, overwrite=True)
-
-
-def test_a_demo_begun_in_format_1_keeps_what_it_trained_and_goes_on_with_all_the_labels(tmp_path, monkeypatch):
-    rows = [json.loads(line) for line in labelled_rows(60).splitlines()]
-    found = [Paragraph(row["text"], row["label"], number < 10) for number, row in enumerate(rows)]
-    monkeypatch.setattr(docstrings, "paragraphs", lambda: found)
-    monkeypatch.setattr(demo, "FAMILIES", ["nnlm"])
-    monkeypatch.setattr(demo, "_LABELS", 20)
-    monkeypatch.setattr(schedule, "time", SimpleNamespace(monotonic=itertools.count().__next__))  # a second a step
-
-    # The first steps of format 1's demo, with its settings.
-    (tmp_path / "data").mkdir()
-    train, valid = tmp_path / "data" / "train.jsonl", tmp_path / "data" / "valid.jsonl"
-    train.write_text("".join(json.dumps(row) + "\n" for row in rows[10:]))
-    valid.write_text("".join(json.dumps(row) + "\n" for row in rows[:10]))
-    tokenizer, backbone = tmp_path / "tokenizer", tmp_path / "nnlm"
-    hf_pretrain.train_tokenizer(train, tokenizer, settings={"tokenizer.vocab_size": 3000})
-    settings = {"training.max_minutes": 0.25, "data.max_length": 64}
-    hf_pretrain.pretrain("nnlm", train, backbone, valid=valid, tokenizer=tokenizer, settings=settings)
-    weights = (backbone / "model.safetensors").read_bytes()
-
-    assert hf_pretrain.demo(tmp_path)["train_rows"] == 50
-    assert (backbone / "model.safetensors").read_bytes() == weights
 
 
 def test_a_users_own_file_in_the_way_is_kept(tmp_path):

@@ -17,7 +17,7 @@ from transformers import AutoModel, AutoTokenizer
 import hf_pretrain
 from hf_pretrain import UserError
 from hf_pretrain.cli.main import main
-from hf_pretrain.comparison import plan, procedure
+from hf_pretrain.comparison import procedure
 from hf_pretrain.comparison.evaluator import Evaluator
 from hf_pretrain.comparison.verdict import rank
 from hf_pretrain.models import FAMILIES
@@ -215,29 +215,6 @@ def test_a_flag_says_which_model_did_not_converge(pretrained, tmp_path, monkeypa
         "from random weights: no better than the constant answer",
         "underfitted",
     ]
-
-
-def test_a_comparison_from_before_baselines_were_saved_gets_one_and_trains_nothing(tmp_path, monkeypatch):
-    def compare(*models):
-        train, settings = rows(classification, 100, seed=0), BRIEF | {"model.hidden_size": WIDTH}
-        return hf_pretrain.compare("classification", train, tmp_path, models=models, minutes=0.002, settings=settings)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(plan, "_CHOOSE_THEIR_EPOCHS", ())
-        old = compare("word2vec")
-    shutil.rmtree(tmp_path / "candidates/tf-idf")
-    del by_name(old)["tf-idf"]["checkpoint"], old["random_twins"]
-    (tmp_path / "results.json").write_text(json.dumps(old))
-
-    (tmp_path / "candidates").rename(tmp_path / "elsewhere")
-    assert compare("word2vec") == old  # with no networks to rank it against, it stays as it is
-    (tmp_path / "elsewhere").rename(tmp_path / "candidates")
-    with monkeypatch.context() as patch:
-        patch.setattr(procedure, "finetune", None)
-        new = by_name(compare("word2vec"))
-    assert all(new["word2vec"][key] == by_name(old)["word2vec"][key] for key in ("metrics", "gain", "seconds"))
-    assert next(hf_pretrain.predict(tmp_path / new["tf-idf"]["checkpoint"], iter(["cats"])))["label"] == "animal"
-    assert "metrics" in by_name(compare("word2vec", "glove"))["word2vec"]  # under the epochs that it began with
 
 
 def test_many_classes_are_listed_rather_than_drawn_as_a_matrix(pretrained, tmp_path):
