@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -28,21 +28,26 @@ class Linear(NamedTuple):
 
 
 def fit_ridge(features: sparse.csr_matrix, values: np.ndarray) -> Linear:
+    """Fit a ridge regression from `features` [rows, features] to `values` [rows]."""
     mean = values.mean()  # taken out here, since float32 would lose the spread of values such as years
     linear = _fit_each(Ridge(), features, [values - mean])
     return Linear(linear.weights, linear.bias + mean)
 
 
 def fit_logistic(features: sparse.csr_matrix, targets: np.ndarray) -> Linear:
-    """A logistic regression for each column of the boolean `targets` [rows, outputs]."""
+    """Fit a logistic regression to each column of the boolean `targets` [rows, outputs]."""
     weights = dict.fromkeys([False, True], _LOGISTIC_C)  # the same as C, which scikit-learn is renaming
     return _fit_each(LogisticRegression(class_weight=weights, max_iter=300), features, targets.T)
 
 
 def fit_svm(features: sparse.csr_matrix, targets: np.ndarray, c: float, multi_label: bool = False) -> Linear:
-    """One-vs-rest SVMs for the boolean `targets` [rows, classes], whose outputs are logits.
+    """Fit one-vs-rest SVMs, and turn their margins into logits by temperature scaling on held-out folds.
 
-    Margins become logits by temperature scaling on held-out folds, which changes no decision.
+    Args:
+        features: [rows, features].
+        targets: [rows, classes], true where a row has a class.
+        c: scikit-learn's C, the inverse of the penalty.
+        multi_label: Whether a row may have any number of classes.
     """
     svm = LinearSVC(C=c, dual=True, tol=1e-2, random_state=0)
     features = features.astype(float)  # or liblinear would convert them for each class
@@ -61,7 +66,7 @@ def fit_svm(features: sparse.csr_matrix, targets: np.ndarray, c: float, multi_la
 
 
 def _inverse_temperature(margins: np.ndarray, targets: np.ndarray, multi_label: bool) -> float:
-    """That with the least log loss. As in Platt scaling the targets are smoothed, so few rows give no certainty."""
+    """Find the factor on `margins` with the least log loss. Smoothed targets keep few rows from giving certainty."""
     smoothing = 2 / (len(targets) + 2)
     margins = np.clip(margins, -3, 3)  # a class that a fold lacks would outweigh all others
 
@@ -77,8 +82,10 @@ def _inverse_temperature(margins: np.ndarray, targets: np.ndarray, multi_label: 
     return float(minimize_scalar(log_loss, bounds=_INVERSE_TEMPERATURES).x)
 
 
-def _fit_each(estimator: Any, features: sparse.csr_matrix, outputs: Iterable[np.ndarray]) -> Linear:
-    """The scikit-learn `estimator`, fitted to each output's targets in turn."""
+def _fit_each(
+    estimator: Ridge | LogisticRegression | LinearSVC, features: sparse.csr_matrix, outputs: Iterable[np.ndarray]
+) -> Linear:
+    """Fit `estimator` to the targets of each output in turn, and join the fits in one layer."""
     weights, biases = [], []
     for targets in outputs:
         if targets.dtype == bool and (targets.all() or not targets.any()):

@@ -33,8 +33,8 @@ class QuestionAnsweringBaseline(Baseline[Question]):
         questions = count(_question_terms(row.question) for row in rows)
         of_questions = storable(questions, [row.question for row in rows], lambda term: " " in term)
         vocabularies = {
-            "passages": Tfidf.fit(count_words(passages)),
-            "questions": Tfidf.fit(questions, of_questions, max_terms=_QUESTION_TERMS),
+            "passages": Tfidf.fit(count_words(passages))[0],
+            "questions": Tfidf.fit(questions, of_questions, max_terms=_QUESTION_TERMS)[0],
         }
         terms, targets, contexts = [], [], []
         random = np.random.default_rng(0)
@@ -47,22 +47,23 @@ class QuestionAnsweringBaseline(Baseline[Question]):
                 targets.append((position == start, position == end))
                 contexts.append(row.context)
         counts = count(terms)
-        tfidf = Tfidf.fit(counts, storable(counts, contexts, lambda term: term.startswith("word") or " | " in term))
-        linear = fit_logistic(tfidf.transform(counts), np.array(targets))
+        allowed = storable(counts, contexts, lambda term: term.startswith("word") or " | " in term)
+        tfidf, features = Tfidf.fit(counts, allowed)
+        linear = fit_logistic(features, np.array(targets))
         return cls(task, vocabularies | {"positions": tfidf}, linear)
 
     def logits(self, rows: list[Question]) -> list[list[WindowLogits]]:
         windows = []
         for row in rows:
             passage = _Passage(row, self.vocabularies)
-            counts = count(map(passage.terms, range(len(passage.words) + 1)))
-            logits = self.linear(self.vocabularies["positions"].transform(counts))
+            positions = map(passage.terms, range(len(passage.words) + 1))
+            logits = self.linear(self.vocabularies["positions"].transform(positions))
             windows.append([WindowLogits(logits, 1, passage.offsets)])
         return windows
 
 
 class _Passage:
-    """A passage in the light of its question."""
+    """The words of a passage, with how much of the question lies near each."""
 
     def __init__(self, row: Question, vocabularies: dict[str, Tfidf]) -> None:
         matches = list(WORD.finditer(row.context))
@@ -72,7 +73,9 @@ class _Passage:
         self._padded_shapes = ["", *(word_shape(match[0]) for match in matches), ""]
 
         self._question_kinds = [term for term in _question_terms(row.question) if term in vocabularies["questions"].ids]
-        self._question_idf = _idf(split_words(row.question), vocabularies["passages"])
+        idf, ids = vocabularies["passages"].idf, vocabularies["passages"].ids
+        # An unknown word counts as the rarest, which is the last.
+        self._question_idf = {word: float(idf[ids.get(word, -1)]) for word in split_words(row.question)}
         self._total_idf = sum(self._question_idf.values()) or 1
 
         sentences = split_sentences(row.context)
@@ -82,7 +85,7 @@ class _Passage:
         self._best_overlap = max(overlaps, default=0)
 
     def _overlap(self, words: list[str]) -> int:
-        """How much of the question these words have, by IDF, in whole levels."""
+        """Return how much of the question's IDF these words hold, in whole levels."""
         shared = sum(self._question_idf.get(word, 0) for word in dict.fromkeys(words))
         return round(_OVERLAP_LEVELS * shared / self._total_idf)
 
@@ -117,12 +120,8 @@ def _question_terms(question: str) -> list[str]:
     return [*words, *bigrams(words)]
 
 
-def _idf(words: list[str], passages: Tfidf) -> dict[str, float]:
-    """An unknown word counts as the rarest, which is the last."""
-    return {word: float(passages.idf[passages.ids.get(word, -1)]) for word in words}
-
-
 def _answer_positions(row: Question, offsets: np.ndarray) -> tuple[int, int]:
+    """Return the positions of the first and last word of the row's first located answer, or zeros without one."""
     for answer in row.answers or ():
         if answer.start is None:
             continue

@@ -20,7 +20,7 @@ from hf_pretrain.tasks.sequence import SequenceTask
 class Block(NamedTuple):
     """One kind of term. A text's TF-IDF vector of them has the length `norm`."""
 
-    count_terms: Callable[[list[str]], terms.Counts]
+    count_terms: Callable[[list[str], terms.Count], terms.Counts]
     norm: float
     joins_words: Callable[[str], bool] = lambda term: False
 
@@ -49,10 +49,10 @@ class SequenceBaseline(Baseline[TextExample]):
 
     def logits(self, rows: list[TextExample]) -> np.ndarray:
         texts = _texts(rows, self.pair)
-        blocks = []
-        for name, tfidf in self.vocabularies.items():
-            counts = BLOCKS[name].count_terms(texts)
-            blocks.append(_block(name, tfidf, counts, self.pair))
+        blocks = [
+            _block(name, tfidf.weigh(BLOCKS[name].count_terms(texts, tfidf.count)), self.pair)
+            for name, tfidf in self.vocabularies.items()
+        ]
         return self.linear(sparse.hstack(blocks, "csr"))
 
 
@@ -65,7 +65,8 @@ class ClassificationBaseline(SequenceBaseline):
         targets = np.zeros((len(rows), len(task.classes)), bool)
         for row_targets, ids in zip(targets, task.label_ids(rows), strict=True):
             row_targets[ids] = True
-        linear = fit_svm(features, targets, _svm_c(task), task.multi_label)
+        c = _C_FOR_PAIRS if task.settings.pair else _C_FOR_ONE_TEXT
+        linear = fit_svm(features, targets, _C_FOR_MULTI_LABEL if task.multi_label else c, task.multi_label)
         return cls(task, vocabularies, linear, pair=bool(task.settings.pair))
 
 
@@ -79,44 +80,37 @@ class RegressionBaseline(SequenceBaseline):
         return cls(task, vocabularies, linear, pair=bool(task.settings.pair))
 
 
-def _svm_c(task: Classification) -> float:
-    if task.multi_label:
-        return _C_FOR_MULTI_LABEL
-    return _C_FOR_PAIRS if task.settings.pair else _C_FOR_ONE_TEXT
-
-
 def _texts(rows: list[TextExample], pair: bool) -> list[str]:
-    """The first texts, and then the second."""
+    """Return the rows' first texts and then, for pairs, their second ones."""
     texts = [row.text for row in rows]
     if pair:
         texts += [row.pair or "" for row in rows]
     return texts
 
 
-def _choose_blocks(texts: list[str]) -> list[str]:
-    if chinese.census("".join(texts[:1000])).fraction > _CHINESE_FRACTION:
-        return ["characters and bigrams"]
-    if sum(map(len, texts)) > _MAX_CHARACTERS_FOR_NGRAMS:
-        return ["words", "word bigrams"]
-    return ["words", "word bigrams", "character n-grams"]
-
-
 def _fit_features(task: SequenceTask, rows: list[TextExample]) -> tuple[dict[str, Tfidf], sparse.csr_matrix]:
+    """Choose the kinds of terms and fit a vocabulary of each. Return those, and the features of `rows`."""
     pair = bool(task.settings.pair)
     texts = _texts(rows, pair)
-    names = _choose_blocks(texts)
+    if chinese.census("".join(texts[:1000])).fraction > _CHINESE_FRACTION:
+        names = ["characters and bigrams"]
+    elif sum(map(len, texts)) > _MAX_CHARACTERS_FOR_NGRAMS:
+        names = ["words", "word bigrams"]
+    else:
+        names = ["words", "word bigrams", "character n-grams"]
     weights_per_term = len(task.classes) * (4 if pair else 1)
     max_terms = _MAX_WEIGHTS // (weights_per_term * len(names))
     vocabularies, blocks = {}, []
     for name in names:
-        counts = BLOCKS[name].count_terms(texts)
-        vocabularies[name] = Tfidf.fit(counts, terms.storable(counts, texts, BLOCKS[name].joins_words), max_terms)
-        blocks.append(_block(name, vocabularies[name], counts, pair))
+        counts = BLOCKS[name].count_terms(texts, terms.count)
+        allowed = terms.storable(counts, texts, BLOCKS[name].joins_words)
+        vocabularies[name], vectors = Tfidf.fit(counts, allowed, max_terms)
+        blocks.append(_block(name, vectors, pair))
     return vocabularies, sparse.hstack(blocks, "csr")
 
 
-def _block(name: str, tfidf: Tfidf, counts: terms.Counts, pair: bool) -> sparse.csr_matrix:
-    vectors = tfidf.transform(counts)
+def _block(name: str, vectors: sparse.csr_matrix, pair: bool) -> sparse.csr_matrix:
+    """Return the features of each row from the `vectors` of its one or two texts."""
     if pair:
         rows = vectors.shape[0] // 2
         u, v = vectors[:rows], vectors[rows:]

@@ -26,21 +26,21 @@ class TaggingBaseline(Baseline[TaggedSentence]):
         sentences = [text for row in rows for text in [" ".join(row.words)] * len(row.words)]
         # A neighbour that was seen once gets the very weights of the word beside it, and so names a pair too.
         allowed = storable(counts, sentences, lambda term: term.startswith(("bigram", "word-", "word+")))
-        tfidf = Tfidf.fit(counts, allowed, max_terms=_MAX_WEIGHTS // len(task.classes))
+        tfidf, features = Tfidf.fit(counts, allowed, max_terms=_MAX_WEIGHTS // len(task.classes))
         ids = np.array([i for row_ids in task.label_ids(rows) for i in row_ids])
         labelled = ids != IGNORED
         targets = ids[labelled, None] == np.arange(len(task.classes))
-        linear = fit_svm(tfidf.transform(counts)[labelled], targets, _SVM_C)
+        linear = fit_svm(features[labelled], targets, _SVM_C)
         return cls(task, {"window": tfidf}, linear)
 
     def logits(self, rows: list[TaggedSentence]) -> list[np.ndarray]:
-        logits = self.linear(self.vocabularies["window"].transform(count(_terms(rows))))
+        logits = self.linear(self.vocabularies["window"].transform(_terms(rows)))
         ends = np.cumsum([len(row.words) for row in rows])
         return np.split(logits, ends[:-1])
 
 
 def _terms(rows: list[TaggedSentence]) -> Iterator[list[str]]:
-    """Those of each word."""
+    """Yield the terms that describe each word of `rows`."""
     for row in rows:
         padded = ["", "", *map(str.lower, row.words), "", ""]
         for position, word in enumerate(row.words):

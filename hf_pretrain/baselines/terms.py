@@ -2,13 +2,12 @@
 
 import itertools
 import re
-from array import array
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.feature_extraction.text import CountVectorizer
 
 from hf_pretrain.data.chinese import HAN
 from hf_pretrain.data.splitting import text_key
@@ -24,24 +23,25 @@ class Counts(NamedTuple):
     matrix: sparse.csr_matrix  # [documents, terms]
 
 
-def count(documents: Iterable[Iterable[str]]) -> Counts:
-    """Unlike scikit-learn's CountVectorizer, this accepts documents that are all empty, as a batch may be."""
-    ids: dict[str, int] = defaultdict(itertools.count().__next__)
-    columns = array("i")
-    ends = [0]
-    for document in documents:
-        columns.extend(map(ids.__getitem__, document))
-        ends.append(len(columns))
-    ones = np.ones(len(columns), np.float32)
-    matrix = sparse.csr_matrix((ones, np.array(columns), ends), shape=(len(ends) - 1, len(ids)))
-    matrix.sum_duplicates()
-    return Counts(list(ids), matrix)
+Documents = Iterable[Iterable[str]]
+Count = Callable[[Documents], Counts]  # `count` below, or that of a fitted vocabulary
+
+
+def count(documents: Documents) -> Counts:
+    """Count the terms of `documents`, each of which is already split into them, in alphabetical order."""
+    vectorizer = CountVectorizer(analyzer=iter, dtype=np.float32)
+    # scikit-learn refuses a batch without a term, so a last document has the empty one, which sorts first.
+    matrix = vectorizer.fit_transform(itertools.chain(documents, [[""]]))
+    return Counts(vectorizer.get_feature_names_out()[1:].tolist(), matrix[:-1, 1:])
 
 
 def storable(counts: Counts, texts: Sequence[str], joins_words: Callable[[str], bool]) -> np.ndarray:
-    """Return [terms]: false for a term that `joins_words` and that only one text has, since such terms spell it out.
+    """Return which terms may be saved: all but the pairs of tokens that only one text has, which would spell it out.
 
-    `texts` has the text that each document was taken from. Those that differ only in case and spacing are one.
+    Args:
+        counts: The terms of the training documents.
+        texts: The text that each document was taken from. Those that differ only in case and spacing count as one.
+        joins_words: Whether a term names two tokens.
     """
     keys = {text: str(text_key([text])) for text in set(texts)}
     of_each_text = count([keys[text]] for text in texts).matrix.T @ counts.matrix  # [distinct texts, terms]
@@ -57,7 +57,7 @@ def bigrams(items: Sequence[str]) -> list[str]:
 
 
 def word_shape(word: str) -> str:
-    """`McCain-2008` is `AaAa-9`."""
+    """Reduce a word to its runs of capitals, small letters and digits: `McCain-2008` becomes `AaAa-9`."""
     return "".join(kind for kind, _ in itertools.groupby(map(_character_kind, word)))
 
 
@@ -69,22 +69,22 @@ def _character_kind(character: str) -> str:
     return "a" if character.isalpha() else character
 
 
-def count_words(texts: list[str]) -> Counts:
-    return count(map(split_words, texts))
+def count_words(texts: list[str], counter: Count = count) -> Counts:
+    return counter(map(split_words, texts))
 
 
-def count_word_bigrams(texts: list[str]) -> Counts:
-    return count(bigrams(split_words(text)) for text in texts)
+def count_word_bigrams(texts: list[str], counter: Count = count) -> Counts:
+    return counter(bigrams(split_words(text)) for text in texts)
 
 
-def count_characters_and_bigrams(texts: list[str]) -> Counts:
-    return count([*text, *bigrams(text)] for text in map(str.lower, texts))
+def count_characters_and_bigrams(texts: list[str], counter: Count = count) -> Counts:
+    return counter([*text, *bigrams(text)] for text in map(str.lower, texts))
 
 
-def count_character_ngrams(texts: list[str]) -> Counts:
-    """Of 2 to 5 characters within a word, its ends included. Each distinct word is cut up once."""
+def count_character_ngrams(texts: list[str], counter: Count = count) -> Counts:
+    """Count the n-grams of 2 to 5 characters within words, ends included. For speed, each word is cut up only once."""
     words = count(_LETTERS.findall(text.lower()) for text in texts)
-    ngrams = count(map(_character_ngrams, words.terms))
+    ngrams = counter(map(_character_ngrams, words.terms))
     return Counts(ngrams.terms, words.matrix @ ngrams.matrix)
 
 

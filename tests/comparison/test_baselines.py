@@ -17,16 +17,18 @@ from hf_pretrain.baselines.saving import save_baseline
 from hf_pretrain.baselines.terms import count_character_ngrams
 from hf_pretrain.baselines.tfidf import Tfidf
 from hf_pretrain.cli.main import main
-from hf_pretrain.comparison.evaluator import Evaluator
+from hf_pretrain.encoding.kinds import TASKS
+from hf_pretrain.finetuning.splits import Eligibility, LabelledData
 from hf_pretrain.tasks.settings import TaskSettings
 
 
 def saved(folder, task, train, valid=None, **settings):
-    """Returns the baseline, and the evaluator that has its rows."""
-    evaluator = Evaluator(TaskSettings(task, **settings), {"train": train, "valid": valid or train}, seed=0)
-    baseline = fit_baseline(evaluator.task, evaluator.train)
+    """Returns the baseline, and the splits that have its rows."""
+    sources = {"train": train, "valid": valid or train}
+    splits = LabelledData.read(TASKS[task].task, TaskSettings(task, **settings), sources).split(0, Eligibility())
+    baseline = fit_baseline(splits.task, splits.train)
     save_baseline(baseline, folder)
-    return baseline, evaluator
+    return baseline, splits
 
 
 @pytest.fixture
@@ -38,10 +40,11 @@ def folder(tmp_path):
 def test_the_vectors_are_those_of_scikit_learn():
     train, new = ["the bank of the river", "banks banking bank", "on rivers"], ["riverbank banks banks", "", "zzz"]
     theirs = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True).fit(train)
-    ours = Tfidf.fit(count_character_ngrams(train))
+    ours, _ = Tfidf.fit(count_character_ngrams(train))
     assert set(ours.terms) == set(theirs.vocabulary_)
     expected = theirs.transform(new)[:, [theirs.vocabulary_[term] for term in ours.terms]]
-    assert ours.transform(count_character_ngrams(new)).toarray() == pytest.approx(expected.toarray(), abs=1e-6)
+    vectors = ours.weigh(count_character_ngrams(new, ours.count))
+    assert vectors.toarray() == pytest.approx(expected.toarray(), abs=1e-6)
 
 
 @pytest.mark.parametrize("kind", ["classification", "chinese", "nli", "tagging", "qa"])
@@ -73,15 +76,15 @@ def test_the_folder_does_not_spell_out_a_row_though_it_is_repeated(kind, tmp_pat
 @pytest.mark.parametrize("make", [classification, regression, nli, tagging, qa])
 def test_the_folder_predicts_and_scores_as_the_fitted_baseline_did(make, tmp_path):
     valid = rows(make, 30, seed=1)
-    baseline, evaluator = saved(tmp_path, make.__name__, rows(make, 40, seed=0), valid)
+    baseline, splits = saved(tmp_path, make.__name__, rows(make, 40, seed=0), valid)
     assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".safetensors"}
-    predictions = baseline.predict(evaluator.valid)
+    predictions = baseline.predict(splits.valid)
     assert list(hf_pretrain.predict(tmp_path, valid)) == predictions
-    scoring = evaluator.task.score(zip(evaluator.valid, predictions, strict=True))
+    scoring = splits.task.score(zip(splits.valid, predictions, strict=True))
     assert hf_pretrain.evaluate(tmp_path, valid)["metrics"] == scoring.metrics()
     if make is qa:
         assert hf_pretrain.answer_question(tmp_path, valid[0]["question"], valid[0]["context"]) == predictions[0]
-        assert hf_pretrain.answer_question(tmp_path, "", "")["answer"] == ""
+        assert hf_pretrain.answer_question(tmp_path, "", "")["answer"] is None
     elif make is not nli:
         assert len(list(hf_pretrain.predict(tmp_path, iter(["", "ξ"])))) == 2
 
@@ -109,8 +112,8 @@ def test_a_misspelt_word_and_unspaced_chinese_are_read(tmp_path):
 @pytest.mark.parametrize("most", [1, 2])
 def test_a_class_that_the_sample_lacks_is_never_given(most, tmp_path):
     train = Dataset.from_dict({"text": ["cats", "poets", "soup"], "label": ["animal", "trade", "food"]})
-    _, evaluator = saved(tmp_path, "classification", train, max_train_rows=most)
-    assert {line["label"] for line in hf_pretrain.predict(tmp_path, train)} == {row.label for row in evaluator.train}
+    _, splits = saved(tmp_path, "classification", train, max_train_rows=most)
+    assert {line["label"] for line in hf_pretrain.predict(tmp_path, train)} == {row.label for row in splits.train}
 
 
 def test_the_weights_are_capped(tmp_path, monkeypatch):
@@ -161,3 +164,9 @@ def test_a_newer_or_damaged_folder_is_refused_in_plain_words(folder, file, conte
     (folder / file).write_text(content)
     with pytest.raises(UserError, match=message):
         hf_pretrain.predict(folder, iter(["cats"]))
+
+
+def test_texts_of_one_word_have_no_pairs_to_count(tmp_path):
+    saved(tmp_path, "classification", Dataset.from_dict({"text": ["cats", "poets"] * 3, "label": ["pet", "job"] * 3}))
+    assert json.loads((tmp_path / "terms.json").read_text())["word bigrams"] == []
+    assert [line["label"] for line in hf_pretrain.predict(tmp_path, iter(["two cats", "poets"]))] == ["pet", "job"]
