@@ -6,15 +6,21 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import cache
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hf_pretrain import storage
 from hf_pretrain.messages import UserError, log
+
+if TYPE_CHECKING:  # only a command that draws waits for Matplotlib
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.text import Text
+    from matplotlib.transforms import Bbox
 
 Picture = str | os.PathLike[str]  # where to save one
 
@@ -37,7 +43,7 @@ _STYLE: dict[Any, Any] = {
 
 @cache
 def _font_families() -> list[str]:
-    """Matplotlib's own, and then those with Chinese: the system's, and that of the extra `fonts`."""
+    """List Matplotlib's own font, and then those with Chinese: the system's, and that of the extra `fonts`."""
     from matplotlib.font_manager import fontManager
 
     with suppress(PackageNotFoundError):
@@ -53,8 +59,14 @@ def require_picture_path(path: Picture | None) -> None:
 
 
 @contextmanager
-def drawing(target: Picture | io.StringIO, width: float, height: float) -> Iterator[Any]:
-    """A figure of this many inches, which is saved when the block ends: to a file, or to a buffer as SVG."""
+def drawing(target: Picture | io.StringIO, width: float, height: float) -> Iterator["Figure"]:
+    """Yield a figure, and save it when the block ends.
+
+    Args:
+        target: A file, or a buffer that receives SVG.
+        width: In inches.
+        height: In inches.
+    """
     import matplotlib.style
     from matplotlib.figure import Figure
 
@@ -76,32 +88,39 @@ def drawing(target: Picture | io.StringIO, width: float, height: float) -> Itera
 
 
 def label(text: str, most: int = 24) -> str:
-    """A user's words on one line, without what an SVG file cannot hold."""
+    """Put a user's `text` on one line of at `most` so many characters, without those that SVG cannot hold."""
     text = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", " ", text).split())
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def name_points(axes: Any, points: np.ndarray, names: list[str], colours: list[str], size: float = 9) -> None:
-    """Write each name beside its point, in the first of some places where it covers least. Call it last."""
+def name_points(axes: "Axes", points: np.ndarray, names: list[str], colours: list[str], size: float = 9) -> None:
+    """Write each name beside its point, where it covers least. Call this last, since it measures the layout.
+
+    Args:
+        axes: Where the points are drawn.
+        points: [points, 2], in the coordinates of the data.
+        names: One for each point.
+        colours: One for each name.
+        size: Of the letters, in points.
+    """
     from matplotlib.transforms import Bbox
 
-    axes.get_figure(root=True).draw_without_rendering()
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    figure.draw_without_rendering()
     frame = axes.get_window_extent()
     taken = [Bbox.from_bounds(x - 4, y - 4, 8, 8) for x, y in axes.transData.transform(points)]
     for point, name, colour in zip(points, names, colours, strict=True):
         text = axes.annotate(name, point, (0, 0), textcoords="offset points", color=colour, size=size, in_layout=False)
-        best = min(_PLACES, key=partial(_clashes, text, taken, frame))
-        _move(text, best)
-        taken.append(text.get_window_extent())
+        clashes = {}
+        for place in _PLACES:
+            box = _move(text, place)
+            corners_outside = 2 - frame.count_contains(box.get_points())
+            clashes[place] = box.count_overlaps(taken) + 2 * corners_outside
+        taken.append(_move(text, min(clashes, key=clashes.__getitem__)))
 
 
-def _move(text: Any, place: tuple[int, int]) -> None:
+def _move(text: "Text", place: tuple[int, int]) -> "Bbox":
+    """Put `text` at an offset from its mark, and return the box that it then covers."""
     text.set(position=place, ha="left" if place[0] > 0 else "right", va="center")
-
-
-def _clashes(text: Any, taken: list[Any], frame: Any, place: tuple[int, int]) -> int:
-    """How many boxes `text` covers once it is moved to `place`. A corner outside the frame counts for two."""
-    _move(text, place)
-    box = text.get_window_extent()
-    corners_outside = 2 - frame.count_contains(box.get_points())
-    return box.count_overlaps(taken) + 2 * corners_outside
+    return text.get_window_extent()

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import torch
-from transformers import BatchEncoding
 
 from hf_pretrain.data import chinese
 from hf_pretrain.data.sources import Source
@@ -38,6 +37,11 @@ _MOST_GROUPS = 5
 _SAME = 1e-5  # a cosine distance that is only rounding
 
 
+class SensesResult(TypedDict):
+    sentences: list[str]
+    models: list[pictures.Senses]
+
+
 def senses(
     model: Checkpoint | Sequence[Checkpoint],
     word: str,
@@ -46,11 +50,20 @@ def senses(
     data: Source | None = None,
     layer: int | None = None,
     plot: Picture | None = None,
-) -> dict[str, Any]:
-    """The vectors of `word` in `sentences`, or in the first that have it in `data`, under one model or several.
+) -> SensesResult:
+    """Compare the vectors that a word has in several sentences.
 
-    Returns the `sentences` and, for each of the `models`: its `name`, the `cosines` between the vectors, their
-    `groups` from 1, and the groups' `separation`, their mean silhouette. `layer` counts from 0; it is the last if None.
+    Args:
+        model: One checkpoint or several.
+        word: The word, in any case.
+        sentences: Sentences that have it.
+        data: A text, whose first sentences with the word are added.
+        layer: Counts from 0. By default the last.
+        plot: A .png, .svg or .pdf file to draw them in.
+
+    Returns:
+        The `sentences` and, for each of the `models`: its `name`, the `cosines` between the vectors, their `groups`
+        from 1, and the groups' `separation`, their mean silhouette.
     """
     require_picture_path(plot)
     texts = _sentences(word, sentences, data)
@@ -59,7 +72,8 @@ def senses(
     for reader in _readers(model):
         vectors = unit(np.stack([_vector_in(text, word, reader, layer) for text in texts]))
         cosines = (vectors @ vectors.T).clip(-1, 1)
-        models.append({"name": reader.name, **_groups(1 - cosines.astype(float)), "cosines": cosines.tolist()})
+        groups, separation = _groups(1 - cosines.astype(float))
+        models.append(pictures.Senses(name=reader.name, groups=groups, separation=separation, cosines=cosines.tolist()))
         points.append(vectors)
     if plot is not None:
         pictures.draw_senses(plot, word, texts, models, points)
@@ -75,7 +89,7 @@ def _readers(model: Checkpoint | Sequence[Checkpoint]) -> Iterator[Reader]:
 
 
 def _find(word: str, text: str) -> re.Match[str] | None:
-    """The word as a whole, in any case. Chinese needs no spaces round it, and a segmenter may have put some in it."""
+    """Find the whole `word` in any case. Chinese needs no spaces round it, and a segmenter may have put some in it."""
     letter = rf"[^\W{chinese.HAN}]"
     spelt = " *".join(word) if chinese.is_han(word) else rf"(?<!{letter}){re.escape(word)}(?!{letter})"
     return re.search(spelt, text, re.IGNORECASE)
@@ -107,7 +121,7 @@ def _sentences_with(word: str, corpus: Corpus) -> Iterator[str]:
 
 
 def _vector_in(text: str, word: str, reader: Reader, layer: int | None) -> np.ndarray:
-    """The mean of the tokens of the word's first occurrence."""
+    """Return the mean state of the tokens of the word's first occurrence in `text`."""
     segmented = reader.segment(text)
     match = _find(word, segmented)
     encoded = reader.encode(segmented)
@@ -117,13 +131,13 @@ def _vector_in(text: str, word: str, reader: Reader, layer: int | None) -> np.nd
     unknown = reader.tokenizer.unk_token_id in encoded["input_ids"][0, inside].tolist() and not reads_characters
     if unknown or not inside:
         raise UserError(f"{reader.name} has no vector for {word!r}, whole or in pieces. Try a word from its own text.")
-    states = reader.run(encoded, output_hidden_states=True).hidden_states
+    states = reader.run(encoded, output_hidden_states=True)["hidden_states"]
     chosen = states[-1] if layer is None else numbered(states, layer, 0, "layer", reader.name)
     return chosen[0, inside].mean(0).numpy()
 
 
-def _groups(distances: np.ndarray) -> dict[str, Any]:
-    """Average-linkage clusters, as many as give the best silhouette. Equal vectors are one group."""
+def _groups(distances: np.ndarray) -> tuple[list[int], float | None]:
+    """Return the average-linkage clusters with the best silhouette, and that. Equal vectors are one group."""
     from scipy.cluster.hierarchy import fcluster, linkage
     from sklearn.metrics import silhouette_score
 
@@ -131,7 +145,7 @@ def _groups(distances: np.ndarray) -> dict[str, Any]:
     distances = np.where(distances < _SAME, 0, distances)
     np.fill_diagonal(distances, 0)
     if count == 2 and distances.any():  # a silhouette needs a third
-        return {"groups": [1, 2], "separation": None}
+        return [1, 2], None
     tree = linkage(distances[np.triu_indices(count, 1)], "average")
     scored = []
     for group_count in range(2, min(_MOST_GROUPS, count - 1) + 1):
@@ -140,7 +154,7 @@ def _groups(distances: np.ndarray) -> dict[str, Any]:
             scored.append((silhouette_score(distances, groups, metric="precomputed"), groups.tolist()))
     separation, best = max(scored, key=lambda pair: pair[0], default=(0.0, [1] * count))
     order = list(dict.fromkeys(best))
-    return {"groups": [order.index(group) + 1 for group in best], "separation": float(separation)}
+    return [order.index(group) + 1 for group in best], float(separation)
 
 
 def attention(
@@ -150,10 +164,18 @@ def attention(
     layer: int | None = None,
     head: int | None = None,
     plot: Picture | None = None,
-) -> dict[str, Any]:
-    """Where each token of `text` looks, under one model or several; the mean of all layers and heads unless named.
+) -> dict[str, list[pictures.Attention]]:
+    """Find how much each token of a text attends to each other.
 
-    Returns, for each of the `models`: its `name`, the `tokens`, and their `weights` [from, to]. Both count from 1.
+    Args:
+        model: One checkpoint or several.
+        text: The text.
+        layer: Counts from 1. By default the mean of all.
+        head: Counts from 1. By default the mean of all.
+        plot: A .png, .svg or .pdf file to draw them in.
+
+    Returns:
+        For each of the `models`: its `name`, the `tokens`, and their `weights` [from, to].
     """
     require_picture_path(plot)
     models = []
@@ -169,18 +191,11 @@ def attention(
         weights = torch.cat(layers)  # [layers, heads, from, to]
         weights = weights.mean(0) if layer is None else numbered(weights, layer, 1, "layer", reader.name)
         weights = weights.mean(0) if head is None else numbered(weights, head, 1, "head", reader.name)
-        models.append(
-            {"name": reader.name, "tokens": _readable_tokens(encoded, segmented), "weights": weights.tolist()}
-        )
+        tokens = []
+        for token, (start, end) in zip(encoded.tokens(), encoded.encodings[0].offsets, strict=True):
+            spelling = segmented[start:end].strip()  # byte pairs are unreadable as they are stored
+            tokens.append(spelling if spelling and not token.startswith("##") else token)
+        models.append(pictures.Attention(name=reader.name, tokens=tokens, weights=weights.tolist()))
     if plot is not None:
         pictures.draw_attention(plot, models)
     return {"models": models}
-
-
-def _readable_tokens(encoded: BatchEncoding, text: str) -> list[str]:
-    """Byte pairs are unreadable as they are stored, so the text itself is shown wherever a token has some."""
-    tokens = []
-    for token, (start, end) in zip(encoded.tokens(), encoded.encodings[0].offsets, strict=True):
-        spelling = text[start:end].strip()
-        tokens.append(spelling if spelling and not token.startswith("##") else token)
-    return tokens

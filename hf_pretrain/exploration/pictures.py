@@ -1,29 +1,47 @@
 """The pictures of `explore`."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
 from hf_pretrain.drawing import COLOURS, GREY, Picture, drawing, label, name_points
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _MARKERS = "os^Dv"
 _IN_A_ROW = 3  # panels
 
 
+class Senses(TypedDict):
+    """What one model makes of a word in several sentences."""
+
+    name: str
+    groups: list[int]  # of each sentence, from 1
+    separation: float | None  # the groups' mean silhouette
+    cosines: list[list[float]]
+
+
+class Attention(TypedDict):
+    name: str
+    tokens: list[str]
+    weights: list[list[float]]  # [from, to]
+
+
 def _on_a_plane(vectors: np.ndarray) -> np.ndarray:
-    """[points, width] -> [points, 2], on the first two principal components."""
+    """Project `vectors` [points, width] on their first two principal components."""
     left, spread, _ = np.linalg.svd(vectors - vectors.mean(0), full_matrices=False)
     return np.pad(left * spread, ((0, 0), (0, 2)))[:, :2].round(4)
 
 
-def _bare(axes: Any) -> None:
+def _bare(axes: "Axes") -> None:
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set(visible=True, color="#d1d5db")
 
 
 def draw_words(path: Picture, words: list[str], vectors: np.ndarray, given: int) -> None:
-    """The first `given` words are the question. For an analogy, arrows join its two pairs."""
+    """Draw `words` by their `vectors`. The first `given` are the question, and arrows join an analogy's pairs."""
     points = _on_a_plane(vectors)
     with drawing(path, 6.4, 4.8) as figure:
         axes = figure.subplots()
@@ -42,7 +60,7 @@ def draw_words(path: Picture, words: list[str], vectors: np.ndarray, given: int)
 
 
 def draw_senses(
-    path: Picture, word: str, sentences: list[str], models: list[dict[str, Any]], vectors: list[np.ndarray]
+    path: Picture, word: str, sentences: list[str], models: list[Senses], vectors: list[np.ndarray]
 ) -> None:
     planes = [*map(_on_a_plane, vectors)]
     reach = 1.3 * max(np.abs(planes).max(), 0.05)  # one scale for all, so that a single point looks like one
@@ -58,8 +76,8 @@ def draw_senses(
         key.text(0.02, 0.98, "\n".join(lines), va="top", linespacing=1.3)
 
 
-def _draw_groups(axes: Any, model: dict[str, Any], points: np.ndarray, reach: float) -> None:
-    """One model's panel. A point is named by the numbers of the sentences that fall on it."""
+def _draw_groups(axes: "Axes", model: Senses, points: np.ndarray, reach: float) -> None:
+    """Draw one model's panel. A point is named by the numbers of the sentences that fall on it."""
     groups = np.array(model["groups"]) - 1
     for group in set(groups):
         axes.scatter(*points[groups == group].T, color=COLOURS[group], marker=_MARKERS[group], s=40)
@@ -77,7 +95,7 @@ def _draw_groups(axes: Any, model: dict[str, Any], points: np.ndarray, reach: fl
 
 
 def _around(word: str, text: str, room: int) -> str:
-    """As much of the text as fits, with the word in it."""
+    """Return as much of `text` as fits in the `room` of so many letters, with `word` in it."""
     if len(text.encode()) >= 2 * len(text):  # mostly Chinese, whose characters take the room of two letters
         room //= 2
     centred = text.lower().find(word.lower()) - room // 2
@@ -86,7 +104,7 @@ def _around(word: str, text: str, room: int) -> str:
     return f"…{excerpt}" if start > 0 else excerpt
 
 
-def draw_attention(path: Picture, models: list[dict[str, Any]]) -> None:
+def draw_attention(path: Picture, models: list[Attention]) -> None:
     from matplotlib.colors import PowerNorm
 
     side = min(1.6 + 0.2 * max(len(model["tokens"]) for model in models), 14)

@@ -1,9 +1,10 @@
 """A checkpoint that reads one text at a time, and knows where in the text each token is."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from transformers import BatchEncoding
+from transformers.utils import ModelOutput
 
 from hf_pretrain.data import chinese
 from hf_pretrain.messages import UserError, require_count
@@ -31,7 +32,7 @@ class Reader:
         return encoded
 
     @torch.no_grad()
-    def run(self, encoded: BatchEncoding, **options: Any) -> Any:
+    def run(self, encoded: BatchEncoding, **options: bool) -> ModelOutput:
         return self.model(**encoded, **options)
 
 
@@ -40,8 +41,10 @@ def require_positive(**values: int) -> None:
         require_count(f"--{name}", value)
 
 
-def numbered(items: Any, number: int, first: int, what: str, owner: str) -> Any:
-    """The layer or head that a user asks for, counting from `first`."""
+def numbered(
+    items: Sequence[torch.Tensor] | torch.Tensor, number: int, first: int, what: str, owner: str
+) -> torch.Tensor:
+    """Return the layer or head (`what`) of the model `owner` that has this `number`, counting from `first`."""
     if not first <= number < first + len(items):
         raise UserError(f"{owner} has no {what} {number}. Give --{what} from {first} to {first + len(items) - 1}.")
     return items[number - first]

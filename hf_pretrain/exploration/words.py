@@ -1,6 +1,6 @@
 """The words nearest to a word, or to the missing corner of an analogy."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -13,21 +13,40 @@ from hf_pretrain.messages import each_message_once
 from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint
 
 
-def neighbors(model: Checkpoint, word: str, *, top: int = 10, plot: Picture | None = None) -> list[dict[str, Any]]:
-    """The `top` words whose context-free vectors are nearest to that of `word`: each a `word` and its `cosine`."""
+class Neighbor(TypedDict):
+    word: str
+    cosine: float
+
+
+def neighbors(model: Checkpoint, word: str, *, top: int = 10, plot: Picture | None = None) -> list[Neighbor]:
+    """Return the words whose context-free vectors are nearest to that of a word, each with its cosine.
+
+    Args:
+        model: A checkpoint.
+        word: The word to start from.
+        top: How many to return.
+        plot: A .png, .svg or .pdf file to draw them in.
+    """
     return _nearest(model, [word], [], top, plot)
 
 
-def analogy(
-    model: Checkpoint, a: str, b: str, c: str, *, top: int = 10, plot: Picture | None = None
-) -> list[dict[str, Any]]:
-    """`a` is to `b` as `c` is to what? The `top` other words nearest to b - a + c: each a `word` and its `cosine`."""
+def analogy(model: Checkpoint, a: str, b: str, c: str, *, top: int = 10, plot: Picture | None = None) -> list[Neighbor]:
+    """Return the other words nearest to b - a + c, each with its cosine: `a` is to `b` as `c` is to what?
+
+    Args:
+        model: A checkpoint.
+        a: Such as "man".
+        b: Such as "king".
+        c: Such as "woman".
+        top: How many to return.
+        plot: A .png, .svg or .pdf file to draw them in.
+    """
     return _nearest(model, [b, c], [a], top, plot)
 
 
 def _nearest(
     model: Checkpoint, positive: list[str], negative: list[str], top: int, plot: Picture | None
-) -> list[dict[str, Any]]:
+) -> list[Neighbor]:
     require_positive(top=top)
     require_picture_path(plot)
     if isinstance(model, LoadedModel):

@@ -1,7 +1,7 @@
 """A model's own words: filling in a mask, and continuing a text."""
 
 import re
-from typing import Any
+from typing import TypedDict
 
 import torch
 import transformers
@@ -13,6 +13,11 @@ from hf_pretrain.text.store import start_token
 from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_config, quiet_transformers
 
 _TOP_K = 50
+
+
+class Filler(TypedDict):
+    token: str
+    score: float  # a probability
 
 
 def _reader(model: Checkpoint, auto_class: str, refusal: str) -> Reader:
@@ -28,8 +33,14 @@ def _reader(model: Checkpoint, auto_class: str, refusal: str) -> Reader:
     return Reader(model, auto_class)
 
 
-def fill(model: Checkpoint, text: str, *, top: int = 5) -> list[list[dict[str, Any]]]:
-    """For each `[MASK]` in `text`, the `top` likeliest tokens: each a `token` and its `score`, a probability."""
+def fill(model: Checkpoint, text: str, *, top: int = 5) -> list[list[Filler]]:
+    """Return the likeliest tokens for each mask in a text, each with its probability.
+
+    Args:
+        model: A pre-trained BERT.
+        text: Has `[MASK]` in the place of one word or more.
+        top: How many tokens to return for each.
+    """
     require_positive(top=top)
     reader = _reader(model, "AutoModelForMaskedLM", "fill in a mask. Give a BERT")
     tokenizer = reader.tokenizer
@@ -38,19 +49,27 @@ def fill(model: Checkpoint, text: str, *, top: int = 5) -> list[list[dict[str, A
     masked = encoded["input_ids"][0] == tokenizer.mask_token_id
     if not masked.any():
         raise UserError("There is nothing to fill in. Put [MASK] in the place of a word.")
-    probabilities = reader.run(encoded).logits[0, masked].softmax(-1)[:, : len(tokenizer)]  # [masks, vocab]
+    probabilities = reader.run(encoded)["logits"][0, masked].softmax(-1)[:, : len(tokenizer)]  # [masks, vocab]
     probabilities[:, tokenizer.all_special_ids] = 0
     top = min(top, len(tokenizer) - len(tokenizer.all_special_ids))
     scores, ids = probabilities.topk(top)  # [masks, top]
     results = []
     for mask_scores, mask_ids in zip(scores.tolist(), ids.tolist(), strict=True):
         tokens = [tokenizer.decode([i]).strip() for i in mask_ids]
-        results.append([{"token": token, "score": score} for token, score in zip(tokens, mask_scores, strict=True)])
+        results.append([Filler(token=token, score=score) for token, score in zip(tokens, mask_scores, strict=True)])
     return results
 
 
 def generate(model: Checkpoint, prompt: str = "", *, tokens: int = 50, temperature: float = 0.8, seed: int = 0) -> str:
-    """`prompt` and up to `tokens` more, each drawn from the 50 likeliest; at `temperature` 0, the likeliest."""
+    """Return a prompt with its continuation, each token of which is drawn from the 50 likeliest.
+
+    Args:
+        model: A pre-trained GPT or NNLM.
+        prompt: The text to go on from, which may be empty.
+        tokens: The most to add.
+        temperature: Higher gives more variety, and 0 always takes the likeliest token.
+        seed: Of the draws.
+    """
     require_positive(tokens=tokens)
     if not temperature >= 0:
         raise UserError(f"--temperature must be 0 or more, not {temperature}.")
@@ -60,7 +79,7 @@ def generate(model: Checkpoint, prompt: str = "", *, tokens: int = 50, temperatu
         ids = reader.encode(reader.segment(prompt.rstrip()))["input_ids"]
     else:
         ids = torch.tensor([[start_token(tokenizer)]])
-    sampling: dict[str, Any] = {"do_sample": False}
+    sampling: dict[str, float] = {"do_sample": False}
     if temperature > 0:
         sampling = {"do_sample": True, "temperature": float(temperature), "top_k": _TOP_K}
     with torch.random.fork_rng(devices=[]), quiet_transformers():

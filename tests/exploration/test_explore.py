@@ -50,8 +50,8 @@ def test_groups_are_as_many_as_there_are():
     rng = np.random.default_rng(0)
     for truth in ([1, 1, 2, 1, 2, 2], [1, 2, 3, 1, 2, 3, 3]):
         points = np.eye(4)[truth] + rng.normal(size=(len(truth), 4)) / 20
-        found = _groups(np.linalg.norm(points[None] - points[:, None], axis=-1))
-        assert (found["groups"], found["separation"] > 0.8) == (truth, True)
+        groups, separation = _groups(np.linalg.norm(points[None] - points[:, None], axis=-1))
+        assert (groups, separation > 0.8) == (truth, True)
 
 
 def test_two_sentences_have_a_cosine_but_no_separation(pretrained):
