@@ -1,28 +1,40 @@
-"""A mistyped setting is refused at once. The keys are read from the source, since importing torch takes seconds.
+"""A mistyped setting is refused at once. Our keys are read from our source, since importing torch takes seconds.
 
 This knows only the keys that are valid for no command or family. The exact check comes with the run's plan.
 """
 
 import ast
-from collections.abc import Iterable
-from importlib.util import find_spec
+import re
 from pathlib import Path
 
 from hf_pretrain.storage import read_json
 from hf_pretrain.training.recipe import Recipe, unknown_setting
 
 _PACKAGE = Path(__file__).parents[1]
-_OUR_SOURCES = {
-    "model": ["models/*.py"],
-    "tokenizer": ["text/tokenizer.py"],
-    "data": ["tasks/settings.py", "pretraining/settings.py", "inference/evaluation.py"],
-    "training": ["training/arguments.py"],
+# The names of the dataclasses that each section fills, wherever in the package they are.
+_CLASSES = {
+    "model": r"\w*Config",
+    "tokenizer": "TokenizerSettings",
+    "data": "(Task|Corpus|Benchmark)Settings",
+    "training": "RunArguments",
 }
-_STOCK_SOURCES = {"model": "configuration_utils.py", "training": "training_args.py"}
+# The fields of transformers' TrainingArguments that a run offers. A test holds this list to the class.
+_STOCK_TRAINING = (
+    "activation_checkpointing activation_checkpointing_kwargs adam_beta1 adam_beta2 adam_epsilon bf16 data_seed "
+    "dataloader_multiprocessing_context dataloader_num_workers dataloader_pin_memory dataloader_prefetch_factor "
+    "ddp_backend ddp_broadcast_buffers ddp_bucket_cap_mb ddp_find_unused_parameters ddp_static_graph ddp_timeout "
+    "debug disable_tqdm eval_delay eval_on_start eval_steps eval_strategy fp16 full_determinism "
+    "gradient_accumulation_steps gradient_checkpointing gradient_checkpointing_kwargs hub_private_repo learning_rate "
+    "log_level log_level_replica log_on_each_node logging_first_step logging_steps logging_strategy "
+    "lr_scheduler_kwargs lr_scheduler_type max_grad_norm max_steps metric_for_best_model neftune_noise_alpha optim "
+    "optim_args optim_target_modules per_device_train_batch_size project report_to run_name save_total_limit seed "
+    "skip_memory_metrics tf32 torch_compile torch_compile_backend torch_compile_mode torch_empty_cache_steps "
+    "trackio_bucket_id trackio_space_id trackio_static_space_id use_cpu warmup_steps weight_decay"
+).split()
 
 
 def refuse_unknown_keys(recipe: Recipe, checkpoint: str | None) -> None:
-    """A stock `checkpoint` has `model` keys of its own, which are left for later."""
+    """Refuse a key that nothing takes. A stock `checkpoint` has `model` keys of its own, which wait for the plan."""
     config = read_json(Path(checkpoint, "config.json")) if checkpoint else recipe.sections["model"]
     is_ours = str((config or {}).get("model_type")).startswith("hfp_") and "pooling" not in (config or {})
     for section, given in recipe.sections.items():
@@ -34,15 +46,11 @@ def refuse_unknown_keys(recipe: Recipe, checkpoint: str | None) -> None:
 
 
 def known_keys(section: str) -> set[str]:
-    paths = [path for pattern in _OUR_SOURCES[section] for path in _PACKAGE.glob(pattern)]
-    if section in _STOCK_SOURCES:
-        stock = find_spec("transformers")
-        assert stock is not None and stock.origin is not None
-        paths.append(Path(stock.origin).with_name(_STOCK_SOURCES[section]))
-    return {name for path in paths for name in _fields(path)}
-
-
-def _fields(path: Path) -> Iterable[str]:
-    for node in ast.parse(path.read_bytes()).body:
-        if isinstance(node, ast.ClassDef) and node.name.endswith(("Config", "Settings", "Arguments")):
-            yield from (ast.unparse(line.target) for line in node.body if isinstance(line, ast.AnnAssign))
+    """Return every key that some command or family takes in a section."""
+    keys = set(_STOCK_TRAINING if section == "training" else ())
+    for source in (path.read_text("utf-8") for path in _PACKAGE.rglob("*.py")):
+        if re.search(rf"\nclass {_CLASSES[section]}\b", source):
+            for node in ast.parse(source).body:
+                if isinstance(node, ast.ClassDef) and re.fullmatch(_CLASSES[section], node.name):
+                    keys |= {ast.unparse(line.target) for line in node.body if isinstance(line, ast.AnnAssign)}
+    return keys

@@ -5,16 +5,19 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import dropwhile, islice
 from typing import IO
 
-import charset_normalizer
+from charset_normalizer import CharsetMatch, from_bytes
 
 from hf_pretrain.data.file import File
 from hf_pretrain.messages import UserError, log
 
 LONGEST_ROW = 1 << 26  # characters: twenty times War and Peace. A corpus's lines have no limit.
 MOST_CHARACTERS = 1 << 30  # in a JSON document, which is held whole
-_SAMPLE_BYTES = 1 << 16
+_WINDOW = 1 << 16  # bytes. The library holds all that it is given, and a corpus may not fit in memory.
+_PIECE = 64  # bytes, so that a window starts close to its first byte outside ASCII
 # The library chooses among these only. It tries utf_16 and utf_32 where there is a byte-order mark.
 _ENCODINGS = {
     "utf_8": "UTF-8",
@@ -26,7 +29,7 @@ _ENCODINGS = {
     "cp950": "Big5",
     "cp1252": "Windows-1252",
 }
-_UNMARKED_UTF16 = ["utf_16_le", "utf_16_be"]
+_UNMARKED_UTF16 = ("utf_16_le", "utf_16_be")  # in which every line end has a zero byte
 _MAX_MESS = 0.5  # the library's own 0.2 refuses short Chinese reviews that are heavy with punctuation
 _TRAIL_BYTES = bytes(range(0x30, 0x100))  # all that can follow the first byte of a character
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19]")
@@ -42,7 +45,7 @@ class TextFile:
 
     @contextmanager
     def open(self) -> Iterator[IO[str]]:
-        """Lines end in a line feed, whichever system wrote them."""
+        """Open the file as text whose lines end in a line feed, whichever system wrote them."""
         with self.file.open() as stream, io.TextIOWrapper(stream, self.encoding) as text:
             yield text
 
@@ -63,24 +66,25 @@ class TextFile:
 
 
 def choose_encoding(file: File, requested: str | None = None) -> str:
-    """Valid UTF-8 or a byte-order mark comes before `requested`, so that one setting serves a mix of files."""
+    """Return the codec that decodes all of a file, or raise a `UserError` that names the line or the doubt.
+
+    Args:
+        file: The file to decode.
+        requested: `data.encoding`. Valid UTF-8 and a byte-order mark come first, so that it serves a mix of files.
+    """
     if requested:
         _check_name(requested)
     if not _is_binary(file, "utf-8") and _first_bad_line(file, "utf-8") is None:
         return "utf-8-sig" if file.head(3) == codecs.BOM_UTF8 else "utf-8"
 
-    sample = _sample(file)
-    matches = charset_normalizer.from_bytes(
-        sample,
-        cp_isolation=list(_ENCODINGS),
-        cp_exclusion=None if b"\0" in sample else _UNMARKED_UTF16,  # in which every line end has a zero byte
+    window = _window(file)
+    matches = from_bytes(
+        window,
+        cp_isolation=[name for name in _ENCODINGS if b"\0" in window or name not in _UNMARKED_UTF16],
         threshold=_MAX_MESS,
         preemptive_behaviour=False,  # a `charset=` in a corpus is text
     )
     match = matches.best()
-    for other in matches:  # the library gives a tie to Chinese, and so reads `it’s` as one character
-        if match and other.encoding == "cp1252" and other.chaos <= match.chaos:
-            match = other
     if requested and not (match and match.bom):
         if line := _first_bad_line(file, requested):
             raise UserError(f"{file.name}, line {line}: not valid {requested}. Mend that line or change data.encoding.")
@@ -88,23 +92,33 @@ def choose_encoding(file: File, requested: str | None = None) -> str:
 
     encoding = match.encoding if match else "utf_8"  # with no match, the error names the line that is not UTF-8
     _check_text(file, encoding)
+    if match and len(tied := [each.encoding for each in matches if _ties_with(each, match)]) > 1:
+        raise UserError(
+            f"{file.name} reads equally well as {' and as '.join(_ENCODINGS[name] for name in tied)}. "
+            f"Say which with --set data.encoding={' or '.join(tied)}, or save the file as UTF-8."
+        )
     log.info(f"{file.name}: read as {_ENCODINGS[encoding]}. Set data.encoding if that is wrong.")
     return encoding
 
 
-def _sample(file: File) -> bytes:
-    """The first lines that are not plain ASCII, however late they come: the others are alike in every encoding."""
-    may_be_utf16 = b"\0" in file.head(_SAMPLE_BYTES)  # whose pairs of bytes must stay in step, so nothing is left out
-    sample = bytearray()
+def _window(file: File) -> bytes:
+    """Return a stretch of whole characters, from where the file stops being plain ASCII."""
     with file.open() as stream:
-        while len(sample) < _SAMPLE_BYTES and (line := stream.readline(_SAMPLE_BYTES)):
-            if may_be_utf16 or not line.isascii():
-                sample += line
-        if may_be_utf16:
-            sample += stream.read(len(sample) % 2)
-        elif stream.read(1):  # a long line may have been cut inside a character
-            sample = sample.rstrip(_TRAIL_BYTES) or sample
-    return bytes(sample)
+        pieces = dropwhile(
+            lambda piece: piece.isascii() and b"\0" not in piece, iter(partial(stream.read, _PIECE), b"")
+        )
+        window = b"".join(islice(pieces, _WINDOW // _PIECE))
+    return window if len(window) < _WINDOW or b"\0" in window else window.rstrip(_TRAIL_BYTES) or window
+
+
+def _ties_with(match: CharsetMatch, best: CharsetMatch) -> bool:
+    """Tell whether a reading is tidier than the best, or as tidy and as coherent, by the library's own margins.
+
+    Where both read the same ASCII letters, the coherence that those give says nothing for either.
+    """
+    has_the_same_ascii = str(match).encode("ascii", "ignore") == str(best).encode("ascii", "ignore")
+    is_as_coherent = match.coherence >= best.coherence - 0.02 or has_the_same_ascii
+    return match.chaos < best.chaos + (0.005 if is_as_coherent else 0)
 
 
 def _check_name(encoding: str) -> None:
@@ -129,7 +143,7 @@ def _check_text(file: File, encoding: str) -> None:
 
 def _is_binary(file: File, encoding: str) -> bool:
     """Text may hold a stray control character. Archives and images hold many."""
-    head = file.head(_SAMPLE_BYTES)
+    head = file.head(_WINDOW)
     text = head.decode(encoding, "replace")
     return len(_CONTROL_CHARACTER.findall(text)) > len(head) / 20 or b"\0" * 64 in head
 

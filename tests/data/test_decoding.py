@@ -8,6 +8,7 @@ from hf_pretrain.data.file import File
 from hf_pretrain.messages import UserError
 
 ENGLISH = "The café’s crème brûlée costs £5 — “worth it”, she said.\nA naïve reviewer disagreed.\n"
+ASCII = "I want to top up my card, please, and what is the fee?\n" * 30
 SIMPLIFIED = "今天的天气很好，我们一起去公园踢足球。\n晚上回家以后，妈妈做了一桌子菜。\n"
 TRADITIONAL = "今天的天氣很好，我們一起去公園踢足球。\n晚上回家以後，媽媽做了一桌子菜。\n"
 
@@ -41,7 +42,7 @@ def test_valid_utf8_is_never_taken_for_anything_else(read, capsys, text):
         (ENGLISH, "cp1252", "Windows-1252"),
         ("One café in a file of ASCII.\n", "cp1252", "Windows-1252"),
         ("My card isn’t working\n", "cp1252", "Windows-1252"),
-        ("it’s\n", "cp1252", "Windows-1252"),
+        (ASCII + "I’m sure it’s in São Paulo.\n" + ASCII, "cp1252", "Windows-1252"),
         (SIMPLIFIED, "gbk", "GBK"),
         (TRADITIONAL, "gbk", "GBK"),
         (SIMPLIFIED + "😀\n", "gb18030", "GBK"),
@@ -54,6 +55,16 @@ def test_valid_utf8_is_never_taken_for_anything_else(read, capsys, text):
 def test_the_chosen_encoding_is_used_and_printed(read, capsys, text, encoding, printed):
     assert read(text.encode(encoding)) == text
     assert capsys.readouterr().err.count(printed) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("北京", "gb18030"), (ASCII + "Send it to 北京 now.\n" + ASCII, "gb18030"), ("it’s\n", "cp1252")],
+)
+def test_readings_that_tie_are_left_to_the_user(read, text, encoding):
+    with pytest.raises(UserError, match=rf"notes\.txt reads equally well.*data\.encoding=.*{encoding}"):
+        read(text.encode(encoding))
+    assert read(text.encode(encoding), encoding) == text
 
 
 @pytest.mark.parametrize(
@@ -81,7 +92,7 @@ def test_the_first_byte_outside_ascii_may_come_late(read, text, encoding):
 @pytest.mark.parametrize("encoding", ["gbk", "utf-16", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("start", ["", "a"])
 @pytest.mark.parametrize("line_end", ["\n", " "])
-def test_the_sample_of_a_large_file_is_not_cut_inside_a_character(read, encoding, start, line_end):
+def test_a_large_file_is_not_cut_inside_a_character(read, encoding, start, line_end):
     text = start + SIMPLIFIED.replace("\n", line_end) * 3000
     assert read(text.encode(encoding)) == text
 
