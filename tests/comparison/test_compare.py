@@ -17,13 +17,13 @@ from transformers import AutoModel, AutoTokenizer
 import hf_pretrain
 from hf_pretrain import UserError
 from hf_pretrain.cli.main import main
-from hf_pretrain.comparison import procedure
 from hf_pretrain.comparison.evaluator import Evaluator
+from hf_pretrain.comparison.plan import resolve
 from hf_pretrain.comparison.verdict import rank
+from hf_pretrain.finetuning.run import Finetuning
 from hf_pretrain.models import FAMILIES
-from hf_pretrain.tasks.settings import TaskSettings
 
-BRIEF = {"training.max_steps": 4}
+BRIEF = {"training.max_steps": 4, "data.valid_share": 0.1}  # with no folds, however few the rows
 
 
 def by_name(results):
@@ -50,9 +50,8 @@ def test_each_kind_of_task_is_scored_on_the_rows_that_finetune_holds_out(pretrai
         for name in ("finetuned", "random-finetuned")
     )
     assert (models["gpt"]["metrics"], results["rows"]) == (pytest.approx(tuned["metrics"], rel=1e-4), tuned["rows"])
-    assert models["gpt"]["gain"]["value"] == pytest.approx(
-        tuned["metrics"][metric] - untrained["metrics"][metric], abs=1e-5
-    )
+    with_pretraining, without = (run.get("without_overlap", run)["metrics"][metric] for run in (tuned, untrained))
+    assert models["gpt"]["gain"]["value"] == pytest.approx(with_pretraining - without, abs=1e-5)
     assert models["majority"]["metrics"] == tuned["baseline"]
     assert models["tf-idf"]["metrics"][metric] > 0.9
     assert results["recommended"] == "tf-idf"
@@ -91,12 +90,13 @@ def test_the_six_are_pretrained_on_the_training_rows_alone(tmp_path):
 def ranked(correct, costs):
     """The verdict on models that each get the rows `correct[name]` of 400 right."""
     data = Dataset.from_dict({"text": [f"row {n}" for n in range(400)], "label": ["yes", "no"] * 200})
-    evaluator = Evaluator(TaskSettings("classification"), {"train": data, "valid": data}, seed=0)
+    plan = resolve("classification", None, "unused", None, None, None, has_corpus=False, random_twins=False)
+    evaluator = Evaluator(plan, {"train": data, "valid": data}, overwrite=False)
     entries = [evaluator.majority()]
     entries[0].record["name"] = "majority"
     for name, right in correct.items():
         guesses = [{"label": "yes" if (n % 2 == 0) == (n in right) else "no", "score": 1.0} for n in range(400)]
-        entries.append(evaluator.evaluate(lambda _, guesses=guesses: guesses))
+        entries.append(evaluator.evaluate(lambda _, guesses=guesses: guesses, out_of_fold=None))
         entries[-1].record |= {"name": name, "seconds": costs[name], "predictions_per_second": 1e6, "checkpoint": name}
     return rank(entries, evaluator)
 
@@ -136,14 +136,14 @@ def test_a_failure_or_an_interruption_costs_only_its_own_model(pretrained, tmp_p
             )
         )
 
-    def finetune(recipe, model, *arguments, **options):
-        if model == str(pretrained("bert")):
+    def run(finetuning, output, original=Finetuning.run, **options):
+        if finetuning.checkpoint == str(pretrained("bert")):
             raise trouble
-        return hf_pretrain.finetune(recipe, model, *arguments, **options)
+        return original(finetuning, output, **options)
 
     given = [pretrained("nnlm"), pretrained("bert"), tmp_path / "later"]
     with monkeypatch.context() as patch:
-        patch.setattr(procedure, "finetune", finetune)
+        patch.setattr(Finetuning, "run", run)
         trouble = KeyboardInterrupt()
         with pytest.raises(KeyboardInterrupt):
             compare(*given)
@@ -164,11 +164,15 @@ def test_a_failure_or_an_interruption_costs_only_its_own_model(pretrained, tmp_p
     assert weights.stat().st_mtime_ns == written
     (tmp_path / "run/README.md").write_text("mine")
     with pytest.raises(UserError, match=r"differs in training\.max_steps"):
-        compare(*given, settings={"training.max_steps": 5})
+        compare(*given, settings=BRIEF | {"training.max_steps": 5})
     with pytest.raises(UserError, match="holds the checkpoint"):
         compare(weights.parent, overwrite=True)
-    with pytest.raises(UserError, match="Every model failed"):
+    with pytest.raises(UserError, match="no folder"):
         compare(tmp_path / "absent", overwrite=True)
+    assert weights.exists()
+    monkeypatch.setattr(Finetuning, "run", run)
+    with pytest.raises(UserError, match="Every model failed"):
+        compare(pretrained("bert"), overwrite=True)
     assert not weights.exists()
     assert (tmp_path / "run/README.md").read_text() == "mine"
 
@@ -189,18 +193,25 @@ def test_the_twins_can_be_skipped_and_added_later(pretrained, tmp_path):
 
 
 def test_a_flag_says_which_model_did_not_converge(pretrained, tmp_path, monkeypatch, capsys):
-    def finetune(recipe, model, output, **options):
-        results = hf_pretrain.finetune(recipe, model, output, **options)
+    def run(finetuning, output, original=Finetuning.run, **options):
+        results = original(finetuning, output, **options)
         warnings = {
             ("nnlm", "finetuned"): ["underfitted"],
             ("gpt", "random-finetuned"): ["no better than the constant answer"],
         }
         return results | {"warnings": warnings.get((output.parent.name.partition("-")[0], output.name), [])}
 
-    monkeypatch.setattr(procedure, "finetune", finetune)
+    monkeypatch.setattr(Finetuning, "run", run)
     rows(classification, 200, seed=0).to_json(tmp_path / "train.jsonl")
     command = ["compare", "classification", "--train", tmp_path / "train.jsonl", "--output", tmp_path / "run"]
-    command += ["--models", pretrained("nnlm"), pretrained("gpt"), "--set", "training.max_steps=2"]
+    command += [
+        "--models",
+        pretrained("nnlm"),
+        pretrained("gpt"),
+        "--set",
+        "training.max_steps=2",
+        "data.valid_share=0.1",
+    ]
     assert main(list(map(str, command))) == 0
     printed = capsys.readouterr().out
     assert re.search(r"(?m)^nnlm( \*)? ![^!\n]*$", printed)
