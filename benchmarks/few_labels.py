@@ -13,7 +13,6 @@ import argparse
 import json
 import re
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,7 +28,7 @@ from sklearn.svm import LinearSVC
 
 import hf_pretrain
 from hf_pretrain.cli import process
-from hf_pretrain.encoding.loading import open_checkpoint
+from hf_pretrain.encoding.network import open_network
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.tagging import Tagging
@@ -152,14 +151,9 @@ def tags(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
 
 
 def rows_a_second(checkpoint: Path, data: Path) -> float:
-    """Tokenising included, and loading not. The best of three."""
-    codec, model = open_checkpoint(checkpoint, {"data.encoding": "utf-8"})
-    rows, seconds = list(codec.task.read(data, codec.settings))[:1000], []
-    for _ in range(3):
-        start = time.perf_counter()
-        list(codec.predictions(model, rows))
-        seconds.append(time.perf_counter() - start)
-    return len(rows) / min(seconds)
+    """Tokenising included, and loading not."""
+    network = open_network(checkpoint, {"data.encoding": "utf-8"})
+    return network.rows_per_second(list(network.task.read(data, network.task.settings))[:1000])
 
 
 def speed(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:

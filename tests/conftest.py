@@ -29,7 +29,7 @@ def _same_on_every_machine(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("hf_pretrain.training.hardware.cpu_has_bf16", lambda: False)
         patch.setattr("accelerate.optimizer.is_lomo_available", lambda: False)  # it searches the disk at every step
-        patch.setattr("hf_pretrain.inference.timing._LEAST_SECONDS", 0.02)  # no test needs an accurate speed
+        patch.setattr("hf_pretrain.encoding.predictor._LEAST_SECONDS", 0.02)  # no test needs an accurate speed
         patch.setattr("hf_pretrain.finetuning.cross_validation._CHEAP", 0)  # one fold, unless a test asks for more
         patch.setenv("HF_PRETRAIN_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield

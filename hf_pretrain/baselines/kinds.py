@@ -6,11 +6,12 @@ from hf_pretrain.baselines.baseline import Baseline
 from hf_pretrain.baselines.qa import QuestionAnsweringBaseline
 from hf_pretrain.baselines.sequence import ClassificationBaseline, RegressionBaseline
 from hf_pretrain.baselines.tagging import TaggingBaseline
+from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.qa import QuestionAnswering
 from hf_pretrain.tasks.regression import Regression
 from hf_pretrain.tasks.tagging import Tagging
-from hf_pretrain.tasks.task import Row, Task
+from hf_pretrain.tasks.task import Task
 
 BASELINES: dict[type[Task[Any]], type[Baseline[Any]]] = {
     Classification: ClassificationBaseline,

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from hf_pretrain.runtime.schemes import SCHEME_TAG, parse_tag
 from hf_pretrain.tasks.metrics import AnswerMetric, MultiLabelMetric, NumberMetric, TagMetric, answer_scores
-from hf_pretrain.tasks.schemes import SCHEME_TAG, parse_tag
 from hf_pretrain.tasks.scoring import Scoring
 
 MAX_CLASSES = 12  # in a matrix. The rarer ones share a further row and column.

@@ -20,8 +20,8 @@ from hf_pretrain.encoding.kinds import TASKS
 from hf_pretrain.finetuning.eligibility import find_eligibility, learned_by
 from hf_pretrain.finetuning.splits import LabelledData, data_seed
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.runtime.classes import Prediction
 from hf_pretrain.tasks.scoring import Scoring, interval, least_value
-from hf_pretrain.tasks.task import Prediction
 from hf_pretrain.training.checkpoint import Checkpoint, is_family
 
 Predict = Callable[[list[Any]], list[Prediction]]

@@ -5,9 +5,9 @@ from typing import Any
 
 from hf_pretrain.comparison.confusion import format_label
 from hf_pretrain.data.readers import Question, TaggedSentence
+from hf_pretrain.runtime.classes import Prediction
 from hf_pretrain.tasks.metrics import answer_scores
 from hf_pretrain.tasks.scoring import Scoring
-from hf_pretrain.tasks.task import Prediction
 
 _MAX_MISTAKES = 10
 _MAX_CHARACTERS = 400

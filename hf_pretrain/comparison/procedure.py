@@ -24,8 +24,7 @@ from hf_pretrain.distillation.run import run_distillation
 from hf_pretrain.finetuning.run import Finetuning
 from hf_pretrain.finetuning.sources import rereadable, source_name
 from hf_pretrain.finetuning.splits import FOLDS
-from hf_pretrain.inference.predictors import open_predictor
-from hf_pretrain.inference.timing import rows_per_second
+from hf_pretrain.inference.loaded import open_predictor
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.pretraining.run import pretrain
 from hf_pretrain.text.corpus import Corpus
@@ -180,8 +179,8 @@ class Procedure:
             out_of_fold = json.loads((self.plan.output / checkpoint / _OUT_OF_FOLD).read_bytes())["predictions"]
         with configured(inference_threads(self.plan.settings)):
             predictor = open_predictor(self.plan.output / checkpoint, hardware_settings(self.plan.settings))
-            entry = self.evaluator.evaluate(lambda rows: [each for _, each in predictor.predictions(rows)], out_of_fold)
-            entry.record["predictions_per_second"] = rows_per_second(predictor, self.evaluator.valid)
+            entry = self.evaluator.evaluate(predictor.predict, out_of_fold)
+            entry.record["predictions_per_second"] = predictor.rows_per_second(self.evaluator.valid)
         entry.record["checkpoint"] = checkpoint.as_posix()
         return entry
 

@@ -7,10 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from hf_pretrain.data.readers.examples import Question, TaggedSentence, TextExample, texts_of
+from hf_pretrain.data.readers.examples import Example, Question, texts_of
 
-Row = TypeVar("Row")
-Example = TextExample | TaggedSentence | Question
+Item = TypeVar("Item")
 
 
 def text_key(texts: Iterable[str]) -> int:
@@ -34,7 +33,7 @@ def group_key(row: Example) -> int:
     return text_key([row.context]) if isinstance(row, Question) else row_key(row)
 
 
-def sample(rows: list[Row], most: int | None, seed: int) -> list[Row]:
+def sample(rows: list[Item], most: int | None, seed: int) -> list[Item]:
     if most is None or len(rows) <= most:
         return rows
     chosen = np.random.default_rng(seed).choice(len(rows), most, replace=False)

@@ -13,8 +13,8 @@ import torch
 from hf_pretrain.distillation.corpus import TransferSet, digest_of
 from hf_pretrain.distillation.distillers import Answers
 from hf_pretrain.distillation.plan import ANSWERS, Plan
+from hf_pretrain.encoding.network import Network
 from hf_pretrain.encoding.sequence import EmbeddingCodec
-from hf_pretrain.inference.predictors import Network
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.text import tokenizer
 from hf_pretrain.text.cache import cached, digest
@@ -83,6 +83,6 @@ def _fingerprint(network: Network) -> str:
     reading = asdict(codec.settings) | {"max_length": codec.max_length}
     if isinstance(codec, EmbeddingCodec):  # a sentence encoder keeps these outside its config
         reading["encoder"] = codec.encoder and asdict(codec.encoder) | {"files": None, "dense_weights": None}
-        for tensor in codec.pooler.state_dict().values():
+        for tensor in network.pooler.state_dict().values():
             weights.update(tensor.float().cpu().numpy().data)
     return digest(weights.hexdigest(), config, tokenizer.fingerprint(codec.tokenizer), reading)

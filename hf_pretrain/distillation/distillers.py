@@ -7,13 +7,12 @@
 | a span           | its first and last character, and its probability     | that span                |
 """
 
-import copy
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple
 
 import numpy as np
 import torch.nn.functional as F
@@ -22,14 +21,15 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from hf_pretrain.data.readers import Answer
-from hf_pretrain.encoding.codec import Features, TaskCodec
+from hf_pretrain.data.readers.examples import Question, Row, TaggedSentence, TextExample
+from hf_pretrain.encoding.inputs import Features
+from hf_pretrain.encoding.network import Network
 from hf_pretrain.finetuning.convex import LINKS
-from hf_pretrain.inference.predictors import Network
+from hf_pretrain.runtime.schemes import parse_tag
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.labels import WITHHELD
 from hf_pretrain.tasks.qa import QuestionAnswering
 from hf_pretrain.tasks.regression import Regression
-from hf_pretrain.tasks.schemes import parse_tag
 from hf_pretrain.tasks.tagging import Tagging
 from hf_pretrain.tasks.task import Task
 from hf_pretrain.training.method import Method, Step
@@ -46,71 +46,53 @@ class Weights(NamedTuple):
     untaught: float
 
 
-class TaskDistiller(ABC):
+class TaskDistiller(ABC, Generic[Row]):
     """`task` has the student's classes. All rows that a distiller returns are labelled in those very names."""
 
     in_half_precision: ClassVar[bool] = True  # whether three digits are enough for an answer
     candidates: ClassVar[list[Weights]] = [Weights(*pair) for pair in product(_FACTORS, _FACTORS)]
 
-    def __init__(self, task: Any) -> None:
+    def __init__(self, task: Task[Row]) -> None:
         self.task = task
 
-    @cached_property
-    def plain_task(self) -> Task[Any]:
-        """Reads labels as they stand, without the user's `label_map`."""
-        return type(self.task)(replace(self.task.settings, label_map=None), self.task.classes, self.task.problem_type)
-
-    @abstractmethod
-    def ask(self, network: Any, rows: list[Any]) -> Answers: ...
-
-    @abstractmethod
-    def labelled(self, row: Any, answer: np.ndarray) -> Any:
-        """The row, with the answer as its label."""
-
-    def with_canonical_labels(self, rows: list[Any]) -> list[Any]:
-        """The user's labelled rows, under the names of `task`'s classes."""
-        return rows
-
-    @abstractmethod
-    def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[Any]) -> list[float]:
-        """Of the labels of `rows`, which are canonical, under each of the `candidates`."""
-
-    def blend(self, weights: Weights, of_teacher: np.ndarray, of_untaught: np.ndarray) -> np.ndarray:
-        return weights.teacher * of_teacher + weights.untaught * of_untaught
-
-    def student_task(self, rows: list[Any]) -> Task[Any]:
-        """`rows` are some of those that the student learns from."""
-        return self.task
-
-    def plain_codec(self, codec: TaskCodec[Any]) -> TaskCodec[Any]:
-        plain = copy.copy(codec)
-        plain.task = self.plain_task
-        return plain
-
-    def prepare(self, codec: TaskCodec[Any], model: PreTrainedModel, rows: list[Any]) -> None:
-        self.plain_codec(codec).prepare(model, rows)
-
-    def encode(self, codec: TaskCodec[Any], rows: list[Any], answers: Answers | None) -> list[Features]:
-        """The examples of labelled `rows`. `answers` are those that their labels came from, if any."""
-        plain = self.plain_codec(codec)
-        features = plain.encode(rows)
-        codec.truncated = plain.truncated
-        return features
-
-    def method(self, codec: TaskCodec[Any]) -> Method:
-        return codec
-
-    def _in_our_classes(self, network: Network, logits: Answers) -> Answers:
-        """A class that the network has never met is as unlikely as its least likely one."""
-        assert network.task is not None
-        theirs = network.task.classes
+    def ask(self, network: Network[Row], rows: list[Row]) -> Answers:
+        """Return a network's logits in our classes. One that it has never met is as unlikely as its least likely."""
+        logits, theirs = network.logits(rows), network.task.classes
         if theirs == self.task.classes:
             return logits
         meanings = self.task.matcher.class_of(theirs)
         columns = [meanings.index(name) if name in meanings else len(theirs) for name in self.task.classes]
         return [np.concatenate([row, row.min(-1, keepdims=True)], axis=-1)[..., columns] for row in logits]
 
-    def _under_link(self, problem_type: str, first: np.ndarray, second: np.ndarray, targets: np.ndarray) -> list[float]:
+    @abstractmethod
+    def labelled(self, row: Row, answer: np.ndarray) -> Row:
+        """The row, with the answer as its label."""
+
+    def with_canonical_labels(self, rows: list[Row]) -> list[Row]:
+        """The user's labelled rows, under the names of `task`'s classes."""
+        return rows
+
+    @abstractmethod
+    def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[Row]) -> list[float]:
+        """Of the labels of `rows`, which are canonical, under each of the `candidates`."""
+
+    def blend(self, weights: Weights, of_teacher: np.ndarray, of_untaught: np.ndarray) -> np.ndarray:
+        return weights.teacher * of_teacher + weights.untaught * of_untaught
+
+    def student_task(self, rows: list[Row]) -> Task[Row]:
+        """`rows` are some of those that the student learns from."""
+        return self.task
+
+    def with_soft_labels(self, features: list[Features], rows: list[Row], answers: Answers | None) -> list[Features]:
+        """Return the examples of labelled `rows` as the student learns them, given the `answers` behind the labels."""
+        return features
+
+    def method(self) -> Method:
+        return Method()
+
+    def _blend_log_likelihoods(
+        self, problem_type: str, first: np.ndarray, second: np.ndarray, targets: np.ndarray
+    ) -> list[float]:
         loss = LINKS[problem_type].loss
         return [-loss(self.blend(weights, first, second), targets).sum() for weights in self.candidates]
 
@@ -118,88 +100,84 @@ class TaskDistiller(ABC):
 class SoftLabels(Method):
     """Cross-entropy with a probability for each class, after Hinton, Vinyals and Dean (2015)."""
 
-    def count_labels(self, model: PreTrainedModel, inputs: Mapping[str, Any]) -> None:
+    def count_labels(self, model: PreTrainedModel, inputs: Mapping[str, Tensor]) -> None:
         return None
 
-    def loss(self, model: nn.Module, inputs: Mapping[str, Any], step: Step) -> Tensor:
+    def loss(self, model: nn.Module, inputs: Mapping[str, Tensor], step: Step) -> Tensor:
         logits = model(**{name: values for name, values in inputs.items() if name != "labels"}).logits
         return F.cross_entropy(logits.float(), inputs["labels"])
 
 
-class ClassDistiller(TaskDistiller):
+class ClassDistiller(TaskDistiller[TextExample]):
     task: Classification
 
     @property
     def _problem_type(self) -> str:
         return str(self.task.problem_type)
 
-    def ask(self, network: Any, rows: list[Any]) -> Answers:
-        return self._in_our_classes(network, network.codec.logits(network.model, rows))
+    def labelled(self, row: TextExample, answer: np.ndarray) -> TextExample:
+        return self._with_classes(row, np.flatnonzero(answer > 0) if self.task.multi_label else [int(answer.argmax())])
 
-    def labelled(self, row: Any, answer: np.ndarray) -> Any:
-        return self._with_classes(row, np.flatnonzero(answer > 0) if self.task.multi_label else [answer.argmax()])
-
-    def with_canonical_labels(self, rows: list[Any]) -> list[Any]:
+    def with_canonical_labels(self, rows: list[TextExample]) -> list[TextExample]:
         known = self.task.trainable(rows)
         return list(map(self._with_classes, known, self.task.label_ids(known)))
 
-    def _with_classes(self, row: Any, ids: Any) -> Any:
+    def _with_classes(self, row: TextExample, ids: Iterable[int]) -> TextExample:
         names = tuple(self.task.classes[i] for i in ids)
         return replace(row, label=names if self.task.multi_label else names[0])
 
-    def _indicators(self, rows: list[Any]) -> np.ndarray:
-        labels = [row.label if self.task.multi_label else [row.label] for row in rows]
+    def _indicators(self, rows: list[TextExample]) -> np.ndarray:
+        labels = [row.label if isinstance(row.label, tuple) else (str(row.label),) for row in rows]
         return self.task.indicators([[self.task.class_ids[name] for name in names] for names in labels])
 
-    def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[Any]) -> list[float]:
-        return self._under_link(self._problem_type, np.stack(of_teacher), np.stack(of_untaught), self._indicators(rows))
+    def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[TextExample]) -> list[float]:
+        return self._blend_log_likelihoods(
+            self._problem_type, np.stack(of_teacher), np.stack(of_untaught), self._indicators(rows)
+        )
 
-    def encode(self, codec: TaskCodec[Any], rows: list[Any], answers: Answers | None) -> list[Features]:
+    def with_soft_labels(
+        self, features: list[Features], rows: list[TextExample], answers: Answers | None
+    ) -> list[Features]:
         targets = self._indicators(rows) if answers is None else LINKS[self._problem_type].predict(np.stack(answers))
-        features = super().encode(codec, rows, answers)
         return [item | {"labels": target} for item, target in zip(features, targets, strict=True)]
 
-    def method(self, codec: TaskCodec[Any]) -> Method:
-        return codec if self.task.multi_label else SoftLabels()  # the head's binary loss takes probabilities itself
+    def method(self) -> Method:
+        return Method() if self.task.multi_label else SoftLabels()  # the head's binary loss takes probabilities itself
 
 
-class NumberDistiller(TaskDistiller):
+class NumberDistiller(TaskDistiller[TextExample]):
     in_half_precision = False
     candidates: ClassVar = [Weights(fraction, 1 - fraction) for fraction in _FRACTIONS]
 
-    def ask(self, network: Any, rows: list[Any]) -> Answers:
-        return [np.array([prediction["label"]]) for _, prediction in network.predictions(rows)]
+    def ask(self, network: Network[TextExample], rows: list[TextExample]) -> Answers:
+        return [np.array([prediction["label"]]) for prediction in network.predict(rows)]
 
-    def labelled(self, row: Any, answer: np.ndarray) -> Any:
+    def labelled(self, row: TextExample, answer: np.ndarray) -> TextExample:
         return replace(row, label=float(answer[0]))
 
-    def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[Any]) -> list[float]:
+    def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[TextExample]) -> list[float]:
         """Under normal errors, of the variance that suits each candidate best."""
         values = np.array([[row.label] for row in rows])
-        errors = -np.array(self._under_link("regression", np.stack(of_teacher), np.stack(of_untaught), values))
+        errors = -np.array(
+            self._blend_log_likelihoods("regression", np.stack(of_teacher), np.stack(of_untaught), values)
+        )
         return list(-len(rows) / 2 * np.log(errors + 1e-30))
 
-    def student_task(self, rows: list[Any]) -> Task[Any]:
+    def student_task(self, rows: list[TextExample]) -> Task[TextExample]:
         return Regression.learn(self.task.settings, rows)  # with their mean and deviation
 
-    def prepare(self, codec: TaskCodec[Any], model: PreTrainedModel, rows: list[Any]) -> None:
-        codec.prepare(model, rows)  # which keeps that scale
 
-
-class TagDistiller(TaskDistiller):
+class TagDistiller(TaskDistiller[TaggedSentence]):
     task: Tagging
 
-    def ask(self, network: Any, rows: list[Any]) -> Answers:
-        return self._in_our_classes(network, network.codec.logits(network.model, rows))
+    def labelled(self, row: TaggedSentence, answer: np.ndarray) -> TaggedSentence:
+        return self._with_tags(row, [self.task.classes[i] for i in self.task.decoder.best_ids(answer)])
 
-    def labelled(self, row: Any, answer: np.ndarray) -> Any:
-        return self._with_tags(row, [self.task.classes[i] for i in self.task.best_ids(answer)])
-
-    def with_canonical_labels(self, rows: list[Any]) -> list[Any]:
+    def with_canonical_labels(self, rows: list[TaggedSentence]) -> list[TaggedSentence]:
         tags = ([self.task.classes[i] if i >= 0 else WITHHELD for i in ids] for ids in self.task.label_ids(rows))
         return list(map(self._with_tags, rows, tags))
 
-    def _with_tags(self, row: Any, tags: list[str]) -> Any:
+    def _with_tags(self, row: TaggedSentence, tags: list[str]) -> TaggedSentence:
         """An entity that opens with I- gets its B-, so that a teacher and a file of two schemes teach the same."""
         opened, previous = [], ("O", "")
         for tag in tags:
@@ -207,7 +185,7 @@ class TagDistiller(TaskDistiller):
             continues = previous[0] != "O" and previous[1] == kind
             opened.append(self._openings.get(kind, tag) if place == "I" and not continues else tag)
             previous = place, kind
-        return replace(row, tags=opened, parts=None)
+        return replace(row, tags=opened)
 
     @cached_property
     def _openings(self) -> dict[str, str]:
@@ -217,20 +195,20 @@ class TagDistiller(TaskDistiller):
             return {}
         return {kind: tag for tag, (place, kind) in parsed.items() if place == "B"}
 
-    def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[Any]) -> list[float]:
-        ids = np.array([self.task.class_ids.get(tag, -1) for row in rows for tag in row.tags])
+    def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[TaggedSentence]) -> list[float]:
+        ids = np.array([self.task.class_ids.get(tag, -1) for row in rows for tag in row.tags or ()])
         indicators = (ids[:, None] == np.arange(len(self.task.classes))).astype(np.float32)
         first, second = np.concatenate(of_teacher), np.concatenate(of_untaught)
-        return self._under_link("single_label_classification", first, second, indicators)
+        return self._blend_log_likelihoods("single_label_classification", first, second, indicators)
 
 
-class SpanDistiller(TaskDistiller):
+class SpanDistiller(TaskDistiller[Question]):
     candidates = NumberDistiller.candidates
 
-    def ask(self, network: Any, rows: list[Any]) -> Answers:
-        return [np.array([found["start"], found["end"], found["score"]]) for _, found in network.predictions(rows)]
+    def ask(self, network: Network[Question], rows: list[Question]) -> Answers:
+        return [np.array([found["start"], found["end"], found["score"]]) for found in network.predict(rows)]
 
-    def labelled(self, row: Any, answer: np.ndarray) -> Any:
+    def labelled(self, row: Question, answer: np.ndarray) -> Question:
         start, end = int(answer[0]), int(answer[1])
         return replace(row, answers=[Answer(row.context[start:end], start)] if end > start else [])
 
@@ -238,20 +216,20 @@ class SpanDistiller(TaskDistiller):
         """The likelier span under the mixture of the two."""
         return of_teacher if weights.teacher * of_teacher[2] >= weights.untaught * of_untaught[2] else of_untaught
 
-    def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[Any]) -> list[float]:
+    def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[Question]) -> list[float]:
         first, second = self._chances(of_teacher, rows), self._chances(of_untaught, rows)
         return [np.log(a * first + b * second + _LEAST_PROBABILITY).sum() for a, b in self.candidates]
 
-    def _chances(self, answers: Answers, rows: list[Any]) -> np.ndarray:
+    def _chances(self, answers: Answers, rows: list[Question]) -> np.ndarray:
         """The probability that a model gives the right span, where that is its best, and otherwise 0."""
         chances = []
         for row, answer in zip(rows, answers, strict=True):
-            right = [each.text.strip() for each in row.answers] or [""]
+            right = [each.text.strip() for each in row.answers or ()] or [""]
             chances.append(answer[2] * (row.context[int(answer[0]) : int(answer[1])] in right))
         return np.array(chances)
 
 
-DISTILLERS: dict[type[Task[Any]], type[TaskDistiller]] = {
+DISTILLERS: dict[type[Task[Any]], type[TaskDistiller[Any]]] = {
     Classification: ClassDistiller,
     Regression: NumberDistiller,
     Tagging: TagDistiller,
@@ -259,7 +237,7 @@ DISTILLERS: dict[type[Task[Any]], type[TaskDistiller]] = {
 }
 
 
-def fit_blend(distiller: TaskDistiller, of_teacher: Answers, of_untaught: Answers, rows: list[Any]) -> Weights:
+def fit_blend(distiller: TaskDistiller[Row], of_teacher: Answers, of_untaught: Answers, rows: list[Row]) -> Weights:
     """The candidates' mean under their posterior. With few rows it stays near an even blend, unlike their best."""
     posterior = softmax(distiller.log_likelihoods(of_teacher, of_untaught, rows))
     return Weights(*(posterior @ np.array(distiller.candidates)).tolist())

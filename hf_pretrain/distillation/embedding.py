@@ -3,11 +3,11 @@
 loss = 1 - cos(mean of the student's vectors, the teacher's vector on its principal components)
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch.nn.functional as F
@@ -27,20 +27,22 @@ from hf_pretrain.distillation.plan import WRITES, Plan
 from hf_pretrain.distillation.side_by_side import describe
 from hf_pretrain.distillation.store import ExampleStore
 from hf_pretrain.distillation.teacher import open_teacher
-from hf_pretrain.encoding.codec import Features
+from hf_pretrain.encoding.inputs import Counts, Features
 from hf_pretrain.encoding.kinds import task_of
+from hf_pretrain.encoding.network import Network
 from hf_pretrain.encoding.sentence_encoders import SentenceEncoder, read_pooling
 from hf_pretrain.encoding.sequence import EmbeddingCodec
 from hf_pretrain.finetuning.sources import source_name
 from hf_pretrain.finetuning.splits import data_seed
-from hf_pretrain.inference.predictors import Network
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import real_tokens
 from hf_pretrain.models.head_readers import pool
+from hf_pretrain.tasks.sequence import Embedding
 from hf_pretrain.tasks.settings import EMBEDDING
+from hf_pretrain.tasks.task import Results
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import build_arguments, resolved_training
-from hf_pretrain.training.batches import ShuffledBatches
+from hf_pretrain.training.batches import ShuffledBatches, pad
 from hf_pretrain.training.card import parents
 from hf_pretrain.training.method import Method, Step
 from hf_pretrain.training.output import OutputFolder
@@ -53,16 +55,16 @@ _NEIGHBORS = 10
 
 
 class CosineLoss(Method):
-    def count_labels(self, model: PreTrainedModel, inputs: Mapping[str, Any]) -> None:
+    def count_labels(self, model: PreTrainedModel, inputs: Mapping[str, Tensor]) -> None:
         return None
 
-    def loss(self, model: nn.Module, inputs: Mapping[str, Any], step: Step) -> Tensor:
+    def loss(self, model: nn.Module, inputs: Mapping[str, Tensor], step: Step) -> Tensor:
         states = model(**{name: values for name, values in inputs.items() if name != "labels"}).last_hidden_state
         vectors = pool(states.float(), real_tokens(inputs["input_ids"], inputs.get("attention_mask")), "mean")
         return 1 - F.cosine_similarity(vectors, inputs["labels"]).mean()
 
 
-def distill_embedding(plan: Plan, sources: dict[str, Source], corpus: Source | None, overwrite: bool) -> dict[str, Any]:
+def distill_embedding(plan: Plan, sources: dict[str, Source], corpus: Source | None, overwrite: bool) -> Results:
     """`sources` need no labels. Without a `corpus`, the training text stands for it."""
     _require_encoder(plan)
     sources = dict(sources)
@@ -90,14 +92,14 @@ def _read(plan: Plan, source: Source) -> Iterator[TextExample]:
     return read_texts(source, plan.data.reading, label="class", pair=False, labelled=False)
 
 
-def _vectors(network: Any, rows: list[TextExample]) -> np.ndarray:
+def _vectors(network: Network[TextExample], rows: list[TextExample]) -> np.ndarray:
     """[rows, width], of unit length."""
-    return normalize(network.codec.vectors(network.model, rows))
+    return normalize(network.logits(rows))
 
 
 def _run(
     plan: Plan, corpus: TransferSet, scored: dict[str, list[TextExample]], names: dict[str, str], folder: OutputFolder
-) -> dict[str, Any]:
+) -> Results:
     arguments = build_arguments(plan.student_training(), plan.output)
     folder.begin()
     teacher = open_teacher(plan, plan.teacher, plan.data)
@@ -115,20 +117,32 @@ def _run(
     )
     first = [vector for rows in islice(corpus.shards(answered), _SHARDS_TO_PROJECT_BY) for vector in of_teacher(rows)]
     project = principal_components(np.stack(first), model.config.get_text_config().hidden_size)
-    examples = ExampleStore(_examples(codec, corpus.shards(answered), of_teacher, project), folder.path)
-    truncated = codec.report_truncation("training inputs")
+    counts = Counts()
+
+    def encoded() -> Iterator[Features]:
+        nonlocal counts
+        for rows in corpus.shards(answered):
+            inputs, _ = codec.first_windows(rows)
+            counts = counts.plus(inputs.counts)
+            for item, target in zip(inputs.features, project(np.stack(of_teacher(rows))), strict=True):
+                yield item | {"labels": target}
+
+    examples = ExampleStore(encoded(), folder.path)
+    counts.warn("training inputs")
 
     today = defaults.embedding_defaults(model, plan.student_training(), len(examples))
     training = folder.defaults("training", today, today) | plan.student_training()
     arguments = build_arguments(training, folder.path)
     batch_size, seed = arguments.per_device_train_batch_size, data_seed(plan.training)
-    batches = ShuffledBatches(examples, codec.collate, batch_size, seed, examples.lengths)
+    batches = ShuffledBatches(
+        examples, partial(pad, pad_token_id=model.config.pad_token_id), batch_size, seed, examples.lengths
+    )
     trainer = RunTrainer(model, codec.tokenizer, arguments, batches, CosineLoss(), None, plan.callbacks)
     codec.tokenizer.model_max_length = codec.max_length  # where sentence-transformers cuts a text
     codec.tokenizer.split_special_tokens = codec.tokenizer.init_kwargs["split_special_tokens"] = True
     facts = folder.train(trainer)
 
-    student = Network(codec, model)
+    student = Network(Embedding(plan.data, []), codec, model)
     results = _scores(teacher, student, scored["valid"], seed)
     if "test" in scored:
         results["test"] = _scores(teacher, student, scored["test"], seed)
@@ -136,7 +150,7 @@ def _run(
     results |= {
         "recipe": plan.recipe.name,
         **parents(None if plan.family else plan.student, plan.teacher),
-        "data": names | corpus.describe(answered) | {"train": None, "train_truncated": truncated},
+        "data": names | corpus.describe(answered) | {"train": None, "train_truncated": counts.truncated},
         "models": [describe("teacher", teacher, {"metrics": {}}, timed), describe("student", student, results, timed)],
         **facts,
     }
@@ -146,19 +160,7 @@ def _run(
     return folder.finish(model, codec.tokenizer, arguments, recipe, results)
 
 
-def _examples(
-    codec: EmbeddingCodec,
-    shards: Iterator[list[TextExample]],
-    of_teacher: TeacherCache,
-    project: Callable[[np.ndarray], np.ndarray],
-) -> Iterator[Features]:
-    for rows in shards:
-        targets = project(np.stack(of_teacher(rows)))
-        for item, target in zip(codec.row_features(rows), targets, strict=True):
-            yield item | {"labels": target}
-
-
-def _scores(teacher: Network, student: Network, rows: list[TextExample], seed: int) -> dict[str, Any]:
+def _scores(teacher: Network, student: Network, rows: list[TextExample], seed: int) -> Results:
     """How far the student orders these texts by likeness as the teacher does."""
     rows = sample(rows, _SCORED_ROWS, seed)
     if len(rows) <= _NEIGHBORS:

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,8 +12,7 @@ from transformers import PreTrainedTokenizerFast, set_seed
 from hf_pretrain import storage
 from hf_pretrain.data.sources import Part
 from hf_pretrain.distillation.plan import PRETRAINED, START, Plan
-from hf_pretrain.encoding.codec import Codec
-from hf_pretrain.inference.predictors import Network
+from hf_pretrain.encoding.network import Network
 from hf_pretrain.messages import log
 from hf_pretrain.models.head_readers import pool
 from hf_pretrain.pretraining.run import pretrain
@@ -76,11 +74,11 @@ def _spellings(tokenizer: PreTrainedTokenizerFast, text: list[Part]) -> list[str
 
 def _vectors(teacher: Network, words: list[str], half_precision: bool) -> np.ndarray:
     """[words, the teacher's width]."""
-    codec: Codec[Any] = teacher.codec
+    codec = teacher.codec
     features = codec.features(codec.tokenizer(words, truncation=True, max_length=codec.max_length))
     vectors = np.zeros((len(words), teacher.model.config.get_text_config().hidden_size), np.float32)
     with torch.no_grad(), torch.autocast(teacher.model.device.type, torch.bfloat16, half_precision):
-        for chosen, batch in codec.batches(features, teacher.model.device):
+        for chosen, batch in teacher.batches(features):
             states = teacher.model.base_model(**batch).last_hidden_state
             vectors[chosen] = pool(states.float(), batch["attention_mask"].bool(), "mean").cpu().numpy()
     return vectors

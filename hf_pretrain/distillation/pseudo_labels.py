@@ -9,7 +9,7 @@ from hf_pretrain.data.splitting import sample
 from hf_pretrain.distillation.answers import TeacherCache
 from hf_pretrain.distillation.corpus import TransferSet
 from hf_pretrain.distillation.distillers import Answers, TaskDistiller, Weights, fit_blend
-from hf_pretrain.inference.predictors import Network
+from hf_pretrain.encoding.network import Network
 from hf_pretrain.messages import log
 
 _ROWS_TO_WEIGH_ON = 1000

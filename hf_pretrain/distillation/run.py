@@ -20,15 +20,15 @@ from hf_pretrain.distillation.pseudo_labels import PseudoLabeler
 from hf_pretrain.distillation.side_by_side import describe
 from hf_pretrain.distillation.student import Student, train_student
 from hf_pretrain.distillation.teacher import open_teacher, settings_of_teacher
-from hf_pretrain.encoding.loading import open_checkpoint
+from hf_pretrain.encoding.network import Network, open_network
 from hf_pretrain.finetuning import stages
 from hf_pretrain.finetuning.cross_validation import UNWATCHED, HeldOutLogits, affordable_folds, operations, training_for
 from hf_pretrain.finetuning.diagnosis import diagnose
 from hf_pretrain.finetuning.run import Finetuning
 from hf_pretrain.finetuning.sources import describe_data, find_sources, rereadable
 from hf_pretrain.finetuning.splits import Eligibility, Fold, Splits
-from hf_pretrain.inference.predictors import Network
 from hf_pretrain.messages import each_message_once, log
+from hf_pretrain.tasks.task import Logits, Results
 from hf_pretrain.text.cache import require_writable_cache
 from hf_pretrain.training.arguments import build_arguments, thread_count
 from hf_pretrain.training.card import parents
@@ -52,11 +52,21 @@ def distill(
     callbacks: Callbacks = (),
     settings: Settings | None = None,
     overwrite: bool = False,
-) -> dict[str, Any]:
+) -> Results:
     """Teach `model` the task of `recipe` from `teacher`, save it in `output`, and return what results.json holds.
 
-    `model` is a checkpoint, or the name of a family. A teacher with no head for the task is first fine-tuned on
-    `train`. It answers for `corpus`, or else for the training rows' own text. `callbacks` see the student's training.
+    Args:
+        recipe: The name of a fine-tuning recipe or `embedding`, or a YAML file.
+        teacher: Any checkpoint. One with no head for the task is first fine-tuned on `train`.
+        model: The student: a checkpoint, or the name of a family.
+        output: The folder to write. The same call again resumes the run there, or returns its results.
+        train: Labelled rows.
+        corpus: Unlabelled rows for the teacher to answer. By default, the training rows' own text.
+        valid: Rows to score on, and to weigh the teacher by.
+        test: Rows that are scored once, at the end, and choose nothing.
+        callbacks: Trainer's callbacks, for the student's training.
+        settings: `{"section.key": value}`, laid over the recipe.
+        overwrite: Whether another run in `output` may be replaced.
     """
     plan = replace(resolve(recipe, settings, teacher, model, output), callbacks=checked_callbacks(callbacks))
     sources = {name: rereadable(source) for name, source in find_sources(None, train, valid, test, None).items()}
@@ -70,7 +80,7 @@ def run_distillation(
     overwrite: bool = False,
     eligibility: Eligibility | None = None,
     predictions: Path | None = None,
-) -> dict[str, Any]:
+) -> Results:
     """Carry out a plan. A comparison gives its own `eligibility`, and keeps a cross-validation's `predictions`."""
     if overwrite:
         require_inputs(plan.reads)
@@ -97,7 +107,7 @@ class _Tutor:
 
     network: Network
     finetuning: Finetuning | None = None  # None for a teacher that has its head
-    results: dict[str, Any] | None = None  # of that fine-tuning
+    results: Results | None = None  # of that fine-tuning
 
     def operations(self) -> float:
         """Estimate the arithmetic of training it again."""
@@ -105,10 +115,7 @@ class _Tutor:
 
     def without(self, fold: Fold, splits: Splits) -> Network:
         """Return it as it would be had it not learned the fold's rows."""
-        if self.finetuning is None:
-            return self.network
-        prepared = self.finetuning.trained_for(fold, splits)
-        return Network(prepared.codec, prepared.model)
+        return self.finetuning.trained_for(fold, splits) if self.finetuning else self.network
 
 
 def _stages(plan: Plan, data: DistillationData) -> tuple[str, ...]:
@@ -118,7 +125,7 @@ def _stages(plan: Plan, data: DistillationData) -> tuple[str, ...]:
     return (*before, ANSWERS, STUDENT)
 
 
-def _run(plan: Plan, data: DistillationData, folder: OutputFolder, predictions: Path | None) -> dict[str, Any]:
+def _run(plan: Plan, data: DistillationData, folder: OutputFolder, predictions: Path | None) -> Results:
     arguments = build_arguments(plan.student_training(), plan.output)
     splits, corpus = data.splits, data.corpus
     distiller = DISTILLERS[type(splits.task)](splits.task)
@@ -145,14 +152,14 @@ def _run(plan: Plan, data: DistillationData, folder: OutputFolder, predictions: 
 
     log.info("\nTraining the student.")
     student = train_student(plan, backbone, distiller, labeler.stream(corpus, answered), answered, splits, folder)
-    prepared = student.prepared
+    prepared, network = student.prepared, student.prepared.learner.finished
 
     # A fold's student needs its own teacher's answers for the whole corpus. Where that is dear, `agreement` stands in.
     tokens = student.facts["tokens"]
-    cost = operations(prepared.model, tokens, trained=True)
+    cost = operations(network.model, tokens, trained=True)
     if data.tunes_teacher:
         cost += operations(teacher.network.model, tokens / student.facts["epochs"], trained=False)
-    out_of_fold = HeldOutLogits(splits.task)
+    out_of_fold = HeldOutLogits(network.task)
     if len(affordable_folds(splits, cost, at_least=0)) >= len(folds):
         for fold, own in folds:
             own.weights = labeler.weights
@@ -163,12 +170,12 @@ def _run(plan: Plan, data: DistillationData, folder: OutputFolder, predictions: 
         out_of_fold.save_predictions(predictions, results.get("temperature", 1.0))
     results["models"] = _side_by_side(splits, student, results, teacher, untaught, folds)
     recipe, learned = plan.as_given(prepared.recipe), map(row_key, splits.train)
-    return folder.finish(prepared.model, prepared.codec.tokenizer, prepared.arguments, recipe, results, learned)
+    return folder.finish(network.model, network.codec.tokenizer, prepared.arguments, recipe, results, learned)
 
 
 def _logits_out_of_fold(
     plan: Plan, data: DistillationData, fold: Fold, labeler: PseudoLabeler, text: list[Part], answered: int
-) -> Any:
+) -> Logits:
     """Teach another student, through models that have not learned the fold's rows, and return its logits for them."""
     with training_for(fold, data.splits) as workspace:
         plan = replace(plan, training=plan.training | UNWATCHED, output=workspace.path, callbacks=())
@@ -179,7 +186,7 @@ def _logits_out_of_fold(
         answers = labeler.stream(data.corpus.without(fold.valid), answered)
         splits = Splits(data.splits.task, fold.train, [])
         other = train_student(plan, backbone, labeler.distiller, answers, answered, splits, workspace).prepared
-        return other.codec.logits(other.model, fold.valid)
+        return other.learner.finished.logits(fold.valid)
 
 
 def _finetuning(plan: Plan, data: DistillationData, model: Checkpoint, settings: Settings) -> Finetuning:
@@ -209,7 +216,7 @@ def _untaught(plan: Plan, data: DistillationData, text: list[Part]) -> _Tutor | 
     log.info("\nFine-tuning the student without a teacher.")
     finetuning = _finetuning(plan, data, backbone, plan.settings_for(UNTAUGHT, "data.", "model."))
     results = finetuning.run(plan.output / UNTAUGHT)
-    return _Tutor(Network(*open_checkpoint(plan.output / UNTAUGHT, plan.hardware)), finetuning, results)
+    return _Tutor(open_network(plan.output / UNTAUGHT, plan.hardware), finetuning, results)
 
 
 def _results(
@@ -219,15 +226,15 @@ def _results(
     labeler: PseudoLabeler,
     out_of_fold: HeldOutLogits,
     answered: int,
-) -> dict[str, Any]:
-    codec, model = student.prepared.codec, student.prepared.model
-    plain = labeler.distiller.plain_codec(codec)
-    results = stages.calibrate_and_score(student.prepared, data.splits, out_of_fold, student.facts)
+) -> Results:
+    network = student.prepared.learner.finished
+    plain = replace(network, task=network.task.with_settings(label_map=None))  # for rows labelled in its own names
+    results = stages.calibrate_and_score(student.prepared, data.splits, out_of_fold, student.facts, timed=student.rows)
     if held_out := data.corpus.held_out:
-        results["agreement"] = plain.metrics(model, labeler.label(held_out).rows)
+        results["agreement"] = plain.metrics(labeler.label(held_out).rows)
     corpus = data.corpus.describe(answered) | {"train_truncated": results.pop("train_truncated")}
     return results | {
-        "warnings": diagnose(str(plan.output), plain, model, student.rows, results),
+        "warnings": diagnose(str(plan.output), plain, student.rows, results),
         "recipe": plan.recipe.name,
         **parents(None if plan.family else plan.student, plan.teacher),
         "teacher_weight": labeler.teacher_weight,
@@ -238,30 +245,27 @@ def _results(
 def _side_by_side(
     splits: Splits,
     student: Student,
-    results: dict[str, Any],
+    results: Results,
     teacher: _Tutor,
     untaught: _Tutor | None,
     folds: list[tuple[Fold, PseudoLabeler]],
-) -> list[dict[str, Any]]:
+) -> list[Results]:
     rows = splits.valid or student.rows
 
-    def tutor(name: str, own: _Tutor, of_each_fold: list[Any]) -> dict[str, Any]:
-        scores = own.results
-        if scores is None:
-            codec: Any = own.network.codec
-            codec.task = splits.task
-            scores = stages.score(codec, own.network.model, splits)
+    def tutor(name: str, own: _Tutor, of_each_fold: list[Any]) -> Results:
+        scores = own.results or stages.score(replace(own.network, task=splits.task), splits)
         parts = [
-            (fold.valid, network.codec.logits(network.model, fold.valid))
-            for (fold, _), network in zip(folds, of_each_fold, strict=True)
+            (fold.valid, network.logits(fold.valid)) for (fold, _), network in zip(folds, of_each_fold, strict=True)
         ]
         if parts:
-            scores = scores | stages.score_folds(HeldOutLogits(of_each_fold[0].task, parts))
+            scores = scores | stages.score_folds(
+                HeldOutLogits(of_each_fold[0].task if own.finetuning else splits.task, parts)
+            )
         return describe(name, own.network, scores, rows)
 
     models = [
         tutor("teacher", teacher, [labeler.of_teacher.teacher for _, labeler in folds]),
-        describe("student", Network(student.prepared.codec, student.prepared.model), results, rows),
+        describe("student", student.prepared.learner.finished, results, rows),
     ]
     if untaught is not None:
         models.append(tutor("student without a teacher", untaught, [labeler.untaught for _, labeler in folds]))

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from hf_pretrain.inference.predictors import Network
-from hf_pretrain.inference.timing import rows_per_second
+from hf_pretrain.encoding.network import Network
 
 
 def describe(name: str, network: Network, scores: dict[str, Any], rows: list[Any]) -> dict[str, Any]:
@@ -18,5 +17,5 @@ def describe(name: str, network: Network, scores: dict[str, Any], rows: list[Any
         "seconds": scores.get("seconds", 0.0),  # of training here
         "parameters": network.model.num_parameters(),
         "megabytes": sum(tensor.nbytes for tensor in weights) / 2**20,
-        "predictions_per_second": rows_per_second(network, rows),
+        "predictions_per_second": scores.get("predictions_per_second") or network.rows_per_second(rows),
     }

@@ -1,17 +1,21 @@
 """The student's own run: its head is readied as in fine-tuning, and it trains on the answers and the true labels."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.data.splitting import sample
-from hf_pretrain.distillation.distillers import TaskDistiller
+from hf_pretrain.distillation.distillers import Answers, TaskDistiller
 from hf_pretrain.distillation.plan import Plan
 from hf_pretrain.distillation.pseudo_labels import PseudoLabeled
 from hf_pretrain.distillation.store import ExampleStore
-from hf_pretrain.encoding.codec import Features, TaskCodec
+from hf_pretrain.encoding.inputs import Counts, Features
 from hf_pretrain.finetuning import defaults, stages
 from hf_pretrain.finetuning.splits import Splits
+from hf_pretrain.finetuning.start import gather_statistics
+from hf_pretrain.tasks.task import Results
 from hf_pretrain.training.checkpoint import Checkpoint, load_config
 from hf_pretrain.training.output import Workspace
 
@@ -21,15 +25,15 @@ _LABELLED_PART = 0.03  # of the corpus's size, up to which the labelled rows are
 
 
 class Student(NamedTuple):
-    prepared: stages.Prepared
+    prepared: stages.Prepared[Any]
     rows: list[Any]  # some of those that it learned from, in its own names
-    facts: dict[str, Any]
+    facts: Results
 
 
 def train_student(
     plan: Plan,
     backbone: Checkpoint,
-    distiller: TaskDistiller,
+    distiller: TaskDistiller[Row],
     pseudo_labeled: Iterator[PseudoLabeled],
     corpus_rows: int,
     splits: Splits,
@@ -41,31 +45,28 @@ def train_student(
     rows = labelled + [row for shard in first for row in shard.rows]
 
     learner = stages.load(finetuning, backbone, distiller.student_task(rows), rows, folder)
-    codec, model = learner.codec, learner.model
-    distiller.prepare(codec, model, rows)
-    codec.truncated = 0
+    # The rows are labelled in the classes' own names by now, so the user's map must not be applied again.
+    network = replace(learner.network, task=learner.network.task.with_settings(label_map=None))
+    gather_statistics(network, rows)
+    counts = Counts()
+
+    def encoded(shard: list[Row], answers: Answers | None) -> list[Features]:
+        nonlocal counts
+        features, own = network.codec.examples(network.task, shard)
+        counts = counts.plus(own)
+        return distiller.with_soft_labels(features, shard, answers)
+
     repeats = max(1, round(_LABELLED_PART * corpus_rows / max(len(labelled), 1)))
-    examples = ExampleStore(_examples(distiller, codec, labelled, repeats, chain(first, pseudo_labeled)), folder.path)
-    truncated = codec.report_truncation("training inputs")
+    taught = chain.from_iterable(encoded(*shard) for shard in chain(first, pseudo_labeled))
+    examples = ExampleStore(chain(encoded(labelled, None) * repeats if labelled else (), taught), folder.path)
+    counts.warn("training inputs")
 
     fitted = [examples[i] for i in sample(list(range(len(examples))), _MOST_FITTED, finetuning.seed)]
-    today = defaults.training_defaults(model, plan.data, finetuning.training, len(examples), learner.has_new_head)
+    today = defaults.training_defaults(
+        network.model, plan.data, finetuning.training, len(examples), learner.has_new_head
+    )
     whole = {row.where: row for row in reversed(rows[len(labelled) :])}  # a crop comes after its row, from its place
     prepared = stages.prepare(finetuning, learner, fitted, today, splits, folder, [*labelled, *whole.values()])
-    method = distiller.method(codec)
-    seed = finetuning.data_seed
+    method, seed = distiller.method(), finetuning.data_seed
     facts = stages.train(prepared, examples, examples.lengths, method, splits, seed, folder, plan.callbacks)
-    return Student(prepared, rows, facts | {"train_truncated": truncated})
-
-
-def _examples(
-    distiller: TaskDistiller,
-    codec: TaskCodec[Any],
-    labelled: list[Any],
-    repeats: int,
-    pseudo_labeled: Iterable[PseudoLabeled],
-) -> Iterator[Features]:
-    if labelled:
-        yield from distiller.encode(codec, labelled, None) * repeats
-    for shard in pseudo_labeled:
-        yield from distiller.encode(codec, shard.rows, shard.answers)
+    return Student(prepared, rows, facts | {"train_truncated": counts.truncated})

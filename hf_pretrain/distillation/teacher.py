@@ -8,8 +8,7 @@ from transformers import PreTrainedConfig
 
 from hf_pretrain.distillation.plan import TEACHER, Plan
 from hf_pretrain.encoding.kinds import TASKS, task_of
-from hf_pretrain.encoding.loading import codec_for, open_checkpoint
-from hf_pretrain.inference.predictors import Network
+from hf_pretrain.encoding.network import Network, open_network, task_and_codec
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.settings import TaskSettings
@@ -30,7 +29,7 @@ def own_task(plan: Plan, settings: TaskSettings) -> Task[Any] | None:
     kind = TASKS[settings.task]
     if TASKS.get(task_of(config) or "") != kind:
         return None
-    remembered = codec_for(config, checkpoints.load_tokenizer(plan.teacher), Recipe.of("teacher", {})).settings
+    remembered = task_and_codec(config, checkpoints.load_tokenizer(plan.teacher), Recipe.of("teacher", {}))[0].settings
     if None not in (settings.pair, remembered.pair) and settings.pair != remembered.pair:
         takes, has = ("pairs of texts", "single texts") if remembered.pair else ("single texts", "pairs")
         raise UserError(f"The teacher {plan.teacher} takes {takes}, and the data has {has}. {_REMEDY}")
@@ -75,4 +74,4 @@ def open_teacher(plan: Plan, checkpoint: checkpoints.Checkpoint, settings: TaskS
     if plan.data.max_length is not None:
         shared["max_length"] = _max_length(plan, checkpoints.load_config(checkpoint))
     given = {f"data.{name}": value for name, value in shared.items() if value is not None}
-    return Network(*open_checkpoint(checkpoint, given | plan.hardware))
+    return open_network(checkpoint, given | plan.hardware)

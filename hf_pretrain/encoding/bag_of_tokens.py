@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from hf_pretrain.encoding.token_cache import PackedTokens
+from hf_pretrain.encoding.look_up import PackedInputs
 from hf_pretrain.models.head_sequence import SequenceHead
 from hf_pretrain.models.layer_tfidf import TfidfPath, bigram_key, slot_of
 from hf_pretrain.models.layer_word_table import WordTable
@@ -54,7 +54,7 @@ def reads_bags(model: PreTrainedModel) -> bool:
 
 
 @torch.inference_mode()
-def bag_logits(head: SequenceHead, tokens: PackedTokens) -> np.ndarray:
+def bag_logits(head: SequenceHead, tokens: PackedInputs) -> np.ndarray:
     """[texts, labels]."""
     ids = tokens.ids.astype(np.int64)
     texts = np.arange(len(tokens.lengths)).repeat(tokens.lengths)

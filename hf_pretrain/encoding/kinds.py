@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 from transformers import PreTrainedConfig
 
-from hf_pretrain.encoding.codec import TaskCodec
+from hf_pretrain.encoding.codec import Codec
 from hf_pretrain.encoding.qa import QuestionAnsweringCodec
-from hf_pretrain.encoding.sequence import ClassificationCodec, RegressionCodec
+from hf_pretrain.encoding.sequence import SequenceCodec
 from hf_pretrain.encoding.tagging import TaggingCodec
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.qa import QuestionAnswering
@@ -18,13 +18,13 @@ from hf_pretrain.training.model_kinds import kind_of
 
 class TaskKind(NamedTuple):
     task: type[Task[Any]]
-    codec: type[TaskCodec[Any]]
+    codec: type[Codec[Any]]
 
 
 TASKS = {
-    "classification": TaskKind(Classification, ClassificationCodec),
-    "regression": TaskKind(Regression, RegressionCodec),
-    "nli": TaskKind(Classification, ClassificationCodec),
+    "classification": TaskKind(Classification, SequenceCodec),
+    "regression": TaskKind(Regression, SequenceCodec),
+    "nli": TaskKind(Classification, SequenceCodec),
     "tagging": TaskKind(Tagging, TaggingCodec),
     "qa": TaskKind(QuestionAnswering, QuestionAnsweringCodec),
 }

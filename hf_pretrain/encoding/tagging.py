@@ -1,42 +1,34 @@
 """A word's tag is read from its first token. A long sentence is covered by overlapping windows."""
 
-import math
 import re
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
-from itertools import accumulate, compress, islice
-from typing import NamedTuple, Self
+from itertools import accumulate, islice, pairwise
+from typing import NamedTuple
 
 import numpy as np
 from tokenizers import Encoding
 from tokenizers.models import BPE
-from torch import nn
-from transformers import BatchEncoding, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
+from transformers import BatchEncoding
 
 from hf_pretrain.data.readers import TaggedSentence
-from hf_pretrain.encoding.codec import Features, TaskCodec, chunks_of
-from hf_pretrain.encoding.token_cache import splits_at_spaces
-from hf_pretrain.encoding.word_cache import WordCache
+from hf_pretrain.encoding.codec import Codec, Outputs
+from hf_pretrain.encoding.inputs import Counts, Features, Inputs, Place, chunks_of
 from hf_pretrain.messages import UserError
 from hf_pretrain.models.base import IGNORED
-from hf_pretrain.models.head_token import TokenHead
-from hf_pretrain.models.layer_word_table import WordTableConfig
 from hf_pretrain.models.spelling import NO_WORD
-from hf_pretrain.tasks.schemes import parse_tag
+from hf_pretrain.runtime.schemes import parse_tag
 from hf_pretrain.tasks.tagging import Tagging
 from hf_pretrain.tasks.task import Task
-from hf_pretrain.text.phrases import has_phrases
-from hf_pretrain.text.spelling import with_spelling
 
 # In raw text a quote or a bracket clings to the next word, and would be the token that its tag is read from.
 _OPENING = re.compile(r"""^(["(\[{“‘«]+(?=\w)|'(?=[A-Z][a-z]))""")
 _SECTION_WORDS, _CONTEXT_WORDS = 8192, 128
 _ENCODED_TOGETHER = 64  # rows
-_WINDOWS_TO_FIT = 256  # a few thousand words, which settle a mean and a deviation
 
 
-class Place(NamedTuple):
+class _WordPlace(NamedTuple):
     """Where a window has a word. The least is the best: the word's very first token, with the most context."""
 
     character: int
@@ -46,52 +38,29 @@ class Place(NamedTuple):
     end: int  # the position after its last token
 
 
-class TaggingCodec(TaskCodec[TaggedSentence]):
-    task: Tagging
+class TaggingCodec(Codec[TaggedSentence]):
     auto_class = "AutoModelForTokenClassification"
 
-    @classmethod
-    def for_training(
-        cls,
-        task: Task[TaggedSentence],
-        tokenizer: PreTrainedTokenizerFast,
-        config: PreTrainedConfig,
-        rows: list[TaggedSentence],
-    ) -> Self:
-        if has_phrases(tokenizer):
-            raise UserError("A model with phrases cannot tag words. Pre-train one without tokenizer.phrase_threshold.")
-        if _tags_words(config):
-            tokenizer = with_spelling(tokenizer)
-        return super().for_training(task, tokenizer, config, rows)
+    def examples(self, task: Task[TaggedSentence], rows: list[TaggedSentence]) -> tuple[list[Features], Counts]:
+        assert isinstance(task, Tagging)
+        sections = [
+            TaggedSentence(row.words[start:end], row.tags and row.tags[start:end], row.where)
+            for row in rows
+            for start, end in pairwise(range(0, max(len(row.words), 1) + _SECTION_WORDS, _SECTION_WORDS))
+        ]
+        labels = iter(task.label_ids(sections))  # matched together, since they are judged as a whole
+        inner_labels = _inner_labels(task.classes) if getattr(self.config, "spelling_features", False) else {}
+        features = []
+        for chunk in chunks_of(sections, _ENCODED_TOGETHER):
+            features += self._labelled(chunk, list(islice(labels, len(chunk))), inner_labels)
+        return features, self.count(features)
 
-    @property
-    def tokens_in_a_batch(self) -> int:
-        """A table costs so little that the steps of the LSTM and the CRF set the time, and wide steps are fewer."""
-        return 4096 if isinstance(self.config, WordTableConfig) else super().tokens_in_a_batch
-
-    def prepare(self, model: PreTrainedModel, rows: list[TaggedSentence]) -> list[Features]:
-        features = super().prepare(model, rows)
-        if not isinstance(model, TokenHead):
-            return features
-        if model.crf is not None and self.has_new_labels:
-            nn.init.zeros_(model.crf.transitions)
-        if _tags_words(self.config) and not model.standardizer.is_fitted:  # a trained head relies on its own fit
-            sample = features[:: math.ceil(len(features) / _WINDOWS_TO_FIT)]
-            model.eval()
-            model.fit_standardizer([batch for _, batch in self.batches(sample, model.device)])
-        return features
-
-    def encode(self, rows: list[TaggedSentence]) -> list[Features]:
-        sections = list(_sections_of_all(rows))
-        labels = iter(self.task.label_ids(sections))  # matched together, since they are judged as a whole
-        chunks = chunks_of(sections, _ENCODED_TOGETHER)
-        return [item for chunk in chunks for item in self._encode(chunk, list(islice(labels, len(chunk))))]
-
-    def _encode(self, rows: list[TaggedSentence], labels: list[list[int]]) -> list[Features]:
+    def _labelled(
+        self, rows: list[TaggedSentence], labels: list[list[int]], inner_labels: dict[int, int]
+    ) -> list[Features]:
         features, places = self._windows(rows)
         for window in features:
             window["labels"] = np.full(len(window["input_ids"]), IGNORED)
-        inner_labels = _inner_labels(self.task.classes) if _tags_words(self.config) else {}
         for ids, row_places in zip(labels, places, strict=True):
             for label, place in zip(ids, row_places, strict=True):
                 window = features[place.window]
@@ -101,45 +70,58 @@ class TaggingCodec(TaskCodec[TaggedSentence]):
                 window["labels"][place.position] = label
         return features
 
-    def logits(self, model: PreTrainedModel, rows: list[TaggedSentence]) -> list[np.ndarray]:
-        """[words, tags] for each row."""
-        usual = iter(self._logits(model, [row for row in rows if len(row.words) <= _SECTION_WORDS]))
-        return [next(usual) if len(row.words) <= _SECTION_WORDS else self._by_section(model, row) for row in rows]
+    def inputs(self, rows: list[TaggedSentence]) -> Iterator[Inputs]:
+        long = [i for i, row in enumerate(rows) if self.look_up is None or len(row.words) > self.max_length]
+        if self.look_up is not None and (short := sorted(set(range(len(rows))).difference(long))):
+            packed, cut = self.look_up.encode([rows[i].words for i in short], self.max_length)
+            long += [short[i] for i in cut]
+            whole = sorted(set(range(len(short))).difference(cut))
+            features = [packed[i] for i in whole]
+            places = [Place(short[i], self.look_up.positions(rows[short[i]].words)) for i in whole]
+            yield Inputs(features, self.count(features), places)
+        if usual := [(i, 0) for i in long if len(rows[i].words) <= _SECTION_WORDS]:
+            yield self._in_windows(rows, usual)
+        for i in long:
+            if len(rows[i].words) > _SECTION_WORDS:
+                yield from (self._in_windows(rows, [(i, at)]) for at in range(0, len(rows[i].words), _SECTION_WORDS))
 
-    def _by_section(self, model: PreTrainedModel, row: TaggedSentence) -> np.ndarray:
-        """A very long row is tokenised a section at a time, each with some of its neighbours' words."""
-        parts = []
-        for start in range(0, len(row.words), _SECTION_WORDS):
-            first = max(start - _CONTEXT_WORDS, 0)
-            section = TaggedSentence(row.words[first : start + _SECTION_WORDS + _CONTEXT_WORDS], None, row.where)
-            [logits] = self._logits_in_windows(model, [section])
-            parts.append(logits[start - first :][:_SECTION_WORDS])
-        return np.concatenate(parts)
+    def _in_windows(self, rows: list[TaggedSentence], sections: list[tuple[int, int]]) -> Inputs:
+        """Encode the sections that start at these rows and words, each with some of its neighbours' words."""
+        firsts = [max(start - _CONTEXT_WORDS, 0) for _, start in sections]
+        features, found = self._windows(
+            [
+                TaggedSentence(rows[i].words[first : start + _SECTION_WORDS + _CONTEXT_WORDS], None, rows[i].where)
+                for (i, start), first in zip(sections, firsts, strict=True)
+            ]
+        )
+        read: dict[int, list[tuple[int, int, int]]] = defaultdict(list)  # by window: a word's row, position and number
+        for (i, start), first, places in zip(sections, firsts, found, strict=True):
+            for word, place in enumerate(places[start - first :][:_SECTION_WORDS], start):
+                read[place.window].append((i, place.position, word))
+        columns = [np.transpose(words) for words in read.values()]
+        features = [features[window] for window in read]
+        return Inputs(
+            features, self.count(features), [Place(i[0], positions, words) for i, positions, words in columns]
+        )
 
-    def _logits(self, model: PreTrainedModel, rows: list[TaggedSentence]) -> list[np.ndarray]:
-        if self._word_cache is None:
-            return self._logits_in_windows(model, rows)
-        features, positions = self._word_cache.encode([row.words for row in rows])
-        fits = [len(item["input_ids"]) <= self.max_length for item in features]
-        whole = iter(self.run(model, list(compress(features, fits)), lambda output, _: output.logits))
-        long = iter(self._logits_in_windows(model, [row for row, fit in zip(rows, fits, strict=True) if not fit]))
-        return [next(whole)[places] if fit else next(long) for places, fit in zip(positions, fits, strict=True)]
+    def by_row(self, rows: list[TaggedSentence], outputs: Outputs) -> list[np.ndarray]:
+        """Return [words, tags] for each row."""
+        logits: dict[int, np.ndarray] = {}
+        for places, found in outputs:
+            for (row, positions, words), own in zip(places, found, strict=True):
+                if words is None:  # the input has them all
+                    logits[row] = own[positions]
+                    continue
+                if row not in logits:
+                    logits[row] = np.empty((len(rows[row].words), own.shape[1]), np.float32)
+                logits[row][words] = own[positions]
+        tags = next((own.shape[1] for own in logits.values()), self.config.num_labels)
+        no_words = np.empty((0, tags), np.float32)
+        return [logits.get(row, no_words) for row in range(len(rows))]
 
-    @cached_property
-    def _word_cache(self) -> WordCache | None:
-        return WordCache(self.tokenizer, self._tokenizable) if splits_at_spaces(self.tokenizer) else None
-
-    def _logits_in_windows(self, model: PreTrainedModel, rows: list[TaggedSentence]) -> list[np.ndarray]:
-        if not rows:
-            return []
-        features, places = self._windows(rows)
-        logits = self.run(model, features, lambda output, _: output.logits)
-        by_word = [[logits[place.window][place.position] for place in row_places] for row_places in places]
-        return [np.reshape(row, (-1, len(self.task.classes))) for row in by_word]
-
-    def _windows(self, rows: list[TaggedSentence]) -> tuple[list[Features], list[list[Place]]]:
+    def _windows(self, rows: list[TaggedSentence]) -> tuple[list[Features], list[list[_WordPlace]]]:
         """The windows of all rows, and the place of each word."""
-        sentences = [list(map(self._tokenizable, row.words)) for row in rows]
+        sentences = [list(map(self.tokenizable, row.words)) for row in rows]
         lead = " " if isinstance(self.tokenizer.backend_tokenizer.model, BPE) else ""  # such a word starts with a space
         encoded = self.tokenize(
             [lead + " ".join(words) for words in sentences],
@@ -148,7 +130,7 @@ class TaggingCodec(TaskCodec[TaggedSentence]):
             return_overflowing_tokens=True,
         )
         starts = [list(accumulate((len(word) + 1 for word in words), initial=len(lead))) for words in sentences]
-        best: list[dict[int, Place]] = [{} for _ in rows]
+        best: list[dict[int, _WordPlace]] = [{} for _ in rows]
         for window, row_number in enumerate(encoded["overflow_to_sample_mapping"]):
             for word, place in _first_tokens(encoded.encodings[window], window, starts[row_number]):
                 best[row_number][word] = min(best[row_number].get(word, place), place)
@@ -166,23 +148,12 @@ class TaggingCodec(TaskCodec[TaggedSentence]):
                 window["spelling_ids"] = np.array([NO_WORD], np.int32)
         return features
 
-    def _tokenizable(self, word: str) -> str:
+    def tokenizable(self, word: str) -> str:
         """A word that the tokenizer would drop, such as a zero-width space, still needs a token to carry its tag."""
         word = _OPENING.sub("", word)
         if word.isalnum() or self.tokenizer.backend_tokenizer.encode(word, add_special_tokens=False).ids:
             return word
         return "?"
-
-
-def _sections_of_all(rows: list[TaggedSentence]) -> Iterator[TaggedSentence]:
-    for row in rows:
-        for start in range(0, max(len(row.words), 1), _SECTION_WORDS):
-            section = slice(start, start + _SECTION_WORDS)
-            yield TaggedSentence(row.words[section], row.tags and row.tags[section], row.where)
-
-
-def _tags_words(config: PreTrainedConfig) -> bool:
-    return getattr(config, "spelling_features", False)
 
 
 def _inner_labels(classes: list[str]) -> dict[int, int]:
@@ -198,7 +169,7 @@ def _inner_labels(classes: list[str]) -> dict[int, int]:
     return inner
 
 
-def _first_tokens(encoding: Encoding, window: int, starts: list[int]) -> Iterator[tuple[int, Place]]:
+def _first_tokens(encoding: Encoding, window: int, starts: list[int]) -> Iterator[tuple[int, _WordPlace]]:
     """Each word of a window, with its place there. `starts` are the words' first characters in the sentence."""
     firsts: dict[int, tuple[int, int]] = {}  # the character and the position
     ends: dict[int, int] = {}
@@ -208,4 +179,4 @@ def _first_tokens(encoding: Encoding, window: int, starts: list[int]) -> Iterato
             firsts.setdefault(word, (start, position))
             ends[word] = position + 1
     for word, (start, position) in firsts.items():
-        yield word, Place(start, -min(position, len(encoding) - position), window, position, ends[word])
+        yield word, _WordPlace(start, -min(position, len(encoding) - position), window, position, ends[word])

@@ -7,7 +7,7 @@ import numpy as np
 from hf_pretrain.drawing import Picture, require_picture_path
 from hf_pretrain.exploration import pictures
 from hf_pretrain.exploration.reading import Reader, require_positive
-from hf_pretrain.inference.loaded import LoadedModel
+from hf_pretrain.inference.loaded import LoadedModel, word_vectors_of
 from hf_pretrain.inference.words.vectors import WordVectors
 from hf_pretrain.messages import each_message_once
 from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint
@@ -50,7 +50,7 @@ def _nearest(
     require_positive(top=top)
     require_picture_path(plot)
     if isinstance(model, LoadedModel):
-        vectors = model.word_vectors
+        vectors = word_vectors_of(model)
     else:
         reader = Reader(as_checkpoint(model))
         vectors = WordVectors(reader.model, reader.tokenizer)

@@ -13,8 +13,9 @@ from transformers import PreTrainedModel
 
 from hf_pretrain.finetuning.splits import Fold, Splits
 from hf_pretrain.messages import log
+from hf_pretrain.runtime.classes import Prediction
 from hf_pretrain.storage import write_json
-from hf_pretrain.tasks.task import Prediction, Task
+from hf_pretrain.tasks.task import Task
 from hf_pretrain.training.output import Workspace
 
 # The training settings of a fold's model, which is neither watched nor kept.

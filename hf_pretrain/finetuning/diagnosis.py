@@ -1,12 +1,10 @@
 """Whether a fine-tuned model has learned its task, judged beside the best constant answer."""
 
-from typing import Any
-
-from transformers import PreTrainedModel
-
+from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.data.splitting import sample
-from hf_pretrain.encoding.codec import TaskCodec
+from hf_pretrain.encoding.predictor import Predictor
 from hf_pretrain.messages import log
+from hf_pretrain.tasks.task import Results
 
 UNDERFITTED, NO_BETTER = "underfitted", "no better than the constant answer"
 
@@ -14,12 +12,11 @@ _CHECKED_ROWS = 300
 _ENOUGH = 0.4  # of the way from the constant answer's score to a perfect one, on the training rows
 
 
-def diagnose(
-    name: str, codec: TaskCodec[Any], model: PreTrainedModel, train: list[Any], results: dict[str, Any]
-) -> list[str]:
-    """Warns of each fault under the model's `name`, and returns them. `results` are those of the validation rows."""
+def diagnose(name: str, predictor: Predictor[Row], train: list[Row], results: Results) -> list[str]:
+    """Warn of each fault under the model's `name`, and return them. `results` are those of the validation rows."""
     faults = []
-    scoring = codec.task.score(codec.predictions(model, sample(train, _CHECKED_ROWS, seed=0)))
+    rows = sample(train, _CHECKED_ROWS, seed=0)
+    scoring = predictor.task.score(zip(rows, predictor.predict(rows), strict=True))
     metric, score = next(iter(scoring.metrics().items()))
     constant = scoring.baseline()[metric]
     if score < constant + _ENOUGH * (1 - constant):

@@ -8,9 +8,10 @@ from typing import Any
 from hf_pretrain import storage
 from hf_pretrain.data.readers import find_splits
 from hf_pretrain.data.sources import Source
-from hf_pretrain.encoding.loading import open_checkpoint
+from hf_pretrain.encoding.network import open_network
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.glue import GLUE, HUB_ID, GlueTask
+from hf_pretrain.tasks.task import Results
 from hf_pretrain.text.cache import digest
 from hf_pretrain.training.arguments import inference_threads
 from hf_pretrain.training.checkpoint import checkpoint_fingerprint
@@ -24,9 +25,7 @@ _SUBMISSION = [*(task.title for name, task in GLUE.items() if name != "mnli"), "
 _HEADER = "index\tprediction"
 
 
-def run_suite(
-    data: Any, output: Path, finetune_one: Callable[[str], dict[str, Any]], hardware: Settings
-) -> dict[str, Any]:
+def run_suite(data: Any, output: Path, finetune_one: Callable[[str], Results], hardware: Settings) -> Results:
     """`finetune_one(name)` trains a task into `output / name`, or finds it finished there, so a rerun resumes."""
     require_summary_folder(output, "tasks")
     splits = {name: find_splits(data, name) for name in GLUE}  # a missing task is named before any is trained
@@ -56,7 +55,7 @@ def run_suite(
     return write_summary(output, summary)
 
 
-def _summarize(task: GlueTask, results: dict[str, Any]) -> dict[str, Any]:
+def _summarize(task: GlueTask, results: Results) -> Results:
     dev_rows = [results["rows"]]
     if "mismatched" in results:
         dev_rows.append(results["mismatched"]["rows"])
@@ -80,8 +79,8 @@ def _diagnostic(data: Any) -> dict[str, Source]:
 @on_main_process
 def _write_submission(name: str, checkpoint: Path, source: Source, path: Path, hardware: Settings) -> None:
     task = GLUE[name]
-    codec, model = open_checkpoint(checkpoint, hardware)
-    rows = list(codec.read(source))
+    network = open_network(checkpoint, hardware)
+    rows = list(network.read(source))
     inputs = digest(checkpoint_fingerprint(checkpoint), [(row.id, row.text, row.pair) for row in rows])
     record = checkpoint / f".submission-{path.stem}.json"  # what the file was made from, and what it held
     written = path.read_text("utf-8", errors="replace") if path.is_file() else _HEADER
@@ -90,7 +89,7 @@ def _write_submission(name: str, checkpoint: Path, source: Source, path: Path, h
     if storage.read_json(record) == {"inputs": inputs, "file": digest(written)}:
         return
     lines = [_HEADER]
-    for number, (row, prediction) in enumerate(codec.predictions(model, rows)):
+    for number, (row, prediction) in enumerate(zip(rows, network.predict(rows), strict=True)):
         label = prediction["label"]
         if not task.classes:
             label = f"{min(max(label, 0), 5):.3f}"

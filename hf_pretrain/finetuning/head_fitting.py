@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
-from transformers import PreTrainedModel
 
+from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.data.splitting import sample
-from hf_pretrain.encoding.codec import Features, TaskCodec, chunks_of
-from hf_pretrain.encoding.sequence import TextCodec
+from hf_pretrain.encoding.inputs import Features, chunks_of
+from hf_pretrain.encoding.network import Network
+from hf_pretrain.encoding.sequence import SequenceCodec
 from hf_pretrain.finetuning.convex import LINKS, Block, LinearFit, dense_block, fit_linear
 from hf_pretrain.finetuning.term_tables import build_term_tables, shared_bigrams
 from hf_pretrain.models.base import IGNORED
@@ -39,13 +40,14 @@ class HeadInputs(NamedTuple):
 
 
 def add_terms(
-    model: PreTrainedModel, codec: TaskCodec[Any], features: list[Features], rows: list[Any], resume_from: Path | None
-) -> Any:
+    network: Network[Any], features: list[Features], rows: list[Any], resume_from: Path | None
+) -> sparse.csr_matrix | None:
     """Give a new head's TF-IDF path the terms of `features`, and return their n-grams; None if nothing is to be fitted.
 
     The inputs may repeat or crop the `rows`, so those decide which bigrams are common enough to store.
     """
-    if getattr(model, "tfidf", None) is None or not isinstance(codec, TextCodec):
+    model, codec = network.model, network.codec
+    if getattr(model, "tfidf", None) is None or not isinstance(codec, SequenceCodec):
         return None
     if resume_from is not None:  # its tables are about to be loaded, and an earlier release chose other terms
         begun = load_config(resume_from)
@@ -56,7 +58,9 @@ def add_terms(
         model.tfidf.reset_parameters()
         return None
     paired = any(1 in item.get("token_type_ids", ()) for item in features)
-    encoded = (each for chunk in chunks_of(rows) for each in zip(chunk, codec.row_features(chunk), strict=True))
+    encoded = (
+        each for chunk in chunks_of(rows) for each in zip(chunk, codec.first_windows(chunk)[0].features, strict=True)
+    )
     allowed = shared_bigrams(encoded, paired)
     model.tfidf, char_ngrams = build_term_tables(model.config, codec.tokenizer, features, paired, allowed)
     return char_ngrams
@@ -64,10 +68,11 @@ def add_terms(
 
 @torch.no_grad()
 def fit_head(
-    model: PreTrainedModel, codec: TaskCodec[Any], features: list[Features], char_ngrams: Any, arguments: RunArguments
+    network: Network[Row], features: list[Features], char_ngrams: sparse.csr_matrix | None, arguments: RunArguments
 ) -> None:
+    model = network.model
     layer, path = output_layer(model), getattr(model, "tfidf", None)
-    examples = _read_examples(model, codec, features, arguments.seed)
+    examples = _read_examples(network, features, arguments.seed)
     problem_type = model.config.problem_type or "single_label_classification"
     targets = _targets(examples.labels, problem_type, layer.out_features)[examples.order]
 
@@ -103,14 +108,15 @@ def _shrunk(fit: LinearFit, block: Block, scale: np.ndarray) -> LinearFit:
     return LinearFit([factor * weights], fit.bias + (1 - factor) * (block.mean @ weights))
 
 
-def _read_examples(model: PreTrainedModel, codec: TaskCodec[Any], features: list[Features], seed: int) -> HeadInputs:
+def _read_examples(network: Network[Row], features: list[Features], seed: int) -> HeadInputs:
+    model = network.model
     by_word = np.ndim(features[0]["labels"]) == 1 and model.config.problem_type is None
     examples_an_input = np.mean([np.sum(item["labels"] != IGNORED) for item in features]) if by_word else 1
     chosen = sample(features, max(1, int(_MOST_EXAMPLES / max(examples_an_input, 1))), seed)
     labels, hidden = [], []
     model.eval()
     with _recording(output_layer(model)) as layer_inputs, _recording(getattr(model, "tfidf", None)) as path_inputs:
-        for _, batch in codec.batches(chosen, model.device):
+        for _, batch in network.batches(chosen):
             wanted = batch.pop("labels")
             model(**batch)
             vectors = layer_inputs.pop()
@@ -154,7 +160,7 @@ def _targets(labels: np.ndarray, problem_type: str, outputs: int) -> np.ndarray:
 class _TfidfBlocks:
     """The features of a TF-IDF path as blocks, and the way back from their weights to its own."""
 
-    def __init__(self, path: TfidfPath, examples: HeadInputs, char_ngrams: Any) -> None:
+    def __init__(self, path: TfidfPath, examples: HeadInputs, char_ngrams: sparse.csr_matrix | None) -> None:
         self.path = path
         means = torch.cat([batch.means for batch in examples.tfidf])  # [rows, texts, hidden]
         variances = means.flatten(0, 1).var(0, correction=0)

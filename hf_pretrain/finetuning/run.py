@@ -9,6 +9,8 @@ from typing import Any, Self
 
 from hf_pretrain.data.sources import Source
 from hf_pretrain.data.splitting import row_key
+from hf_pretrain.encoding.inputs import Counts
+from hf_pretrain.encoding.network import Network
 from hf_pretrain.encoding.sentence_encoders import read_pooling
 from hf_pretrain.finetuning import defaults, format_1, stages
 from hf_pretrain.finetuning.cross_validation import UNWATCHED, HeldOutLogits, affordable_folds, operations, training_for
@@ -19,14 +21,17 @@ from hf_pretrain.finetuning.plan import FinetuningPlan, plan_finetuning, read_re
 from hf_pretrain.finetuning.seeds import run_seeds, seeds_of
 from hf_pretrain.finetuning.sources import describe_data, find_sources, rereadable
 from hf_pretrain.finetuning.splits import Eligibility, Fold, LabelledData, Splits
+from hf_pretrain.finetuning.start import gather_statistics
 from hf_pretrain.messages import UserError
 from hf_pretrain.storage import output_path
 from hf_pretrain.tasks.glue import HUB_ID
+from hf_pretrain.tasks.task import Results
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import RunArguments, hardware_settings, join_processes, read_training, thread_count
 from hf_pretrain.training.card import parents
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.hardware import configured
+from hf_pretrain.training.method import Method
 from hf_pretrain.training.output import OutputFolder, Workspace, flatten
 from hf_pretrain.training.recipe import Recipe, Settings
 from hf_pretrain.training.trainer import Callbacks, checked_callbacks
@@ -45,12 +50,21 @@ def finetune(
     callbacks: Callbacks = (),
     settings: Settings | None = None,
     overwrite: bool = False,
-) -> dict[str, Any]:
+) -> Results:
     """Fine-tune `model` on the task of `recipe`, save it in `output`, and return what results.json holds.
 
-    `data` is a folder of splits, a Hub dataset id or a `datasets.DatasetDict`. Or give `train`, and perhaps `valid`,
-    as files, DataFrames or `datasets.Dataset`s. `test` is scored once, at the end, and chooses nothing. `seeds` are
-    some, or their number, to run with in turn. `settings` is `{"section.key": value}`, laid over the recipe.
+    Args:
+        recipe: The name of a built-in recipe, or a YAML file.
+        model: The checkpoint to start from: a folder or a Hub id.
+        output: The folder to write. The same call again resumes the run there, or returns its results.
+        data: A folder of splits, a Hub dataset id or a `datasets.DatasetDict`, in place of `train` and `valid`.
+        train: The labelled rows, as files, a DataFrame or a `datasets.Dataset`.
+        valid: Rows to score on. By default some of `train` are held out or, if they are few, cross-validated.
+        test: Rows that are scored once, at the end, and choose nothing.
+        seeds: Seeds to run with in turn, or their number.
+        callbacks: Trainer's callbacks.
+        settings: `{"section.key": value}`, laid over the recipe.
+        overwrite: Whether another run in `output` may be replaced.
     """
     loaded_recipe, task_settings = read_recipe(recipe, settings)
     checkpoint, folder = checkpoints.as_checkpoint(model), output_path(output)
@@ -66,7 +80,7 @@ def finetune(
         raise UserError("The nine tasks need --data, the folder that has a folder for each, and no other data.")
     sources = {} if is_suite else find_sources(data, train, valid, test, task_settings.glue)
 
-    def run(recipe: Recipe, folder: Path) -> dict[str, Any]:
+    def run(recipe: Recipe, folder: Path) -> Results:
         if is_suite:
             return _finetune_glue(recipe, checkpoint, folder, data, callbacks, overwrite)
         plan = plan_finetuning(recipe, task_settings, checkpoints.load_config(checkpoint), read_pooling(checkpoint))
@@ -84,11 +98,11 @@ def finetune(
 
 def _finetune_glue(
     recipe: Recipe, checkpoint: Checkpoint, output: Path, data: Any, callbacks: Callbacks, overwrite: bool
-) -> dict[str, Any]:
+) -> Results:
     shared = {key: value for key, value in flatten(recipe.sections).items() if key != "data.glue"}
     options: dict[str, Any] = {"data": data, "callbacks": callbacks, "settings": shared, "overwrite": overwrite}
 
-    def finetune_one(name: str) -> dict[str, Any]:
+    def finetune_one(name: str) -> Results:
         return finetune(f"glue/{name}", checkpoint, output / name, **options)
 
     return run_suite(data, output, finetune_one, hardware_settings(shared))
@@ -123,7 +137,7 @@ class Finetuning:
 
     def run(
         self, output: Path, callbacks: Callbacks = (), overwrite: bool = False, predictions: Path | None = None
-    ) -> dict[str, Any]:
+    ) -> Results:
         """Train, score and save the model in `output`. A cross-validation's `predictions` are kept if that is given."""
         plan, checkpoint = self.plan, self.checkpoint
         identity = plan.identity() | {"--model": checkpoints.checkpoint_fingerprint(checkpoint)}
@@ -139,51 +153,47 @@ class Finetuning:
             splits = self.splits
             self.eligibility.record_in(folder)
             prepared, facts, counts = self._train(splits, folder, callbacks)
-            codec, model = prepared.codec, prepared.model
+            network = prepared.learner.finished
 
-            out_of_fold = HeldOutLogits(splits.task)
-            for fold in affordable_folds(
-                splits, operations(model, facts["tokens"], not prepared.arguments.freeze_backbone)
-            ):
-                other = self.trained_for(fold, splits)
-                out_of_fold.parts.append((fold.valid, other.codec.logits(other.model, fold.valid)))
-            results = stages.calibrate_and_score(prepared, splits, out_of_fold, facts)
+            out_of_fold = HeldOutLogits(network.task)
+            cost = operations(network.model, facts["tokens"], trained=not prepared.arguments.freeze_backbone)
+            for fold in affordable_folds(splits, cost):
+                out_of_fold.parts.append((fold.valid, self.trained_for(fold, splits).logits(fold.valid)))
+            results = stages.calibrate_and_score(prepared, splits, out_of_fold, facts, timed=splits.train)
             if predictions and splits.folds:
                 out_of_fold.save_predictions(predictions, results.get("temperature", 1.0))
 
             base_model = checkpoints.public_name(checkpoint)
             results |= {
-                "warnings": diagnose(f"{output} (from {base_model})", codec, model, splits.train, results),
+                "warnings": diagnose(f"{output} (from {base_model})", network, splits.train, results),
                 "recipe": plan.recipe,
                 **parents(checkpoint),
-                "data": describe_data(self.sources, splits) | counts,
+                "data": describe_data(self.sources, splits)
+                | {"train_truncated": counts.truncated, "train_unknown_tokens": counts.unknown_share},
             }
             learned = map(row_key, splits.train)
-            return folder.finish(model, codec.tokenizer, prepared.arguments, prepared.recipe, results, learned)
+            return folder.finish(
+                network.model, network.codec.tokenizer, prepared.arguments, prepared.recipe, results, learned
+            )
 
-    def trained_for(self, fold: Fold, splits: Splits) -> stages.Prepared:
+    def trained_for(self, fold: Fold, splits: Splits) -> Network[Any]:
         """Train the same model in memory, on all but the rows of one of the folds of `splits`."""
         with training_for(fold, splits) as workspace:
             quiet = replace(self, plan=replace(self.plan, training=self.plan.training | UNWATCHED))
-            return quiet._train(Splits(self.splits.task, fold.train, []), workspace)[0]
+            return quiet._train(Splits(self.splits.task, fold.train, []), workspace)[0].learner.finished
 
     def _train(
         self, splits: Splits, folder: Workspace, callbacks: Callbacks = ()
-    ) -> tuple[stages.Prepared, dict[str, Any], dict[str, Any]]:
+    ) -> tuple[stages.Prepared[Any], Results, Counts]:
         """Return the trained model, the facts of its training, and the counts of what it could not read."""
         plan = self.plan
         learner = stages.load(plan, self.checkpoint, splits.task, self.data.rows["train"], folder)
-        codec, model = learner.codec, learner.model
-        features = codec.prepare(model, splits.train)
-        counts = {
-            "train_truncated": codec.report_truncation("training inputs"),
-            "train_unknown_tokens": codec.report_unknown("training inputs", features),
-        }
-        today = defaults.training_defaults(model, plan.data, plan.training, len(features), learner.has_new_head)
+        network = learner.network
+        gather_statistics(network, splits.train)
+        features, counts = network.codec.examples(network.task, splits.train)
+        counts.warn("training inputs")
+        today = defaults.training_defaults(network.model, plan.data, plan.training, len(features), learner.has_new_head)
         prepared = stages.prepare(plan, learner, features, today, splits, folder)
         lengths = [len(item["input_ids"]) for item in features]
-        return (
-            prepared,
-            stages.train(prepared, features, lengths, codec, splits, plan.data_seed, folder, callbacks),
-            counts,
-        )
+        facts = stages.train(prepared, features, lengths, Method(), splits, plan.data_seed, folder, callbacks)
+        return prepared, facts, counts

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.data.sources import Source
 from hf_pretrain.data.splitting import group_key, row_key, sample
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.settings import TaskSettings
-from hf_pretrain.tasks.task import Row, Task
+from hf_pretrain.tasks.task import Task
 from hf_pretrain.text.cache import digest
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.output import Workspace

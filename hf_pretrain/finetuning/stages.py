@@ -1,28 +1,39 @@
 """The stages that every run on a task shares: load the model under its head, prepare it, train it and score it."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Generic
 
-from transformers import PreTrainedModel, set_seed
+from transformers import set_seed
 
+from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.data.splitting import row_key, sample
-from hf_pretrain.encoding.codec import Features, TaskCodec
+from hf_pretrain.encoding.inputs import Features
+from hf_pretrain.encoding.network import Network
 from hf_pretrain.finetuning import defaults, format_1
 from hf_pretrain.finetuning.calibration import fit_temperature
 from hf_pretrain.finetuning.cross_validation import HeldOutLogits
 from hf_pretrain.finetuning.plan import FinetuningPlan
 from hf_pretrain.finetuning.splits import ENOUGH_TO_SCORE, Splits
-from hf_pretrain.finetuning.start import freeze_backbone, freeze_tables, has_its_head, load_for_training, start_head
+from hf_pretrain.finetuning.start import (
+    fold_in_scale,
+    freeze_backbone,
+    freeze_tables,
+    has_its_head,
+    load_for_training,
+    reset_output_layer,
+    start_head,
+)
 from hf_pretrain.messages import UserError, suggest
 from hf_pretrain.tasks.overlap import evaluate_with_overlap
-from hf_pretrain.tasks.task import Task
+from hf_pretrain.tasks.regression import Regression
+from hf_pretrain.tasks.task import Results, Task
 from hf_pretrain.training.arguments import RunArguments, build_arguments, resolved_training
-from hf_pretrain.training.batches import Examples, ShuffledBatches
+from hf_pretrain.training.batches import Examples, ShuffledBatches, pad
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.method import Method
-from hf_pretrain.training.model_kinds import scale_logits
+from hf_pretrain.training.model_kinds import output_layer, scale_logits
 from hf_pretrain.training.output import Workspace
 from hf_pretrain.training.trainer import Callbacks, RunTrainer
 
@@ -30,52 +41,59 @@ _MOST_ROWS_TO_CALIBRATE_ON = 1000
 
 
 @dataclass(frozen=True)
-class Learner:
-    codec: TaskCodec[Any]
-    model: PreTrainedModel
+class Learner(Generic[Row]):
+    network: Network[Row]  # as it is while it trains
+    finished: Network[Row]  # the same model afterwards, when a regression's scale has been folded into it
     changes: dict[str, Any]  # to the checkpoint's config
     has_new_head: bool
 
 
 @dataclass(frozen=True)
-class Prepared:
-    codec: TaskCodec[Any]
-    model: PreTrainedModel
+class Prepared(Generic[Row]):
+    learner: Learner[Row]
     arguments: RunArguments
     recipe: dict[str, dict[str, Any]]  # with every default filled in
 
 
-def load(plan: FinetuningPlan, checkpoint: Checkpoint, task: Task[Any], rows: list[Any], folder: Workspace) -> Learner:
-    new_head = not has_its_head(plan.config, plan.kind.codec, task)
+def load(
+    plan: FinetuningPlan, checkpoint: Checkpoint, task: Task[Row], rows: list[Row], folder: Workspace
+) -> Learner[Row]:
+    """Load the checkpoint under the head of `task`, whose `rows` settle what the settings leave open."""
+    new_head = not has_its_head(plan, task)
     today = defaults.model_defaults(plan) if new_head else {}
     in_format_1 = format_1.model_defaults(plan.config, plan.data.task, plan.frozen)
     changes = folder.defaults("model", today, in_format_1) | plan.model
     set_seed(plan.seed)
-    codec, model = load_for_training(plan, checkpoint, changes, task, rows)
-    defaults.warn_of_idle_settings(plan, model.config)
-    return Learner(codec, model, changes, new_head)
+    network, has_new_labels = load_for_training(plan, checkpoint, changes, task, rows)
+    defaults.warn_of_idle_settings(plan, network.model.config)
+    if has_new_labels:
+        reset_output_layer(network.model)
+    learning: Network[Any] = network
+    if isinstance(network.task, Regression):
+        learning = replace(learning, task=network.task.standardised(output_layer(network.model).bias is not None))
+    return Learner(learning, network, changes, new_head)
 
 
 def prepare(
     plan: FinetuningPlan,
-    learner: Learner,
+    learner: Learner[Row],
     features: list[Features],
     today: dict[str, Any],
     splits: Splits,
     folder: Workspace,
-    rows: list[Any] | None = None,
-) -> Prepared:
+    rows: list[Row] | None = None,
+) -> Prepared[Row]:
     """Fit a new head to `features`, which come from `rows`, or else from the training split.
 
     `today` are the defaults of `training` for a run that begins now.
     """
-    codec, model = learner.codec, learner.model
+    model = learner.network.model
     in_format_1 = format_1.training_defaults(model, plan.data.task, plan.training, len(features))
     chosen = folder.defaults("training", today, in_format_1)
     training = chosen | plan.training
     arguments = build_arguments(_keeping_the_best(splits, training), folder.path)
     if learner.has_new_head or arguments.fit_head:
-        start_head(model, codec, features, rows or splits.train, arguments, folder.resume_from)
+        start_head(learner.network, features, rows or splits.train, arguments, folder.resume_from)
     elif (tfidf := getattr(model, "tfidf", None)) is not None:
         tfidf.forget_bigrams(tfidf.rows_with_each_bigram() == 1)  # which formats 1 and 2 stored
     began_in_format_1 = chosen == in_format_1  # and so saved an optimiser that holds the tables
@@ -87,14 +105,14 @@ def prepare(
     recipe = {
         "model": learner.changes,
         "tokenizer": plan.tokenizer,
-        "data": asdict(codec.settings) | model.config.hfp_data,
+        "data": asdict(learner.network.task.settings) | model.config.hfp_data,
         "training": resolved_training(arguments, training),
     }
-    return Prepared(codec, model, arguments, recipe)
+    return Prepared(learner, arguments, recipe)
 
 
 def train(
-    prepared: Prepared,
+    prepared: Prepared[Row],
     examples: Examples,
     lengths: Sequence[int],
     method: Method,
@@ -102,35 +120,43 @@ def train(
     seed: int,
     folder: Workspace,
     callbacks: Callbacks = (),
-) -> dict[str, Any]:
-    """Returns the facts of the run."""
-    codec, model, arguments = prepared.codec, prepared.model, prepared.arguments
-    batches = ShuffledBatches(examples, codec.collate, arguments.per_device_train_batch_size, seed, lengths)
+) -> Results:
+    """Train the model, and return the facts of the run."""
+    network, arguments = prepared.learner.network, prepared.arguments
+    collate = partial(pad, pad_token_id=network.codec.config.pad_token_id)
+    batches = ShuffledBatches(examples, collate, arguments.per_device_train_batch_size, seed, lengths)
     valid = splits.unseen_valid or splits.valid  # the latter only where the user insists on scoring during training
-    validate = partial(codec.metrics, model, valid) if valid else None
-    trainer = RunTrainer(model, codec.tokenizer, arguments, batches, method, validate, callbacks)
-    return folder.train(trainer, finish=partial(codec.finish, model)) | _layer_weights(model)
+    validate = partial(network.metrics, valid) if valid else None
+    trainer = RunTrainer(network.model, network.codec.tokenizer, arguments, batches, method, validate, callbacks)
+    facts = folder.train(trainer, finish=partial(fold_in_scale, network))
+    if (mix := getattr(network.model, "layer_mix", None)) is not None:
+        facts |= {"layer_weights": mix.weights.softmax(0).tolist(), "layer_scale": mix.scale.item()}
+    return facts
 
 
 def calibrate_and_score(
-    prepared: Prepared, splits: Splits, out_of_fold: HeldOutLogits, facts: dict[str, Any]
-) -> dict[str, Any]:
-    """Calibrate the model on rows that it has not learned, and return its results with the `facts` of its training."""
-    codec, model = prepared.codec, prepared.model
+    prepared: Prepared[Row], splits: Splits, out_of_fold: HeldOutLogits, facts: Results, timed: list[Row]
+) -> Results:
+    """Calibrate the model on rows that it has not learned, and return its results with the `facts` of its training.
+
+    Its speed is that on the validation rows, or without any, on those of `timed`.
+    """
+    network = prepared.learner.finished
     if prepared.arguments.calibrate and "temperature" not in facts:  # or an earlier attempt has scaled the weights
         rows = sample(splits.unseen_valid, _MOST_ROWS_TO_CALIBRATE_ON, seed=0)
-        held_out = HeldOutLogits(codec.task, [(rows, codec.logits(model, rows))]) if rows else out_of_fold
+        held_out = HeldOutLogits(network.task, [(rows, network.logits(rows))]) if rows else out_of_fold
         if temperature := fit_temperature(held_out):
-            scale_logits(model, 1 / temperature)
+            scale_logits(network.model, 1 / temperature)
             facts = facts | {"temperature": temperature}
-    return score(codec, model, splits) | score_folds(out_of_fold, facts.get("temperature", 1.0)) | facts
+    results = score(network, splits) | score_folds(out_of_fold, facts.get("temperature", 1.0))
+    return results | facts | {"predictions_per_second": network.rows_per_second(splits.valid or timed)}
 
 
-def score(codec: TaskCodec[Any], model: PreTrainedModel, splits: Splits) -> dict[str, Any]:
+def score(network: Network[Row], splits: Splits) -> Results:
     """Return the results on the validation rows, with those on the test rows under `test`."""
 
-    def evaluate(rows: list[Any], seen: frozenset[int]) -> dict[str, Any]:
-        return evaluate_with_overlap(partial(codec.evaluate, model), lambda: rows, splits.task, seen)
+    def evaluate(rows: list[Row], seen: frozenset[int]) -> Results:
+        return evaluate_with_overlap(network.evaluate, lambda: rows, splits.task, seen)
 
     results = evaluate(splits.valid, splits.learned) if splits.valid else {"metrics": {}}
     if splits.mismatched:
@@ -140,12 +166,10 @@ def score(codec: TaskCodec[Any], model: PreTrainedModel, splits: Splits) -> dict
         results["mismatched"] = mismatched
     if splits.test:  # the validation rows have chosen the epoch
         results["test"] = evaluate(splits.test, splits.learned.union(map(row_key, splits.valid)))
-    if splits.valid or splits.test:
-        results["predictions_per_second"] = codec.rows_per_second
     return results
 
 
-def score_folds(out_of_fold: HeldOutLogits, temperature: float = 1.0) -> dict[str, Any]:
+def score_folds(out_of_fold: HeldOutLogits, temperature: float = 1.0) -> Results:
     """Return the results of a cross-validation, in the shape of those on validation rows; none without folds."""
     if not out_of_fold.parts:
         return {}
@@ -164,9 +188,3 @@ def _keeping_the_best(splits: Splits, training: dict[str, Any]) -> dict[str, Any
     if strategy == "no":
         return training
     return training | {"eval_strategy": strategy, "metric_for_best_model": metric}
-
-
-def _layer_weights(model: PreTrainedModel) -> dict[str, Any]:
-    if (mix := getattr(model, "layer_mix", None)) is None:
-        return {}
-    return {"layer_weights": mix.weights.softmax(0).tolist(), "layer_scale": mix.scale.item()}

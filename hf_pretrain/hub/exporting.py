@@ -4,11 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from transformers import PreTrainedModel
-
 from hf_pretrain.data.sources import Source
-from hf_pretrain.encoding.codec import Codec, TaskCodec
-from hf_pretrain.encoding.loading import codec_for, open_checkpoint
+from hf_pretrain.encoding.codec import Codec
+from hf_pretrain.encoding.network import open_network, task_and_codec
 from hf_pretrain.encoding.sequence import EmbeddingCodec
 from hf_pretrain.hub.contents import task_head
 from hf_pretrain.hub.destination import new_file, new_folder
@@ -19,6 +17,7 @@ from hf_pretrain.hub.write_onnx import write_onnx
 from hf_pretrain.hub.write_vectors import write_vectors
 from hf_pretrain.messages import UserError, log, suggest
 from hf_pretrain.storage import output_path, read_json, write_json
+from hf_pretrain.tasks.sequence import Embedding
 from hf_pretrain.training.checkpoint import (
     Checkpoint,
     as_checkpoint,
@@ -66,20 +65,25 @@ def export_model(
 def _export_onnx(checkpoint: Checkpoint, output: Path, int8: bool, data: Source | None, overwrite: bool) -> None:
     require_extra("onnx", "onnxscript", "onnxruntime")
     config = load_config(checkpoint)
-    scoring = None if data is None else _scoring(checkpoint, data)
+    if data is not None:
+        network = open_network(checkpoint, {"training.use_cpu": True})
+        if isinstance(network.task, Embedding):
+            raise UserError(f"{checkpoint} has no task's head, so --data cannot score it. Leave that out.")
+        rows = list(network.task.read(data, network.task.settings))
+        network.task.dry_run(rows)
     graph_only = output.suffix.lower() == ".onnx"
     with (new_file if graph_only else new_folder)(output, overwrite, checkpoint) as path:
         model = load_model(task_head(config) or "AutoModel", checkpoint, config)
         tokenizer = load_tokenizer(checkpoint)
         if not graph_only:
             config.to_json_file(path / "config.json")
-            _save_reading(codec_for(config, tokenizer, Recipe.of("export", {}), checkpoint), path)
+            _save_reading(task_and_codec(config, tokenizer, Recipe.of("export", {}), checkpoint)[1], path)
         graph = path if graph_only else path / "model.onnx"
         write_onnx(model, tokenizer, graph)
         if int8:
             quantize(graph)
-        if scoring is not None:
-            report_scores(graph, *scoring)
+        if data is not None:
+            report_scores(graph, network, rows)
         elif int8:
             log.warning("The graph in int8 is not scored. Add --data with some labelled rows, to see what it loses.")
 
@@ -87,9 +91,8 @@ def _export_onnx(checkpoint: Checkpoint, output: Path, int8: bool, data: Source 
 def _save_reading(codec: Codec[Any], folder: Path) -> None:
     """Save beside a graph all that makes its inputs what they are in `load`, also for `tokenizers` alone."""
     save_tokenizer(codec.tokenizer, folder, codec.max_length, codec.split_special_tokens)
-    if (
-        codec.split_special_tokens
-    ):  # tokenizer.json has no such switch, but finds in a text only the tokens that it lists
+    if codec.split_special_tokens:
+        # tokenizer.json has no such switch, but finds in a text only the tokens that it lists.
         state, pieces = read_json(folder / "tokenizer.json") or {}, codec.tokenizer.backend_tokenizer.model
         state["added_tokens"] = [
             token
@@ -99,12 +102,3 @@ def _save_reading(codec: Codec[Any], folder: Path) -> None:
         write_json(folder / "tokenizer.json", state)
     if isinstance(codec, EmbeddingCodec) and codec.encoder is not None:
         codec.encoder.copy_files(folder)
-
-
-def _scoring(checkpoint: Checkpoint, data: Source) -> tuple[TaskCodec[Any], PreTrainedModel, list[Any]]:
-    codec, model = open_checkpoint(checkpoint, {"training.use_cpu": True})
-    if not isinstance(codec, TaskCodec):
-        raise UserError(f"{checkpoint} has no task's head, so --data cannot score it. Leave that out.")
-    rows = list(codec.task.read(data, codec.settings))
-    codec.task.dry_run(rows)
-    return codec, model, rows

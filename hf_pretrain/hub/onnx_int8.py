@@ -1,15 +1,16 @@
 """An ONNX graph in 8-bit integers, and any graph's score beside that of the checkpoint that it came from."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from transformers import PreTrainedModel
 
-from hf_pretrain.encoding.codec import TaskCodec
+from hf_pretrain.data.readers.examples import Row
+from hf_pretrain.encoding.network import Network
 from hf_pretrain.messages import log
 
 if TYPE_CHECKING:
@@ -105,15 +106,15 @@ def _inputs(node: "NodeProto") -> Iterator[str]:
             yield from _inputs(inner)
 
 
-def report_scores(path: Path, codec: TaskCodec[Any], model: PreTrainedModel, rows: list[Any]) -> None:
-    metric, exact = next(iter(codec.metrics(model, rows).items()))
-    found = codec.metrics(_Graph(path), rows)[metric]
+def report_scores(path: Path, network: Network[Row], rows: list[Row]) -> None:
+    metric, exact = next(iter(network.metrics(rows).items()))
+    found = replace(network, model=_Graph(path)).metrics(rows)[metric]
     report = log.warning if found < exact - _TOLERATED_LOSS else log.info
     report(f"On {len(rows):,} rows, the graph's {metric} is {found:.4f}, and the checkpoint's is {exact:.4f}.")
 
 
 class _Graph:
-    """As much of a model as a codec uses."""
+    """As much of a model as a `Network` uses."""
 
     training = False
     device = torch.device("cpu")

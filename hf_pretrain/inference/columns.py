@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from hf_pretrain.data.tables import ArrowCells, Record
-from hf_pretrain.tasks.task import Prediction
+from hf_pretrain.runtime.classes import Prediction
 
 
 def beside_inputs(predicted: Iterable[tuple[Any, Prediction]], ranks: range | None) -> Iterator[Record]:

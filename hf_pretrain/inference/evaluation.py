@@ -3,18 +3,23 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from itertools import islice
-from typing import Any, Literal
+from typing import Literal
 
 from transformers import PreTrainedModel
 
 from hf_pretrain import storage
+from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.data.sources import Part, Source, find_parts
 from hf_pretrain.encoding.kinds import task_of
+from hf_pretrain.encoding.predictor import Predictor
 from hf_pretrain.finetuning.sources import rereadable
-from hf_pretrain.inference.loaded import LoadedModel, Model, as_loaded
+from hf_pretrain.inference.int8 import in_int8
+from hf_pretrain.inference.loaded import LoadedModel, Model, predictor_of
 from hf_pretrain.inference.words.files import Analogies, Similarities, read_benchmark
 from hf_pretrain.messages import UserError, each_message_once, log
 from hf_pretrain.tasks.overlap import evaluate_with_overlap
+from hf_pretrain.tasks.sequence import Embedding
+from hf_pretrain.tasks.task import Results
 from hf_pretrain.training.arguments import inference_device, inference_threads
 from hf_pretrain.training.checkpoint import (
     Checkpoint,
@@ -42,17 +47,20 @@ class BenchmarkSettings:
             raise UserError(f"data.max_words must be at least 1, not {self.max_words}.")
 
 
-def evaluate(model: Model, data: Source, *, int8: bool = False, settings: Settings | None = None) -> dict[str, Any]:
-    """The `metrics` of `model` on `data`; for a task, with the `baseline`, `interval` and `per_class` figures too.
+def evaluate(model: Model, data: Source, *, int8: bool = False, settings: Settings | None = None) -> Results:
+    """Score a model, and for a task return the `baseline`, `interval` and `per_class` figures beside its `metrics`.
 
-    A checkpoint with no task head takes plain text, or files of word analogies or similarities. With `int8`, a task's
-    results are those of the rounded model, and `float32` has the `metrics` of the exact one.
+    Args:
+        model: A checkpoint, what `load` returns, or a model of transformers.
+        data: Labelled rows. A checkpoint with no task head takes plain text, or word analogies or similarities.
+        int8: Whether to score the model with its large layers rounded. `float32` then has the exact one's metrics.
+        settings: `data.*`, `training.use_cpu` and `training.threads`, as `{"section.key": value}`.
     """
     settings = checked_settings(settings)
     with each_message_once():
         if _has_task(model) and "data.kind" not in settings:
             folder = model.name_or_path if isinstance(model, PreTrainedModel) else as_checkpoint(model)
-            results = _evaluate_task(as_loaded(model, settings, on_cpu=int8), folder, data, int8)
+            results = _evaluate_task(predictor_of(model, settings, on_cpu=int8), folder, data, int8)
         elif int8:
             raise UserError("int8 is scored on a task, and this model has no head for one. Leave it out.")
         else:
@@ -63,34 +71,33 @@ def evaluate(model: Model, data: Source, *, int8: bool = False, settings: Settin
 
 def _has_task(model: Model) -> bool:
     if isinstance(model, LoadedModel):
-        return model.predictor.task is not None
+        return not isinstance(predictor_of(model).task, Embedding)
     if isinstance(model, PreTrainedModel):
         return task_of(model.config) is not None
     checkpoint = as_checkpoint(model)
     return is_baseline(checkpoint) or task_of(load_config(checkpoint)) is not None
 
 
-def _evaluate_task(model: LoadedModel, folder: Checkpoint | None, data: Source, int8: bool) -> dict[str, Any]:
+def _evaluate_task(model: Predictor[Row], folder: Checkpoint | None, data: Source, int8: bool) -> Results:
     """`folder` is where the model came from, and has the record of the rows that it learned."""
     if int8:
         data = rereadable(data)
-        rounded, exact = (_evaluate_task(each, folder, data, int8=False) for each in (model.in_int8(), model))
+        rounded, exact = (_evaluate_task(each, folder, data, int8=False) for each in (in_int8(model), model))
         return rounded | {"float32": exact["metrics"]}
-    task = model.predictor.task
-    assert task is not None
+    task = model.task
     learned = read_learned(folder) if folder else None
     source = rereadable(data) if learned else data
 
-    def read() -> Iterator[Any]:
+    def read() -> Iterator[Row]:
         return islice(task.read(source, task.settings), task.settings.max_valid_rows)
 
     with model.in_use():
         if learned is None:
-            return model.predictor.evaluate(read()) | {"overlap": None}
-        return evaluate_with_overlap(model.predictor.evaluate, read, task, learned)
+            return model.evaluate(read()) | {"overlap": None}
+        return evaluate_with_overlap(model.evaluate, read, task, learned)
 
 
-def _evaluate_backbone(model: Checkpoint, data: Source, settings: dict[str, Any]) -> dict[str, Any]:
+def _evaluate_backbone(model: Checkpoint, data: Source, settings: Settings) -> Results:
     own = {key: settings[key] for field in fields(BenchmarkSettings) if (key := f"data.{field.name}") in settings}
     options = BenchmarkSettings(**Recipe.of("evaluate", own).read("data", BenchmarkSettings))
     parts = find_parts(data)
@@ -119,7 +126,7 @@ def _benchmarks(parts: list[Part], options: BenchmarkSettings) -> dict[str, Anal
 
 def _score_words(
     model: Checkpoint, benchmarks: dict[str, Analogies | Similarities], options: BenchmarkSettings
-) -> dict[str, Any]:
+) -> Results:
     from hf_pretrain.inference.words.benchmarks import score_benchmark
     from hf_pretrain.inference.words.space import WordSpace
 

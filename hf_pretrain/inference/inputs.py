@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from hf_pretrain.data.readers import Question, TaggedSentence, TextExample
+from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.data.readers.reading import Report
 from hf_pretrain.data.readers.running_text import split_sentence
 from hf_pretrain.data.sources import is_missing
 from hf_pretrain.data.tables import cell_text
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.qa import QuestionAnswering
+from hf_pretrain.tasks.sequence import Embedding
 from hf_pretrain.tasks.tagging import Tagging
 from hf_pretrain.tasks.task import Task
 
@@ -18,7 +20,7 @@ _KEYS = "Its keys are text; text and text_pair; or question and context."
 INPUT_NAMES = {name for pair in _NAMED_PAIRS for name in pair}
 
 
-def rows_of(inputs: Any, second: Any, task: Task[Any] | None, segment: Callable[[str], str]) -> tuple[list[Any], bool]:
+def rows_of(inputs: Any, second: Any, task: Task[Row], segment: Callable[[str], str]) -> tuple[list[Any], bool]:
     """The rows, and whether they came as a list."""
     items, is_list = _items(inputs, second, task)
     if isinstance(task, Tagging):
@@ -38,16 +40,16 @@ def _numbered(items: list[Any]) -> Iterable[tuple[Any, str]]:
     return ((item, f"Input {number}") for number, item in enumerate(items, 1))
 
 
-def _takes_pairs(task: Task[Any] | None) -> bool | None:
+def _takes_pairs(task: Task[Row]) -> bool | None:
     """None where a checkpoint does not say, as someone else's does not."""
-    if task is None:
+    if isinstance(task, Embedding):
         return None
     if isinstance(task, Tagging):
         return False
     return True if isinstance(task, QuestionAnswering) or task.settings.task == "nli" else task.settings.pair
 
 
-def _items(inputs: Any, second: Any, task: Task[Any] | None) -> tuple[list[Any], bool]:
+def _items(inputs: Any, second: Any, task: Task[Row]) -> tuple[list[Any], bool]:
     if isinstance(inputs, Mapping) and second is None:
         if (named := _named(inputs, task)) is None:
             raise UserError(f"The input has no text. {_KEYS}")
@@ -76,7 +78,7 @@ def _items(inputs: Any, second: Any, task: Task[Any] | None) -> tuple[list[Any],
             raise UserError(f"No input has a text. {_KEYS}")
         return items, True
     is_two_texts = len(items) == 2 and all(map(_is_one_text, items)) and not all(map(is_missing, items))
-    may_be_a_pair = isinstance(inputs, tuple) and task is not None and _takes_pairs(task) is None
+    may_be_a_pair = isinstance(inputs, tuple) and not isinstance(task, Embedding) and _takes_pairs(task) is None
     if is_two_texts and (_takes_pairs(task) or may_be_a_pair):
         return [items], False
     return items, True
@@ -94,7 +96,7 @@ def _listed(given: Any) -> list[Any]:
     return list(given)
 
 
-def _row(item: Any, where: str, task: Task[Any] | None) -> TextExample | Question:
+def _row(item: Any, where: str, task: Task[Row]) -> TextExample | Question:
     if is_missing(item) and _takes_pairs(task):
         item = (None, None)
     is_question = isinstance(task, QuestionAnswering)
@@ -114,9 +116,9 @@ def _row(item: Any, where: str, task: Task[Any] | None) -> TextExample | Questio
     return TextExample(first.strip(), second.strip(), None, where, None)
 
 
-def _named(item: Mapping[str, Any], task: Task[Any] | None) -> Any:
+def _named(item: Mapping[str, Any], task: Task[Row]) -> Any:
     """The text or the two texts under the keys of training, or else the usual ones. None if it has no such key."""
-    trained = (task.settings.trained_columns if task else None) or {}
+    trained = task.settings.trained_columns or {}
     own = [trained[noun] for noun in ("question", "passage", "text", "second text") if noun in trained]
     for keys in (own, *_NAMED_PAIRS, ("text",)):
         if keys and all(key in item for key in keys):

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -10,10 +11,20 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode, wrap_torch_function
 from transformers import PreTrainedModel
 
+from hf_pretrain.data.readers.examples import Row
+from hf_pretrain.encoding.network import Network
+from hf_pretrain.encoding.predictor import Predictor
 from hf_pretrain.messages import UserError
 
 LEAST_WEIGHTS = 1 << 16  # of a layer that gains more by the product than it loses by the rounding
 _SUMS = {"scaled_dot_product_attention", "softmax", "matmul", "__matmul__", "bmm", "einsum", "linear", "conv1d"}
+
+
+def in_int8(predictor: Predictor[Row]) -> Network[Row]:
+    if not isinstance(predictor, Network):
+        raise UserError("int8 is for networks, and this is a TF-IDF baseline. Leave it out.")
+    with predictor.in_use():
+        return replace(predictor, model=quantized(predictor.model))
 
 
 def quantized(model: PreTrainedModel) -> PreTrainedModel:

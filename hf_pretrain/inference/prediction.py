@@ -11,15 +11,17 @@ from hf_pretrain import storage
 from hf_pretrain.data.file import File
 from hf_pretrain.data.sources import Source, find_parts
 from hf_pretrain.data.writing import WRITERS, write_vectors
-from hf_pretrain.encoding.codec import chunks_of
+from hf_pretrain.encoding.inputs import chunks_of
+from hf_pretrain.inference import answering
 from hf_pretrain.inference.agreement import checking_agreement
-from hf_pretrain.inference.blanks import counting_blanks
 from hf_pretrain.inference.columns import beside_inputs
-from hf_pretrain.inference.loaded import LoadedModel, Model, as_loaded
+from hf_pretrain.inference.inputs import rows_of
+from hf_pretrain.inference.int8 import in_int8
+from hf_pretrain.inference.loaded import Model, predictor_of
 from hf_pretrain.inference.standard_input import arriving_rows, can_follow
 from hf_pretrain.messages import UserError
+from hf_pretrain.runtime.classes import Prediction
 from hf_pretrain.tasks.qa import QuestionAnswering
-from hf_pretrain.tasks.task import Prediction
 from hf_pretrain.training.recipe import Settings
 
 _VECTORS = ".npy"
@@ -39,33 +41,40 @@ def predict(  # type: ignore[misc]
     settings: Settings | None = None,
     overwrite: bool = False,
 ) -> Iterator[Prediction] | Path:
-    """One result for each line or row of `data`, in order, as they are computed.
+    """Answer each line or row of `data`, in order, as the answers are computed.
 
     A result has `label` and `score`; or `words`, `tags` and `entities`; or `answer`, `start`, `end` and `score`; or,
-    for a checkpoint with no task head, `embedding`. To give texts rather than paths, pass `iter(texts)`, or call what
-    `load` returns. With `output`, they are written there after the input's own columns, and its path is returned.
+    for a checkpoint with no task head, `embedding`.
+
+    Args:
+        model: A checkpoint, what `load` returns, or a model of transformers.
+        data: Files, a table or a dataset. To give texts rather than paths, pass `iter(texts)`.
+        output: A file to write the results to, after the input's own columns. Its path is then returned.
+        top_k: How many of the best classes or answers to add.
+        int8: Whether to round the large layers to 8 bits first.
+        settings: `data.*`, `training.use_cpu` and `training.threads`, as `{"section.key": value}`.
+        overwrite: Whether `output` may be replaced.
     """
     path = None if output is None else _checked_output(output, data, overwrite)
-    loaded = as_loaded(model, settings, on_cpu=int8)
-    loaded.require_ranking(top_k)
-    chunks = arriving_rows(loaded.predictor) if can_follow(data) else chunks_of(loaded.predictor.read(data))
-    chunks = counting_blanks(chunks, loaded.predictor.settings)
+    predictor = predictor_of(model, settings, on_cpu=int8)
+    answering.require_ranking(predictor, top_k)
+    chunks = arriving_rows(predictor) if can_follow(data) else chunks_of(predictor.read(data))
     if int8:
-        exact, loaded = loaded, loaded.in_int8()
-        chunks = checking_agreement(loaded, exact, chunks)
+        exact, predictor = predictor, in_int8(predictor)
+        chunks = checking_agreement(predictor, exact, chunks)
     if path is None:
-        return (prediction for _, prediction in _predicted(loaded, chunks, top_k))
+        return (prediction for _, prediction in answering.answers(predictor, chunks, top_k))
 
     suffix = path.suffix.lower()
     with storage.atomic_write(path) as scratch:
         if suffix == _VECTORS:
-            write_vectors(scratch, map(loaded.vectors_of, chunks), width=loaded.embed([]).shape[1])
-            loaded.report_truncation()
+            answering.require_encoder(predictor)
+            write_vectors(scratch, answering.vectors(predictor, chunks), answering.width_of(predictor))
         else:
             # Of several labels, even the likeliest may be left out of `label`.
-            first = 1 if getattr(loaded.predictor.task, "multi_label", False) else 2
+            first = 1 if getattr(predictor.task, "multi_label", False) else 2
             ranks = range(first, top_k + 1) if top_k and suffix not in (".jsonl", ".parquet") else None
-            WRITERS[suffix](scratch, beside_inputs(_predicted(loaded, chunks, top_k), ranks))
+            WRITERS[suffix](scratch, beside_inputs(answering.answers(predictor, chunks, top_k), ranks))
     return path
 
 
@@ -80,12 +89,6 @@ def _checked_output(output: str | os.PathLike[str], data: Source, overwrite: boo
     return path
 
 
-def _predicted(model: LoadedModel, chunks: Iterator[list[Any]], top_k: int | None) -> Iterator[tuple[Any, Prediction]]:
-    for rows in chunks:
-        yield from zip(rows, model.predict(rows, top_k), strict=True)
-    model.report_truncation()
-
-
 def answer_question(
     model: Model,
     question: str,
@@ -94,8 +97,18 @@ def answer_question(
     tokenizer: PreTrainedTokenizerFast | None = None,
     settings: Settings | None = None,
 ) -> Prediction:
-    """The `answer`, which is `passage[start:end]`, and its `score`. For many questions, call what `load` returns."""
-    loaded = as_loaded(model, settings, tokenizer=tokenizer)
-    if not isinstance(loaded.predictor.task, QuestionAnswering):
+    """Find one question's `answer`, which is `passage[start:end]`. For many questions, call what `load` returns.
+
+    Args:
+        model: A checkpoint with a head for questions, what `load` returns, or a model of transformers.
+        question: What is asked.
+        passage: The text that may hold the answer.
+        tokenizer: That of a model of transformers, if its folder does not have it.
+        settings: `data.*`, as `{"section.key": value}`.
+    """
+    predictor = predictor_of(model, settings, tokenizer=tokenizer)
+    if not isinstance(predictor.task, QuestionAnswering):
         raise UserError("This checkpoint has no head for questions. Fine-tune it with the recipe `qa` first.")
-    return loaded(question=question, passage=passage)
+    rows, _ = rows_of({"question": question, "passage": passage}, None, predictor.task, predictor.segment)
+    [(_, prediction)] = answering.answers(predictor, [rows], None)
+    return prediction

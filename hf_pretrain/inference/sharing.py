@@ -5,11 +5,15 @@ import io
 import os
 import pickle
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import ClassVar
 from weakref import WeakSet
 
 import torch
 from tokenizers import Tokenizer
+
+from hf_pretrain.training.hardware import configured
 
 
 def pickled(content: object) -> bytes:
@@ -36,10 +40,20 @@ class Turns:
     _forking: ClassVar = threading.RLock()  # guards `_all` and `_held`
     _held: ClassVar[list["Turns"]] = []
 
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
+    def __init__(self, threads: int | None, shared_with: object = None) -> None:
+        """Without a number of `threads`, a turn runs under its caller's. Those who share a tokenizer share a lock."""
+        self.threads = threads
+        self.lock: threading.RLock = shared_with.lock if isinstance(shared_with, Turns) else threading.RLock()
         with self._forking:
             self._all.add(self)
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self.lock, nullcontext() if self.threads is None or self.is_in_forked_child else configured(self.threads):
+            yield
+
+    def __reduce__(self) -> tuple[type["Turns"], tuple[int | None]]:
+        return Turns, (self.threads,)
 
     @classmethod
     def before_fork(cls) -> None:

@@ -9,16 +9,16 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
 from queue import Empty, Queue
-from typing import Any
 
 from hf_pretrain.data.columns import header_names
 from hf_pretrain.data.file import File, spool
 from hf_pretrain.data.headers import count_names
+from hf_pretrain.data.readers.examples import Row as AnyRow
 from hf_pretrain.data.readers.text_columns import ROLES
 from hf_pretrain.data.sources import Lines, Part, Source
 from hf_pretrain.data.tables import Row
-from hf_pretrain.encoding.codec import chunks_of
-from hf_pretrain.inference.predictors import Predictor
+from hf_pretrain.encoding.inputs import chunks_of
+from hf_pretrain.encoding.predictor import Predictor
 from hf_pretrain.messages import UserError, each_message_once
 
 _NAME = "standard input"
@@ -35,7 +35,7 @@ def can_follow(source: Source) -> bool:
     return False
 
 
-def arriving_rows(predictor: Predictor) -> Iterator[list[Any]]:
+def arriving_rows(predictor: Predictor[AnyRow]) -> Iterator[list[AnyRow]]:
     arrivals = _Arrivals(sys.stdin.fileno())
     first = arrivals.take(_FIRST_PAUSE)
     blocks = chain([first], iter(arrivals.take, b""))
@@ -55,7 +55,7 @@ def arriving_rows(predictor: Predictor) -> Iterator[list[Any]]:
         lines_before += block.count(b"\n")
 
 
-def _line_by_line(block: bytes, predictor: Predictor) -> Callable[[File], Part] | None:
+def _line_by_line(block: bytes, predictor: Predictor[AnyRow]) -> Callable[[File], Part] | None:
     """How to read each block on its own, if the first shows that every line is a row."""
     file = spool([block], _NAME)
     try:
@@ -63,7 +63,7 @@ def _line_by_line(block: bytes, predictor: Predictor) -> Callable[[File], Part] 
         if line.startswith("{"):
             json.loads(line)
             return lambda file: file
-        names = header_names(ROLES, predictor.settings.reading.known_columns)
+        names = header_names(ROLES, predictor.task.settings.reading.known_columns)
         if count_names(Row(1, re.split("[\t,;|]", line)), names) or line.startswith("["):
             return None
         with each_message_once():

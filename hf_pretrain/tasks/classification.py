@@ -5,18 +5,17 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit, softmax
 
 from hf_pretrain.data.readers import TextExample
 from hf_pretrain.data.readers.labels import is_number
 from hf_pretrain.data.tables import name_key
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.runtime.classes import Prediction, decode_classes
 from hf_pretrain.tasks.glue import GLUE
 from hf_pretrain.tasks.labels import learn_classes
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.sequence import SequenceTask
 from hf_pretrain.tasks.settings import TaskSettings
-from hf_pretrain.tasks.task import Prediction
 
 _SHOWN_CLASSES = 12
 
@@ -114,25 +113,12 @@ class Classification(SequenceTask):
             target[own] = 1
         return indicators
 
-    def decode(self, rows: list[TextExample], logits: np.ndarray, top_k: int | None = None) -> list[Prediction]:
-        """From `logits` [rows, classes]."""
-        if self.multi_label:
-            probabilities = expit(logits)
-            predictions = list(map(self._likely_classes, probabilities))
-        else:
-            probabilities = softmax(logits, axis=1)
-            best, scores = logits.argmax(1).tolist(), probabilities.max(1).tolist()
-            predictions = [{"label": self.classes[i], "score": score} for i, score in zip(best, scores, strict=True)]
-        if top_k:
-            ranked = np.argsort(-logits, axis=1, kind="stable")[:, :top_k]
-            for prediction, ids, own in zip(predictions, ranked.tolist(), probabilities, strict=True):
-                prediction["top_k"] = [{"label": self.classes[i], "score": float(own[i])} for i in ids]
-        return predictions
+    def targets(self, rows: list[TextExample]) -> list[int] | list[np.ndarray]:
+        ids = self.label_ids(rows)
+        return list(self.indicators(ids)) if self.multi_label else [own[0] for own in ids]
 
-    def _likely_classes(self, probabilities: np.ndarray) -> Prediction:
-        likely = np.flatnonzero(probabilities > 0.5)
-        ids = likely[np.argsort(-probabilities[likely], kind="stable")]
-        return {"label": [self.classes[i] for i in ids], "score": probabilities[ids].tolist()}
+    def decode(self, rows: list[TextExample], logits: np.ndarray, top_k: int | None = None) -> list[Prediction]:
+        return decode_classes(logits, self.classes, self.multi_label, top_k)
 
     def confidences(self, prediction: Prediction) -> list[float]:
         return prediction["score"] if self.multi_label else [prediction["score"]]

@@ -16,11 +16,10 @@ import datasets
 import evaluate
 import numpy as np
 from scipy import stats
-from sklearn import metrics
 
 from hf_pretrain.data import chinese
 from hf_pretrain.messages import UserError, suggest
-from hf_pretrain.tasks.schemes import SCHEME_TAG, entity_spans, parse_tag
+from hf_pretrain.runtime.schemes import SCHEME_TAG, entity_spans, parse_tag
 
 Statistic = Callable[[np.ndarray], float]  # row numbers, perhaps with repeats -> the figure for those rows
 PerClass = dict[str, dict[str, float]]
@@ -43,7 +42,11 @@ class Metric(evaluate.Metric):
         return evaluate.MetricInfo(description=self.__doc__ or "", citation="", features=features)
 
     def _compute(self, predictions: Any, references: Any, **options: Any) -> dict[str, float]:
-        statistics = self.statistics(predictions[:], references[:], **options)
+        return self.figures(predictions[:], references[:], **options)
+
+    def figures(self, predictions: list[Any], references: list[Any], **options: Any) -> dict[str, float]:
+        """Return what `compute` does, without sending the rows through Arrow."""
+        statistics = self.statistics(predictions, references, **options)
         every_row = np.arange(len(references))
         with warnings.catch_warnings(action="ignore"):  # about constant predictions, which callers report themselves
             return {name: float(statistic(every_row)) for name, statistic in statistics.items()}
@@ -120,7 +123,7 @@ class ClassMetric(Metric):
         return {
             "accuracy": lambda rows: (guessed[rows] == gold[rows]).mean(),
             "f1": matches.macro_f1 if positive is None else f1_of_positive,
-            "matthews_correlation": lambda rows: metrics.matthews_corrcoef(gold[rows], guessed[rows]),
+            "matthews_correlation": lambda rows: _matthews_correlation(gold[rows], guessed[rows]),
         }
 
     def per_class(self, predictions: list[Any], references: list[Any], **options: Any) -> PerClass:
@@ -128,6 +131,14 @@ class ClassMetric(Metric):
 
     def _matches(self, predictions: list[Any], references: list[Any]) -> _Matches:
         return _Matches([{(name,)} for name in predictions], [{(name,)} for name in references])
+
+
+def _matthews_correlation(gold: np.ndarray, guessed: np.ndarray) -> float:
+    """Compute it from the classes' counts, as Gorodkin (2004) does for any number of them."""
+    rows, classes = len(gold), max(gold.max(), guessed.max()) + 1
+    true, given = (np.bincount(ids, minlength=classes).astype(float) for ids in (gold, guessed))
+    spread = (rows**2 - true @ true) * (rows**2 - given @ given)
+    return float((rows * np.count_nonzero(gold == guessed) - true @ given) / spread**0.5) if spread else 0.0
 
 
 class MultiLabelMetric(Metric):
@@ -160,7 +171,7 @@ class NumberMetric(Metric):
         return {
             "pearson": lambda rows: _correlation(both[:, rows]),
             "spearmanr": lambda rows: _correlation(stats.rankdata(both[:, rows], axis=1)),
-            "rmse": lambda rows: metrics.root_mean_squared_error(*both[:, rows]),
+            "rmse": lambda rows: np.sqrt(np.square(both[0, rows] - both[1, rows]).mean()),
         }
 
 

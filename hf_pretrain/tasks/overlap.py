@@ -3,11 +3,10 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
-from hf_pretrain.data.splitting import Example, row_key
+from hf_pretrain.data.readers.examples import Example
+from hf_pretrain.data.splitting import row_key
 from hf_pretrain.messages import log
-from hf_pretrain.tasks.task import Task
-
-Results = dict[str, Any]
+from hf_pretrain.tasks.task import Results, Task
 
 
 def evaluate_with_overlap(

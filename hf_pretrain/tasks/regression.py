@@ -3,18 +3,20 @@
 from typing import Any, Self
 
 import numpy as np
+from transformers import PreTrainedConfig
 
 from hf_pretrain.data.readers import TextExample
 from hf_pretrain.messages import UserError
+from hf_pretrain.runtime.classes import Prediction, decode_numbers
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.sequence import SequenceTask
 from hf_pretrain.tasks.settings import TaskSettings
-from hf_pretrain.tasks.task import Prediction
 
 
 class Regression(SequenceTask):
     label_kind = "number"
     mean, deviation = 0.0, 1.0  # of the labels that it was learned from
+    offset, scale = 0.0, 1.0  # from the head's output to the labels' units
 
     @classmethod
     def learn(cls, settings: TaskSettings, rows: list[TextExample]) -> Self:
@@ -33,8 +35,22 @@ class Regression(SequenceTask):
     def stratum(row: TextExample) -> Any:
         return row.label
 
+    def standardised(self, has_bias: bool) -> Self:
+        """Return the task as a head learns it, so that prices suit the same rates as stars."""
+        task = self.with_settings()
+        task.offset, task.scale = self.mean, self.deviation
+        if not has_bias:  # as in stock GPT-2: there is nothing to fold an offset into afterwards
+            task.offset, task.scale = 0.0, float(np.hypot(self.mean, self.deviation))
+        return task
+
+    def fits_head(self, config: PreTrainedConfig) -> bool:
+        return False  # an earlier head has its own data's scale folded in
+
+    def targets(self, rows: list[TextExample]) -> list[float]:
+        return [(self.label(row, self.settings) - self.offset) / self.scale for row in rows]
+
     def decode(self, rows: list[TextExample], logits: np.ndarray, top_k: int | None = None) -> list[Prediction]:
-        return [{"label": value, "score": value} for value in logits[:, 0].tolist()]
+        return decode_numbers(logits.astype(float) * self.scale + self.offset)
 
     def confidences(self, prediction: Prediction) -> list[float]:
         return []

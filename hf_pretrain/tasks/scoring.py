@@ -67,7 +67,7 @@ class Scoring:
         return self.metric.resampled(name, self.guesses, self.labels, **self.options)
 
     def _figures(self, guesses: list[Any]) -> dict[str, float]:
-        figures = self.metric.compute(predictions=guesses, references=self.labels, **self.options)
+        figures = self.metric.figures(guesses, self.labels, **self.options)
         return {name: figures[name] for name in self.names or figures}
 
 

@@ -1,34 +1,39 @@
 """What the tasks on a whole text or a pair of texts share: classification, regression, and just a vector."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, ClassVar, Literal
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, ClassVar, Literal, NoReturn
 
 import numpy as np
 
 from hf_pretrain.data.readers import TextExample, read_texts
 from hf_pretrain.data.sources import Source
+from hf_pretrain.messages import UserError
+from hf_pretrain.runtime.classes import Prediction, decode_vectors
 from hf_pretrain.tasks.glue import GLUE
 from hf_pretrain.tasks.settings import TaskSettings
-from hf_pretrain.tasks.task import Prediction, Task
+from hf_pretrain.tasks.task import Task
 
 LabelKind = Literal["class", "number"]
 
-
-def read_rows(source: Source, settings: TaskSettings, label: LabelKind, labelled: bool) -> Iterator[TextExample]:
-    pair = True if settings.task == "nli" else settings.pair
-    return read_texts(source, settings.reading, label=label, pair=pair, labelled=labelled)
+_NO_HEAD = "This checkpoint has no task's head, so labels cannot score it. Fine-tune it first."
 
 
 class SequenceTask(Task[TextExample]):
     label_kind: ClassVar[LabelKind]
 
     @classmethod
-    def read(cls, source: Source, settings: TaskSettings) -> Iterator[TextExample]:
-        return read_rows(source, settings, cls.label_kind, labelled=True)
+    def read(cls, source: Source, settings: TaskSettings, labelled: bool = True) -> Iterator[TextExample]:
+        pair = True if settings.task == "nli" else settings.pair
+        return read_texts(source, settings.reading, label=cls.label_kind, pair=pair, labelled=labelled)
 
     def read_unlabelled(self, source: Source, segment: Callable[[str], str]) -> Iterator[TextExample]:
-        return read_rows(source, self.settings, self.label_kind, labelled=False)
+        return self.read(source, self.settings, labelled=False)
+
+    @abstractmethod
+    def targets(self, rows: list[TextExample]) -> Sequence[int | float | np.ndarray]:
+        """Return each row's label, as the head's loss takes it."""
 
     def scaled(self, logits: np.ndarray, factor: float) -> np.ndarray:
         return factor * logits
@@ -55,3 +60,22 @@ class SequenceTask(Task[TextExample]):
     @property
     def official_metrics(self) -> tuple[str, ...] | None:
         return GLUE[self.settings.glue].metrics if self.settings.glue in GLUE else None
+
+
+class Embedding(SequenceTask):
+    """What a checkpoint with no task head does. A text's vector stands for its logits, and there are no labels."""
+
+    label_kind = "class"
+
+    @classmethod
+    def learn(cls, settings: TaskSettings, rows: list[TextExample]) -> NoReturn:
+        raise UserError(_NO_HEAD)
+
+    def targets(self, rows: list[TextExample]) -> NoReturn:
+        raise UserError(_NO_HEAD)
+
+    def scoring(self, guesses: Sequence[object], labels: Sequence[object]) -> NoReturn:
+        raise UserError(_NO_HEAD)
+
+    def decode(self, rows: list[TextExample], logits: np.ndarray, top_k: int | None = None) -> list[Prediction]:
+        return decode_vectors(logits)

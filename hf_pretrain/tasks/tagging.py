@@ -4,23 +4,24 @@ import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
-from itertools import accumulate, chain, pairwise
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import softmax
 
 from hf_pretrain.data.chinese import is_han
 from hf_pretrain.data.readers import TaggedSentence, Tagger, read_tagged
+from hf_pretrain.data.readers.running_text import text_of
 from hf_pretrain.data.sources import Source
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import IGNORED
-from hf_pretrain.tasks.entities import as_given, find_entities
+from hf_pretrain.runtime.classes import Prediction
+from hf_pretrain.runtime.schemes import SCHEME_TAG, Grammar, parse_tag
+from hf_pretrain.runtime.tags import TagDecoder
 from hf_pretrain.tasks.labels import LabelMatcher, is_whole, learn_classes, misnumbered
-from hf_pretrain.tasks.schemes import SCHEME_TAG, Grammar, parse_tag
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.settings import TaskSettings
-from hf_pretrain.tasks.task import Prediction, Task
+from hf_pretrain.tasks.task import Task
 
 _TOLERATED_SLIPS = 0.01  # the fraction of sentences that may break a scheme which the others obey
 
@@ -51,7 +52,8 @@ class Tagging(Task[TaggedSentence]):
         return cls(settings, classes, lenient=True)
 
     def _obeys_its_scheme(self, rows: list[TaggedSentence]) -> bool:
-        slips = sum(not self.grammar.accepts([max(i, 0) for i in ids]) for ids in self.label_ids(rows))
+        grammar = Grammar(self.classes)
+        slips = sum(not grammar.accepts([max(i, 0) for i in ids]) for ids in self.label_ids(rows))
         return slips <= _TOLERATED_SLIPS * len(rows)
 
     @classmethod
@@ -62,7 +64,7 @@ class Tagging(Task[TaggedSentence]):
         return read_tagged(source, self.settings.reading, labelled=False, tagger=self.tagger(segment))
 
     def tagger(self, segment: Callable[[str], str]) -> Tagger:
-        return Tagger(self.classes, self.settings.chinese, segment, finds_entities=bool(self._parsed))
+        return Tagger(self.classes, self.settings.chinese, segment, finds_entities=bool(self.decoder.parsed))
 
     @staticmethod
     def label(row: TaggedSentence, settings: TaskSettings) -> Any:
@@ -77,46 +79,18 @@ class Tagging(Task[TaggedSentence]):
         return LabelMatcher(self.classes, self.settings.label_map, commonest="O" if "O" in self.classes else None)
 
     @cached_property
-    def grammar(self) -> Grammar:
-        return Grammar(self.classes)
+    def decoder(self) -> TagDecoder:
+        return TagDecoder(self.classes, bool(self.settings.well_formed))
 
     def label_ids(self, rows: list[TaggedSentence]) -> list[list[int]]:
         """The class of each word, or IGNORED where it is withheld."""
         ids = {tag: self.class_ids.get(name or "", IGNORED) for tag, name in self.matcher.match(_count(rows)).items()}
         return [[ids[tag] for tag in row.tags or ()] for row in rows]
 
-    def best_ids(self, logits: np.ndarray) -> list[int]:
-        """From `logits` [words, tags]."""
-        return self.grammar.best(logits) if self.settings.well_formed else logits.argmax(1).tolist()
-
     def decode(
         self, rows: list[TaggedSentence], logits: list[np.ndarray], top_k: int | None = None
     ) -> list[Prediction]:
-        """From `logits` [words, tags] for each row. The rows are taken together, since most are short."""
-        together = np.concatenate(logits)
-        bounds = list(accumulate(map(len, logits), initial=0))
-        ids = together.argmax(1)
-        if self.settings.well_formed:
-            for row in self.grammar.offenders(ids, bounds):
-                ids[bounds[row] : bounds[row + 1]] = self.grammar.best(logits[row])
-        probabilities = softmax(together, axis=1)[np.arange(len(ids)), ids].tolist()
-        tags = [self.classes[i] for i in ids.tolist()]
-        spans = pairwise(bounds)
-        return [self._prediction(row, tags[a:b], probabilities[a:b]) for row, (a, b) in zip(rows, spans, strict=True)]
-
-    def _prediction(self, row: TaggedSentence, tags: list[str], probabilities: list[float]) -> Prediction:
-        entities = find_entities(row, tags, probabilities, self._parsed) if self._parsed else []
-        words, tags = as_given(row, tags)
-        return {"words": words, "tags": tags, "entities": entities}
-
-    @cached_property
-    def _parsed(self) -> dict[str, tuple[str, str]]:
-        """Each tag's place in an entity, and its kind. Empty where the tags mark no entities, as parts of speech."""
-        if all(map(SCHEME_TAG.fullmatch, self.classes)):
-            return {tag: parse_tag(tag) for tag in self.classes}
-        if "O" not in self.classes:
-            return {}
-        return {tag: ("I", tag) for tag in self.classes} | {"O": ("O", "")}
+        return self.decoder.decode(logits, [row.words for row in rows], list(map(text_of, rows)))
 
     def confidences(self, prediction: Prediction) -> list[float]:
         return [entity["score"] for entity in prediction.get("entities", ())]

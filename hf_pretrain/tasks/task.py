@@ -1,21 +1,24 @@
-"""A task without a model: its rows, its labels, and how guesses are scored. `codec.py` joins it to a model."""
+"""A task without a model: its rows, its labels, and how guesses are scored."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self
 
 from transformers import PreTrainedConfig
 
+from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.data.sources import Source
 from hf_pretrain.messages import log
+from hf_pretrain.runtime.classes import Prediction
 from hf_pretrain.tasks.labels import LabelMatcher
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.settings import TaskSettings
 
-Row = TypeVar("Row")  # one of the readers' examples
-Prediction = dict[str, Any]  # one line of `predict`
+Logits = Any  # an item for each row: a row of an array, an array for its words, or a list of windows
+Results = dict[str, Any]  # as in results.json
 
 
 class Task(ABC, Generic[Row]):
@@ -80,6 +83,19 @@ class Task(ABC, Generic[Row]):
         """A sortable value whose distribution a split keeps."""
         return 0
 
+    def with_settings(self, **changes: object) -> Self:
+        """Return the same task under other `data` settings."""
+        changed = copy.copy(self)
+        changed.settings = replace(self.settings, **changes)  # type: ignore[arg-type]
+        vars(changed).pop("decoder", None)
+        if changed.settings.label_map != self.settings.label_map:  # or it would say again what it has said
+            vars(changed).pop("matcher", None)
+        return changed
+
+    def fits_head(self, config: PreTrainedConfig) -> bool:
+        """Tell whether a head of this kind that was saved with `config` means the same as one for this task."""
+        return self.classes == self.from_config(self.settings, config).classes
+
     def trainable(self, rows: list[Row]) -> list[Row]:
         """Those of the labelled rows that a model can learn from."""
         return rows
@@ -93,10 +109,10 @@ class Task(ABC, Generic[Row]):
         return {name: i for i, name in enumerate(self.classes)}
 
     @abstractmethod
-    def decode(self, rows: list[Row], logits: Any, top_k: int | None = None) -> list[Prediction]:
+    def decode(self, rows: list[Row], logits: Logits, top_k: int | None = None) -> list[Prediction]:
         """`logits` has an item for each row. `top_k` is for a task that `ranks`."""
 
-    def scaled(self, logits: Any, factor: float) -> Any:
+    def scaled(self, logits: Logits, factor: float) -> Logits:
         return [factor * own for own in logits]
 
     def confidences(self, prediction: Prediction) -> list[float]:
@@ -120,7 +136,7 @@ class Task(ABC, Generic[Row]):
         scoring = self.scoring(guesses, labels)
         return replace(scoring, confidences=[own for i, own in enumerate(confidences) if i not in scoring.withheld])
 
-    def evaluate(self, predicted: Iterable[tuple[Row, Prediction]]) -> dict[str, Any]:
+    def evaluate(self, predicted: Iterable[tuple[Row, Prediction]]) -> Results:
         """The metrics with all else that results hold, and with warnings."""
         total = 0
 
@@ -143,5 +159,5 @@ class Task(ABC, Generic[Row]):
     def any_guess(self, label: Any) -> Any:
         return label
 
-    def report(self, scoring: Scoring) -> dict[str, Any]:
+    def report(self, scoring: Scoring) -> Results:
         return scoring.report()

@@ -1,7 +1,8 @@
 """From passages to the tokens of their sentences, a block at a time."""
 
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from functools import partial
+from itertools import chain, islice
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,13 +13,13 @@ from transformers import PreTrainedTokenizerFast
 
 from hf_pretrain.data import chinese
 from hf_pretrain.messages import log
+from hf_pretrain.runtime.token_cache import TokenCache
 from hf_pretrain.text.chunks import Chunked, Chunker, split_words
 from hf_pretrain.text.corpus import Boundary, Corpus
 from hf_pretrain.text.tokenizer import our_fields, plain_backend
 
-_CACHED_CHUNKS = 1 << 20
+_CACHED_BYTES = 128 << 20
 _BLOCKS_PER_GROUP = 8  # which share most of their chunks, so that Python looks up half as many
-_CHUNKS_PER_GROUP = 500  # given to the tokenizer as the words of one text
 _CODE_BYTES = 4  # int32
 _WARN_UNSEGMENTED = 0.1  # the fraction of a block
 
@@ -49,7 +50,7 @@ class Encoder:
         self.backend.encode_special_tokens = True  # "[MASK]" in a corpus is text
         self.bare_backend = Tokenizer(self.backend.model)  # for words that need no normalising or splitting
         self.chunker = Chunker(self.backend, our_fields(tokenizer).get("segmenter"))
-        self.codes: dict[str, bytes] = {}
+        self.cache = TokenCache(0 if self.chunker.spans_spaces else _CACHED_BYTES)  # whole sentences seldom recur
         tokens = [token or "" for token in tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))]
         self.is_continuation = np.array([token.startswith("##") for token in tokens])
         self.is_han = np.array([chinese.is_han(token) for token in tokens])
@@ -93,31 +94,25 @@ class Encoder:
 
     def _look_up(self, chunks: pa.Array) -> pa.Array:
         """The codes of each, as bytes."""
-        if len(self.codes) > _CACHED_CHUNKS or self.chunker.spans_spaces:  # whole sentences seldom recur
-            self.codes.clear()
-        distinct = chunks.to_pylist()
-        codes = list(map(self.codes.get, distinct))
+        self.cache.make_room()
+        distinct, known = chunks.to_pylist(), self.cache.tokens
+        codes = list(map(known.get, distinct))
         new = chunks.filter(pa.array(codes, pa.binary()).is_null())
         are_words = self.chunker.are_words(new)
-        self._cache_codes(new.filter(are_words).to_pylist(), self.bare_backend)
-        self._cache_codes(new.filter(pc.invert(are_words)).to_pylist(), self.backend)
-        return pa.array([found or self.codes[chunk] for chunk, found in zip(distinct, codes, strict=True)], pa.binary())
+        self.cache.add(new.filter(are_words).to_pylist(), partial(self._codes, self.bare_backend))
+        self.cache.add(new.filter(pc.invert(are_words)).to_pylist(), partial(self._codes, self.backend))
+        return pa.array([found or known[chunk] for chunk, found in zip(distinct, codes, strict=True)], pa.binary())
 
-    def _cache_codes(self, chunks: list[str], backend: Tokenizer) -> None:
+    def _codes(self, backend: Tokenizer, groups: list[list[str]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         if (vocabulary := self.open_vocabulary) is not None:
-            for chunk in chunks:
-                ids = [vocabulary.setdefault(word, len(vocabulary)) for word in split_words(self.backend, chunk)]
-                self.codes[chunk] = (2 * np.array(ids, np.int32) + 1).tobytes()  # each token begins a word
+            for group in groups:
+                words = [split_words(self.backend, chunk) for chunk in group]
+                ids = np.array([vocabulary.setdefault(word, len(vocabulary)) for word in chain(*words)], np.int32)
+                yield 2 * ids + 1, np.arange(len(group)).repeat(list(map(len, words)))  # each token begins a word
             return
-        groups = [chunks[start : start + _CHUNKS_PER_GROUP] for start in range(0, len(chunks), _CHUNKS_PER_GROUP)]
-        encodings = backend.encode_batch(groups, is_pretokenized=True, add_special_tokens=False)
-        for group, encoding in zip(groups, encodings, strict=True):
-            tokens = np.array(encoding.ids, np.int32)
-            chunk_ids = np.array(encoding.word_ids, np.int32)
-            codes = (2 * tokens + self._begins_word(tokens, chunk_ids)).astype(np.int32).tobytes()
-            offsets = (_CODE_BYTES * np.searchsorted(chunk_ids, np.arange(len(group) + 1))).tolist()
-            by_chunk = [codes[start:end] for start, end in pairwise(offsets)]
-            self.codes.update(zip(group, by_chunk, strict=True))
+        for encoding in backend.encode_batch(groups, is_pretokenized=True, add_special_tokens=False):
+            tokens, chunk_ids = np.array(encoding.ids, np.int32), np.array(encoding.word_ids, np.int32)
+            yield 2 * tokens + self._begins_word(tokens, chunk_ids), chunk_ids
 
     def _begins_word(self, tokens: np.ndarray, chunk_ids: np.ndarray) -> np.ndarray:
         continues = self.is_continuation[tokens]

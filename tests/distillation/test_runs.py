@@ -15,8 +15,7 @@ from hf_pretrain.cli.main import main
 from hf_pretrain.distillation import corpus
 from hf_pretrain.distillation.answers import TeacherCache
 from hf_pretrain.distillation.distillers import ClassDistiller
-from hf_pretrain.encoding.loading import open_checkpoint
-from hf_pretrain.inference.predictors import Network
+from hf_pretrain.encoding.network import Network, open_network
 from hf_pretrain.training.pacer import Pacer
 
 BRIEF = {"training.max_steps": 12, "training.save_steps": 4, "model.hidden_size": WIDTH}
@@ -237,8 +236,8 @@ def test_an_encoder_with_another_pooling_is_asked_again(pretrained, tmp_path):
     SentenceTransformer(str(pretrained("bert")), device="cpu").save(str(tmp_path / "encoder"))
 
     def answers():
-        network = Network(*open_checkpoint(tmp_path / "encoder", None))
-        cache = TeacherCache(network, lambda asked, texts: asked.codec.vectors(asked.model, texts), False)
+        network = open_network(tmp_path / "encoder", None)
+        cache = TeacherCache(network, Network.logits, False)
         return cache(list(network.read(iter(["the owls hunt mice"]))))[0]
 
     by_mean = answers()

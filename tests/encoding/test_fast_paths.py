@@ -9,10 +9,9 @@ from support import model_and_tokenizer, scrambled, tiny_config, tokenizer_for
 from transformers import BertTokenizer, GPT2Tokenizer
 
 from hf_pretrain.data.readers import TextExample
-from hf_pretrain.encoding import token_cache
 from hf_pretrain.encoding.bag_of_tokens import reads_bags
-from hf_pretrain.encoding.loading import codec_for
-from hf_pretrain.encoding.token_cache import TokenCache
+from hf_pretrain.encoding.look_up import LookUp, splits_at_spaces
+from hf_pretrain.encoding.network import Network, task_and_codec
 from hf_pretrain.finetuning.term_tables import build_term_tables
 from hf_pretrain.hub.word_list import word_list_tokenizer
 from hf_pretrain.models.layer_tfidf import bigram_key
@@ -31,7 +30,7 @@ def odd_texts(count):
     return ["".join(rng.choice(PIECES) + rng.choice(gaps) for _ in range(rng.randrange(14))) for _ in range(count)]
 
 
-@pytest.fixture(params=["word2vec", "gpt", "stock", "word list"])
+@pytest.fixture(params=["word2vec", "gpt", "elmo-characters", "stock", "word list"])
 def tokenizer(request, corpus_file):
     if request.param == "stock":
         return BertTokenizer(vocab=tokenizer_for(tiny_config("bert"), corpus_file).get_vocab())
@@ -40,28 +39,30 @@ def tokenizer(request, corpus_file):
     return tokenizer_for(tiny_config(request.param), corpus_file)
 
 
-def test_the_cache_gives_the_tokenizers_tokens_and_stays_small(tokenizer, monkeypatch):
-    monkeypatch.setattr(token_cache, "_CACHED_BYTES", 5000)
-    cache, texts = TokenCache.of(tokenizer), odd_texts(600)
+def test_the_cache_gives_the_tokenizers_inputs_and_stays_small(tokenizer, monkeypatch):
+    monkeypatch.setattr("hf_pretrain.encoding.look_up._CACHED_BYTES", 5000)
+    look_up, texts = LookUp(tokenizer, split_special_tokens=True), odd_texts(600)
     for start in range(0, 600, 20):
         batch = texts[start : start + 20]
-        tokens, truncated = cache.encode(batch, 12)
-        found = [ids.tolist() for ids in np.split(tokens.ids, tokens.lengths.cumsum()[:-1])]
-        assert found == tokenizer(batch, truncation=True, max_length=12, split_special_tokens=True).input_ids
-        assert truncated == sum(len(ids) > 12 for ids in tokenizer(batch, split_special_tokens=True).input_ids)
-        assert len(cache.ids) < 200
+        inputs, cut = look_up.encode([text.split(" ") for text in batch], 12)
+        expected = tokenizer(batch, truncation=True, max_length=12, split_special_tokens=True)
+        for name in set(expected) - {"attention_mask"}:
+            assert [item[name].tolist() for item in inputs] == expected[name]
+        whole = tokenizer(batch, split_special_tokens=True).input_ids
+        assert cut == [i for i, ids in enumerate(whole) if len(ids) > 12]
+        assert len(look_up.cache.tokens) < 200
 
 
 def test_tokens_that_span_spaces_are_not_cached():
-    assert TokenCache.of(GPT2Tokenizer().train_new_from_iterator(["a cat"], 300, show_progress=False)) is None
-    assert TokenCache.of(word_list_tokenizer(["cats", "New York"])) is None
+    assert not splits_at_spaces(GPT2Tokenizer().train_new_from_iterator(["a cat"], 300, show_progress=False))
+    assert not splits_at_spaces(word_list_tokenizer(["cats", "New York"]))
 
 
 @pytest.mark.parametrize(("family", "tfidf"), [("word2vec", True), ("glove", True), ("nnlm", False)])
 def test_bags_give_the_logits_of_forward(family, tfidf, corpus_file):
     model, tokenizer = model_and_tokenizer(family, corpus_file, "AutoModelForSequenceClassification")
     model.config.architectures = [type(model).__name__]
-    codec = codec_for(model.config, tokenizer, Recipe.of("inference", {}))
+    task, codec = task_and_codec(model.config, tokenizer, Recipe.of("inference", {}))
     if tfidf:
         seen = codec.features(tokenizer(["The cats chase mice", *odd_texts(10)]))
         every = np.concatenate([bigram_key(item["input_ids"][:-1].astype(int), item["input_ids"][1:]) for item in seen])
@@ -73,5 +74,5 @@ def test_bags_give_the_logits_of_forward(family, tfidf, corpus_file):
     with torch.no_grad():
         expected = model(**codec.tokenizer(texts, padding=True, split_special_tokens=True, return_tensors="pt")).logits
     rows = [TextExample(text, None, None, "", None) for text in texts]
-    np.testing.assert_allclose(codec.logits(model, rows), expected, atol=2e-5, rtol=1e-5)
-    np.testing.assert_allclose(codec.logits(model, rows[1:2]), expected[1:2], atol=2e-5, rtol=1e-5)
+    np.testing.assert_allclose(Network(task, codec, model).logits(rows), expected, atol=2e-5, rtol=1e-5)
+    np.testing.assert_allclose(Network(task, codec, model).logits(rows[1:2]), expected[1:2], atol=2e-5, rtol=1e-5)

@@ -10,35 +10,41 @@ from toy_tasks import FILLERS, rows, tagging
 import hf_pretrain
 from hf_pretrain.data.readers import TaggedSentence, TextExample
 from hf_pretrain.encoding import tagging as tagging_codec
-from hf_pretrain.encoding.codec import chunks_of
+from hf_pretrain.encoding.inputs import chunks_of
+from hf_pretrain.encoding.network import open_network
 
 
 @pytest.mark.parametrize("paired", [False, True])
 def test_only_the_start_of_a_long_text_is_tokenised(paired, pretrained):
-    codec = hf_pretrain.load(pretrained("bert"), settings={"data.max_length": 32}).predictor.codec
+    codec = open_network(pretrained("bert"), {"data.max_length": 32}).codec
     rng = random.Random(0)
     texts = [" " * gap + " ".join(rng.choices(FILLERS, k=20_000)) for gap in (0, 4600, 20_000)]
     assert [len(codec.clipped(text)) < len(text) for text in texts] == [True] * 3
-    found = codec.row_features([TextExample(text, text if paired else None, None, "", None) for text in texts])
+    found, cut = codec.first_windows([TextExample(text, text if paired else None, None, "", None) for text in texts])
     tokenizer = transformers.AutoTokenizer.from_pretrained(pretrained("bert"))
     texts = [" ".join(text.split()[:40]) for text in texts]  # the stock call pairs every overflow with every other
     expected = tokenizer(texts, texts if paired else None, truncation=True, max_length=32)["input_ids"]
-    assert [item["input_ids"].tolist() for item in found] == expected
-    assert codec.truncated == 3
+    assert [item["input_ids"].tolist() for item in found.features] == expected
+    assert (found.counts.truncated, cut) == (3, [0, 1, 2])
 
 
 def test_a_long_row_is_tagged_a_section_at_a_time(pretrained, tmp_path, monkeypatch):
     settings = {"training.max_steps": 2, "model.paper_heads": True, "model.task_encoder": False}
     hf_pretrain.finetune("tagging", pretrained("word2vec"), tmp_path, train=rows(tagging, 20, 0), settings=settings)
-    network = hf_pretrain.load(tmp_path).predictor
+    network = open_network(tmp_path, {})
     row = TaggedSentence(random.Random(0).choices(FILLERS, k=700), ["O"] * 700, "")
-    [whole] = network.codec.logits(network.model, [row])
+    [whole] = network.logits([row])
     monkeypatch.setattr(tagging_codec, "_SECTION_WORDS", 200)
     sizes, windows = [], network.codec._windows
     monkeypatch.setattr(network.codec, "_windows", lambda rows: sizes.append(len(rows[0].words)) or windows(rows))
-    np.testing.assert_allclose(network.codec.logits(network.model, [row])[0], whole, atol=1e-6)
+    np.testing.assert_allclose(network.logits([row])[0], whole, atol=1e-6)
     assert sizes == [328, 456, 428, 228]  # each section, with 128 words to either side
-    assert [int((item["labels"] >= 0).sum()) for item in network.codec.encode([row])] == [200, 200, 200, 100]
+    assert [int((item["labels"] >= 0).sum()) for item in network.codec.examples(network.task, [row])[0]] == [
+        200,
+        200,
+        200,
+        100,
+    ]
 
 
 def test_long_rows_come_in_small_chunks():

@@ -10,7 +10,8 @@ from toy_tasks import FILLERS
 
 import hf_pretrain
 from hf_pretrain.data.readers import TextExample
-from hf_pretrain.encoding import windows
+from hf_pretrain.encoding.network import open_network
+from hf_pretrain.runtime import windows
 
 SETTINGS = {"data.max_length": 16, "training.max_steps": 2, "training.eval_strategy": "no"}
 
@@ -75,9 +76,9 @@ def test_windows_fit_and_leave_out_no_word(lengths, stride, monkeypatch):
 def test_a_long_pair_has_its_own_answer_whatever_is_beside_it(pretrained, tmp_path):
     train = cued(5, 40).add_column("text2", ["the soup"] * 40)
     hf_pretrain.finetune("classification", pretrained("word2vec"), tmp_path, train=train, settings=SETTINGS)
-    network = hf_pretrain.load(tmp_path).predictor
+    network = open_network(tmp_path, {})
     texts = [(filler(60) + " cooks", "soup"), ("cats", "soup"), (filler(60) + " cats", "soup"), (filler(12), "soup")]
     rows = [TextExample(*pair, None, "", None) for pair in texts]
-    together = network.codec.logits(network.model, rows)
-    np.testing.assert_allclose(together, [network.codec.logits(network.model, [row])[0] for row in rows], atol=1e-4)
+    together = network.logits(rows)
+    np.testing.assert_allclose(together, [network.logits([row])[0] for row in rows], atol=1e-4)
     assert together[2].argmax() != together[0].argmax()

@@ -11,8 +11,9 @@ import hf_pretrain
 from hf_pretrain.data.readers import TaggedSentence
 from hf_pretrain.data.readers.reading import Report
 from hf_pretrain.data.readers.running_text import Tagger, split_sentence
+from hf_pretrain.encoding.network import open_network
+from hf_pretrain.runtime.schemes import Grammar, entity_spans, parse_tag
 from hf_pretrain.tasks.metrics import entities
-from hf_pretrain.tasks.schemes import Grammar, entity_spans, parse_tag
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.tagging import Tagging
 
@@ -27,13 +28,13 @@ def decoded(text):
     return task.decode([row], [9.0 * np.eye(len(task.classes))[ids]])[0]
 
 
-def test_marks_part_entities_and_the_words_stay_as_given():
+def test_marks_part_entities_and_words():
     text = "He flew Paris/London with Smith,Jones and Google's CEO."
     result = decoded(text)
     assert [entity["text"] for entity in result["entities"]] == ["Paris", "London", "Smith", "Jones", "Google"]
     assert all(text[entity["start"] : entity["end"]] == entity["text"] for entity in result["entities"])
-    assert result["words"] == text.split()
-    assert result["tags"] == ["O", "O", "B-LOC", "O", "B-PER", "O", "B-ORG", "O"]
+    assert result["words"] == "He flew Paris / London with Smith , Jones and Google 's CEO .".split()
+    assert result["tags"] == [KNOWN.get(word, "O") for word in result["words"]]
 
 
 def test_offsets_are_into_the_text_as_given():
@@ -82,9 +83,10 @@ def test_a_trained_tagger_agrees_with_its_pipeline(tuned):
 
 
 def test_inputs_by_look_up_are_the_tokenizers(tuned):
-    network = hf_pretrain.load(tuned(tagging), settings={"data.max_length": 16}).predictor
+    network = open_network(tuned(tagging), {"data.max_length": 16})
     rng, vocabulary = random.Random(0), ["Owls", "U.S.", '"cats', "\u200b", "北京", "a-b", "zebras", "-", "", "a b"]
     rows = [TaggedSentence(rng.choices(vocabulary, k=rng.randrange(9)), None, "") for _ in range(60)]
-    expected = network.codec._logits_in_windows(network.model, rows)
-    for ours, theirs in zip(network.codec.logits(network.model, rows), expected, strict=True):
+    found = network.logits(rows)
+    network.codec.look_up = None
+    for ours, theirs in zip(found, network.logits(rows), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)

@@ -4,7 +4,7 @@ import re
 import numpy as np
 import pytest
 
-from hf_pretrain.tasks.schemes import Grammar
+from hf_pretrain.runtime.schemes import Grammar
 
 # Each scheme's tags, and its sentences as a regular expression over the tags' first and last letters.
 SCHEMES = [

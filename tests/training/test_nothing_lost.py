@@ -19,7 +19,7 @@ import hf_pretrain
 from hf_pretrain import UserError
 from hf_pretrain.cli.keys import known_keys
 from hf_pretrain.cli.main import main
-from hf_pretrain.encoding.codec import TaskCodec
+from hf_pretrain.encoding.network import Network
 from hf_pretrain.finetuning import stages
 from hf_pretrain.training.trainer import RunTrainer
 
@@ -59,10 +59,10 @@ def test_a_fault_after_training_costs_no_training(make, fault, pretrained, tmp_p
         settings = {"training.num_train_epochs": 1}
         return hf_pretrain.finetune(make.__name__, pretrained("word2vec"), tmp_path / name, **data, settings=settings)
 
-    whole, metrics = run("whole"), TaskCodec.metrics
+    whole, metrics = run("whole"), Network.metrics
     with monkeypatch.context() as patch, pytest.raises((KeyboardInterrupt, TypeError)):
         if "signal" in fault:
-            patch.setattr(TaskCodec, "metrics", lambda *given: signal.raise_signal(signal.SIGINT) or metrics(*given))
+            patch.setattr(Network, "metrics", lambda *given: signal.raise_signal(signal.SIGINT) or metrics(*given))
         else:
             patch.setattr(stages, "score", None)
         run("stopped")

@@ -6,7 +6,7 @@ A row that is read for prediction keeps its `record`, where the file has one for
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias, TypeVar
 
 from hf_pretrain.data.tables import Record, Table, name_key
 
@@ -90,7 +90,6 @@ class TaggedSentence:
     id: str | None = field(default=None, compare=False)
     record: Record | None = field(default=None, compare=False, repr=False)
     raw: str | None = field(default=None, compare=False)  # the running text that the words were cut from, if any
-    parts: list[int] | None = field(default=None, compare=False)  # how many `words` each word became, if any was cut
     columns: dict[str, str] | None = field(default=None, compare=False, repr=False)
 
 
@@ -111,7 +110,11 @@ class Question:
     columns: dict[str, str] | None = field(default=None, compare=False, repr=False)
 
 
-def texts_of(row: TextExample | TaggedSentence | Question) -> list[str]:
+Example: TypeAlias = TextExample | TaggedSentence | Question
+Row = TypeVar("Row", bound=Example)
+
+
+def texts_of(row: Example) -> list[str]:
     if isinstance(row, Question):
         return [row.context, row.question]
     if isinstance(row, TaggedSentence):
@@ -119,7 +122,7 @@ def texts_of(row: TextExample | TaggedSentence | Question) -> list[str]:
     return [row.text, row.pair or ""]
 
 
-def length_of(row: Any) -> int:
+def length_of(row: Example) -> int:
     """About how many characters it has."""
     if isinstance(row, TextExample):
         return len(row.text) + len(row.pair or "")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection
 from functools import lru_cache
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from hf_pretrain.data.chinese import HAN
@@ -45,18 +46,19 @@ def split_sentence(text: str, tagger: Tagger, report: Report, where: str) -> Tag
     words = _split_at_spaces(text, tagger, report, where)
     if not tagger.finds_entities:
         return TaggedSentence(words, None, where, raw=text)
-    split = [(word,) if word.isalnum() else _parts_of(word) for word in words]
-    parts = [part for word in split for part in word]
-    return TaggedSentence(parts, None, where, raw=text, parts=list(map(len, split)) if parts != words else None)
+    parts = [part for word in words for part in ((word,) if word.isalnum() else _parts_of(word))]
+    return TaggedSentence(parts, None, where, raw=text)
 
 
-def word_starts(words: list[str], text: str) -> list[int]:
-    starts, end = [], 0
-    for word in words:
-        start = text.index(word, end)
-        starts.append(start)
-        end = start + len(word)
-    return starts
+def text_of(sentence: TaggedSentence) -> str:
+    """Return the text that the words were cut from, or else them with a space between, but none within Chinese."""
+    if sentence.raw is not None:
+        return sentence.raw
+    words = sentence.words
+    if (text := " ".join(words)).isascii():
+        return text
+    gaps = ["" if CHINESE.match(a[-1:]) and CHINESE.match(b) else " " for a, b in pairwise(words)]
+    return "".join(word + gap for word, gap in zip(words, [*gaps, ""], strict=True))
 
 
 @lru_cache(maxsize=1 << 15)

@@ -9,9 +9,10 @@ from hf_pretrain.data.columns import TEXT, Role, prose_columns
 from hf_pretrain.data.readers.examples import ReadOptions, TaggedSentence
 from hf_pretrain.data.readers.labels import clean, unpack
 from hf_pretrain.data.readers.reading import ID, Report, accepted_rows, row_id, verdict_column
-from hf_pretrain.data.readers.running_text import Tagger, split_sentence, word_starts
+from hf_pretrain.data.readers.running_text import Tagger, split_sentence
 from hf_pretrain.data.tables import Record, Row, Table, cell_text, name_key
 from hf_pretrain.messages import UserError
+from hf_pretrain.runtime.tags import word_starts
 
 _ENDS = (("start", "end"), ("start_offset", "end_offset"), ("start_char", "end_char"))
 _WRAPPERS = ("entities", "result", "value")  # spaCy's, and Label Studio's two
@@ -57,9 +58,9 @@ def read_spans(
         if not labelled:
             yield replace(sentence, id=row_id(row, id_column), record=Record(table.columns, row.cells))
         elif cell in (None, "") and not is_reviewed:  # Prodigy leaves the key out where there are no entities
-            yield replace(sentence, parts=None)
+            yield sentence
         else:
-            yield replace(sentence, tags=_tags(sentence, _spans_in(cell), report), parts=None)
+            yield replace(sentence, tags=_tags(sentence, _spans_in(cell), report))
 
 
 def _text_in(table: Table, row: Row, column: int) -> str:

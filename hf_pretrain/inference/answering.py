@@ -1,0 +1,97 @@
+"""A user's rows as a predictor answers them. One with no text gets no answer: a model would give a confident one."""
+
+import copy
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from hf_pretrain.data.readers.examples import Example, Question, Row, TaggedSentence, TextExample
+from hf_pretrain.encoding.inputs import Counts
+from hf_pretrain.encoding.predictor import Predictor
+from hf_pretrain.messages import UserError, log, require_count
+from hf_pretrain.runtime.classes import Prediction
+from hf_pretrain.tasks.sequence import Embedding
+from hf_pretrain.tasks.settings import TaskSettings
+from hf_pretrain.tasks.task import Logits
+
+
+def answers(
+    predictor: Predictor[Row], chunks: Iterable[list[Row]], top_k: int | None
+) -> Iterator[tuple[Row, Prediction]]:
+    """Yield each row with its prediction, and warn at the end of what could not be read."""
+    task = predictor.task
+    for rows, filled, logits in _run(predictor, chunks):
+        found = task.decode([rows[i] for i in filled], logits, top_k) if filled else []
+        if len(found) < len(rows):
+            by_row, blank = dict(zip(filled, found, strict=True)), _no_answer(predictor, rows[0], top_k)
+            found = [by_row.get(i) or copy.deepcopy(blank) for i in range(len(rows))]
+        for row, prediction in zip(rows, found, strict=True):
+            if row.id is not None:
+                prediction["id"] = row.id
+            if path := getattr(row, "path", None):
+                prediction["path"] = path
+            yield row, prediction
+
+
+def vectors(predictor: Predictor[TextExample], chunks: Iterable[list[TextExample]]) -> Iterator[np.ndarray]:
+    """Yield [rows, width] for each chunk, with zeros for a row that has no text."""
+    for rows, filled, found in _run(predictor, chunks):
+        every = np.zeros((len(rows), found.shape[1] if filled else width_of(predictor)), np.float32)
+        every[filled] = found if filled else 0
+        yield every
+
+
+def width_of(predictor: Predictor[TextExample]) -> int:
+    """Measure a text's vector, which a sentence encoder's last layers may make another size than its tokens'."""
+    with predictor.in_use():
+        return predictor.logits([TextExample("", None, None, "", None)]).shape[1]
+
+
+def require_encoder(predictor: Predictor[Row]) -> None:
+    if not isinstance(predictor.task, Embedding):
+        raise UserError("This model has a task's head, and gives no embeddings. Use the one that it came from.")
+
+
+def require_ranking(predictor: Predictor[Row], top_k: int | None) -> None:
+    if top_k is not None and require_count("top_k", top_k) and not predictor.task.ranks:
+        raise UserError("top_k is for a model that gives classes or answers, and this one does not. Leave it out.")
+
+
+def lacks_text(row: Example, settings: TaskSettings) -> bool:
+    """Tell whether there is nothing to answer. In a user's own pairs, such as a title and a body, one text will do."""
+    if isinstance(row, TaggedSentence):
+        return not row.words
+    if isinstance(row, Question):
+        return not (row.question and row.context.strip())
+    if settings.task == "nli" or settings.glue:
+        return not row.text or row.pair == ""
+    return not (row.text or row.pair)
+
+
+def _run(predictor: Predictor[Row], chunks: Iterable[list[Row]]) -> Iterator[tuple[list[Row], list[int], Logits]]:
+    """Yield each chunk, the numbers of its rows that have text, and the logits of those."""
+    total, blanks, first_blank, settings = Counts(), 0, "", predictor.task.settings
+    for rows in chunks:
+        filled, logits = [i for i, row in enumerate(rows) if not lacks_text(row, settings)], None
+        if len(filled) < len(rows):
+            blanks += len(rows) - len(filled)
+            first_blank = first_blank or next(row.where for row in rows if lacks_text(row, settings))
+        if filled:
+            with predictor.in_use():
+                logits, counts = predictor.run([rows[i] for i in filled])
+            total = total.plus(counts)
+        yield rows, filled, logits
+    if blanks:
+        log.warning(f"Inputs left unanswered because they have no text: {blanks:,} (the first is {first_blank}).")
+    total.warn("inputs")
+
+
+def _no_answer(predictor: Predictor[Any], row: Example, top_k: int | None) -> Prediction:
+    """Return the result for a row that lacks text, with the keys that the others have."""
+    if isinstance(predictor.task, Embedding):
+        return {"embedding": [0.0] * width_of(predictor)}
+    if isinstance(row, TaggedSentence):
+        return {"words": [], "tags": [], "entities": []}
+    keys = ("answer", "start", "end", "score") if isinstance(row, Question) else ("label", "score")
+    return dict.fromkeys(keys) | ({"top_k": []} if top_k else {})
