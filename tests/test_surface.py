@@ -1,17 +1,19 @@
-"""A program that was written against a release works with this one.
+"""A program that follows the user docs keeps working, and nothing that they do not show is public.
 
-`frozen/surface.txt` has a line for each public name, argument, command, flag, recipe, setting and choice. Lines are
-added to it, and never changed or removed.
+`frozen/surface.txt` has a line for each public name, argument, command, flag, recipe, setting and choice. A line goes
+only with a row in CHANGELOG.md.
 """
 
 import argparse
 import dataclasses
 import inspect
+import re
 import typing
 from enum import Enum
 from pathlib import Path
 
 import pytest
+from transformers import TrainingArguments
 
 import hf_pretrain
 from hf_pretrain.cli.main import _parser
@@ -26,12 +28,14 @@ from hf_pretrain.training.arguments import _NOT_OFFERED, RunArguments
 from hf_pretrain.training.checkpoint import _DERIVED
 from hf_pretrain.training.recipe import built_in_recipes
 
-RELEASED = Path(__file__).parent / "frozen" / "surface.txt"
+ROOT = Path(__file__).parents[1]
+RELEASED = ROOT / "tests" / "frozen" / "surface.txt"
+FOR_DEVELOPERS = ("architecture.md", "contributing.md")
 SETTINGS = [
     *((f"{name}: model", backbone.config_class, _DERIVED) for name, backbone in FAMILIES.items()),
     ("tokenizer", TokenizerSettings, ()),
     ("pretrain: data", CorpusSettings, ()),
-    ("finetune: data", TaskSettings, ()),
+    ("finetune: data", TaskSettings, ("trained_columns",)),
     ("evaluate: data", BenchmarkSettings, ()),
     ("import: data", importing._Decoding, ()),
     ("import: model", importing._VectorModel, ()),
@@ -49,7 +53,7 @@ def calls(name, function):
     if named and named[0].default is None:  # an argument that was needed may have become optional
         yield f"{name}({named[0].name})"
     for place, each in enumerate(named):
-        if each.default is not each.empty:
+        if each.default is not each.empty and each.kind is not each.POSITIONAL_ONLY:
             yield f"{name}({each.name}=)" + f" at {place}" * (each.kind is not each.KEYWORD_ONLY)
 
 
@@ -86,6 +90,11 @@ def surface():
     for name in CLASSES:
         member = getattr(hf_pretrain, name)
         yield from calls(f"{name}.forward", member.forward) if hasattr(member, "forward") else [name]
+    loaded = hf_pretrain.load(RELEASED.with_name("format-2") / "word2vec")
+    yield from calls("load()", loaded.__call__)
+    for name in (name for name in dir(loaded) if not name.startswith("_")):
+        member = getattr(loaded, name)
+        yield from calls(f"load().{name}", member) if callable(member) else [f"load().{name}"]
     yield from commands(_parser())
     yield from (f"hf-pretrain export --format {name}" for name in FORMATS)
     yield from (f"recipe {name}" for name in built_in_recipes())
@@ -107,4 +116,16 @@ def test_all_that_was_released_is_still_there(released):
 
 def test_nothing_becomes_public_by_accident(released):
     added = sorted(set(surface()) - released)
-    assert not added, "\n".join([f"If these are meant to stay for good, add them to {RELEASED.name}:", *added])
+    assert not added, "\n".join([f"If the docs are to show these, add them to {RELEASED.name}:", *added])
+
+
+def test_the_user_docs_show_all_that_is_public(released):
+    """They show the classes by a pattern, and leave the fields of `TrainingArguments` to transformers' docs."""
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("model_cards/*.md")]
+    text = " ".join(page.read_text("utf-8") for page in pages if page.name not in FOR_DEVELOPERS).lower()
+    shown = {*re.findall(r"\w+", text), *re.findall(r"--[\w-]+", text), "--help", "--version"}
+    shown |= {word.replace("-", "") for word in re.findall(r"\w+-\w+", text)}  # STS-B, for glue/stsb
+    shown |= {field.name for field in dataclasses.fields(TrainingArguments)}
+    # Of each line: its names, flags and optional arguments, but not a call's positional arguments or a choice.
+    names = (re.sub(r"\([\w, ]+\)|=.*| [A-Z_ ]+\b", "", line) for line in released if not line.startswith("Hfp"))
+    assert sorted({word for name in names for word in re.findall(r"--[\w-]+|\w+", name.lower())} - shown) == []
