@@ -50,7 +50,7 @@ class TeacherCache:
         if recorded := folder.recorded(ANSWERS):  # later stages have begun on these
             return recorded["rows"]
         answered = {"rows": self._answer_within(plan.minutes(ANSWERS), corpus, arguments)}
-        folder.defaults(ANSWERS, answered, answered)
+        folder.defaults(ANSWERS, answered)
         folder.begin()  # which records them
         return answered["rows"]
 

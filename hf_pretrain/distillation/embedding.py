@@ -75,7 +75,7 @@ def distill_embedding(plan: Plan, sources: dict[str, Source], corpus: Source | N
     scored = {name: [row for row in _read(plan, source) if row.text] for name, source in sources.items()}
     texts = TransferSet(source_name(parts), lambda: _read(plan, parts), chain(*scored.values()), "valid" not in scored)
     identity = plan.identity() | {"--corpus": texts.fingerprint}
-    identity |= {f"the {name} data": digest_of(rows) for name, rows in scored.items()}
+    identity |= {f"rows.{name}": digest_of(rows) for name, rows in scored.items()}
     names = {"valid": f"a held-out part of {texts.name}"} | {name: source_name(each) for name, each in sources.items()}
     with OutputFolder(plan.output, identity, overwrite, plan.reads, WRITES) as folder:
         return folder.finished() or _run(plan, texts, {"valid": texts.held_out} | scored, names, folder)
@@ -131,7 +131,7 @@ def _run(
     counts.warn("training inputs")
 
     today = defaults.embedding_defaults(model, plan.student_training(), len(examples))
-    training = folder.defaults("training", today, today) | plan.student_training()
+    training = folder.defaults("training", today) | plan.student_training()
     arguments = build_arguments(training, folder.path)
     batch_size, seed = arguments.per_device_train_batch_size, data_seed(plan.training)
     batches = ShuffledBatches(

@@ -56,13 +56,13 @@ class Plan:
     def hardware(self) -> dict[str, Any]:
         return hardware_settings(flatten(self.recipe.sections))
 
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> dict[str, object]:
         given = flatten({section: self.recipe.sections[section] for section in ("model", "tokenizer")})
         return {
-            "the command": "distill",
+            "command": "distill",
             "--teacher": checkpoints.checkpoint_fingerprint(self.teacher),
             "--model": self.student_name if self.family else checkpoints.checkpoint_fingerprint(self.student),
-            **{f"the given {key}": str(value).lower() for key, value in given.items()},
+            **{f"given.{key}": str(value).lower() for key, value in given.items()},
             **flatten({"data": asdict(self.data), "training": self.training}),
         }
 

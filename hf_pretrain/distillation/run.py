@@ -147,7 +147,8 @@ def _run(plan: Plan, data: DistillationData, folder: OutputFolder, predictions: 
         for fold in affordable_folds(splits, teacher.operations() + untaught.operations()):
             folds.append((fold, labeler_of(teacher.without(fold, splits), untaught.without(fold, splits))))
     unseen = [own.answers_to_weigh(fold.valid) for fold, own in folds]
-    labeler.weigh(unseen or [labeler.answers_to_weigh(splits.unseen_valid)])
+    valid = splits.valid if data.eligibility.by_exact_text else splits.unseen_valid  # the blend that it began with
+    labeler.weigh(unseen or [labeler.answers_to_weigh(valid)])
     backbone = family.with_vectors_of(teacher.network, plan, text, arguments) if plan.family else plan.student
 
     log.info("\nTraining the student.")

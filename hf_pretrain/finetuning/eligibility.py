@@ -18,7 +18,13 @@ from hf_pretrain.training.lineage import read_learned
 def find_eligibility(data: LabelledData, ancestors: Iterable[Checkpoint], output: Path, overwrite: bool) -> Eligibility:
     """Return the rule for a run in `output` whose models start from, or are taught by, `ancestors`."""
     learned = frozenset[int]().union(*(learned_by(ancestor, data) for ancestor in ancestors))
-    return Eligibility(learned, by_exact_text=not overwrite and migrations.splits_by_exact_text(output))
+    rows = data.rows.get("train", []) if issubclass(data.task_class, Classification) else []
+    return Eligibility(learned, **{} if overwrite else migrations.split_rule(output, _class_names(data, rows)))
+
+
+def _class_names(data: LabelledData, rows: Iterable[object]) -> set[str]:
+    labels = (data.task_class.label(row, data.settings) or () for row in rows)
+    return {name for label in labels for name in ([label] if isinstance(label, str) else label)}
 
 
 def learned_by(checkpoint: Checkpoint, data: LabelledData) -> frozenset[int]:
@@ -33,8 +39,7 @@ def learned_by(checkpoint: Checkpoint, data: LabelledData) -> frozenset[int]:
     if not rows or kind is None or kind.task is not data.task_class:
         return frozenset()
     if issubclass(kind.task, Classification | Tagging):
-        labels = [kind.task.label(row, data.settings) or () for row in rows]
-        names = {name for label in labels for name in ([label] if isinstance(label, str) else label)}
+        names = _class_names(data, rows)
         classes = {name.casefold() for name in config.id2label.values()} - {"o"}
         if classes.isdisjoint(name.casefold() for name in renamed(names, data.settings.label_map).values()):
             return frozenset()

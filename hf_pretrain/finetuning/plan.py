@@ -51,10 +51,10 @@ class FinetuningPlan:
     def data_seed(self) -> int:
         return data_seed(self.training)
 
-    def identity(self) -> dict[str, Any]:
-        """For run.json. A change to the checkpoint that an earlier run did not make is a difference: it is marked."""
+    def identity(self) -> dict[str, object]:
+        """Return the settings for run.json. Those under `given` differ from an earlier run's that lacks them."""
         changes = flatten({"model": self.model, "tokenizer": self.tokenizer})
-        marked = {f"the given {key}": value for key, value in changes.items()}
+        marked = {f"given.{key}": value for key, value in changes.items()}
         return marked | flatten({"data": asdict(self.data), "training": self.training})
 
 

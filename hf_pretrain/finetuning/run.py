@@ -12,7 +12,7 @@ from hf_pretrain.data.splitting import row_key
 from hf_pretrain.encoding.inputs import Counts
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.encoding.sentence_encoders import read_pooling
-from hf_pretrain.finetuning import defaults, format_1, stages
+from hf_pretrain.finetuning import defaults, stages
 from hf_pretrain.finetuning.cross_validation import UNWATCHED, HeldOutLogits, affordable_folds, operations, training_for
 from hf_pretrain.finetuning.diagnosis import diagnose
 from hf_pretrain.finetuning.eligibility import find_eligibility
@@ -142,11 +142,9 @@ class Finetuning:
         plan, checkpoint = self.plan, self.checkpoint
         identity = plan.identity() | {"--model": checkpoints.checkpoint_fingerprint(checkpoint)}
         identity |= self.data.identity() | self.eligibility.identity()
-        in_format_1 = format_1.model_defaults(plan.config, plan.data.task, plan.frozen)
-        implied = {f"the given model.{key}": value for key, value in in_format_1.items()}
         with (
             configured(thread_count(plan.training)),
-            OutputFolder(output, identity, overwrite, reads=[checkpoint], implied_in_format_1=implied) as folder,
+            OutputFolder(output, identity, overwrite, reads=[checkpoint]) as folder,
         ):
             if finished := folder.finished():
                 return finished

@@ -31,14 +31,14 @@ class Eligibility(NamedTuple):
 
     learned: frozenset[int] = frozenset()  # the keys of the rows that the models it starts from have learned
     by_exact_text: bool = False  # for a run that began by holding out a share of the distinct texts, whatever they were
+    label_map: dict[str, str] | None = None  # for a run that began by merging or dropping some labels unasked
 
     def identity(self) -> dict[str, str]:
         """Return what run.json compares: other learned rows would mean another split."""
         return {"data.learned_rows": digest(sorted(self.learned))}
 
     def record_in(self, folder: Workspace) -> None:
-        rule = {"by_exact_text": self.by_exact_text}
-        folder.defaults("split", rule, rule)
+        folder.defaults("split", {"by_exact_text": self.by_exact_text, "label_map": self.label_map})
 
 
 class Fold(NamedTuple):
@@ -83,7 +83,7 @@ class LabelledData:
 
     def identity(self) -> dict[str, str]:
         """Return a hash of each split, for run.json."""
-        return {f"the {name} data": deque(self.running_hashes(name), 1)[0] for name in self.rows}
+        return {f"rows.{name}": deque(self.running_hashes(name), 1)[0] for name in self.rows}
 
     def running_hashes(self, split: str) -> Iterator[str]:
         """Yield the hash of none of a split's rows, of the first, of the first two, and so on."""
@@ -96,6 +96,7 @@ class LabelledData:
     def split(self, seed: int, eligibility: Eligibility) -> Splits:
         """Choose the rows to train on and those to score, and say how."""
         given, settings = self.rows["train"], self.settings
+        settings = replace(settings, label_map=settings.label_map or eligibility.label_map)
         labelled = [row for row in given if self.task_class.label(row, settings) is not None]
         if not labelled:
             raise UserError("No training row has a label. Check the file, or name the column with data.label_column.")

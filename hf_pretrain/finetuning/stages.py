@@ -11,7 +11,7 @@ from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.data.splitting import row_key, sample
 from hf_pretrain.encoding.inputs import Features
 from hf_pretrain.encoding.network import Network
-from hf_pretrain.finetuning import defaults, format_1
+from hf_pretrain.finetuning import defaults
 from hf_pretrain.finetuning.calibration import fit_temperature
 from hf_pretrain.finetuning.cross_validation import HeldOutLogits
 from hf_pretrain.finetuning.plan import FinetuningPlan
@@ -29,6 +29,7 @@ from hf_pretrain.messages import UserError, suggest
 from hf_pretrain.tasks.overlap import evaluate_with_overlap
 from hf_pretrain.tasks.regression import Regression
 from hf_pretrain.tasks.task import Results, Task
+from hf_pretrain.training import migrations
 from hf_pretrain.training.arguments import RunArguments, build_arguments, resolved_training
 from hf_pretrain.training.batches import Examples, ShuffledBatches, pad
 from hf_pretrain.training.checkpoint import Checkpoint
@@ -61,8 +62,7 @@ def load(
     """Load the checkpoint under the head of `task`, whose `rows` settle what the settings leave open."""
     new_head = not has_its_head(plan, task)
     today = defaults.model_defaults(plan) if new_head else {}
-    in_format_1 = format_1.model_defaults(plan.config, plan.data.task, plan.frozen)
-    changes = folder.defaults("model", today, in_format_1) | plan.model
+    changes = folder.defaults("model", today) | plan.model
     set_seed(plan.seed)
     network, has_new_labels = load_for_training(plan, checkpoint, changes, task, rows)
     defaults.warn_of_idle_settings(plan, network.model.config)
@@ -88,18 +88,18 @@ def prepare(
     `today` are the defaults of `training` for a run that begins now.
     """
     model = learner.network.model
-    in_format_1 = format_1.training_defaults(model, plan.data.task, plan.training, len(features))
-    chosen = folder.defaults("training", today, in_format_1)
-    training = chosen | plan.training
+    if folder.resume_from is not None:
+        unrecorded = migrations.unrecorded_training(folder.path, model, plan.data.task, plan.training, len(features))
+        today = unrecorded or today
+    training = folder.defaults("training", today) | plan.training
     arguments = build_arguments(_keeping_the_best(splits, training), folder.path)
     if learner.has_new_head or arguments.fit_head:
         start_head(learner.network, features, rows or splits.train, arguments, folder.resume_from)
     elif (tfidf := getattr(model, "tfidf", None)) is not None:
-        tfidf.forget_bigrams(tfidf.rows_with_each_bigram() == 1)  # which formats 1 and 2 stored
-    began_in_format_1 = chosen == in_format_1  # and so saved an optimiser that holds the tables
+        tfidf.forget_bigrams(tfidf.rows_with_each_bigram() == 1)  # from which a row could be read back
     if arguments.freeze_backbone:
         freeze_backbone(model, arguments.device)
-    elif arguments.embedding_learning_rate == 0 and not began_in_format_1:
+    elif arguments.embedding_learning_rate == 0 and not folder.recorded("optimizer").get("holds_frozen_tables"):
         freeze_tables(model)
 
     recipe = {

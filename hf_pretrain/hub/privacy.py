@@ -10,6 +10,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from hf_pretrain.messages import UserError
 from hf_pretrain.models.base import HfpPreTrainedModel
+from hf_pretrain.training import migrations
 from hf_pretrain.training.card import code
 from hf_pretrain.training.model_kinds import kind_of
 
@@ -88,7 +89,7 @@ def traces_of_data(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -
         traces.append("which tokens the training rows had, how often, and under which labels")
         rows = tfidf.rows_with_each_bigram()
         pairs, of_one_row = int((rows > 0).sum()), int((rows == 1).sum())
-        if of_one_row or config.format_version < 3:  # which also took a row's repeats for other rows
+        if of_one_row or migrations.counts_repeats_as_rows(config):
             traces.append(
                 f"{pairs:,} pairs of adjacent tokens, {of_one_row:,} of them from a single row, so that training rows "
                 "can be read back (fine-tuning its backbone again leaves those out)"

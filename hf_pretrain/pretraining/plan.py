@@ -2,8 +2,10 @@
 
 import copy
 import dataclasses
+import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
@@ -16,19 +18,20 @@ from hf_pretrain.models.base import HEAD_FIELDS
 from hf_pretrain.models.head_base import TaskHead
 from hf_pretrain.models.layer_transformer import TransformerConfig
 from hf_pretrain.pretraining import initial_vectors, sizing
+from hf_pretrain.pretraining.continuing import with_gentle_rates
 from hf_pretrain.pretraining.families import objective_for
 from hf_pretrain.pretraining.objective import Objective
 from hf_pretrain.pretraining.settings import CorpusSettings
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.tokenizer import TokenizerSettings
 from hf_pretrain.training import checkpoint as checkpoints
+from hf_pretrain.training import migrations, resuming
 from hf_pretrain.training.arguments import read_training
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.output import flatten
 from hf_pretrain.training.recipe import Recipe, Settings, built_in_recipes
 
 _WIDEST_KERNEL = 4096  # a kernel's code grows with its width
-_FORMAT_1_EPOCHS = {"word2vec": 5.0, "glove": 15.0}
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,8 @@ class Plan:
             defaults["per_device_train_batch_size"] = max(1, size.batch_tokens // self.data.max_length)
         return defaults | dict(self.training)
 
-    def identity(self, corpus: Corpus, valid: Corpus | None) -> dict[str, Any]:
-        """What tells this run from another, for `OutputFolder`."""
+    def identity(self, corpus: Corpus, valid: Corpus | None) -> dict[str, object]:
+        """Return what tells this run from another, for `OutputFolder`."""
         sections = {
             "model": model_section(self.config),
             "tokenizer": asdict(self.tokenizer),
@@ -83,17 +86,12 @@ class Plan:
         if source := self.training.get("initial_vectors"):
             sections["training"]["initial_vectors"] = initial_vectors.fingerprint(source)
         return flatten(sections) | {
-            "whether the size is given": not self.chooses_size,
+            "given.size": not self.chooses_size,
             "--data": corpus.fingerprint,
             "--valid": None if valid is None else valid.fingerprint,
             "--tokenizer": _fingerprint(self.tokenizer_from),
             "--from": _fingerprint(self.start_from),
         }
-
-    @property
-    def format_1_epochs(self) -> dict[str, float]:
-        """What the recipe set in format 1, and now leaves to the corpus."""
-        return {"num_train_epochs": _FORMAT_1_EPOCHS[self.name]} if self.name in _FORMAT_1_EPOCHS else {}
 
     def tokenizer_section(self) -> dict[str, Any]:
         """The settings that take effect. Few do on a tokenizer that is trained already."""
@@ -112,13 +110,35 @@ def _fingerprint(checkpoint: Checkpoint | None) -> str | None:
     return None if checkpoint is None else checkpoints.checkpoint_fingerprint(checkpoint)
 
 
+def recipe_for(
+    name: str | os.PathLike[str],
+    output: Path,
+    overwrite: bool,
+    start_from: Checkpoint | None,
+    settings: Settings | None,
+) -> Recipe:
+    """Return the recipe that a run follows, before the user's `settings` are laid over it.
+
+    The built-in recipes improve, but a run in `output` goes on under the one that it began with.
+    """
+    today = Recipe.load(name)
+    if str(name) not in built_in_recipes():
+        return today
+    has_work = output.is_dir() and bool(resuming.checkpoints(output) or (output / "config.json").exists())
+    run = migrations.read_run(output) if has_work and not overwrite else None
+    if run is None:
+        return today if start_from is None else with_gentle_rates(today, start_from, settings)
+    begun = run.defaults.get("recipe", {})
+    return Recipe(**begun) if begun.get("name") == today.name else today
+
+
 def resolve(
     written: Recipe,
     overrides: Settings | None = None,
     tokenizer_from: Checkpoint | None = None,
     start_from: Checkpoint | None = None,
 ) -> Plan:
-    """It refuses whatever would otherwise be ignored, or fail after the corpus has been prepared."""
+    """Make the plan, and refuse whatever would otherwise be ignored, or fail after the corpus has been prepared."""
     overrides = overrides or {}
     recipe = written.overridden(overrides)
     if tokenizer_from is not None:
@@ -202,10 +222,10 @@ def _continued_config(
 
 
 def _backbone_fields(config: PreTrainedConfig) -> dict[str, Any]:
-    """What fine-tuning chose for a task's head goes with that head. Format 1 kept it, and its runs must resume."""
+    """Return a config's fields, less what fine-tuning chose for a task's head, which goes with that head."""
     fields = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
     model_class = CLASSES.get((config.architectures or [""])[0], object)
-    if not issubclass(model_class, TaskHead) or config.format_version == 1:
+    if not issubclass(model_class, TaskHead):
         return fields
     usual = type(config)()
     return fields | {name: getattr(usual, name) for name in HEAD_FIELDS}

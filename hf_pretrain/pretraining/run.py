@@ -16,8 +16,7 @@ from hf_pretrain.pretraining.bert import MaskedLM
 from hf_pretrain.pretraining.initial_vectors import init_embeddings
 from hf_pretrain.pretraining.kernel_trainer import KernelTrainer
 from hf_pretrain.pretraining.objective import Objective
-from hf_pretrain.pretraining.plan import Plan, model_section, resolve
-from hf_pretrain.pretraining.recorded_recipe import recipe_for
+from hf_pretrain.pretraining.plan import Plan, model_section, recipe_for, resolve
 from hf_pretrain.pretraining.start import continued_model, new_model, require_memory
 from hf_pretrain.storage import output_path
 from hf_pretrain.text.corpus import Corpus
@@ -35,7 +34,7 @@ from hf_pretrain.training.arguments import (
 from hf_pretrain.training.batches import ShuffledBatches
 from hf_pretrain.training.card import parents
 from hf_pretrain.training.checkpoint import Checkpoint, load_tokenizer
-from hf_pretrain.training.output import OutputFolder, flatten
+from hf_pretrain.training.output import OutputFolder
 from hf_pretrain.training.recipe import Settings
 from hf_pretrain.training.trainer import Callbacks, RunTrainer, checked_callbacks
 
@@ -63,8 +62,16 @@ def pretrain(
 ) -> dict[str, Any]:
     """Pre-train the model of `recipe` on `data`, save it in `output`, and return what results.json holds.
 
-    `data` and `valid` are paths, globs, a Hub dataset id, a `datasets.Dataset` or an iterable of lines. `tokenizer`
-    reuses one; `start_from` continues a checkpoint. `settings` is `{"section.key": value}`, laid over the recipe.
+    Args:
+        recipe: A built-in recipe's name, or a YAML file.
+        data: The text: paths, globs, a Hub dataset id, a `datasets.Dataset` or an iterable of lines.
+        output: The folder for the checkpoint. An interrupted run there is resumed.
+        valid: Text to score on. The default is a held-out part of `data`.
+        tokenizer: A folder or a Hub id whose tokenizer is reused.
+        start_from: A checkpoint to train further.
+        callbacks: `TrainerCallback`s that see the training.
+        settings: `{"section.key": value}`, laid over the recipe.
+        overwrite: Whether to replace another run in `output`.
     """
     output, callbacks = output_path(output), checked_callbacks(callbacks)
     written = recipe_for(recipe, output, overwrite, start_from, settings)
@@ -79,11 +86,10 @@ def pretrain(
 
         identity = plan.identity(corpus, valid_corpus)
         reads = [plan.start_from, plan.tokenizer_from]
-        implied = flatten({"training": plan.format_1_epochs})
-        with OutputFolder(output, identity, overwrite, reads, implied_in_format_1=implied) as folder:
+        with OutputFolder(output, identity, overwrite, reads) as folder:
             if finished := folder.finished():
                 return finished
-            folder.defaults("recipe", asdict(written), asdict(written))
+            folder.defaults("recipe", asdict(written))
             prepared = _prepare(plan, corpus, valid_corpus, arguments, folder)
             metrics, facts = _train(prepared, folder, callbacks, is_continued=start_from is not None)
             results = {"metrics": metrics, **_provenance(plan, corpus, valid_corpus, prepared), **facts}
@@ -93,7 +99,7 @@ def pretrain(
 def _prepare(
     plan: Plan, corpus: Corpus, valid: Corpus | None, arguments: RunArguments, folder: OutputFolder
 ) -> _Prepared:
-    """`arguments` are those of the smallest size. The result has those of the size that is chosen."""
+    """Encode the text and build the model. `arguments` are for the smallest size, and the result's for the chosen."""
     set_seed(arguments.seed)
     if plan.start_from is None:
         tokenizer = _new_tokenizer(plan, corpus, folder.resume_from)
@@ -103,9 +109,9 @@ def _prepare(
     store, held_out = _encode(corpus, valid, tokenizer)
 
     choice = budget.choose(plan, arguments, store, held_out, folder.resume_from)
-    defaults = folder.defaults("training", choice.training, in_format_1=plan.format_1_epochs)
+    defaults = folder.defaults("training", choice.training)
     arguments = build_arguments(defaults | plan.training_at(choice.size), folder.path)
-    config = plan.config_at(choice.size, folder.defaults("model", choice.model, in_format_1={}))
+    config = plan.config_at(choice.size, folder.defaults("model", choice.model))
     budget.announce(config, len(tokenizer), len(store), arguments)
     if plan.start_from is None:
         model = new_model(config, tokenizer, arguments)
@@ -116,7 +122,7 @@ def _prepare(
     objective = plan.objective(model, tokenizer, plan.data)
     if plan.inherits_next_sentence and isinstance(objective, MaskedLM):
         today = {"drops_next_sentence": not objective.can_pair_sentences(store)}
-        if folder.defaults("objective", today, in_format_1={}).get("drops_next_sentence"):
+        if folder.defaults("objective", today)["drops_next_sentence"]:
             objective.drop_next_sentence()
     if hasattr(model, "set_token_counts"):
         model.set_token_counts(objective.target_counts(store))
@@ -125,7 +131,7 @@ def _prepare(
 
 
 def _new_tokenizer(plan: Plan, corpus: Corpus, resume_from: Path | None) -> PreTrainedTokenizerFast:
-    """A resumed run keeps its own, which another release might learn differently."""
+    """Learn or load the tokenizer. A resumed run keeps its own, which another release might learn differently."""
     stored = resume_from or plan.tokenizer_from
     tokenizer = learn_with_phrases(corpus, plan.tokenizer) if stored is None else load_tokenizer(stored)
     return plan.objective.adapt_tokenizer(tokenizer, plan.config)
@@ -145,7 +151,7 @@ def _encode(
 def _train(
     prepared: _Prepared, folder: OutputFolder, callbacks: Callbacks, is_continued: bool
 ) -> tuple[dict[str, float], dict[str, Any]]:
-    """The held-out metrics, and the facts of the run."""
+    """Train the model, and return its held-out metrics and the facts of the run."""
     objective, store, held_out = prepared.objective, prepared.store, prepared.held_out
     model = objective.model
     baseline = {} if held_out is None else objective.baseline(store, held_out)
@@ -186,7 +192,7 @@ def _trainer(prepared: _Prepared, callbacks: Callbacks) -> RunTrainer:
     return RunTrainer(model, tokenizer, arguments, batches, objective, validate, callbacks)
 
 
-def _provenance(plan: Plan, corpus: Corpus, valid: Corpus | None, prepared: _Prepared) -> dict[str, Any]:
+def _provenance(plan: Plan, corpus: Corpus, valid: Corpus | None, prepared: _Prepared) -> dict[str, object]:
     if valid is not None:
         valid_name = valid.name
     elif prepared.held_out is not None:

@@ -18,7 +18,7 @@ from hf_pretrain import storage
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.storage import write_json
 from hf_pretrain.text.tokenizer import fingerprint
-from hf_pretrain.training import best, hardware, lineage, ownership, processes, resuming
+from hf_pretrain.training import best, hardware, lineage, migrations, ownership, processes, resuming
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.card import write_card
 from hf_pretrain.training.checkpoint import Checkpoint, quiet_transformers, save_checkpoint
@@ -36,7 +36,16 @@ _INCIDENTAL = (
 )
 # These sections are recorded whole, so a key that only one side has was added by a later release, at its old behaviour.
 _RESOLVED = ("model.", "tokenizer.", "data.")
-OPTIONAL_STAGE = "the pre-training's "  # starts the keys that are compared only if both runs have them
+OPTIONAL_STAGE = "pretraining."  # starts the keys that are compared only if both runs have them
+# How a message words the keys of an identity that are neither settings nor flags, by their first part.
+_IN_WORDS = {
+    "given": "the given {}",
+    "rows": "the {} data",
+    "pretraining": "the pre-training's {}",
+    "processes": "the number of processes",
+    "command": "the command",
+}
+Section = dict[str, Any]  # {key: value}
 
 
 class Workspace:
@@ -45,11 +54,15 @@ class Workspace:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         self.resume_from: Path | None = None
-        self._defaults: dict[str, dict[str, Any]] = {}
+        self._defaults: dict[str, Section] = {}
 
-    def defaults(self, section: str, today: dict[str, Any], in_format_1: dict[str, Any]) -> dict[str, Any]:
-        """A new run takes today's, which `begin` records. A resumed one takes those that it began with."""
-        return self._defaults.setdefault(section, today if self.resume_from is None else in_format_1)
+    def defaults(self, section: str, today: Section) -> Section:
+        """Return `today` for a new run, which `begin` records, and for a resumed one those that it began with."""
+        return self._defaults.setdefault(section, today)
+
+    def recorded(self, section: str) -> Section:
+        """Return the defaults that a resumed run began with, where today's would take work to find; else nothing."""
+        return self._defaults.get(section, {})
 
     def train(self, trainer: RunTrainer, finish: Callable[[], None] = lambda: None) -> dict[str, Any]:
         """Train and `finish` the model, and return the facts of the run."""
@@ -57,21 +70,23 @@ class Workspace:
 
 
 class OutputFolder(Workspace):
-    """A context that keeps other runs out. `identity` holds this run's settings, and hashes of its inputs. Its keys
-    are shown to the user and stored in run.json, so they cannot be reworded.
+    """A run's folder, as a context that keeps other runs out.
 
-    `reads` are the checkpoints that the run needs, and `writes` are the patterns of all that it leaves.
-    `implied_in_format_1` are the defaults that an identity of that format held, though the user had not given them.
+    Args:
+        path: The folder.
+        identity: The run's settings and the hashes of its inputs, for run.json. Renaming a key needs a migration.
+        overwrite: Whether to replace what an earlier run left.
+        reads: The checkpoints that the run needs.
+        writes: The patterns of all that it leaves.
     """
 
     def __init__(
         self,
         path: str | os.PathLike[str],
-        identity: dict[str, Any],
+        identity: Mapping[str, object],
         overwrite: bool,
         reads: Iterable[Checkpoint | None] = (),
         writes: Collection[str] = OUR_FILES,
-        implied_in_format_1: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(path)
         self.overwrite = overwrite
@@ -79,14 +94,13 @@ class OutputFolder(Workspace):
         self.reads = [Path(checkpoint).resolve() for checkpoint in reads if checkpoint and Path(checkpoint).is_dir()]
         essential = {key: value for key, value in identity.items() if not key.startswith(_INCIDENTAL)}
         self.identity = json.loads(json.dumps(essential))  # as it will be read back
-        self.identity["the number of processes"] = processes.count()  # which multiplies the batch
+        self.identity["processes"] = processes.count()  # which multiplies the batch
         self._is_finished = False
-        self._implied_in_format_1 = implied_in_format_1 or {}
         self._lock = FileLock(self.path / ".lock")
 
     def __enter__(self) -> Self:
         main_identity = on_main_process(lambda: self.identity)()
-        differing = [key for key, value in main_identity.items() if value != self.identity.get(key)]
+        differing = [_in_words(key) for key, value in main_identity.items() if value != self.identity.get(key)]
         if differing:
             raise UserError(f"Process {processes.rank()} differs from the first in {differing[0]}. Give all the same.")
         try:
@@ -111,7 +125,7 @@ class OutputFolder(Workspace):
             raise UserError(
                 f"{self.path} holds the checkpoint that this run starts from. Give --output another folder."
             )
-        has_results = _read_json(self.path / "results.json") is not None
+        has_results = migrations.read_record(self.path / "results.json") is not None
         self._is_finished = has_results and not self.overwrite and not self._difference()
         lost = _missing_model_file(self.path) if "config.json" in self.writes else None
         if self._is_finished and lost:
@@ -130,11 +144,11 @@ class OutputFolder(Workspace):
         return self.path if is_trained else resuming.newest_sound(self.path)
 
     @on_main_process
-    def _recorded_defaults(self) -> dict[str, dict[str, Any]]:
-        """They bind once the run has left any work, if only that of an early stage."""
+    def _recorded_defaults(self) -> dict[str, Section]:
+        """Return the defaults in run.json, which bind once the run has left any work, if only an early stage's."""
         if self.overwrite or all(path.name == "run.json" for path in self._present()):
             return {}
-        return (_read_json(self.path / "run.json") or {}).get("defaults", {})
+        return run.defaults if (run := migrations.read_run(self.path)) else {}
 
     def _claim(self) -> None:
         try:
@@ -161,32 +175,30 @@ class OutputFolder(Workspace):
         present = {path.name for path in self._present()}
         if present <= {"run.json"}:  # nothing, or a run that stopped with nothing to lose
             return None
-        earlier = _read_json(self.path / "run.json")
+        earlier = migrations.read_run(self.path)
         if earlier is None:
             return f"already holds files that this run would replace ({', '.join(sorted(present))})"
-        before = earlier.get("identity", {})
-        if "defaults" not in earlier:
-            for key, value in self._implied_in_format_1.items():
-                if key not in self.identity and before.get(key) == value:
-                    del before[key]
-        changed = _changed_keys(before, self.identity)
+        before, now = earlier.identity, self.identity
+        changed = [
+            _in_words(key)
+            for key in before | now
+            if before.get(key) != now.get(key)
+            and (key in before or not key.startswith((*_RESOLVED, OPTIONAL_STAGE)))
+            and (key in now or not (key.startswith(OPTIONAL_STAGE) or key in earlier.implied))
+        ]
         return f"holds a different run (it differs in {', '.join(changed[:4])})" if changed else None
 
     @on_main_process
     def finished(self, is_whole: Callable[[dict[str, Any]], bool] = bool) -> dict[str, Any] | None:
-        """The results, if this very run has been completed."""
-        results = _read_json(self.path / "results.json") if self._is_finished else None
+        """Return the results if this very run has been completed, and `is_whole` finds nothing lacking in them."""
+        results = migrations.read_record(self.path / "results.json") if self._is_finished else None
         if results is None or not is_whole(results):
             return None
         log.info(f"{self.path} holds this run already, finished. Add --overwrite to train it again.")
         return results
 
-    def recorded(self, section: str) -> dict[str, Any]:
-        """The defaults that a resumed run began with, where today's would take work to find. Empty for a new run."""
-        return self._defaults.get(section, {})
-
     def require_the_tokenizer(self, tokenizer: PreTrainedTokenizerFast) -> None:
-        """The same text and settings could give other ids on a machine with another version of `tokenizers`."""
+        """Refuse processes whose tokenizers differ, as they may under different versions of `tokenizers`."""
         if processes.count() > 1 and fingerprint(tokenizer) != on_main_process(fingerprint)(tokenizer):
             raise UserError("The processes have different tokenizers. Give all the same version of `tokenizers`.")
 
@@ -246,8 +258,8 @@ class OutputFolder(Workspace):
 
     @on_main_process
     def _facts_of_training(self) -> dict[str, Any]:
-        """They hold a `temperature` only if the saved weights have been scaled by it already."""
-        facts = _read_json(self.path / _TRAINED) or {}
+        """Return the stored facts, with a `temperature` only if the saved weights are scaled by it already."""
+        facts = migrations.read_record(self.path / _TRAINED) or {}
         if facts.pop("uncalibrated", None) == _weights_hash(self.path):
             del facts["temperature"]
         return facts
@@ -263,7 +275,7 @@ class OutputFolder(Workspace):
         model: PreTrainedModel,
         tokenizer: PreTrainedTokenizerFast,
         arguments: RunArguments,
-        recipe: dict[str, dict[str, Any]],
+        recipe: dict[str, Section],
         results: dict[str, Any],
         learned: Iterable[int] = (),
     ) -> dict[str, Any]:
@@ -276,7 +288,7 @@ class OutputFolder(Workspace):
         with storage.atomic_update(self.path) as scratch:
             if "temperature" in results:  # a rerun must be able to tell whether these weights have taken their place
                 calibration = {"temperature": results["temperature"], "uncalibrated": _weights_hash(self.path)}
-                write_json(self.path / _TRAINED, calibration | (_read_json(self.path / _TRAINED) or {}))
+                write_json(self.path / _TRAINED, calibration | (migrations.read_record(self.path / _TRAINED) or {}))
                 save_checkpoint(model, tokenizer, scratch)
             lineage.write_learned(scratch, learned, self.reads)
             text = yaml.safe_dump(stamp | recipe, sort_keys=False, allow_unicode=True)
@@ -291,16 +303,9 @@ class OutputFolder(Workspace):
         return results
 
 
-def _changed_keys(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    changed = []
-    for key in before | now:
-        if key.startswith(_RESOLVED) and key not in before:
-            continue
-        if key.startswith(OPTIONAL_STAGE) and not (key in before and key in now):
-            continue
-        if before.get(key) != now.get(key):
-            changed.append(key)
-    return changed
+def _in_words(key: str) -> str:
+    first, _, rest = key.partition(".")
+    return _IN_WORDS[first].format(rest) if first in _IN_WORDS else key
 
 
 def _weights_hash(folder: Path) -> list[str]:
@@ -308,7 +313,7 @@ def _weights_hash(folder: Path) -> list[str]:
 
 
 def _missing_model_file(folder: Path) -> str | None:
-    """Or one that has been cut short."""
+    """Return the name of a checkpoint's file that is missing or cut short, if there is one."""
     for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):
         if storage.read_json(folder / name) is None:
             return name
@@ -322,7 +327,7 @@ def _missing_model_file(folder: Path) -> str | None:
 
 
 def require_summary_folder(folder: Path, key: str) -> None:
-    """For a folder of runs, which gets a results.json of its own. Those of its kind have `key`."""
+    """Refuse, as a folder of runs, one that holds a model or a results.json of another kind, which lacks `key`."""
     if (folder / "config.json").exists():
         raise UserError(f"{folder} holds a model. Give these runs a folder of their own with --output.")
     results = folder / "results.json"
@@ -335,17 +340,11 @@ def write_summary(folder: Path, summary: dict[str, Any]) -> dict[str, Any]:
     return write_json(folder / "results.json", summary | {"format_version": storage.FORMAT_VERSION})
 
 
-def flatten(sections: dict[str, dict[str, Any]]) -> dict[str, Any]:
+def flatten(sections: dict[str, Section]) -> dict[str, Any]:
     return {f"{section}.{key}": value for section, values in sections.items() for key, value in values.items()}
 
 
-def _read_json(path: Path) -> dict[str, Any] | None:
-    if (content := storage.read_json(path)) is not None:
-        storage.require_readable(content.get("format_version", 1), path)
-    return content
-
-
-def _environment(arguments: RunArguments) -> dict[str, Any]:
+def _environment(arguments: RunArguments) -> dict[str, object]:
     return {
         "versions": {name: version(name) for name in ("hf-pretrain", "torch", "transformers", "tokenizers")}
         | {"python": platform.python_version()},

@@ -1,0 +1,54 @@
+format_version: 2
+model:
+  tfidf_features: true
+  classifier_dropout: 0.1
+  word_dropout: 0.1
+tokenizer: {}
+data:
+  task: classification
+  glue: null
+  max_length: 4096
+  stride: 128
+  max_answer_length: null
+  no_answer: null
+  well_formed: null
+  chinese: null
+  pair: false
+  max_train_rows: null
+  max_valid_rows: null
+  valid_share: 0.1
+  text_column: null
+  pair_column: null
+  label_column: null
+  label_separator: null
+  label_map: null
+  encoding: null
+training:
+  per_device_train_batch_size: 32
+  gradient_accumulation_steps: 1
+  num_train_epochs: 100.0
+  max_steps: -1
+  max_minutes: null
+  learning_rate: 0.002
+  embedding_learning_rate: 7.5e-05
+  head_learning_rate: 0.002
+  muon_learning_rate: null
+  lr_scheduler_type: linear
+  warmup_steps: 0.1
+  optim: adamw_torch_fused
+  weight_decay: 0.01
+  adam_beta1: 0.9
+  adam_beta2: 0.999
+  adam_epsilon: 1.0e-08
+  max_grad_norm: 1.0
+  freeze_backbone: false
+  fit_head: true
+  kernels: false
+  bf16: false
+  fp16: false
+  seed: 42
+  threads: 1
+  calibrate: true
+  use_cpu: true
+  eval_strategy: 'no'
+  data_seed: null
