@@ -18,7 +18,7 @@ from hf_pretrain.distillation.distillers import ClassDistiller
 from hf_pretrain.encoding.network import Network, open_network
 from hf_pretrain.training.pacer import Pacer
 
-BRIEF = {"training.max_steps": 12, "training.save_steps": 4, "model.hidden_size": WIDTH}
+BRIEF = {"training.max_steps": 12, "training.save_steps": 4, "model.hidden_size": WIDTH, "data.valid_share": 0.1}
 
 
 @pytest.fixture(autouse=True)
@@ -203,7 +203,7 @@ def test_a_teacher_that_ran_out_of_time_answers_no_more_rows_when_the_run_resume
 
     with monkeypatch.context() as patch:
         patch.setattr("hf_pretrain.distillation.answers.TeacherCache._answer_within", lambda *_: 40)
-        patch.setattr("hf_pretrain.distillation.run.finetune", interrupt)  # after the student's pre-training
+        patch.setattr("hf_pretrain.finetuning.run.Finetuning.run", interrupt)  # after the student's pre-training
         with pytest.raises(KeyboardInterrupt):
             run()
     assert run()["data"]["corpus_rows"] == 40

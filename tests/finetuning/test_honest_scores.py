@@ -149,7 +149,7 @@ def test_the_interval_of_a_few_rows_holds_the_truth(rows, truth):
 
 @pytest.mark.parametrize("last_to_move", ["model.safetensors", "results.json"])
 def test_a_run_that_is_killed_as_it_finishes_is_calibrated_once(last_to_move, backbone, tmp_path, monkeypatch):
-    settings = {"training.max_steps": 30, "training.learning_rate": 0.1}
+    settings = {"training.max_steps": 10, "training.learning_rate": 0.1}
     whole = finetune(backbone, tmp_path / "whole", ROWS, settings)
     move = storage._move
 
@@ -177,7 +177,8 @@ def test_a_run_of_an_earlier_format_goes_on_with_the_rows_that_it_held_out(backb
 
 def test_overwriting_a_distillation_checks_first_and_removes_only_what_it_wrote(backbone, tmp_path, monkeypatch):
     def distill(teacher):
-        options = {"train": Dataset.from_list(ROWS[:40]), "settings": BRIEF | {"data.folds": 0}, "overwrite": True}
+        settings = BRIEF | {"data.folds": 0, "tokenizer.min_count": 1}  # no word of the rows comes twice
+        options = {"train": Dataset.from_list(ROWS[:40]), "settings": settings, "overwrite": True}
         hf_pretrain.distill("classification", teacher, "word2vec", tmp_path / "run", **options)
 
     def contents():

@@ -8,7 +8,7 @@ import pytest
 from hf_pretrain import UserError
 from hf_pretrain.data.readers import ClassName, TextExample
 from hf_pretrain.data.readers.class_folders import find_class_folders
-from hf_pretrain.finetuning.splits import hold_out
+from hf_pretrain.finetuning.splits import Eligibility, LabelledData
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.labels import LabelMatcher, learn_classes
 from hf_pretrain.tasks.settings import TaskSettings
@@ -152,8 +152,10 @@ def test_a_split_is_stratified_and_keeps_repeats_together(seed):
     rows = [TextExample(f"{name} {i}", None, name, "", None) for name, size in sizes.items() for i in range(size)]
     rows += rng.sample(rows[: sizes["a"]], 20)
     rng.shuffle(rows)
-    train, valid = hold_out(Classification, rows, 0.1, seed)
-    assert (train, valid) == hold_out(Classification, rows, 0.1, seed) != hold_out(Classification, rows, 0.1, seed + 1)
+    data = LabelledData(Classification, TaskSettings("classification", valid_share=0.1, folds=0), {"train": rows})
+    first, again, other = (data.split(each, Eligibility()) for each in (seed, seed, seed + 1))
+    train, valid = first.train, first.valid
+    assert valid == again.valid != other.valid
     assert Counter(row.text for row in train + valid) == Counter(row.text for row in rows)
     assert not {row.text for row in train} & {row.text for row in valid}
     held, every = Counter(row.label for row in valid), Counter(row.label for row in rows)
