@@ -24,6 +24,11 @@ def pytest_collection_finish():
     gc.freeze()  # each Trainer run collects garbage, and walking over all that was imported takes it half a second
 
 
+def pytest_runtest_logfinish():
+    gc.collect()
+    gc.freeze()  # and so with what numba, the ONNX exporter and the like import and build later on
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _same_on_every_machine(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

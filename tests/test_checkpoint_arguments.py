@@ -9,11 +9,12 @@ from support import labelled_rows, shrunk, tiny_model
 import hf_pretrain as hp
 
 BRIEF = {"training.max_steps": 1}
+SPLIT = BRIEF | {"data.valid_share": 0.1}
 CALLS = {
     "pretrain": lambda model: hp.pretrain("gpt", "~/text.txt", "~/out", start_from=model, settings=BRIEF),
     "tokenizer": lambda model: hp.pretrain("gpt", "~/text.txt", "~/out", tokenizer=model, settings=shrunk("gpt")),
-    "finetune": lambda model: hp.finetune("classification", model, "~/out", train="~/rows.jsonl", settings=BRIEF),
-    "compare": lambda model: hp.compare("classification", "~/rows.jsonl", "~/out", models=[model], settings=BRIEF),
+    "finetune": lambda model: hp.finetune("classification", model, "~/out", train="~/rows.jsonl", settings=SPLIT),
+    "compare": lambda model: hp.compare("classification", "~/rows.jsonl", "~/out", models=[model], settings=SPLIT),
     "evaluate": lambda model: hp.evaluate(model, "~/text.txt"),
     "predict": lambda model: list(hp.predict(model, iter(["cats"]))),
     "export": lambda model: hp.export_model(model, "glove", "~/out.txt"),

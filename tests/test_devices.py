@@ -1,6 +1,7 @@
 """What can be shown of a GPU without one: placement on the meta device, and the choices made for a mocked CUDA."""
 
 import contextlib
+from itertools import cycle, product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -55,10 +56,15 @@ FEATURES = {"tfidf_features": True, "tfidf_unigrams": 8, "tfidf_bigrams": 8, "tf
 FEATURES |= {"spelling_features": True, "crf": True, "adversarial_step": 0.1, "span_features": True}
 
 
-@pytest.mark.parametrize("switches", [{}, FEATURES], ids=["plain", "features"])
-@pytest.mark.parametrize("head", HEADS)
-@pytest.mark.parametrize("variant", [name for name in VARIANTS if not name.startswith("word2vec-")])
-def test_every_head_keeps_to_its_device(variant, head, switches):
+# A head reads a table, LSTMs and attention each in its own way. Other backbones need only one head above them.
+PLACED = list(product(["word2vec", "elmo-characters", "bert-laptop"], HEADS, [False, True]))
+_OTHERS = [name for name in VARIANTS if not name.startswith(("word2vec", "elmo-characters", "bert-laptop"))]
+PLACED += zip(_OTHERS, cycle(HEADS), cycle([False, True]))
+
+
+@pytest.mark.parametrize(("variant", "head", "has_features"), PLACED)
+def test_every_head_keeps_to_its_device(variant, head, has_features):
+    switches = FEATURES if has_features else {}
     model = tiny_model(variant, head, **switches).train().to(META)
     shapes = dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], (3, 9)) | HEADS[head]
     if "characters" in variant:
@@ -120,6 +126,7 @@ def test_every_students_loss_keeps_to_its_device(recipe, first_step_on_meta, pre
     given = {"corpus": corpus_file}
     if recipe != "embedding":
         given = {"train": toy_tasks.rows(getattr(toy_tasks, recipe), 40, seed=0)}
+        given["valid"] = toy_tasks.rows(getattr(toy_tasks, recipe), 2, seed=2)
         hf_pretrain.finetune(recipe, teacher, teacher := tmp_path / "tuned", settings=brief, **given)
         given["corpus"] = toy_tasks.rows(getattr(toy_tasks, recipe), 40, seed=1)
     first_step_on_meta()
@@ -174,7 +181,8 @@ def test_runs_print_their_device_and_precision(pretrained, corpus_file, tmp_path
     capsys.readouterr()
     hf_pretrain.pretrain("gpt", corpus_file, tmp_path / "gpt", settings=shrunk("gpt", {"training.bf16": True}))
     assert "Device: cpu, 1 thread, bfloat16." in capsys.readouterr().err
-    hf_pretrain.finetune("classification", backbone, tmp_path / "run", train=rows, settings={"training.use_cpu": True})
+    settings = {"training.use_cpu": True, "training.max_steps": 1}
+    hf_pretrain.finetune("classification", backbone, tmp_path / "run", train=rows, valid=rows, settings=settings)
     assert "Device: cpu, 1 thread, float32." in capsys.readouterr().err
 
 

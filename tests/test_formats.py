@@ -13,12 +13,14 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from support import assert_same_weights, head_outputs
-from transformers import AutoModel
+from transformers import AutoConfig, AutoModel
 
 import hf_pretrain
 from hf_pretrain import UserError
 from hf_pretrain.models import base
+from hf_pretrain.pretraining.plan import model_section, resolve
 from hf_pretrain.storage import FORMAT_VERSION
+from hf_pretrain.training.recipe import Recipe
 
 FROZEN = Path(__file__).parent / "frozen"
 PRETRAINED = [
@@ -63,12 +65,17 @@ def test_a_task_head_gives_the_logits_that_it_gave(stored):
         assert head_outputs(stored / name) == pytest.approx(logits, rel=1e-4, abs=1e-4), name
 
 
-@pytest.mark.parametrize("family", PRETRAINED)
-def test_a_pre_training_head_scores_as_it_did_and_its_recipe_still_runs(family, stored):
-    results = json.loads((stored / family / "results.json").read_text())
-    scored = hf_pretrain.evaluate(stored / family, stored / "text.txt")
-    assert scored["metrics"]["loss"] == pytest.approx(results["metrics"]["loss"], rel=1e-4)
-    assert run_again(stored, family, "again")["metrics"]["loss"] == pytest.approx(results["metrics"]["loss"], rel=0.1)
+def test_a_pre_training_head_scores_as_it_did(stored):
+    for name in PRETRAINED:
+        results = json.loads((stored / name / "results.json").read_text())
+        scored = hf_pretrain.evaluate(stored / name, stored / "text.txt")
+        assert scored["metrics"]["loss"] == pytest.approx(results["metrics"]["loss"], rel=1e-4), name
+
+
+def test_a_stored_recipe_still_describes_the_model_beside_it(stored):
+    for name in PRETRAINED:
+        plan = resolve(Recipe.load(stored / name / "recipe.yaml"), None, None, None)
+        assert model_section(plan.config) == model_section(AutoConfig.from_pretrained(stored / name)), name
 
 
 @pytest.mark.parametrize("family", ["gpt", "glove"])

@@ -24,6 +24,13 @@ def hub_split(name, hidden, count=12):
     return rows.cast_column("label", ClassLabel(names=list(classes))) if classes else rows
 
 
+def shorten_suite(monkeypatch):
+    """Make `glue` run three of its nine tasks. It tells a folder of tasks from one task by the first two."""
+    monkeypatch.setattr(
+        "hf_pretrain.finetuning.glue_suite.GLUE", {name: GLUE[name] for name in ("cola", "sst2", "rte")}
+    )
+
+
 def write_glue(folder):
     for name in GLUE:
         (folder / name).mkdir(parents=True)

@@ -144,15 +144,16 @@ def test_chinese_is_aligned_by_character(tmp_path):
     train = Dataset.from_list([sentence() for _ in range(200)])
     lines = ["".join(row["tokens"]) for row in train]
     hf_pretrain.pretrain("bert", iter(lines), tmp_path / "bert", settings=QUICK | {"training.max_steps": 2})
-    hf_pretrain.finetune("tagging", tmp_path / "bert", tmp_path / "teacher", train=train, settings=QUICK)
+    hf_pretrain.finetune("tagging", tmp_path / "bert", tmp_path / "teacher", train=train, valid=train, settings=QUICK)
     hf_pretrain.distill("tagging", tmp_path / "teacher", "glove", tmp_path / "run", corpus=iter(lines), settings=QUICK)
     [line] = hf_pretrain.predict(tmp_path / "run", iter(["我喜欢上海"]))
     assert line["tags"] == ["O", "O", "O", "B-LOC", "I-LOC"]
 
 
 def test_compare_ranks_the_teacher_and_its_students(blank_teacher, pretrained, tmp_path):
-    data = {"train": rows(qa, 80, seed=1), "test": rows(qa, 20, seed=2), "corpus": unlabelled(qa)}
-    options = {"models": ["word2vec"], "random_twins": False, "settings": QUICK, "minutes": 0.01}
+    data = {"train": rows(qa, 30, seed=1), "test": rows(qa, 20, seed=2), "corpus": unlabelled(qa)}
+    settings = QUICK | {"training.max_steps": 4, "data.folds": 2}
+    options = {"models": ["word2vec"], "random_twins": False, "settings": settings, "minutes": 0.01}
     results = hf_pretrain.compare("qa", output=tmp_path, teacher=blank_teacher, **data, **options)
     models = {model["name"]: model for model in results["models"]}
     assert models.keys() == {"majority", "tf-idf", "gpt2", "word2vec", "word2vec, taught"}

@@ -89,7 +89,8 @@ def test_the_head_has_a_rate_of_its_own(tmp_path):
 
 
 def test_every_default_is_written_to_the_recipe(pretrained, tmp_path):
-    hf_pretrain.finetune("classification", pretrained("glove"), tmp_path, train=rows(classification, 40, seed=0))
+    data = rows(classification, 40, seed=0)
+    hf_pretrain.finetune("classification", pretrained("glove"), tmp_path, train=data, valid=data)
     recipe = yaml.safe_load((tmp_path / "recipe.yaml").read_text())
     assert recipe["model"] == {"tfidf_features": True, "classifier_dropout": 0.1, "word_dropout": 0.1}
     assert (recipe["training"]["fit_head"], recipe["training"]["head_learning_rate"]) == (True, 2e-3)

@@ -29,7 +29,8 @@ def test_all_nine_with_their_average_and_submission_and_a_rerun_resumes(pretrain
     ]
     command += ["--set", *(f"{key}={value}" for key, value in QUICK.items())]
     assert main(command) == 0
-    table = capsys.readouterr().out
+    table, said = capsys.readouterr()
+    assert "also needs AX.tsv, for" in said
     results = json.loads((tmp_path / "results.json").read_text())
     assert {name: list(task["metrics"]) for name, task in results["tasks"].items()} == {
         "cola": ["matthews_correlation"],

@@ -55,9 +55,14 @@ def test_every_family_is_fitted_before_the_first_step(family, pretrained, tmp_pa
     assert hf_pretrain.evaluate(tmp_path, rows(word_order, 60, seed=1))["metrics"] == results["metrics"]
 
 
-@pytest.mark.parametrize("family", ["word2vec", "bert"])
 @pytest.mark.parametrize(
-    ("recipe", "make"), [("nli", repeats), ("classification", several), ("regression", regression)]
+    ("family", "recipe", "make"),
+    [
+        ("word2vec", "nli", repeats),
+        ("bert", "nli", repeats),
+        ("word2vec", "classification", several),
+        ("bert", "regression", regression),
+    ],
 )
 def test_so_are_pairs_several_labels_and_numbers(family, recipe, make, pretrained, tmp_path):
     results = fit(recipe, make, pretrained(family), tmp_path)

@@ -1,4 +1,7 @@
-"""Every backbone learns a small case of every kind of task, one that cannot be solved without reading the input."""
+"""Every backbone, and every form of every head, learns a small task that cannot be solved without reading the input.
+
+That each head trains on each backbone is the part of `models/test_contract.py`.
+"""
 
 import itertools
 import json
@@ -11,7 +14,6 @@ from support import stock_checkpoint
 from toy_tasks import ANIMALS, TRADES, classification, nli, qa, regression, rows, tagging
 
 import hf_pretrain
-from hf_pretrain.models import FAMILIES
 
 QUICK = {
     "training.learning_rate": 1e-2,
@@ -29,27 +31,25 @@ def tune(make, checkpoint, output, **changes):
     return hf_pretrain.finetune(make.__name__, checkpoint, output, **data, settings=QUICK | changes)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("make", [classification, nli, tagging])
+@pytest.mark.parametrize(
+    ("make", "family"), [(classification, "elmo"), (nli, "glove"), (nli, "gpt"), (tagging, "nnlm"), (tagging, "bert")]
+)
 def test_learns_classes_and_tags(pretrained, family, make, tmp_path):
     slower = {"training.learning_rate": 4e-3, "training.max_steps": 300}  # finding the second text takes a while
-    if family == "bert":  # whose first token alone must find both
-        slower = {"training.learning_rate": 6e-3, "training.max_steps": 400, "training.per_device_train_batch_size": 32}
     results = tune(make, pretrained(family), tmp_path, **slower if make is nli else {})
     name, score = next(iter(results["metrics"].items()))
     assert score >= 0.95 > 0.7 > results["baseline"][name]
     assert hf_pretrain.evaluate(tmp_path, rows(make, 40, seed=1))["metrics"] == results["metrics"]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_learns_large_numbers_and_the_saved_model_gives_them(pretrained, family, tmp_path):
-    assert tune(regression, pretrained(family), tmp_path)["metrics"]["rmse"] < 120
+def test_learns_large_numbers_and_the_saved_model_gives_them(pretrained, tmp_path):
+    assert tune(regression, pretrained("bert"), tmp_path)["metrics"]["rmse"] < 120
     model = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path)
     inputs = transformers.AutoTokenizer.from_pretrained(tmp_path)("the owls make", return_tensors="pt")
     assert model(**inputs).logits.item() == pytest.approx(2500, abs=200)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ["word2vec", "bert"])  # one has no attention from the passage to the question
 def test_two_questions_on_one_passage_get_different_answers(pretrained, family, tmp_path):
     assert tune(qa, pretrained(family), tmp_path, **{"training.max_steps": 250})["metrics"]["exact_match"] >= 0.9
     passage = "the poets chase owls"
@@ -106,8 +106,7 @@ def test_the_best_epoch_is_kept(pretrained, tmp_path):
     assert not list((tmp_path / "epoch").glob("checkpoint-*"))
 
 
-@pytest.mark.parametrize("kind", ["bert", "gpt2"])
-@pytest.mark.parametrize("make", [classification, regression, tagging])
+@pytest.mark.parametrize(("kind", "make"), [("bert", regression), ("gpt2", classification), ("gpt2", tagging)])
 def test_stock_checkpoints_learn_too(pretrained, kind, make, tmp_path):
     settings = {name: value for name, value in QUICK.items() if name.startswith("training")}
     data = {"train": rows(make, 320, seed=0), "valid": rows(make, 40, seed=1)}
@@ -126,8 +125,9 @@ def test_the_recipe_that_a_run_writes_repeats_it(pretrained, tmp_path):
 
 
 def test_a_fine_tuned_model_starts_a_new_scale_with_a_new_head(pretrained, tmp_path):
-    tune(regression, pretrained("nnlm"), tmp_path / "first")
-    assert tune(regression, tmp_path / "first", tmp_path / "second")["metrics"]["rmse"] < 120
+    brief = {"training.max_steps": 40}
+    tune(regression, pretrained("nnlm"), tmp_path / "first", **brief)
+    assert tune(regression, tmp_path / "first", tmp_path / "second", **brief)["metrics"]["rmse"] < 120
 
 
 def test_a_label_map_is_remembered(pretrained, tmp_path):

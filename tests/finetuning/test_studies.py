@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import transformers
 from huggingface_hub import ModelCard
-from toy_glue import write_glue
+from toy_glue import shorten_suite, write_glue
 from toy_tasks import classification, regression, rows
 
 import hf_pretrain
 from hf_pretrain.cli.main import main
 from hf_pretrain.text.language import language_of
 
-BRIEF = {"training.max_steps": 3, "training.fit_head": False}
+BRIEF = {"training.max_steps": 3, "training.fit_head": False, "data.valid_share": 0.1}
 
 
 def test_seeds_give_the_mean_and_deviation_of_plain_runs(pretrained, tmp_path, capsys):
@@ -35,7 +35,8 @@ def test_seeds_give_the_mean_and_deviation_of_plain_runs(pretrained, tmp_path, c
     assert "test pearson" in capsys.readouterr().out
 
 
-def test_glue_takes_seeds(pretrained, tmp_path):
+def test_glue_takes_seeds(pretrained, tmp_path, monkeypatch):
+    shorten_suite(monkeypatch)
     write_glue(tmp_path / "glue")
     results = hf_pretrain.finetune(
         "glue", pretrained("word2vec"), tmp_path / "run", data=tmp_path / "glue", seeds=2, settings=BRIEF

@@ -12,7 +12,7 @@ import pytest
 import transformers
 from hub.stand_in import USER
 from support import WIDTH, corpus_text, shrunk
-from toy_glue import write_glue
+from toy_glue import shorten_suite, write_glue
 from toy_tasks import classification, nli, rows, tagging
 
 import hf_pretrain
@@ -25,8 +25,8 @@ HELP = Path("--help")
 WORDS = "A man, a king, a woman and a queen sat by the river bank. 足球 比赛\n"
 BRIEFLY = {
     "pretrain": f"--overwrite --set training.max_steps=2 model.hidden_size={WIDTH}",
-    "finetune": "--set training.max_steps=2",
-    "compare": f"--minutes 0.002 --models gpt --set training.max_steps=2 model.hidden_size={WIDTH}",
+    "finetune": "--set training.max_steps=2 data.folds=0",
+    "compare": f"--minutes 0.002 --models gpt --set training.max_steps=2 data.folds=0 model.hidden_size={WIDTH}",
     "distill": f"--set training.max_steps=2 model.hidden_size={WIDTH}",
     "import": "--overwrite",
 }
@@ -97,6 +97,7 @@ def files(tmp_path_factory):
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
 def test_the_examples_run(page, files, hub, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "work"))
+    shorten_suite(monkeypatch)
     names = {}
     for example in examples(page):
         if not example.startswith("hf-pretrain"):

@@ -6,7 +6,7 @@ import shutil
 import pytest
 import torch
 import transformers
-from support import shrunk
+from support import model_and_tokenizer, shrunk
 
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.pretraining.run import pretrain
@@ -17,13 +17,16 @@ LOAD = """
 import json, pathlib, torch, transformers
 
 def outputs(folder, **trust):
-    batch = transformers.AutoTokenizer.from_pretrained(folder, **trust)("The cats chase zebras.", return_tensors="pt")
+    batch = transformers.AutoTokenizer.from_pretrained(folder, **trust)("Cats chase", "zebras.", return_tensors="pt")
     if "glove" in str(folder):
         batch["context_ids"] = batch["input_ids"]
     found = {}
-    for name in json.loads(pathlib.Path(folder, "config.json").read_text())["auto_map"].keys() - {"AutoConfig"}:
+    for name in sorted(json.loads(pathlib.Path(folder, "config.json").read_text())["auto_map"].keys() - {"AutoConfig"}):
         torch.manual_seed(0)
-        found[name] = getattr(transformers, name).from_pretrained(folder, **trust)(**batch)[0].tolist()
+        model = getattr(transformers, name).from_pretrained(folder, **trust)
+        found[name] = model(**batch)[0].tolist()
+    model.save_pretrained(f"{folder}-again")  # which must carry the code on
+    transformers.AutoModelForPreTraining.from_pretrained(f"{folder}-again", **trust)
     return found
 """
 WITHOUT_THE_PACKAGE = f"""
@@ -34,10 +37,13 @@ print(json.dumps([outputs(folder, trust_remote_code=True) for folder in sys.argv
 """
 
 
-def test_moved_checkpoints_load_with_every_auto_class(pretrained, saved, corpus_file, fresh_process, tmp_path):
+def test_moved_checkpoints_load_and_save_again(pretrained, saved, corpus_file, fresh_process, tmp_path):
     pretrain("gpt", corpus_file, tmp_path / "run", settings=shrunk("gpt", {"training.save_steps": 2}))
     sources = {family: pretrained(family) for family in FAMILIES if family != "gpt"}
     sources |= {"gpt": tmp_path / "run/checkpoint-2", "elmo": saved("elmo-characters", "AutoModelForQuestionAnswering")}
+    sources["nnlm"] = tmp_path / "by hand"
+    for part in model_and_tokenizer("nnlm", corpus_file, "AutoModelForSequenceClassification"):
+        part.save_pretrained(sources["nnlm"])
     moved = [shutil.copytree(folder, tmp_path / "moved" / family) for family, folder in sources.items()]
     here = {}
     exec(LOAD, here)

@@ -24,7 +24,12 @@ AWKWARD = [
     "cats",
 ]
 LONG = " ".join(random.Random(0).choices(FILLERS + ANIMALS, k=40_000))
-SETTINGS = {"data.max_length": LENGTH, "training.max_steps": 10, "training.eval_strategy": "no"}
+SETTINGS = {
+    "data.max_length": LENGTH,
+    "data.valid_share": 0.1,
+    "training.max_steps": 10,
+    "training.eval_strategy": "no",
+}
 
 
 def graph_outputs(folder, text, pair=None):

@@ -59,6 +59,7 @@ def test_where_torch_has_no_default_engine(stock, monkeypatch):
 def test_in_onnx(stock, pretrained, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     path = tmp_path / "model.onnx"
+    stock.encoder.layer = stock.encoder.layer[:1]  # each takes seconds to export
     write_onnx(stock, AutoTokenizer.from_pretrained(pretrained("bert")), path)
     quantize(path)
     session = onnxruntime.InferenceSession(path)

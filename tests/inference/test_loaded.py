@@ -136,6 +136,7 @@ def test_int8_is_scored_beside_float32(pretrained, tmp_path, monkeypatch, capsys
         pretrained("bert"),
         tmp_path / "run",
         train=train,
+        valid=valid,
         settings={"training.max_steps": 40, "training.fit_head": False, "training.learning_rate": 5e-3},
     )
     exact = hf_pretrain.load(tmp_path / "run")

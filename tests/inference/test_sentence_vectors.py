@@ -18,6 +18,7 @@ from hf_pretrain.training.checkpoint import save_checkpoint
 
 TEXTS = ["The cats chase mice, and the owls hunt voles, and so on and so on.", "OWLS hunt", "cats"]
 FROZEN = {"training.max_steps": 2, "training.freeze_backbone": True, "training.eval_strategy": "no"}
+FROZEN["data.valid_share"] = 0.1
 ENCODERS = {
     "mean": {"normalize": True},
     "cls": {"mode": "cls"},

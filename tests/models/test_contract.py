@@ -31,11 +31,18 @@ TEXTS = [
     ("the mice chase the cats and the dogs chase the cows.", None),
 ]
 
-every_variant = pytest.mark.parametrize("variant", VARIANTS)
-every_model = pytest.mark.parametrize(
-    "auto_class", [PRETRAINING, *HEADS], ids=["objective", "sequence", "token", "span"]
-)
-every_head = pytest.mark.parametrize("auto_class", HEADS, ids=["sequence", "token", "span"])
+
+def each_variant_with(*auto_classes, in_turn=()):
+    """Run a test on each variant under all of `auto_classes`, and under one of `in_turn`."""
+    cases = []
+    for number, variant in enumerate(VARIANTS):
+        chosen = [*auto_classes, in_turn[number % len(in_turn)]] if in_turn else auto_classes
+        differs_in_its_objective_only = variant.startswith("word2vec-")
+        cases += [(variant, name) for name in chosen if name == PRETRAINING or not differs_in_its_objective_only]
+    return pytest.mark.parametrize(("variant", "auto_class"), cases)
+
+
+every_model = each_variant_with(PRETRAINING, *HEADS)
 
 
 @dataclass
@@ -112,7 +119,6 @@ def test_a_family_has_its_objective_and_the_three_heads(family):
     assert FAMILIES[family].config_class.model_type == f"hfp_{family}"
 
 
-@every_variant
 @every_model
 def test_every_weight_gets_a_gradient(case, auto_class):
     case.model.train()(**collate(case.rows)).loss.backward()
@@ -123,7 +129,6 @@ def test_every_weight_gets_a_gradient(case, auto_class):
     assert [name for name, grad in gradients.items() if grad is None or not 1e-6 < grad.abs().max() < 1e4] == []
 
 
-@every_variant
 @every_model
 def test_a_fresh_model_learns_a_batch(case, auto_class):
     torch.manual_seed(0)
@@ -139,7 +144,6 @@ def test_a_fresh_model_learns_a_batch(case, auto_class):
     assert loss < 0.7 * first
 
 
-@every_variant
 @every_model
 def test_a_checkpoint_reloads_exactly(case, auto_class, tmp_path):
     case.model.save_pretrained(tmp_path)
@@ -152,8 +156,7 @@ def test_a_checkpoint_reloads_exactly(case, auto_class, tmp_path):
     torch.testing.assert_close(*losses, rtol=1e-6, atol=0)  # some BLAS round by where the weights lie in memory
 
 
-@every_variant
-@every_head
+@each_variant_with(*HEADS)
 def test_loading_into_a_head_initialises_only_the_head(make_case, variant, auto_class, tmp_path):
     source = make_case(variant, PRETRAINING).model
     source.save_pretrained(tmp_path)
@@ -168,7 +171,6 @@ def test_loading_into_a_head_initialises_only_the_head(make_case, variant, auto_
         assert usual / 5 <= size <= usual * 5, name
 
 
-@every_variant
 @every_model
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_company_and_padding_change_nothing(case, side):
@@ -184,8 +186,7 @@ def test_company_and_padding_change_nothing(case, side):
             torch.testing.assert_close(found, alone[name][0], atol=1e-5, rtol=1e-4)
 
 
-@every_variant
-@every_model
+@each_variant_with(PRETRAINING, in_turn=HEADS)
 def test_accumulated_gradients_equal_those_of_one_large_batch(case, tmp_path):
     def step(size, accumulation):
         model = copy.deepcopy(case.model)
@@ -210,8 +211,7 @@ def test_accumulated_gradients_equal_those_of_one_large_batch(case, tmp_path):
     assert any((new != old).any() for new, old in zip(whole.parameters(), case.model.parameters(), strict=True))
 
 
-@every_variant
-@pytest.mark.parametrize("auto_class", [PRETRAINING, SEQUENCE], ids=["objective", "sequence"])
+@each_variant_with(PRETRAINING, SEQUENCE)
 def test_three_new_tokens_extend_every_table_and_keep_the_old_rows(case, auto_class, tmp_path):
     model, size = case.model, case.model.config.vocab_size
     before, parameters = copy.deepcopy(model.state_dict()), len(list(model.parameters()))

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 from support import shrunk
-from toy_glue import hub_split, write_glue
+from toy_glue import hub_split, shorten_suite, write_glue
 from toy_tasks import regression, rows, tagging
 
 import hf_pretrain
@@ -24,7 +24,7 @@ from hf_pretrain.finetuning import stages
 from hf_pretrain.training.trainer import RunTrainer
 
 CASES, FROZEN = Path(__file__).parents[1] / "cases", Path(__file__).parents[1] / "frozen/format-1"
-BRIEF = {"training.max_steps": 2}
+BRIEF = {"training.max_steps": 2, "data.folds": 0}
 
 
 def classify(output, settings=None, train=CASES / "reviews.csv", model=FROZEN / "bert", **options):
@@ -35,7 +35,7 @@ def classify(output, settings=None, train=CASES / "reviews.csv", model=FROZEN / 
 
 def command(output, *more, train=CASES / "reviews.csv"):
     words = ["finetune", "classification", "--model", FROZEN / "bert", "--train", train, "--output", output]
-    return [*map(str, words), "--set", "training.max_steps=2", *more]
+    return [*map(str, words), "--set", "training.max_steps=2", "data.folds=0", *more]
 
 
 def contents(folder):
@@ -146,15 +146,16 @@ def test_a_damaged_cache_is_made_again_and_an_output_in_the_corpus_is_no_text(co
     assert (again["data"], again["metrics"]) == (first["data"], first["metrics"])
 
 
-def test_a_submission_follows_its_test_rows(tmp_path, capsys):
+def test_a_submission_follows_its_test_rows(tmp_path, capsys, monkeypatch):
     def run():
         hf_pretrain.finetune("glue", FROZEN / "word2vec", tmp_path / "run", data=tmp_path / "glue", settings=settings)
         return len((tmp_path / "run/submission/RTE.tsv").read_text().splitlines())
 
     settings = BRIEF | {"training.fit_head": False}
+    shorten_suite(monkeypatch)
     write_glue(tmp_path / "glue")
     assert run() == 13
-    assert "also needs AX.tsv" in capsys.readouterr().err
+    assert "MNLI-mm.tsv, AX.tsv, for which" in capsys.readouterr().err
     hub_split("rte", hidden=True, count=5).to_parquet(tmp_path / "glue/rte/test-00000-of-00001.parquet")
     assert run() == 6
 

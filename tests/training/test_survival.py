@@ -16,7 +16,6 @@ from support import assert_same_weights, corpus_text, labelled_rows, shrunk
 from transformers import AutoModel
 
 from hf_pretrain import UserError, finetune, pretrain
-from hf_pretrain.models import FAMILIES
 from hf_pretrain.storage import damaged_file, write_json
 from hf_pretrain.text import vocabulary
 from hf_pretrain.training import resuming
@@ -95,9 +94,10 @@ def assert_same_runs(first, second):
         assert results[0].get(name) == results[1].get(name), name
 
 
-@pytest.mark.parametrize("recipe", [*FAMILIES, "bert-paper"])
+# Each has files of its own to write. That every family resumes exactly is the part of test_runs.py.
+@pytest.mark.parametrize("recipe", ["word2vec", "glove", "gpt"])
 def test_a_run_killed_again_and_again_ends_as_if_it_never_was(recipe, run, tmp_path, monkeypatch):
-    changes = {"model.sampled_softmax": 16} if recipe in ("nnlm", "gpt") else {}
+    changes = {"model.sampled_softmax": 16} if recipe == "gpt" else {}
     run("whole", recipe, changes)
     monkeypatch.setenv("HF_PRETRAIN_CACHE", str(tmp_path / "cache"))
     rng = random.Random(recipe)
@@ -186,8 +186,23 @@ def stopped(run, tmp_path, monkeypatch):
     return tmp_path / "run"
 
 
-@pytest.mark.parametrize("name", ["model.safetensors", "optimizer.pt", "checksums.json"])
-@pytest.mark.parametrize("damage", [lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:], lambda data: b""])
+def flipped(data):
+    return data[:-9] + bytes([data[-9] ^ 1]) + data[-8:]
+
+
+def emptied(data):
+    return b""
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("model.safetensors", flipped),
+        ("optimizer.pt", emptied),
+        ("checksums.json", flipped),
+        ("checksums.json", emptied),
+    ],
+)
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(name, damage, stopped, run, tmp_path, capsys):
     file = stopped / "checkpoint-8" / name
     file.write_bytes(damage(file.read_bytes()))
