@@ -1,5 +1,6 @@
 """What the baselines share. A task decodes their logits as it does a network's, so the results have one shape."""
 
+import json
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -23,7 +24,7 @@ _ROWS_AT_ONCE = 512
 
 @dataclass
 class Baseline(Predictor[Row]):
-    """These fields are all that a baseline knows, and all that is saved."""
+    """TF-IDF features under a linear layer. Its fields are all that is saved."""
 
     vocabularies: dict[str, Tfidf]
     linear: Linear
@@ -36,11 +37,16 @@ class Baseline(Predictor[Row]):
 
     @abstractmethod
     def logits(self, rows: list[Row]) -> Logits:
-        """In the form that the task decodes."""
+        """Return the logits of `rows` in the form that the task decodes."""
 
     @property
     def parameters(self) -> int:
         return self.linear.weights.size + self.linear.bias.size
+
+    @property
+    def nbytes(self) -> int:
+        terms = sum(tfidf.idf.nbytes + len(json.dumps(tfidf.terms)) for tfidf in self.vocabularies.values())
+        return self.linear.weights.nbytes + self.linear.bias.nbytes + terms
 
     @property
     def segment(self) -> Callable[[str], str]:

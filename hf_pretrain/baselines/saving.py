@@ -24,6 +24,7 @@ _WEIGHTS = "baseline.safetensors"
 
 
 def save_baseline(baseline: Baseline[Any], folder: Path) -> None:
+    """Write `baseline` to `folder`, whole or not at all."""
     task = baseline.task
     config = {
         "format_version": storage.FORMAT_VERSION,
@@ -44,7 +45,12 @@ def save_baseline(baseline: Baseline[Any], folder: Path) -> None:
 
 
 def open_baseline(folder: Checkpoint, settings: Settings | None = None) -> Baseline[Any]:
-    """`settings` are those that a fine-tuned network takes, and are laid over what the baseline remembers."""
+    """Load a saved baseline.
+
+    Args:
+        folder: Where it was saved.
+        settings: Those that a fine-tuned network takes. They are laid over what the baseline remembers.
+    """
     recipe = Recipe.of("inference", settings or {})
     inference_device(recipe)  # which refuses the settings that do not apply
     try:

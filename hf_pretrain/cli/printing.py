@@ -1,11 +1,13 @@
 """Results as tables on standard output. Every cell is plain text, so a user's label is never read as markup."""
 
+from __future__ import annotations
+
 import math
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -15,10 +17,14 @@ from rich.text import Text
 from hf_pretrain.messages import printable
 from hf_pretrain.storage import to_json
 
+if TYPE_CHECKING:  # listing the recipes need not wait for torch
+    from hf_pretrain.comparison.record import Record
+    from hf_pretrain.tasks.task import Results
+
 _CLASSES_SHOWN = 30
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.4f}" if abs(value) < 100 else f"{value:,.1f}"
     if isinstance(value, int):
@@ -30,12 +36,18 @@ def _starred(name: str, has_footnote: bool) -> str:
     return f"{name} *" if has_footnote else name
 
 
-def _intervals(scores: dict[str, Any]) -> dict[str, str]:
+def _intervals(scores: Results | Record) -> dict[str, str]:
     return {name: f"{low:.3f} to {high:.3f}" for name, (low, high) in scores.get("interval", {}).items()}
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1) -> None:
-    """The first `left` columns are aligned left; a column with nothing in it is left out."""
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
+    """Print a table, without the columns that have nothing in them.
+
+    Args:
+        header: The columns' names.
+        rows: Their values. None is an empty cell.
+        left: How many of the first columns are aligned left.
+    """
     cells = [[_cell(value) for value in row] for row in rows]
     used = [i for i in range(len(header)) if any(row[i] for row in cells)]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
@@ -46,7 +58,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int 
     Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
-def print_json(content: Any) -> None:
+def print_json(content: object) -> None:
     print(printable(to_json(content)))  # whose escapes are JSON's too
 
 
@@ -59,7 +71,7 @@ def print_recipes(recipes: dict[str, Path]) -> None:
     print_table(("recipe", "command", "what it is"), sorted(rows, key=lambda row: row[1], reverse=True), left=3)
 
 
-def print_results(results: dict[str, Any]) -> None:
+def print_results(results: Results) -> None:
     if "test" not in results:
         _print_scores(results)
         return
@@ -69,7 +81,7 @@ def print_results(results: dict[str, Any]) -> None:
     _print_scores(results["test"])
 
 
-def _print_scores(results: dict[str, Any]) -> None:
+def _print_scores(results: Results) -> None:
     if not results["metrics"]:
         print("There are no scores, because nothing was held out.")
         return
@@ -102,7 +114,7 @@ def _print_scores(results: dict[str, Any]) -> None:
         _print_coverage(results)
 
 
-def _rows_scored(results: dict[str, Any]) -> str:
+def _rows_scored(results: Results) -> str:
     if "rows" not in results:
         return ""
     if results.get("folds"):
@@ -111,7 +123,7 @@ def _rows_scored(results: dict[str, Any]) -> str:
     return f"{results['rows']:,} rows scored{overlap}."
 
 
-def _print_coverage(results: dict[str, Any]) -> None:
+def _print_coverage(results: Results) -> None:
     rows = [
         (f"{level['precision']:.0%}", _threshold(level["threshold"]), level["answered"], f"{level['share']:.0%}")
         for level in results["coverage"]
@@ -124,11 +136,11 @@ def _print_coverage(results: dict[str, Any]) -> None:
 
 
 def _threshold(score: float | None) -> str:
-    """Rounded down, so that it keeps the answer that it came from."""
+    """Format a threshold rounded down, so that it keeps the answer that it came from."""
     return "never reached" if score is None else f"{math.floor(score * 1e4) / 1e4:.4f}"
 
 
-def print_seeds(results: dict[str, Any]) -> None:
+def print_seeds(results: Results) -> None:
     parts = {"": results} | ({"test ": results["test"]} if "test" in results else {})
     rows = [
         (f"{split}{name}", mean, part["deviation"][name], *(metrics[name] for metrics in part["by_seed"]))
@@ -138,30 +150,44 @@ def print_seeds(results: dict[str, Any]) -> None:
     print_table(("metric", "mean", "deviation", *(f"seed {seed}" for seed in results["seeds"])), rows)
 
 
-def _print_word_benchmarks(files: dict[str, Any]) -> None:
+def _print_word_benchmarks(files: Results) -> None:
     metrics = list(dict.fromkeys(name for file in files.values() for name in file["metrics"]))
     print_table(("file", *metrics), [(name, *map(file["metrics"].get, metrics)) for name, file in files.items()])
     sentences = (part.rstrip(".") for file in files.values() for part in file["note"].split(". "))
     print("\n" + ". ".join(dict.fromkeys(sentences)) + ".")
 
 
-def print_distillation(results: dict[str, Any]) -> None:
-    scores = results["metrics"] or results["models"][0]["metrics"] or results.get("test", {}).get("metrics", {})
-    metric = next(iter(scores), "")
+def _print_models(models: list[Record], metric: str) -> None:
+    """Print the score, size and speed of each model of a distillation or a comparison."""
+
+    def score(metrics: dict[str, float] | None) -> str | None:
+        return f"{metrics[metric]:.3f}" if metrics and metric in metrics else None
+
     rows = [
         (
-            model["name"],
-            model["metrics"].get(metric),
+            _flagged(_starred(model["name"], model.get("as_good_as_best", False)), model),
+            score(model["metrics"]),
             _intervals(model).get(metric),
-            model.get("metrics_without_overlap", {}).get(metric),
-            model.get("test_metrics", {}).get(metric),
+            score(model.get("metrics_without_overlap")),
+            score(model.get("test_metrics")),
+            _flagged(f"{model['gain']['value']:+.3f}", model["from_random_weights"]) if "gain" in model else None,
             model["parameters"],
             f"{model['megabytes']:,.1f}",
-            round(model["predictions_per_second"]),
+            round(model["seconds"]),
+            round(model.get("predictions_per_second", 0)) or None,
         )
-        for model in results["models"]
+        for model in models
     ]
-    print_table(("model", metric, "95% interval", "unseen rows", f"test {metric}", "parameters", "MB", "rows/s"), rows)
+    test = f"test {metric}"
+    print_table(
+        ("model", metric, "95% interval", "unseen rows", test, "gain", "parameters", "MB", "train s", "rows/s"), rows
+    )
+
+
+def print_distillation(results: Results) -> None:
+    scores = results["metrics"] or results["models"][0]["metrics"] or results.get("test", {}).get("metrics", {})
+    metric = next(iter(scores), "")
+    _print_models(results["models"], metric)
     notes = [f"The teacher answered {results['data']['corpus_rows']:,} rows."]
     if results.get("teacher_weight", 1) < 1:
         weight = results["teacher_weight"]
@@ -177,12 +203,9 @@ def print_distillation(results: dict[str, Any]) -> None:
     print("\n" + " ".join(filter(None, notes)))
 
 
-def print_comparison(results: dict[str, Any], output: Path) -> None:
-    metric = results["metric"]
+def print_comparison(results: Results, output: Path) -> None:
     scored = [model for model in results["models"] if "metrics" in model]
-    rows = [_comparison_row(model, metric) for model in scored]
-    header = ("model", metric, "95% interval", "unseen rows", "test", "gain", "parameters", "MB", "train s", "rows/s")
-    print_table(header, rows)
+    _print_models(scored, results["metric"])
     twins = [model["from_random_weights"] for model in scored if "gain" in model]
     print("\n* The best, or as good on a paired test.")
     if any(model.get("warnings") for model in scored):
@@ -201,29 +224,11 @@ def print_comparison(results: dict[str, Any], output: Path) -> None:
         print(f"\n    hf-pretrain predict --model {shlex.quote(folder)} --data FILE")
 
 
-def _comparison_row(model: dict[str, Any], metric: str) -> tuple[Any, ...]:
-    gain = None
-    if "gain" in model:
-        gain = _flagged(f"{model['gain']['value']:+.3f}", model["from_random_weights"])
-    return (
-        _flagged(_starred(model["name"], model["as_good_as_best"]), model),
-        f"{model['metrics'][metric]:.3f}",
-        _intervals(model)[metric],
-        f"{model['metrics_without_overlap'][metric]:.3f}" if "metrics_without_overlap" in model else None,
-        f"{model['test_metrics'][metric]:.3f}" if "test_metrics" in model else None,
-        gain,
-        model["parameters"],
-        f"{model['megabytes']:,.1f}",
-        round(model["seconds"]),
-        round(model.get("predictions_per_second", 0)) or None,
-    )
-
-
-def _flagged(cell: str, run: dict[str, Any]) -> str:
+def _flagged(cell: str, run: Record) -> str:
     return f"{cell} !" if run.get("warnings") else cell
 
 
-def print_glue(results: dict[str, Any]) -> None:
+def print_glue(results: Results) -> None:
     def joined(figures: dict[str, float]) -> str:
         return " / ".join(map(_cell, figures.values()))
 
@@ -242,7 +247,7 @@ def print_glue(results: dict[str, Any]) -> None:
         print("\n* A split is not the official size, so this cannot be compared with published figures.")
 
 
-def print_demo(results: dict[str, Any], folder: Path) -> None:
+def print_demo(results: Results, folder: Path) -> None:
     for model in results["models"]:
         shows = model["shows"]
         is_prose = model["name"] in ("elmo", "gpt")

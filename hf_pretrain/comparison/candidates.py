@@ -31,7 +31,7 @@ class Candidate:
 
     @property
     def folder(self) -> Path:
-        """That of a local checkpoint changes with its weights, so that a retrained one is a new candidate."""
+        """Its folder in the comparison's. The name follows a local checkpoint's weights, so a retrained one is new."""
         version = "" if self.fingerprint == self.name else f"-{self.fingerprint[:8]}"
         safe_name = re.sub(r"[^\w.-]+", "--", self.name + version).strip(".")
         return Path(FOLDER, safe_name)
@@ -43,9 +43,10 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Student(Candidate):
-    """Another candidate's model, taught by the `teacher` once that is fine-tuned. `checkpoint` may name a family."""
+    """The `untaught` candidate's model, taught by the fine-tuned `teacher`. `checkpoint` may name a family."""
 
     teacher: Candidate
+    untaught: Candidate
 
     @cached_property
     def fingerprint(self) -> str:
@@ -54,7 +55,7 @@ class Student(Candidate):
 
 
 def list_candidates(models: Checkpoint | Sequence[Checkpoint] | None, teacher: Checkpoint | None) -> list[Candidate]:
-    """A teacher comes first, and the others' taught forms last."""
+    """List the `models` in the order of their training: the `teacher` first, and each other before its student."""
     teachers = [] if teacher is None else [as_checkpoint(teacher)]
     given = list(dict.fromkeys([*teachers, *as_checkpoints(models or FAMILIES)]))
     names = distinct_names(given, taken=(MAJORITY, TFIDF))
@@ -65,7 +66,9 @@ def list_candidates(models: Checkpoint | Sequence[Checkpoint] | None, teacher: C
         first, *others = candidates
         if first.checkpoint is None:
             raise UserError(f"--teacher takes a checkpoint, and {first.name} is a family. Pre-train it first.")
-        candidates += [Student(f"{each.name}, taught", each.checkpoint or each.name, first) for each in others]
+        candidates = [first]
+        for each in others:
+            candidates += [each, Student(f"{each.name}, taught", each.checkpoint or each.name, first, each)]
     if len({candidate.name.casefold() for candidate in candidates}) < len(candidates):
         raise UserError("Two of --models would have the same name in the report. Rename or leave out one.")
     return candidates

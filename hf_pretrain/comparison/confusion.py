@@ -19,8 +19,8 @@ _QUINTILES = (0.2, 0.4, 0.6, 0.8)
 _OUTCOMES = ["exactly right", "partly right", "wrong", "no answer"]
 
 
-def confusion(scoring: Scoring) -> dict[str, Any]:
-    """`counts[i][j]` of the `unit` are truly `actual[i]` and were given as `predicted[j]`."""
+def confusion(scoring: Scoring) -> dict[str, object]:
+    """Return the matrix: `counts[i][j]` of the `unit` are truly `actual[i]` and were given as `predicted[j]`."""
     if isinstance(scoring.metric, AnswerMetric):
         cells = _answer_cells(scoring)
         actual = sorted({truth for truth, _ in cells})
@@ -39,8 +39,8 @@ def confusion(scoring: Scoring) -> dict[str, Any]:
     }
 
 
-def confused_pairs(scoring: Scoring) -> list[dict[str, Any]]:
-    """The commonest errors: `count` of the `support` rows or words that are `actual` were given as `predicted`."""
+def confused_pairs(scoring: Scoring) -> list[dict[str, object]]:
+    """List the commonest errors: `count` of the `support` that are `actual` were given as `predicted`."""
     if isinstance(scoring.metric, AnswerMetric | NumberMetric):
         return []
     if isinstance(scoring.metric, MultiLabelMetric):
@@ -58,7 +58,7 @@ def confused_pairs(scoring: Scoring) -> list[dict[str, Any]]:
 
 
 def worst_classes(scoring: Scoring) -> list[dict[str, Any]]:
-    """Those with the lowest F1 and, among equals, the commonest."""
+    """List the classes with the lowest F1 and, among equals, the commonest first."""
     if isinstance(scoring.metric, AnswerMetric):
         return []
     classes = [{"name": name, **figures} for name, figures in scoring.per_class().items()]
@@ -67,10 +67,10 @@ def worst_classes(scoring: Scoring) -> list[dict[str, Any]]:
     return imperfect[:_MAX_LISTED]
 
 
-def format_label(label: Any) -> str:
+def format_label(label: str | float | list[str] | None) -> str:
     if isinstance(label, list):
         return " + ".join(sorted(label)) or _NONE
-    if isinstance(label, float):
+    if isinstance(label, int | float):
         return f"{label:.4g}"
     return label or _NONE
 
@@ -113,7 +113,7 @@ def _class_cells(scoring: Scoring) -> tuple[list[str], Counter[tuple[str, str]]]
 
 
 def _class_pairs(scoring: Scoring) -> list[tuple[str, str]]:
-    """The actual and the predicted class of each row, or of each word."""
+    """List the actual and the predicted class of each row, or of each word."""
     rows = zip(scoring.labels, scoring.guesses, strict=True)
     if not isinstance(scoring.metric, TagMetric):
         return [(format_label(truth), format_label(guess)) for truth, guess in rows]
@@ -127,7 +127,7 @@ def _entity_kind(tag: str) -> str:
 
 
 def _missed_and_added(scoring: Scoring) -> Counter[tuple[str, str]]:
-    """Each label that a row's guess misses, with each that it adds."""
+    """Count each label that a row's guess misses together with each that it adds."""
     errors: Counter[tuple[str, str]] = Counter()
     for truth, guess in zip(scoring.labels, scoring.guesses, strict=True):
         missed = sorted(set(truth) - set(guess))

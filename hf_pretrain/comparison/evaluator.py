@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
+from hf_pretrain.comparison.candidates import MAJORITY
 from hf_pretrain.comparison.confusion import confused_pairs, confusion, worst_classes
 from hf_pretrain.comparison.mistakes import worst_mistakes
 from hf_pretrain.comparison.plan import Plan
+from hf_pretrain.comparison.record import Lead, Record
 from hf_pretrain.data import chinese
-from hf_pretrain.data.readers.examples import texts_of
+from hf_pretrain.data.readers.examples import Example, texts_of
 from hf_pretrain.data.sources import Source
 from hf_pretrain.data.splitting import group_key, row_key
 from hf_pretrain.encoding.kinds import TASKS
@@ -24,17 +25,17 @@ from hf_pretrain.runtime.classes import Prediction
 from hf_pretrain.tasks.scoring import Scoring, interval, least_value
 from hf_pretrain.training.checkpoint import Checkpoint, is_family
 
-Predict = Callable[[list[Any]], list[Prediction]]
+Predict = Callable[[list[Example]], list[Prediction]]
 
 
 @dataclass
 class Entry:
-    record: dict[str, Any]  # what results.json holds of a candidate
+    record: Record
     resampled: np.ndarray | None = None  # its main metric on each bootstrap resample; None if it failed
 
 
 class Evaluator:
-    """Each run of a comparison is given this `eligibility`, and so meets the same split.
+    """Splits the data once and scores each model. Every run is given its `eligibility`, and so meets that split.
 
     With few labels every model learns from them all, and the rows that rank them are those of a cross-validation.
     """
@@ -69,33 +70,39 @@ class Evaluator:
                     yield checkpoint
 
     def require_unseen_rows(self, checkpoint: Checkpoint) -> None:
-        if "valid" not in self.data.rows and learned_by(checkpoint, self.data) >= {
-            *map(row_key, self.data.rows["train"])
-        }:
+        """Refuse a checkpoint that has learned every row that could be held out."""
+        train = self.data.rows["train"]
+        if "valid" not in self.data.rows and learned_by(checkpoint, self.data).issuperset(map(row_key, train)):
             raise UserError("It may have learned every row that could rank it. Give --valid rows that are new to it.")
 
     def own_text(self) -> Iterator[str]:
-        """The training file as a corpus, each distinct text a document. The rows that are scored are no part of it."""
+        """Yield each distinct training text as a document of a corpus, but for those of the held-out rows."""
         for text in dict.fromkeys(text for row in self._unscored for text in texts_of(row)):
             yield f"{text}\n\n"
 
     def reads_chinese_by_character(self) -> bool:
-        """Whether it has no spaces or, as in many tagged files, a space after every character."""
+        """Whether the training text has no spaces or, as in many tagged files, a space after every character."""
         text = "".join(islice(self.own_text(), 1000))
         found = chinese.census(text)
         all_spaced = found.characters > 0 and not re.search(f"[{chinese.HAN}]{{2}}", text)
         return found.unsegmented or all_spaced
 
     def majority(self) -> Entry:
+        """Score the best answer that is the same for every row."""
         given, unseen = (self.task.dry_run(rows) for rows in (self.valid, [self.valid[i] for i in self._ranking]))
         entry = self._entry(replace(given, guesses=given.constant), replace(unseen, guesses=unseen.constant))
-        entry.record |= {"parameters": 0, "megabytes": 0.0, "seconds": 0.0}
+        entry.record |= {"name": MAJORITY, "parameters": 0, "megabytes": 0.0, "seconds": 0.0}
         if self.test:
             entry.record["test_metrics"] = self.task.dry_run(self.test).baseline()
         return entry
 
     def evaluate(self, predict: Predict, out_of_fold: list[Prediction] | None) -> Entry:
-        """Score a model on the rows that rank it; under cross-validation, by its folds' predictions for them."""
+        """Score a model on the rows that rank it, and on the test rows.
+
+        Args:
+            predict: The model.
+            out_of_fold: Under cross-validation, the predictions of its folds, which stand in for its own.
+        """
         predictions = predict(self.valid) if out_of_fold is None else out_of_fold
         predicted = list(zip(self.valid, predictions, strict=True))
         scoring = self.task.score(predicted)
@@ -115,11 +122,11 @@ class Evaluator:
         return entry
 
     def _entry(self, given: Scoring, unseen: Scoring) -> Entry:
-        """The scores are those of the rows as `given`, and the ranking goes by the `unseen` ones among them."""
+        """Make an entry whose scores are those of the rows as `given`, and that ranks by the `unseen` ones."""
         resampled, metrics = unseen.resampled(self.metric), given.metrics()
         own = given.resampled(self.metric) if self.overlap else resampled
         ends = interval(own, metrics[self.metric], len(self.valid), least_value(self.metric))
-        record: dict[str, Any] = {"metrics": metrics, "interval": {self.metric: ends}}
+        record = Record(metrics=metrics, interval={self.metric: ends})
         if self.overlap:
             record["metrics_without_overlap"] = unseen.metrics()
         return Entry(record, resampled)
@@ -128,8 +135,8 @@ class Evaluator:
         """Return the score that ranks a model."""
         return entry.record.get("metrics_without_overlap", entry.record["metrics"])[self.metric]
 
-    def lead(self, first: Entry, second: Entry) -> dict[str, Any]:
-        """Return by how much `first` beats `second`, with the paired bootstrap's 95% interval."""
+    def lead(self, first: Entry, second: Entry) -> Lead:
+        """Return by how much `first` beats `second` on the rows that rank them."""
         assert first.resampled is not None and second.resampled is not None
         gap = self.merit(first) - self.merit(second)
         return {"value": gap, "interval": interval(first.resampled - second.resampled, gap, len(self._ranking), -1)}

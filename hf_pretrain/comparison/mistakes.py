@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from hf_pretrain.comparison.confusion import format_label
-from hf_pretrain.data.readers import Question, TaggedSentence
+from hf_pretrain.data.readers.examples import Example, Question, TaggedSentence
 from hf_pretrain.runtime.classes import Prediction
 from hf_pretrain.tasks.metrics import answer_scores
 from hf_pretrain.tasks.scoring import Scoring
@@ -14,22 +14,18 @@ _MAX_CHARACTERS = 400
 _FOLDERS = re.compile(r"^[^,]*[/\\]")
 
 
-def worst_mistakes(scoring: Scoring, rows: list[Any], predictions: list[Prediction]) -> list[dict[str, str]]:
-    """The rows that are furthest from right and, among equals, those that the model was most confident of."""
+def worst_mistakes(scoring: Scoring, rows: list[Example], predictions: list[Prediction]) -> list[dict[str, str]]:
+    """Describe the rows that are furthest from right and, among equals, that the model was most confident of."""
     mistakes = []
     for row, truth, guess, prediction in zip(rows, scoring.labels, scoring.guesses, predictions, strict=True):
         if distance := _distance(row, truth, guess, scoring):
-            mistakes.append(((distance, _confidence(prediction)), row, truth, guess))
+            score = prediction.get("score")
+            mistakes.append(((distance, score if isinstance(score, float) else 0.0), row, truth, guess))
     mistakes.sort(key=lambda mistake: mistake[0], reverse=True)
     return [_describe(row, truth, guess) for _, row, truth, guess in mistakes[:_MAX_MISTAKES]]
 
 
-def _confidence(prediction: Prediction) -> float:
-    score = prediction.get("score")
-    return score if isinstance(score, float) else 0.0
-
-
-def _distance(row: Any, truth: Any, guess: Any, scoring: Scoring) -> float:
+def _distance(row: Example, truth: Any, guess: Any, scoring: Scoring) -> float:
     if isinstance(row, Question):
         _, f1 = answer_scores(guess, truth, **scoring.options)
         return 1 - f1
@@ -42,7 +38,7 @@ def _distance(row: Any, truth: Any, guess: Any, scoring: Scoring) -> float:
     return abs(truth - guess)
 
 
-def _describe(row: Any, truth: Any, guess: Any) -> dict[str, str]:
+def _describe(row: Example, truth: Any, guess: Any) -> dict[str, str]:
     if isinstance(row, Question):
         text = f"{row.question}\n{row.context}"
         actual = format_label(truth[:1])

@@ -22,7 +22,7 @@ from hf_pretrain.training.checkpoint import Checkpoint, read_model_settings
 from hf_pretrain.training.output import OPTIONAL_STAGE, flatten
 from hf_pretrain.training.recipe import Recipe, Settings, unknown_setting
 
-MAX_EPOCHS = 20  # of pre-training. A network would otherwise learn a small corpus by heart.
+_MAX_EPOCHS = 20  # of pre-training. A network would otherwise learn a small corpus by heart.
 
 _MINUTES = 2.0
 _CHOOSE_THEIR_EPOCHS = ("word2vec", "glove")
@@ -31,13 +31,13 @@ _FOR_THE_HEAD = ("tokenizer.segmenter", "model.task_encoder")
 
 @dataclass(frozen=True)
 class Plan:
-    """Of `settings`, model.* and tokenizer.* shape the families that are pre-trained."""
+    """A comparison's arguments. Of `settings`, model.* and tokenizer.* shape the families that are pre-trained."""
 
     recipe_source: str | os.PathLike[str]  # the name or the file
     recipe: Recipe
     data: TaskSettings
     training: dict[str, Any]
-    settings: dict[str, Any]
+    settings: dict[str, object]
     candidates: list[Candidate]
     teacher: Candidate | None  # which is one of them
     output: Path
@@ -52,21 +52,21 @@ class Plan:
     def segmenter(self) -> str | None:
         return self.recipe.read("tokenizer", TokenizerSettings).get("segmenter")
 
-    def pretraining_settings(self, family: str) -> dict[str, Any]:
+    def pretraining_settings(self, family: str) -> dict[str, object]:
         wanted = {*FOR_EVERY_STAGE, *_model_keys(family)}
         settings = {key: value for key, value in self.settings.items() if key in wanted or key.startswith("tokenizer.")}
         settings["training.max_minutes"] = self.minutes
         if family not in _CHOOSE_THEIR_EPOCHS:
-            settings["training.num_train_epochs"] = MAX_EPOCHS
+            settings["training.num_train_epochs"] = _MAX_EPOCHS
         return settings
 
-    def finetuning_settings(self) -> dict[str, Any]:
+    def finetuning_settings(self) -> dict[str, object]:
         given = {key: value for key, value in self.settings.items() if not _is_for_pretraining_only(key)}
         # Keeping the best epoch would fit the networks, and not the baselines, to the rows that rank them.
         return {"training.eval_strategy": "no"} | given
 
-    def distillation_settings(self, student: Student) -> dict[str, Any]:
-        """A family is shaped as it is for pre-training."""
+    def distillation_settings(self, student: Student) -> dict[str, object]:
+        """Return the settings of a student's run, in which a family has the shape that it has in pre-training."""
         settings = self.finetuning_settings()
         if student.checkpoint in self.families:
             shaping = self.pretraining_settings(str(student.checkpoint))
@@ -74,7 +74,7 @@ class Plan:
         return settings
 
     def identity(self, corpus: Corpus) -> dict[str, Any]:
-        """For run.json. The models are no part of it, so that one can be added without training the rest again."""
+        """Return what run.json compares. It leaves out the models, so one can be added without retraining the rest."""
         identity = flatten({"data": asdict(self.data), "training": self.training})
         if self.teacher:
             identity[f"{OPTIONAL_STAGE}text"] = corpus.fingerprint
@@ -99,7 +99,7 @@ def resolve(
     has_corpus: bool,
     random_twins: bool,
 ) -> Plan:
-    """A mistake is the user's to mend now, rather than the failure of each model in turn."""
+    """Check the arguments of `compare` and make its plan, so that a mistake does not fail each model in turn."""
     recipe, data = read_recipe(recipe_source, settings)
     training = read_training(recipe)
     from_recipe = {key: value for key, value in flatten(recipe.sections).items() if key in FOR_EVERY_STAGE}

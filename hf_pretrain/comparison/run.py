@@ -1,12 +1,11 @@
 """A comparison from end to end: one split, the two baselines, each candidate in turn, the verdict and the page."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from hf_pretrain import storage
-from hf_pretrain.comparison.candidates import FOLDER, MAJORITY, TFIDF, Student
+from hf_pretrain.comparison.candidates import FOLDER, MAJORITY, TFIDF
 from hf_pretrain.comparison.evaluator import Entry
 from hf_pretrain.comparison.page import PAGE, write_page
 from hf_pretrain.comparison.plan import Plan, resolve
@@ -16,6 +15,7 @@ from hf_pretrain.data.sources import Source
 from hf_pretrain.distillation.run import require_inputs
 from hf_pretrain.finetuning.sources import source_name
 from hf_pretrain.messages import UserError, each_message_once, log
+from hf_pretrain.tasks.task import Results
 from hf_pretrain.training.checkpoint import Checkpoint, is_family
 from hf_pretrain.training.output import OutputFolder
 from hf_pretrain.training.recipe import Settings
@@ -37,13 +37,22 @@ def compare(
     random_twins: bool = True,
     settings: Settings | None = None,
     overwrite: bool = False,
-) -> dict[str, Any]:
-    """Rank `models` on the task of `recipe`, write results.json and report.html in `output`, and return the former.
+) -> Results:
+    """Rank models on one task, write results.json and report.html, and return what the former holds.
 
-    A model is a checkpoint, or the name of a family, which is then pre-trained for `minutes` on `corpus`, or on the
-    training rows' own text. The default is all six families. With `random_twins`, each is also fine-tuned from random
-    weights, which shows what pre-training gains. A `teacher` is ranked too, and so is each model as its student.
-    `test` is scored, and has no part in the ranking.
+    Args:
+        recipe: The name of a fine-tuning recipe of one task, or a YAML file.
+        train: Labelled rows.
+        output: The folder to write. The same call again resumes the comparison there, or returns its results.
+        valid: The rows that rank the models. By default some of `train`, or its folds where the rows are few.
+        test: Rows that are scored too, and have no part in the ranking.
+        corpus: Unlabelled text to pre-train on, and for a teacher to answer. By default, that of `train`.
+        models: Checkpoints, or the names of families, which are pre-trained here. By default all six families.
+        teacher: A checkpoint that is ranked too, as is each model as its student.
+        minutes: The time that each family may pre-train.
+        random_twins: Whether each model is also fine-tuned from random weights, to show what pre-training gains.
+        settings: `{"section.key": value}`, laid over the recipe.
+        overwrite: Whether another run in `output` may be replaced.
     """
     plan = resolve(recipe, settings, output, models, teacher, minutes, corpus is not None, random_twins)
     with each_message_once() as said:
@@ -57,7 +66,7 @@ def compare(
                 require_inputs(each for each in reads if each and not is_family(each))
             procedure.evaluator.eligibility.record_in(folder)
             folder.begin()
-            entries = _run_all(procedure, _jobs(procedure), said)
+            entries = _run_all(procedure, said)
             results = _results(procedure, entries)
             write_page(plan.output / PAGE, results)
             results = storage.write_json(plan.output / "results.json", results)
@@ -66,24 +75,17 @@ def compare(
     return results
 
 
-def _covers(plan: Plan, results: dict[str, Any]) -> bool:
+def _covers(plan: Plan, results: Results) -> bool:
     """Whether earlier results have all that the plan asks for."""
     fingerprints = {candidate.name: candidate.fingerprint for candidate in plan.candidates}
     lacks_twins = plan.random_twins and not results.get("random_twins", True)
     return results.get("finished") == fingerprints and not lacks_twins
 
 
-def _jobs(procedure: Procedure) -> dict[str, Callable[[], Entry]]:
-    jobs: dict[str, Callable[[], Entry]] = {MAJORITY: procedure.evaluator.majority, TFIDF: procedure.run_baseline}
-    for candidate in procedure.plan.candidates:
-        if isinstance(candidate, Student):
-            jobs[candidate.name] = partial(procedure.run_student, candidate)
-        else:
-            jobs[candidate.name] = partial(procedure.run_candidate, candidate)
-    return jobs
-
-
-def _run_all(procedure: Procedure, jobs: dict[str, Callable[[], Entry]], said: set[str]) -> list[Entry]:
+def _run_all(procedure: Procedure, said: set[str]) -> list[Entry]:
+    """Train and score each model in turn. One that fails does not stop the others."""
+    jobs = {MAJORITY: procedure.evaluator.majority, TFIDF: procedure.run_baseline}
+    jobs |= {each.name: partial(procedure.run, each) for each in procedure.plan.candidates}
     metric = procedure.evaluator.metric
     said_of_the_data = set(said)
     entries = []
@@ -94,18 +96,16 @@ def _run_all(procedure: Procedure, jobs: dict[str, Callable[[], Entry]], said: s
             entry = job()
             log.info(f"{name}: {metric} {entry.record['metrics'][metric]:.4f}")
         except Exception as error:
-            entry = Entry({"error": reason(error)})
+            entry = Entry({"name": name, "error": reason(error)})
             log.warning(f"{name} failed, and the others go on: {reason(error)}")
-        entries.append(Entry({"name": name} | entry.record, entry.resampled))
+        entries.append(entry)
     return entries
 
 
-def _results(procedure: Procedure, entries: list[Entry]) -> dict[str, Any]:
+def _results(procedure: Procedure, entries: list[Entry]) -> Results:
     plan, evaluator = procedure.plan, procedure.evaluator
     succeeded = {entry.record["name"] for entry in entries if entry.resampled is not None}
     sources = {name: source_name(source) for name, source in procedure.sources.items()}
-    if "test" in procedure.for_students:
-        sources["test"] = source_name(procedure.for_students["test"])
     return {
         "metric": evaluator.metric,
         "rows": len(evaluator.valid),

@@ -1,22 +1,30 @@
 """The ranking, and which model is the cheapest that is good enough."""
 
 from collections import defaultdict
-from typing import Any
 
 from hf_pretrain.comparison.candidates import MAJORITY, TFIDF
 from hf_pretrain.comparison.evaluator import Entry, Evaluator
+from hf_pretrain.comparison.record import Record
+from hf_pretrain.tasks.task import Results
 
 ROWS_PRICED = 100_000  # a model's cost is the seconds to train it and to predict this many rows
 
-Record = dict[str, Any]
 
+def rank(entries: list[Entry], evaluator: Evaluator) -> Results:
+    """Rank the models, and choose one.
 
-def rank(entries: list[Entry], evaluator: Evaluator) -> dict[str, Any]:
-    """`models`, best first and the failed ones last; the `best`, the `recommended`, and the `verdict` in words."""
+    Args:
+        entries: One for each model. Their records gain a `cost`, and their distance from the best.
+        evaluator: What scored them.
+
+    Returns:
+        The `models`, best first and the failed ones last; the `best`, the `recommended`, and the `verdict` in words.
+    """
     scored = [entry for entry in entries if entry.resampled is not None]
     failed = [entry.record for entry in entries if entry.resampled is None]
     for entry in scored:
-        entry.record["cost"] = _cost(entry.record)
+        rate = entry.record.get("predictions_per_second")
+        entry.record["cost"] = entry.record["seconds"] + ROWS_PRICED / rate if rate else 0.0
     scored.sort(key=lambda entry: (-evaluator.merit(entry), entry.record["cost"]))
     for entry in scored:
         behind = evaluator.lead(scored[0], entry)
@@ -33,11 +41,6 @@ def rank(entries: list[Entry], evaluator: Evaluator) -> dict[str, Any]:
         "verdict": " ".join([*_advice(choice, best, evaluator), *_caveats(records)]),
         "models": records + failed,
     }
-
-
-def _cost(record: Record) -> float:
-    rate = record.get("predictions_per_second")
-    return record["seconds"] + ROWS_PRICED / rate if rate else 0.0
 
 
 def _advice(choice: Record, best: Record, evaluator: Evaluator) -> list[str]:
@@ -67,7 +70,7 @@ def _advice(choice: Record, best: Record, evaluator: Evaluator) -> list[str]:
 
 
 def _caveats(records: list[Record]) -> list[str]:
-    """Of the models that did not converge, and apart from them, of the twins that did not."""
+    """Name the models that did not converge, and apart from them the twins that did not."""
     models = _flagged({record["name"]: record for record in records})
     twins = _flagged({record["name"]: record.get("from_random_weights", {}) for record in records})
     caveats = []
@@ -84,7 +87,7 @@ def _caveats(records: list[Record]) -> list[str]:
 
 
 def _flagged(runs: dict[str, Record]) -> str:
-    """Such as `elmo, gpt (underfitted); bert (no better than the constant answer)`."""
+    """Group runs by their warnings, as in `elmo, gpt (underfitted); bert (no better than the constant answer)`."""
     names = defaultdict(list)
     for name, run in runs.items():
         if warnings := run.get("warnings", []):

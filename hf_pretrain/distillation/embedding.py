@@ -24,7 +24,6 @@ from hf_pretrain.distillation import defaults, family
 from hf_pretrain.distillation.answers import TeacherCache
 from hf_pretrain.distillation.corpus import TransferSet, as_text, digest_of
 from hf_pretrain.distillation.plan import WRITES, Plan
-from hf_pretrain.distillation.side_by_side import describe
 from hf_pretrain.distillation.store import ExampleStore
 from hf_pretrain.distillation.teacher import open_teacher
 from hf_pretrain.encoding.inputs import Counts, Features
@@ -34,6 +33,7 @@ from hf_pretrain.encoding.sentence_encoders import SentenceEncoder, read_pooling
 from hf_pretrain.encoding.sequence import EmbeddingCodec
 from hf_pretrain.finetuning.sources import source_name
 from hf_pretrain.finetuning.splits import data_seed
+from hf_pretrain.inference.report import describe
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import real_tokens
 from hf_pretrain.models.head_readers import pool

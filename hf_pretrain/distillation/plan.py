@@ -1,9 +1,9 @@
 """What a distillation is to do: its arguments, checked, and the settings of each stage."""
 
 import os
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from transformers import PreTrainedConfig
 
@@ -11,9 +11,11 @@ from hf_pretrain import storage
 from hf_pretrain.encoding.sentence_encoders import read_pooling
 from hf_pretrain.encoding.sequence import EmbeddingCodec
 from hf_pretrain.finetuning.plan import FinetuningPlan, plan_finetuning, read_task
+from hf_pretrain.finetuning.run import Finetuning
 from hf_pretrain.messages import UserError
 from hf_pretrain.pretraining import plan as pretraining
 from hf_pretrain.tasks.settings import EMBEDDING, TaskSettings
+from hf_pretrain.tasks.task import Results
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import FOR_EVERY_STAGE, hardware_settings, read_training
 from hf_pretrain.training.checkpoint import Checkpoint
@@ -30,6 +32,14 @@ WRITES = (*OUR_FILES, TEACHER, PRETRAINED, UNTAUGHT, START)
 _PARTS_OF_THE_TIME = {TEACHER: 6, PRETRAINED: 1, UNTAUGHT: 2, ANSWERS: 5, STUDENT: 6}
 
 
+class Tuned(NamedTuple):
+    """A fine-tuning that is done."""
+
+    finetuning: Finetuning
+    folder: Path
+    results: Results
+
+
 @dataclass(frozen=True)
 class Plan:
     """The recipe's `model`, `tokenizer` and `training` are the student's. Its `data` holds for the teacher too."""
@@ -43,6 +53,7 @@ class Plan:
     output: Path
     stages: tuple[str, ...] = (ANSWERS, STUDENT)
     callbacks: Callbacks = ()
+    tuned: dict[str, Tuned] = field(default_factory=dict)  # the TEACHER or UNTAUGHT stage, if a comparison has run it
 
     @property
     def student_name(self) -> str:

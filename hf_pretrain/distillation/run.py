@@ -15,9 +15,8 @@ from hf_pretrain.distillation.corpus import as_text
 from hf_pretrain.distillation.data import DistillationData
 from hf_pretrain.distillation.distillers import DISTILLERS
 from hf_pretrain.distillation.embedding import distill_embedding
-from hf_pretrain.distillation.plan import ANSWERS, PRETRAINED, STUDENT, TEACHER, UNTAUGHT, WRITES, Plan, resolve
+from hf_pretrain.distillation.plan import ANSWERS, PRETRAINED, STUDENT, TEACHER, UNTAUGHT, WRITES, Plan, Tuned, resolve
 from hf_pretrain.distillation.pseudo_labels import PseudoLabeler
-from hf_pretrain.distillation.side_by_side import describe
 from hf_pretrain.distillation.student import Student, train_student
 from hf_pretrain.distillation.teacher import open_teacher, settings_of_teacher
 from hf_pretrain.encoding.network import Network, open_network
@@ -27,6 +26,7 @@ from hf_pretrain.finetuning.diagnosis import diagnose
 from hf_pretrain.finetuning.run import Finetuning
 from hf_pretrain.finetuning.sources import describe_data, find_sources, rereadable
 from hf_pretrain.finetuning.splits import Eligibility, Fold, Splits
+from hf_pretrain.inference.report import ModelReport, describe
 from hf_pretrain.messages import each_message_once, log
 from hf_pretrain.tasks.task import Logits, Results
 from hf_pretrain.text.cache import require_writable_cache
@@ -119,8 +119,8 @@ class _Tutor:
 
 
 def _stages(plan: Plan, data: DistillationData) -> tuple[str, ...]:
-    before = [TEACHER] if data.tunes_teacher else []
-    if data.splits.train:
+    before = [TEACHER] if data.tunes_teacher and TEACHER not in plan.tuned else []
+    if data.splits.train and UNTAUGHT not in plan.tuned:
         before += [PRETRAINED, UNTAUGHT] if plan.family else [UNTAUGHT]
     return (*before, ANSWERS, STUDENT)
 
@@ -190,13 +190,14 @@ def _logits_out_of_fold(
         return other.learner.finished.logits(fold.valid)
 
 
-def _finetuning(plan: Plan, data: DistillationData, model: Checkpoint, settings: Settings) -> Finetuning:
-    """It keeps its last epoch, so that the validation rows change none of its answers, only their scores."""
+def _finetune(plan: Plan, data: DistillationData, stage: str, model: Checkpoint, settings: Settings) -> Tuned:
+    """Run a stage that keeps its last epoch, so that the validation rows change none of its answers."""
     recipe = f"glue/{plan.data.glue}" if plan.data.glue else str(plan.data.task)
     fixed = {"training.eval_strategy": "no", "training.data_seed": plan.training.get("data_seed")}
     # Where the rows are few, it learns them all, and its folds are trained here, where their answers are needed.
     fixed |= {"data.folds": 0, "data.valid_share": plan.data.valid_share if data.splits.valid else 0.0}
-    return Finetuning.of(recipe, model, data.sources, {**settings, **fixed}, data.eligibility)
+    finetuning = Finetuning.of(recipe, model, data.sources, {**settings, **fixed}, data.eligibility)
+    return Tuned(finetuning, plan.output / stage, finetuning.run(plan.output / stage))
 
 
 def _teacher(plan: Plan, data: DistillationData) -> _Tutor:
@@ -204,20 +205,20 @@ def _teacher(plan: Plan, data: DistillationData) -> _Tutor:
     if not data.tunes_teacher:
         log.info(f"The teacher {plan.teacher} has a head for this task, and is used as it is.")
         return _Tutor(open_teacher(plan, plan.teacher, settings))
-    log.info("\nFine-tuning the teacher.")
-    finetuning = _finetuning(plan, data, plan.teacher, settings_of_teacher(plan))
-    results = finetuning.run(plan.output / TEACHER)
-    return _Tutor(open_teacher(plan, plan.output / TEACHER, settings), finetuning, results)
+    if (tuned := plan.tuned.get(TEACHER)) is None:
+        log.info("\nFine-tuning the teacher.")
+        tuned = _finetune(plan, data, TEACHER, plan.teacher, settings_of_teacher(plan))
+    return _Tutor(open_teacher(plan, tuned.folder, settings), tuned.finetuning, tuned.results)
 
 
 def _untaught(plan: Plan, data: DistillationData, text: list[Part]) -> _Tutor | None:
     if not data.splits.train:
         return None
-    backbone = family.pretrained(plan, text) if plan.family else plan.student
-    log.info("\nFine-tuning the student without a teacher.")
-    finetuning = _finetuning(plan, data, backbone, plan.settings_for(UNTAUGHT, "data.", "model."))
-    results = finetuning.run(plan.output / UNTAUGHT)
-    return _Tutor(open_network(plan.output / UNTAUGHT, plan.hardware), finetuning, results)
+    if (tuned := plan.tuned.get(UNTAUGHT)) is None:
+        backbone = family.pretrained(plan, text) if plan.family else plan.student
+        log.info("\nFine-tuning the student without a teacher.")
+        tuned = _finetune(plan, data, UNTAUGHT, backbone, plan.settings_for(UNTAUGHT, "data.", "model."))
+    return _Tutor(open_network(tuned.folder, plan.hardware), tuned.finetuning, tuned.results)
 
 
 def _results(
@@ -250,10 +251,10 @@ def _side_by_side(
     teacher: _Tutor,
     untaught: _Tutor | None,
     folds: list[tuple[Fold, PseudoLabeler]],
-) -> list[Results]:
+) -> list[ModelReport]:
     rows = splits.valid or student.rows
 
-    def tutor(name: str, own: _Tutor, of_each_fold: list[Any]) -> Results:
+    def tutor(name: str, own: _Tutor, of_each_fold: list[Any]) -> ModelReport:
         scores = own.results or stages.score(replace(own.network, task=splits.task), splits)
         parts = [
             (fold.valid, network.logits(fold.valid)) for (fold, _), network in zip(folds, of_each_fold, strict=True)

@@ -44,6 +44,14 @@ class Network(Predictor[Row]):
     def segment(self) -> Callable[[str], str]:
         return self.codec.segment
 
+    @property
+    def parameters(self) -> int:
+        return self.model.num_parameters()
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.model.state_dict().values())
+
     def using(self, recipe: Recipe) -> Self:
         task, codec = task_and_codec(self.codec.config, self.codec.tokenizer, recipe, self.checkpoint)
         return replace(self, task=task, codec=codec)

@@ -43,6 +43,15 @@ class Predictor(ABC, Generic[Row]):
     def segment(self) -> Callable[[str], str]:
         """What puts spaces between Chinese words, for a model that has learned them so."""
 
+    @property
+    @abstractmethod
+    def parameters(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int:
+        """The size of all that it has learned."""
+
     def read(self, source: Source) -> Iterator[Row]:
         """Read the rows to predict, which need no labels."""
         return self.task.read_unlabelled(source, self.segment)

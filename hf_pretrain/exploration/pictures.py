@@ -46,7 +46,7 @@ def draw_words(path: Picture, words: list[str], vectors: np.ndarray, given: int)
     with drawing(path, 6.4, 4.8) as figure:
         axes = figure.subplots()
         colours = [COLOURS[1]] * given + [COLOURS[0]] * (len(words) - given)
-        axes.scatter(*points.T, c=colours, s=24)
+        axes.scatter(points[:, 0], points[:, 1], c=colours, s=24)
         axes.margins(0.15)
         _bare(axes)
         asked = [label(word) for word in words[:given]]
@@ -69,7 +69,7 @@ def draw_senses(
     key_height = 0.19 * len(sentences) + 0.1  # inches
     with drawing(path, max(6.4, 3.3 * columns), 3.4 * rows + key_height + 0.3) as figure:
         figure.suptitle(f"“{label(word)}” in {len(sentences)} sentences")
-        panels, key = figure.subfigures(2, height_ratios=[3.4 * rows, key_height])
+        panels, key = np.asarray(figure.subfigures(2, height_ratios=[3.4 * rows, key_height]))
         for number, (model, points) in enumerate(zip(models, planes, strict=True), 1):
             _draw_groups(panels.add_subplot(rows, columns, number), model, points, reach)
         lines = [f"{number}. {_around(word, text, 30 * max(columns, 3))}" for number, text in enumerate(sentences, 1)]
@@ -80,7 +80,8 @@ def _draw_groups(axes: "Axes", model: Senses, points: np.ndarray, reach: float) 
     """Draw one model's panel. A point is named by the numbers of the sentences that fall on it."""
     groups = np.array(model["groups"]) - 1
     for group in set(groups):
-        axes.scatter(*points[groups == group].T, color=COLOURS[group], marker=_MARKERS[group], s=40)
+        x, y = points[groups == group].T
+        axes.scatter(x, y, color=COLOURS[group], marker=_MARKERS[group], s=40)
     spots, spot_of = np.unique(points, axis=0, return_inverse=True)
     if len(spots) == 1:
         names = ["all"]
