@@ -1,6 +1,7 @@
 """What the defaults learn from 1,000 labels, beside scikit-learn, CRFsuite and a frozen sentence encoder.
 
     python benchmarks/few_labels.py --data few_labels --output runs classes --families word2vec
+    python benchmarks/few_labels.py --data few_labels --output runs embedding
     python benchmarks/few_labels.py --data few_labels --output runs encoder
     python benchmarks/few_labels.py --data few_labels --output runs tags --model runs/wikipedia-word2vec
     python benchmarks/few_labels.py --data few_labels --output runs speed --model runs/wikipedia-word2vec
@@ -19,10 +20,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from measuring import parser_for, print_row
 from side_by_side import Task, tfidf_metrics
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegressionCV
+from sklearn.neighbors import NearestNeighbors
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.svm import LinearSVC
 
@@ -32,6 +35,8 @@ from hf_pretrain.encoding.network import open_network
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.tagging import Tagging
+from hf_pretrain.text.corpus import Corpus
+from hf_pretrain.text.texts import whole_texts
 
 CLASS_SETS = ["banking77", "goemotions", "scicite", "imdb", "20news", "thucnews"]
 SHORT_ENGLISH_SETS = ["banking77", "goemotions", "scicite"]
@@ -86,6 +91,24 @@ def classes(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
             hf_pretrain.pretrain(family, split(folder, "unlabelled"), backbone, settings=settings | budget)
             scores.append(finetuned("classification", backbone, folder, Path(f"{backbone}-tuned"), settings))
         print_row(f"`{family}`", *scores, fmean(scores))
+
+
+def embedding(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
+    """Of a dev text's ten nearest dev texts, the share that are of its class. Both learn from the unlabelled text."""
+    print_row("neighbours of the same class", "TF-IDF", "`embedding`")
+    for name in arguments.sets or CLASS_SETS:
+        folder, output = arguments.data / name, arguments.output / f"{name}-embedding"
+        unlabelled = split(folder, "unlabelled")
+        texts, labels = texts_and_labels(folder, "dev")
+        terms = {"analyzer": "char", "ngram_range": (1, 2)} if name in CHINESE_SETS else {}
+        tfidf = TfidfVectorizer(sublinear_tf=True, **terms).fit(whole_texts(Corpus(unlabelled)))
+        hf_pretrain.pretrain("embedding", unlabelled, output, settings=settings)
+        ours = [line["embedding"] for line in hf_pretrain.predict(output, iter(texts), settings=settings)]
+        classes, shares = np.array(labels), []
+        for vectors in (tfidf.transform(texts), np.array(ours)):
+            nearest = NearestNeighbors(n_neighbors=10, metric="cosine").fit(vectors).kneighbors(return_distance=False)
+            shares.append(float((classes[nearest] == classes[:, None]).mean()))
+        print_row(name, *shares)
 
 
 def frozen_under_regression(model: str, folder: Path) -> float:
@@ -175,7 +198,7 @@ def speed(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (classes, encoder, tags, speed)}
+    tables = {table.__name__: table for table in (classes, embedding, encoder, tags, speed)}
     parser = parser_for(__doc__)
     parser.add_argument("table", choices=tables)
     parser.add_argument("--data", type=Path, required=True)

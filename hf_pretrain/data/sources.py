@@ -36,6 +36,7 @@ class Lines:
     """Strings that were handed over in Python. Unlike a file's lines, they are never taken for a table."""
 
     file: File
+    are_documents: bool = False  # whether each string ends in a blank line
 
     @property
     def name(self) -> str:
@@ -88,7 +89,8 @@ def find_parts(source: Source, one_line_each: bool = False) -> list[Part]:
     first = list(itertools.islice(items, 1))
     if first and isinstance(first[0], os.PathLike):
         return find_parts(sorted([*first, *items]))
-    return [Lines(spool(_encode_lines(itertools.chain(first, items), one_line_each), "the given text"))]
+    file = spool(_encode_lines(itertools.chain(first, items), one_line_each), "the given text")
+    return [Lines(file, are_documents=not one_line_each and any(line.endswith("\n\n") for line in first))]
 
 
 def is_missing(value: object) -> bool:

@@ -38,6 +38,11 @@ class Passage(NamedTuple):
     boundary: Boundary  # that it begins: DOCUMENT, LINE, or SENTENCE for the later pieces of a very long line
 
 
+class CorpusSource(NamedTuple):
+    unit: str | None  # what one text is, where the format says: a "row", "line", "string" or "tagged document"
+    read: Callable[[], Iterator[Passage]]
+
+
 class Corpus:
     """Streams its sources any number of times. Missing ones fail here, and unreadable ones before the first passage."""
 
@@ -57,7 +62,7 @@ class Corpus:
         digest = hashlib.sha256(repr((self._text_column, self._encoding)).encode())
         for index, part in enumerate(self._parts):
             if isinstance(part, NamedDataset):
-                for text, boundary in self._readers[index]():
+                for text, boundary in self._sources[index].read():
                     digest.update(f"{boundary:d}{text}\n".encode())
             else:
                 file = part.file if isinstance(part, Lines) else part
@@ -71,24 +76,29 @@ class Corpus:
             raise UserError(f"{output} is the folder of the text. Give --output another, which may be inside it.")
 
     def __iter__(self) -> Iterator[Passage]:
-        readers = self._readers
-        passages = itertools.chain.from_iterable(read() for read in readers)
+        passages = itertools.chain.from_iterable(source.read() for source in self._sources)
         first = next(passages, None)
         if first is None:
             raise UserError(f"The corpus is empty: there is no text in {self.name or 'an empty list of files'}.")
         return itertools.chain([first], passages)
 
+    def by_source(self) -> list[CorpusSource]:
+        """Return each file, table or stream on its own."""
+        return self._sources
+
     @cached_property
-    def _readers(self) -> list[Callable[[], Iterator[Passage]]]:
+    def _sources(self) -> list[CorpusSource]:
         """Opening a part checks all of it, which a run that finds its tokens cached never needs."""
         return [self._open(part) for part in self._parts]
 
-    def _open(self, part: Part) -> Callable[[], Iterator[Passage]]:
+    def _open(self, part: Part) -> CorpusSource:
         opened = open_part(part, header_names([TEXT], [self._text_column]), self._encoding)
         if isinstance(opened, TextFile):
-            return lambda: _file_passages(opened)
+            has_tags = bool(_DOCUMENT_TAG.match(opened.head(1 << 12).lstrip()))
+            unit = "string" if isinstance(part, Lines) and part.are_documents else None
+            return CorpusSource("tagged document" if has_tags else unit, lambda: _file_passages(opened, has_tags))
         if not opened.sample:
-            return lambda: iter(())
+            return CorpusSource("row", lambda: iter(()))
         column = TEXT.find(opened, self._text_column)
         if column is None:
             column = TEXT.only(opened, prose_columns(opened))
@@ -96,7 +106,14 @@ class Corpus:
             self._announced.add(opened.title(column))
             log.info(f"{opened.name}: text from column {opened.title(column)}.")
         rows_are_lines = _rows_are_lines(opened)
-        return lambda: _table_passages(opened, column, rows_are_lines, self._warn_once)
+        unit = "line" if rows_are_lines else "row"
+        return CorpusSource(unit, lambda: _table_passages(opened, column, rows_are_lines, self._warn_once))
+
+    def announce(self, message: str) -> None:
+        """Log something about the corpus, once however often it is read."""
+        if message not in self._announced:
+            self._announced.add(message)
+            log.info(message)
 
     def _warn_once(self, message: str) -> None:
         if message not in self._announced:
@@ -104,9 +121,9 @@ class Corpus:
             log.warning(message)
 
 
-def _file_passages(file: TextFile) -> Iterator[Passage]:
+def _file_passages(file: TextFile, has_tags: bool) -> Iterator[Passage]:
     with file.open() as stream:
-        if _DOCUMENT_TAG.match(file.head(1 << 12).lstrip()):
+        if has_tags:
             yield from _between_tags(_passages(stream, Boundary.DOCUMENT, after_blank=Boundary.LINE))
         else:
             yield from _passages(stream, Boundary.DOCUMENT, after_blank=Boundary.DOCUMENT)
