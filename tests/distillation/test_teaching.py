@@ -1,6 +1,7 @@
 """A student learns from a teacher alone, though their tokenizers differ."""
 
 import json
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from support import WIDTH, shrunk
 from toy_tasks import ANIMALS, classification, nli, qa, regression, rows, several, tagging
 
 import hf_pretrain
+from hf_pretrain.finetuning.run import Finetuning
 from hf_pretrain.models import FAMILIES
 
 QUICK = {
@@ -150,7 +152,13 @@ def test_chinese_is_aligned_by_character(tmp_path):
     assert line["tags"] == ["O", "O", "O", "B-LOC", "I-LOC"]
 
 
-def test_compare_ranks_the_teacher_and_its_students(blank_teacher, pretrained, tmp_path):
+def test_compare_ranks_the_teacher_and_its_students_and_trains_each_once(blank_teacher, tmp_path, monkeypatch):
+    def train(finetuning, splits, folder, *arguments, original=Finetuning._train):
+        trainings[folder.path.name if folder.path.is_relative_to(tmp_path) else "fold"] += 1
+        return original(finetuning, splits, folder, *arguments)
+
+    trainings = Counter()
+    monkeypatch.setattr(Finetuning, "_train", train)
     data = {"train": rows(qa, 30, seed=1), "test": rows(qa, 20, seed=2), "corpus": unlabelled(qa)}
     settings = QUICK | {"training.max_steps": 4, "data.folds": 2}
     options = {"models": ["word2vec"], "random_twins": False, "settings": settings, "minutes": 0.01}
@@ -163,3 +171,8 @@ def test_compare_ranks_the_teacher_and_its_students(blank_teacher, pretrained, t
     assert own["data"]["corpus_rows"] > 200
     assert student["seconds"] > models["gpt2"]["seconds"] + own["seconds"]
     assert "word2vec, taught" in (tmp_path / "report.html").read_text()
+    for name, in_distill in zip(("gpt2", "word2vec, taught", "word2vec"), own["models"], strict=True):
+        for key in ("metrics", "test_metrics", "parameters", "megabytes"):
+            assert models[name][key] == in_distill[key]
+    assert trainings == {"finetuned": 2, "fold": 4}
+    assert [path.parent.name for path in tmp_path.glob("candidates/*/pretrained")] == ["word2vec"]
