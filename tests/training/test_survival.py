@@ -150,12 +150,13 @@ def test_a_run_killed_between_the_moves_of_its_files_knows_them_again(last, run,
 @pytest.mark.parametrize("step", [5, 8], ids=["within an epoch", "at the end of one"])
 def test_fine_tuning_saves_on_ctrl_c_and_resumes_exactly(step, pretrained, tmp_path, monkeypatch):
     (rows := tmp_path / "rows.jsonl").write_text(labelled_rows(64))
+    (valid := tmp_path / "valid.jsonl").write_text(labelled_rows(96))  # with enough new rows to choose an epoch
     settings = {"training.num_train_epochs": 3, "training.per_device_train_batch_size": 8, "training.use_cpu": True}
     settings["training.metric_for_best_model"] = "accuracy"
     backbone = pretrained("elmo")
 
     def tune(name):
-        finetune("classification", backbone, tmp_path / name, train=rows, valid=rows, settings=settings)
+        finetune("classification", backbone, tmp_path / name, train=rows, valid=valid, settings=settings)
 
     tune("whole")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

@@ -52,9 +52,10 @@ def test_no_private_method_of_trainer_is_overridden(trainer):
 @pytest.mark.parametrize("strategy", ["steps", "epoch", "best"])
 def test_every_save_strategy_gives_sealed_checkpoints(strategy, pretrained, tmp_path):
     (rows := tmp_path / "rows.jsonl").write_text(labelled_rows(32))
+    (valid := tmp_path / "valid.jsonl").write_text(labelled_rows(64))  # with enough new rows to choose an epoch
     settings = {"training.num_train_epochs": 2, "training.per_device_train_batch_size": 8}
     settings |= {"training.save_strategy": strategy, "training.save_steps": 7}
-    finetune("classification", pretrained("word2vec"), tmp_path / "run", train=rows, valid=rows, settings=settings)
+    finetune("classification", pretrained("word2vec"), tmp_path / "run", train=rows, valid=valid, settings=settings)
     checkpoints = resuming.checkpoints(tmp_path / "run")
     assert (4 in checkpoints) == (strategy != "steps")
     assert 7 in checkpoints
