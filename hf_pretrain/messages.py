@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
-from typing import Any
 
 log = logging.getLogger("hf_pretrain")
 
@@ -16,20 +15,20 @@ class UserError(ValueError):
 
 
 def printable(text: str) -> str:
-    """With control characters spelt out, so that a user's data cannot steer the terminal."""
+    """Spell out control characters, so that a user's data cannot steer the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
-def require_count(name: str, value: Any) -> int:
+def require_count(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise UserError(f"{name} must be a whole number, not {value!r}.")
-    if value < 1:
+    if int(value) < 1:
         raise UserError(f"{name} must be at least 1, not {value}.")
     return int(value)
 
 
 def suggest(wrong: str, valid: Iterable[str], prefix: str = "") -> str:
-    """The sentence that follows an unknown name: the nearest valid one, or all of them if none is near."""
+    """Return a sentence that offers the valid name nearest to a wrong one, or all of them if none is near."""
     names = sorted(valid)
     longer = [name for name in names if f"_{wrong}_" in f"_{name}_"]  # num_train_epochs, for epochs
     cutoff = 0 if longer or len(names) > 20 else 0.6
@@ -40,7 +39,7 @@ def suggest(wrong: str, valid: Iterable[str], prefix: str = "") -> str:
 
 @contextmanager
 def each_message_once(said: set[str] | None = None) -> Iterator[set[str]]:
-    """For work that reads a file several times, and would say the same of it each time. Yields what has been said."""
+    """Log no message twice, as work that reads a file several times would. Yield the set of what has been said."""
     said = set() if said is None else said
 
     def is_new(record: logging.LogRecord) -> bool:

@@ -39,7 +39,7 @@ def require_readable(version: object, what: object) -> None:
 
 
 def output_path(given: str | os.PathLike[str]) -> Path:
-    """With `~` expanded, as Trainer expands it. Python and Windows have no shell to do that."""
+    """Check an output's path, and expand `~` as Trainer does. Python and Windows have no shell to do that."""
     if not isinstance(given, str | os.PathLike) or not os.fspath(given).strip():
         raise UserError(f"The output must be a path, not {given!r}. For the current folder, write a dot.")
     path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
@@ -49,7 +49,7 @@ def output_path(given: str | os.PathLike[str]) -> Path:
 
 
 def require_new_file(output: Path, overwrite: bool, reads: Iterable[Path] = ()) -> None:
-    """`reads` are the files that the command needs, which not even `overwrite` may replace."""
+    """Refuse an output that exists. `overwrite` allows one, unless it is among the files that the command `reads`."""
     if not output.exists():
         return
     if output.is_dir():
@@ -64,7 +64,7 @@ def require_new_file(output: Path, overwrite: bool, reads: Iterable[Path] = ()) 
 
 @contextmanager
 def atomic_write(target: Path) -> Iterator[Path]:
-    """An unused path for a file or a folder, which takes the place of `target` if the block succeeds."""
+    """Yield an unused path for a file or a folder, which takes the place of `target` if the block succeeds."""
     target = target.resolve()
     with _scratch(target, target.parent) as scratch:
         yield scratch
@@ -76,7 +76,7 @@ def atomic_write(target: Path) -> Iterator[Path]:
 
 @contextmanager
 def atomic_update(folder: Path, replacing: Iterable[Path] = ()) -> Iterator[Path]:
-    """An empty folder of the same name. If the block succeeds, its files join those of `folder`, less `replacing`."""
+    """Yield an empty folder. If the block succeeds, its files join those of `folder`, less `replacing`."""
     folder = folder.resolve()
     with _scratch(folder, folder if folder.is_dir() else folder.parent) as scratch:
         scratch.mkdir()
@@ -91,10 +91,10 @@ def atomic_update(folder: Path, replacing: Iterable[Path] = ()) -> Iterator[Path
             _move(path, folder / path.name)
 
 
-def to_json(content: Any, indent: int | None = None) -> str:
-    """Strict JSON, which has no NaN or infinity: they become null."""
+def to_json(content: object, indent: int | None = None) -> str:
+    """Serialise as strict JSON, which has no NaN or infinity: they become null."""
 
-    def finite(value: Any) -> Any:
+    def finite(value: object) -> object:
         if isinstance(value, dict):
             return {key: finite(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
@@ -104,8 +104,8 @@ def to_json(content: Any, indent: int | None = None) -> str:
     return json.dumps(finite(content), indent=indent, ensure_ascii=False, default=str)
 
 
-def write_json(path: Path, content: Any) -> Any:
-    """Returns the content as it will be read back."""
+def write_json(path: Path, content: object) -> Any:
+    """Write a JSON file, whole or not at all, and return the content as it will be read back."""
     text = to_json(content, indent=2) + "\n"
     with atomic_write(path) as scratch:
         scratch.write_text(text, "utf-8", errors="backslashreplace")  # a file's name need not be valid text
@@ -113,7 +113,7 @@ def write_json(path: Path, content: Any) -> Any:
 
 
 def read_json(path: Path) -> dict[str, Any] | None:
-    """None unless the file is there, and holds an object."""
+    """Return the object in a JSON file, or None if the file is missing or holds anything else."""
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError):
@@ -129,7 +129,7 @@ def seal(folder: Path) -> None:
 
 
 def damaged_file(folder: Path) -> str | None:
-    """The first that is missing or has changed since the folder was sealed."""
+    """Name the first file that is missing or has changed since the folder was sealed."""
     if (expected := read_json(folder / SEAL)) is None:
         return SEAL
     present = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
@@ -145,7 +145,7 @@ def checksum(path: Path) -> str:
 
 
 def discard(path: Path) -> None:
-    """A folder loses its name first, so that nobody finds it half emptied."""
+    """Remove a file or a folder. A folder loses its name first, so that nobody finds it half emptied."""
     if path.is_dir() and not path.is_symlink():
         with _temporary(path.parent, path.name) as folder:
             _move(path, folder / path.name)
@@ -160,7 +160,7 @@ def sweep(folder: Path, name: str = "") -> None:
 
 
 def _move(source: Path, target: Path) -> None:
-    """Windows refuses while a virus scanner or an indexer has a new file open, which is seldom for long."""
+    """Rename, trying again for a while: Windows refuses while a virus scanner or an indexer has a new file open."""
     for wait in (0.1, 0.3, 1, 3, None):
         try:
             source.replace(target)
@@ -173,7 +173,7 @@ def _move(source: Path, target: Path) -> None:
 
 @contextmanager
 def _temporary(parent: Path, name: str) -> Iterator[Path]:
-    """`tempfile`'s folders are private, and on Windows what is moved out of one stays so."""
+    """Yield a scratch folder. `tempfile`'s are private, and on Windows what is moved out of one stays so."""
     folder = parent / f"{_UNFINISHED}{name[:60]}-{uuid.uuid4().hex[:8]}"
     folder.mkdir(parents=True)
     try:
@@ -189,7 +189,8 @@ def _scratch(target: Path, beside: Path) -> Iterator[Path]:
             try:
                 yield folder / target.name
             except Exception as error:  # torch, safetensors and tokenizers each report a full disk in their own way
-                if any(words in str(error) for words in _WORDS_FOR_FULL) or _nearly_full(beside, error):
+                nearly_full = not isinstance(error, UserError) and shutil.disk_usage(beside).free < _NEARLY_FULL
+                if nearly_full or any(words in str(error) for words in _WORDS_FOR_FULL):
                     raise OSError(errno.ENOSPC, "") from None
                 raise
     except OSError as error:
@@ -198,12 +199,8 @@ def _scratch(target: Path, beside: Path) -> Iterator[Path]:
         raise UserError(f"Cannot write {target}: {reason}.{remedy}") from None
 
 
-def _nearly_full(folder: Path, error: Exception) -> bool:
-    return not isinstance(error, UserError) and shutil.disk_usage(folder).free < _NEARLY_FULL
-
-
 def _flush(path: Path) -> None:
-    """Or after a power cut the new name could stand for files that never reached the disk."""
+    """Force files to the disk, or after a power cut their new name could stand for files that never reached it."""
     for file in [path] if path.is_file() else filter(Path.is_file, path.rglob("*")):
         with file.open("rb+" if os.name == "nt" else "rb") as stream:
             os.fsync(stream.fileno())

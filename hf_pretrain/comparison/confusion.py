@@ -79,7 +79,7 @@ def _answer_cells(scoring: Scoring) -> Counter[tuple[str, str]]:
     cells: Counter[tuple[str, str]] = Counter()
     for answers, guess in zip(scoring.labels, scoring.guesses, strict=True):
         truth = "has an answer" if answers else "has none"
-        cells[truth, _outcome(answers, guess, **scoring.options)] += 1
+        cells[truth, _outcome(answers, guess, scoring.options["in_chinese"])] += 1
     return cells
 
 

@@ -27,7 +27,7 @@ def worst_mistakes(scoring: Scoring, rows: list[Example], predictions: list[Pred
 
 def _distance(row: Example, truth: Any, guess: Any, scoring: Scoring) -> float:
     if isinstance(row, Question):
-        _, f1 = answer_scores(guess, truth, **scoring.options)
+        _, f1 = answer_scores(guess, truth, scoring.options["in_chinese"])
         return 1 - f1
     if isinstance(row, TaggedSentence):
         return sum(right != given for right, given in zip(truth, guess, strict=True))

@@ -40,11 +40,16 @@ class Census(NamedTuple):
 
 
 def census(text: str) -> Census:
-    """In segmented text four characters in ten have a space and then another after them; in ordinary text few do."""
+    """Count a text's Chinese characters, and tell whether they are segmented.
+
+    In segmented text four characters in ten have a space and then another after them; in ordinary text few do.
+    """
     if text.isascii():
         return Census(0, 0.0, False)
     code_points = np.frombuffer(text.encode("utf-32-le"), np.uint32)
-    positions = _han_positions(code_points)
+    candidates = np.flatnonzero(code_points >= _HAN_BLOCKS[0][0])
+    values = code_points[candidates]
+    positions = candidates[np.any([(values >= first) & (values <= last) for first, last in _HAN_BLOCKS], axis=0)]
     is_printed = (code_points != ord(" ")) & (code_points != ord("\t")) & (code_points != ord("\u3000"))
     printed = np.add.reduceat(is_printed, positions, dtype=np.int32)[:-1]  # from each character up to the next
     spaced = np.count_nonzero((np.diff(positions) > 1) & (printed == 1))
@@ -52,16 +57,9 @@ def census(text: str) -> Census:
     return Census(characters, characters / len(text), unsegmented=bool(spaced < _MIN_SPACED_FRACTION * characters))
 
 
-def _han_positions(code_points: np.ndarray) -> np.ndarray:
-    candidates = np.flatnonzero(code_points >= _HAN_BLOCKS[0][0])
-    values = code_points[candidates]
-    in_block = [(values >= first) & (values <= last) for first, last in _HAN_BLOCKS]
-    return candidates[np.any(in_block, axis=0)]
-
-
 @cache
 def segmenter(name: str | None) -> Callable[[str], str]:
-    """The function that puts spaces between Chinese words. It adds nothing else and removes nothing."""
+    """Return the function that puts spaces between Chinese words. It adds nothing else and removes nothing."""
     if name is None:
         return str
     try:

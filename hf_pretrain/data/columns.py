@@ -39,7 +39,7 @@ class Role:
         return self.only(table, [] if column is None else [column])
 
     def only(self, table: Table, candidates: list[int]) -> int:
-        """The one candidate. With none or several, the user has to say."""
+        """Return the one candidate. With none or several, the user has to say."""
         if len(candidates) == 1:
             return candidates[0]
         remedy = f"Set {self.setting} to its name or number."
@@ -69,7 +69,7 @@ TEXT = Role(
 
 
 def header_names(roles: Iterable[Role], requested: Iterable[str | None]) -> set[str]:
-    """The keys of the names by which a header is known. A number names a column by position, in any file."""
+    """Return the keys of the names by which a header is known. A number names a column in any file."""
     usual = [name for role in roles for name in role.usual_names]
     keys = {name_key(str(name)) for name in [*usual, *requested] if name}
     return {key for key in keys if key and not key.isdigit()}
@@ -90,7 +90,7 @@ def column_called(table: Table, name: str, setting: str | None) -> int:
 
 
 def prose_columns(table: Table, taken: Collection[int | None] = ()) -> list[int]:
-    """The columns that read like sentences, for tables whose names tell nothing."""
+    """Find the columns that read like sentences, for tables whose names tell nothing."""
 
     def is_prose(column: int) -> bool:
         cells = [row.cells[column] for row in table.sample]
@@ -108,7 +108,7 @@ def prose_columns(table: Table, taken: Collection[int | None] = ()) -> list[int]
 
 
 def text_at(table: Table, row: Row, column: int, joiner: str = " ") -> str:
-    """The text in a cell, which may be a list of words or sentences."""
+    """Return the text in a cell, which may be a list of words or sentences."""
     cell = row.cells[column]
     if isinstance(cell, list) and all(isinstance(item, str) for item in cell):
         cell = joiner.join(cell)

@@ -72,8 +72,12 @@ def choose_encoding(file: File, requested: str | None = None) -> str:
         file: The file to decode.
         requested: `data.encoding`. Valid UTF-8 and a byte-order mark come first, so that it serves a mix of files.
     """
-    if requested:
-        _check_name(requested)
+    try:
+        "text".encode(requested or "utf-8")
+    except LookupError:
+        raise UserError(
+            f"Unknown data.encoding {requested}. Usual ones are gb18030, big5, cp1252, utf-16-le."
+        ) from None
     if not _is_binary(file, "utf-8") and _first_bad_line(file, "utf-8") is None:
         return "utf-8-sig" if file.head(3) == codecs.BOM_UTF8 else "utf-8"
 
@@ -121,13 +125,6 @@ def _ties_with(match: CharsetMatch, best: CharsetMatch) -> bool:
     return match.chaos < best.chaos + (0.005 if is_as_coherent else 0)
 
 
-def _check_name(encoding: str) -> None:
-    try:
-        "text".encode(encoding)
-    except LookupError:
-        raise UserError(f"Unknown data.encoding {encoding}. Usual ones are gb18030, big5, cp1252, utf-16-le.") from None
-
-
 def _check_text(file: File, encoding: str) -> None:
     if _is_binary(file, encoding):
         raise UserError(
@@ -142,7 +139,7 @@ def _check_text(file: File, encoding: str) -> None:
 
 
 def _is_binary(file: File, encoding: str) -> bool:
-    """Text may hold a stray control character. Archives and images hold many."""
+    """Tell an archive or an image by its many control characters. Text may hold a stray one."""
     head = file.head(_WINDOW)
     text = head.decode(encoding, "replace")
     return len(_CONTROL_CHARACTER.findall(text)) > len(head) / 20 or b"\0" * 64 in head

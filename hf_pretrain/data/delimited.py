@@ -31,7 +31,7 @@ _MIN_REGULAR_FRACTION = 0.6  # of the rows of a table with no known name, that h
 
 
 def _load_csv_parser() -> ModuleType:
-    """A second instance of the parser behind `csv`. It has a limit of its own, so the host's is never touched."""
+    """Load a second instance of the parser behind `csv`. It has a limit of its own, so the host's is never touched."""
     spec = importlib.util.find_spec("_csv")
     assert spec is not None and spec.loader is not None
     parser = importlib.util.module_from_spec(spec)
@@ -59,7 +59,7 @@ class _BadQuote(Exception):
 
 
 def read_delimited(file: TextFile, names: Collection[str], *, surely_table: bool = False) -> Table | None:
-    """A `.txt` need not be a table: it is one if it has a header with one of `names`, or tabs throughout."""
+    """Read a table, or return None. A `.txt` is one only if it has a header with one of `names`, or tabs throughout."""
     head = file.head(_SAMPLE_CHARACTERS)
     if len(head) == _SAMPLE_CHARACTERS:
         head = head.rpartition("\n")[0]
@@ -79,13 +79,13 @@ def read_delimited(file: TextFile, names: Collection[str], *, surely_table: bool
 
 
 def find_delimiter(lines: Iterable[str]) -> str | None:
-    """What separates the cells of these lines, which need no header. None if they are one cell each."""
+    """Find what separates the cells of these lines, which need no header. None if they are one cell each."""
     delimiter = _choose_delimiter("\n".join(lines), (), surely_table=True)
     return None if delimiter == _NO_DELIMITER else delimiter
 
 
 def split_line(line: str, delimiter: str) -> list[str]:
-    """The cells of one line, for layouts whose lines differ in width."""
+    """Return the cells of one line, for layouts whose lines differ in width."""
     row = next(_split([line], delimiter, quoted=True, strict=False))
     return list(row.cells)
 
@@ -103,7 +103,7 @@ def _split(lines: Iterable[str], delimiter: str, quoted: bool, strict: bool = Tr
 
 
 def _choose_delimiter(head: str, names: Collection[str], surely_table: bool) -> str | None:
-    """The one that reveals the most column names or, where there are none, gives rows of one width."""
+    """Choose the delimiter that reveals the most column names or, where there are none, gives rows of one width."""
     best = _NO_DELIMITER if surely_table else None
     best_score = _NO_FIT
     quotings = (True, False) if '"' in head else (False,)
@@ -134,9 +134,12 @@ def _score(head: str, delimiter: str, quoted: bool, names: Collection[str], sure
         return _NO_FIT
     fraction = _fraction_of_width(sample, width)
     if surely_table:
-        convincing = fraction >= _MIN_REGULAR_FRACTION and not _has_one_named_column(head, names)
-    else:
-        convincing = delimiter == "\t" and fraction == 1 and _is_tabulated(sample)
+        first_line = head.lstrip().partition("\n")[0]
+        is_one_named_column = not set(first_line) & set(_DELIMITERS) and count_names(Row(1, [first_line]), names) > 0
+        convincing = fraction >= _MIN_REGULAR_FRACTION and not is_one_named_column
+    else:  # tabs must stand between cells, and not just indent paragraphs
+        with_several_cells = sum(count_filled(row) > 1 for row in sample)
+        convincing = delimiter == "\t" and fraction == 1 and len(sample) > 1 and with_several_cells > len(sample) / 2
     return _Score(0, fraction) if convincing else _NO_FIT
 
 
@@ -144,19 +147,8 @@ def _fraction_of_width(rows: list[Row], width: int) -> float:
     return sum(len(row.cells) == width for row in rows) / len(rows)
 
 
-def _has_one_named_column(head: str, names: Collection[str]) -> bool:
-    first_line = head.lstrip().partition("\n")[0]
-    return not set(first_line) & set(_DELIMITERS) and count_names(Row(1, [first_line]), names) > 0
-
-
-def _is_tabulated(sample: list[Row]) -> bool:
-    """Tabs stand between cells, and do not just indent paragraphs."""
-    with_several_cells = [row for row in sample if count_filled(row) > 1]
-    return len(sample) > 1 and len(with_several_cells) > len(sample) / 2
-
-
 def _honours_quotes(file: TextFile, delimiter: str, names: Collection[str]) -> bool:
-    """Spreadsheets quote strictly and GLUE not at all. Only the whole file can tell, and it must fit one reading."""
+    """Tell whether quotes are syntax, as in a spreadsheet's file, or text, as in GLUE's. All rows must agree."""
     literal = _Fit(file, delimiter, names, quoted=False)
     if not literal.has_quotes:
         literal.enforce()
@@ -185,7 +177,7 @@ def _honours_quotes(file: TextFile, delimiter: str, names: Collection[str]) -> b
 
 
 def _warn_of_stray_quotes(file: TextFile, delimiter: str, width: int) -> None:
-    """A cell may hide several rows, if each of its lines fits the columns and has a label of the other rows."""
+    """Warn of a cell that may hide several rows: each of its lines fits the columns, and has another row's label."""
     sample = sample_of(_split(file.lines(), delimiter, quoted=True))
     known = [{row.cells[column] for row in sample if len(row.cells) == width} - {""} for column in range(width)]
     suspects = []
@@ -233,7 +225,7 @@ class _Fit:
         return not (self.long_line or self.short_line)
 
     def enforce(self) -> None:
-        """Editors trim the empty cells at the end of a line, but nothing tells which column an extra cell is from."""
+        """Refuse a row with extra cells, and warn of one with too few, since editors trim empty cells off a line."""
         if self.long_line:
             raise UserError(
                 f"{self.name}, line {self.long_line}: more cells than the table's {len(self.columns)} columns. "

@@ -50,7 +50,7 @@ class File:
             yield stream
 
     def digest(self) -> bytes:
-        """A hash of the bytes as they are stored."""
+        """Hash the bytes as they are stored."""
         with self._open_raw() as stream:
             return hashlib.file_digest(stream, "sha256").digest()
 
@@ -92,7 +92,7 @@ def standard_input() -> File:
 
 
 def files_at(path: Path) -> list[File]:
-    """The file at `path`, or all the files under it that are not hidden, in the order of their names."""
+    """List the file at `path`, or all the files under it that are not hidden, in the order of their names."""
     if path.is_dir():
         # A name that starts with ~$ is the lock that Office keeps beside an open workbook.
         children = sorted(child for child in path.iterdir() if not child.name.startswith((".", "~$", "__MACOSX")))
@@ -104,14 +104,14 @@ def files_at(path: Path) -> list[File]:
 
 
 def is_output(folder: Path) -> bool:
-    """Whether a run or a saved model is in it, as when --output lies inside the corpus. It is no data."""
+    """Tell whether a folder holds a run or a saved model, and so no data, as when --output lies inside the corpus."""
     is_run = any("format_version" in (read_json(folder / name) or {}) for name in ("run.json", "results.json"))
     return is_run or (folder / "tokenizer_config.json").is_file()
 
 
 @functools.cache
 def _spool_stream(stream: Any, name: str = "standard input") -> File:
-    """Cached, so that a second reader of standard input does not find it empty."""
+    """Keep a stream in a file, once, so that a second reader of standard input does not find it empty."""
     stream = getattr(stream, "buffer", stream)
     blocks = iter(lambda: stream.read(BLOCK_BYTES) or None, None)
     return spool((block.encode() if isinstance(block, str) else block for block in blocks), name)

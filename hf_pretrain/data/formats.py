@@ -16,7 +16,7 @@ _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
 def open_part(
     part: Part, names: Collection[str], encoding: str | None, *, surely_table: bool = False
 ) -> Table | TextFile:
-    """A table, or plain text. `names` are the keys of the column names by which a header is recognised."""
+    """Open a part as a table, or else as plain text. `names` are the keys of the names by which a header is known."""
     opened = open_records(part, names, encoding)
     if isinstance(opened, Table) or isinstance(part, Lines):
         return opened
@@ -24,7 +24,7 @@ def open_part(
 
 
 def open_records(part: Part, names: Collection[str], encoding: str | None) -> Table | TextFile:
-    """A table if the format declares itself as one, else text that may yet have a layout of its own."""
+    """Open a part as a table if its format declares one, or else as text that may yet have a layout of its own."""
     if isinstance(part, NamedDataset):
         return read_dataset(part)
     if isinstance(part, Frame):

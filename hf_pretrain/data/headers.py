@@ -14,7 +14,7 @@ _SENTENCE = re.compile(r"(\S+\s+){3}|[\u3400-\u9fff]{7}|[，。！]|[.!]$")  # t
 
 
 def sample_of(rows: Iterator[Row]) -> list[Row]:
-    """The first rows that are not empty, as stripped text."""
+    """Return the first rows that are not empty, as stripped text."""
     filled = (row for row in rows if not is_blank(row.cells))
     return [
         Row(row.number, [cell_text(cell).strip() for cell in row.cells])
@@ -27,7 +27,7 @@ def count_names(row: Row, names: Collection[str]) -> int:
 
 
 def find_named_header(sample: list[Row], names: Collection[str]) -> Row | None:
-    """The row near the top that holds the most of `names`, which are name keys."""
+    """Find the row near the top that holds the most of `names`, which are name keys."""
     top = sample[:_MAX_TITLE_ROWS]
     if not top:
         return None
@@ -45,7 +45,7 @@ def find_named_header(sample: list[Row], names: Collection[str]) -> Row | None:
 
 
 def find_layout(sample: list[Row], names: Collection[str]) -> tuple[list[str], int]:
-    """The names of the columns, and the number of the header's row: empty names and 0 if there is no header."""
+    """Return the columns' names and the number of the header's row: empty names and 0 if there is no header."""
     header = find_named_header(sample, names) or _find_unnamed_header(sample)
     if header is None:
         return [""] * usual_width(sample), 0
@@ -61,7 +61,7 @@ def usual_width(sample: list[Row]) -> int:
 
 
 def table_from_grid(name: str, grid: Callable[[], Iterator[Row]], names: Collection[str], unit: str) -> Table:
-    """The rows under the header, each as wide as it. Whatever is left out is reported here, once."""
+    """Make a table of the rows under the header, each as wide as it. Whatever is left out is reported here, once."""
     sample = sample_of(grid())
     columns, header_number = find_layout(sample, names)
     width = len(columns)
@@ -106,7 +106,7 @@ def table_from_grid(name: str, grid: Callable[[], Iterator[Row]], names: Collect
 
 
 def _find_unnamed_header(sample: list[Row]) -> Row | None:
-    """The first full row, if its cells could be names and one of them is unlike the cells beneath it."""
+    """Return the first full row, if its cells could be names and one of them is unlike the cells beneath it."""
     width = usual_width([Row(row.number, _without_empty_end(row.cells)) for row in sample])
     min_filled = max(width - 1, 2)
     full_rows = (index for index, row in enumerate(sample[:_MAX_TITLE_ROWS]) if count_filled(row) >= min_filled)
@@ -124,15 +124,11 @@ def _find_unnamed_header(sample: list[Row]) -> Row | None:
             continue
         if cell in values or _NUMBER.fullmatch(cell) or _SENTENCE.search(cell):
             return None
-        if all(_NUMBER.fullmatch(value) for value in values) or _are_classes(values):
+        # Few classes occur only once, so a cell above them that never comes again is unlikely to be one.
+        are_classes = sum(count == 1 for count in Counter(values).values()) < len(values) / 20
+        if are_classes or all(map(_NUMBER.fullmatch, values)):
             unlike = True
     return first if unlike else None
-
-
-def _are_classes(values: list[str]) -> bool:
-    """Few of them occur only once, so a cell above them that never comes again is unlikely to be one."""
-    singletons = [value for value, count in Counter(values).items() if count == 1]
-    return len(singletons) < len(values) / 20
 
 
 def count_filled(row: Row) -> int:

@@ -3,9 +3,12 @@
 import re
 from collections import defaultdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hf_pretrain.messages import UserError, log
+
+if TYPE_CHECKING:
+    from datasets import Dataset, DatasetDict
 
 _NAME = re.compile(
     r"(?P<repository>\w[\w.-]{0,95}/\w[\w.-]*)(@(?P<revision>[\w./-]+))?(:(?P<config>[\w.-]*)(:(?P<split>[^:\s]+))?)?",
@@ -22,14 +25,14 @@ class HubId(NamedTuple):
 
 
 def parse_hub_id(name: str) -> HubId | None:
-    """None if it looks more like a mistyped path."""
+    """Parse a dataset's name, or return None if it looks more like a mistyped path."""
     match = _NAME.fullmatch(name)
     if not match or re.search(r"\.[A-Za-z]+$", match["repository"]) or Path(name.partition("/")[0]).exists():
         return None
     return HubId(match["repository"], match["revision"], match["config"] or None, match["split"])
 
 
-def load_from_hub(hub_id: HubId) -> Any:
+def load_from_hub(hub_id: HubId) -> "Dataset | DatasetDict":
     try:
         return _load(hub_id)
     except UserError:
@@ -41,7 +44,7 @@ def load_from_hub(hub_id: HubId) -> Any:
         ) from None
 
 
-def _load(hub_id: HubId) -> Any:
+def _load(hub_id: HubId) -> "Dataset | DatasetDict":
     import datasets
 
     if hub_id.revision == _PARQUET_COPY:
@@ -74,8 +77,8 @@ def _is_script(hub_id: HubId) -> bool:
     return f"{hub_id.repository.partition('/')[2]}.py" in files
 
 
-def _load_parquet_copy(hub_id: HubId) -> Any:
-    """Left alone, `datasets` would take all its configs for one."""
+def _load_parquet_copy(hub_id: HubId) -> "Dataset | DatasetDict":
+    """Load one config of the Hub's Parquet copy. Left alone, `datasets` would take all its configs for one."""
     import datasets
     from huggingface_hub import list_repo_files
 

@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from hf_pretrain.data.decoding import MOST_CHARACTERS, TextFile
@@ -16,21 +16,22 @@ from hf_pretrain.messages import UserError, log
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
 _BATCH_ROWS = 1000
 _MOST_KEYS = 20_000  # each is a cell in every row
 
-Records = Callable[[], Iterator[tuple[int, Any]]]
+Records = Callable[[], Iterator[tuple[int, object]]]
 
 
 def read_json(file: TextFile, names: Collection[str]) -> Table:
-    """Either kind of JSON, whatever the suffix says. Only JSON Lines can be streamed."""
+    """Read either kind of JSON, whatever the suffix says. Only JSON Lines can be streamed."""
 
     def filled_lines(most: int | None = None) -> Iterator[tuple[int, str]]:
         # Files that were joined with `cat` keep their byte-order marks.
         return ((number, line.lstrip("\ufeff")) for number, line in enumerate(file.lines(most), 1) if line.strip())
 
-    def records() -> Iterator[tuple[int, Any]]:
+    def records() -> Iterator[tuple[int, object]]:
         return ((number, _parse(line.rstrip(), file.name, number)) for number, line in filled_lines())
 
     first = [line for _, line in itertools.islice(filled_lines(MOST_CHARACTERS), 2)]  # perhaps a whole document
@@ -81,7 +82,7 @@ def read_dataset(source: NamedDataset) -> Table:
 
 
 def read_workbook(file: File, names: Collection[str]) -> Table:
-    """The first sheet with a header that holds one of `names`, or else the first that is not empty."""
+    """Read the first sheet with a header that holds one of `names`, or else the first that is not empty."""
     import openpyxl
 
     with file.open() as stream, warnings.catch_warnings():
@@ -102,7 +103,7 @@ def read_workbook(file: File, names: Collection[str]) -> Table:
 
 
 def _rows_of_arrow(
-    tables: Iterable["pa.Table"], columns_of: Callable[["pa.Table"], Iterable[list[Any]]]
+    tables: Iterable["pa.Table"], columns_of: Callable[["pa.Table"], Iterable[list[object]]]
 ) -> Iterator[Row]:
     """Number the rows of consecutive tables. `columns_of` gives a table's cells as a list for each column."""
     numbers = itertools.count(1)
@@ -111,7 +112,7 @@ def _rows_of_arrow(
             yield Row(next(numbers), ArrowCells(cells, table, position))
 
 
-def _sheet_rows(sheet: Any) -> list[Row]:
+def _sheet_rows(sheet: "ReadOnlyWorksheet") -> list[Row]:
     sheet.reset_dimensions()  # some programs write a wrong size, and rows beyond it would be lost
     grid = [list(map(_sheet_cell, cells)) for cells in sheet.iter_rows(values_only=True)]
     while grid and is_blank(grid[-1]):  # formatted, but never filled
@@ -122,8 +123,8 @@ def _sheet_rows(sheet: Any) -> list[Row]:
     return [Row(number, cells) for number, cells in enumerate(grid, 1)]
 
 
-def _sheet_cell(value: Any) -> Any:
-    """A workbook spells a control character by its code, as `_x000D_`, and openpyxl leaves it so."""
+def _sheet_cell(value: object) -> object:
+    """Restore the control characters that a workbook spells by their code, as `_x000D_`, and openpyxl leaves so."""
     if isinstance(value, str):
         return re.sub(r"_x(00[01][0-9A-F])_", lambda code: chr(int(code[1], 16)), value)
     return "" if value is None else value
@@ -135,7 +136,7 @@ def _damaged(file: File, kind: str, error: Exception) -> UserError:
 
 
 def _class_names(columns: list[str], features: Mapping[str, Any]) -> dict[int, tuple[str, ...]]:
-    """The names of each ClassLabel column, or list of them, from `datasets` features in their JSON form."""
+    """Read the names of each ClassLabel column, or list of them, from `datasets` features in their JSON form."""
     found = {}
     for index, column in enumerate(columns):
         feature = features.get(column, {})
@@ -145,7 +146,7 @@ def _class_names(columns: list[str], features: Mapping[str, Any]) -> dict[int, t
     return found
 
 
-def _parse(text: str, name: str, first_line: int) -> Any:
+def _parse(text: str, name: str, first_line: int) -> object:
     try:
         return json.loads(text, strict=False)  # a raw tab inside a string has only one meaning
     except json.JSONDecodeError as error:
@@ -166,14 +167,16 @@ def _is_json_lines(first_lines: list[str], suffix: str) -> bool:
     return True
 
 
-def _records_in(document: Any, name: str, names: Collection[str]) -> list[Any]:
-    """A list of records, an object that wraps one, columns as pandas writes them, or a lone record."""
+def _records_in(document: object, name: str, names: Collection[str]) -> Sequence[object]:
+    """Find the records in a list of them, an object that wraps one, columns as pandas writes them, or a lone record."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         return [dict(zip(document["columns"], cells, strict=False)) for cells in document["data"]]
     values = list(document.values())
-    wrapped = [key for key, value in document.items() if _is_list_of_records(value)]
+    wrapped = [
+        key for key, value in document.items() if isinstance(value, list) and value and isinstance(value[0], dict)
+    ]
     if "data" in wrapped:
         return document["data"]
     if any(isinstance(value, str) and name_key(key) in names for key, value in document.items()):
@@ -191,12 +194,8 @@ def _records_in(document: Any, name: str, names: Collection[str]) -> list[Any]:
     return [document]
 
 
-def _is_list_of_records(value: Any) -> bool:
-    return isinstance(value, list) and len(value) > 0 and isinstance(value[0], dict)
-
-
 def _table_of_records(name: str, records: Records, unit: str) -> Table:
-    def fields(record: Any) -> Mapping[str, Any]:
+    def fields(record: object) -> Mapping[str, object]:
         if isinstance(record, list):
             return {str(position): cell for position, cell in enumerate(record, 1)}
         return record if isinstance(record, dict) else {"text": record}
@@ -204,7 +203,7 @@ def _table_of_records(name: str, records: Records, unit: str) -> Table:
     def rows() -> Iterator[Row]:
         return (Row(number, list(map(fields(record).get, columns))) for number, record in records())
 
-    keys: dict[str, Any] = {}
+    keys: dict[str, object] = {}
     for number, record in records():
         keys.update(fields(record))
         if len(keys) > _MOST_KEYS:

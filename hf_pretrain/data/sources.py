@@ -18,6 +18,7 @@ from hf_pretrain.data.hub_datasets import load_from_hub, parse_hub_id
 from hf_pretrain.messages import UserError
 
 if TYPE_CHECKING:
+    import datasets
     import pandas as pd
 
 Source: TypeAlias = str | os.PathLike[str] | Iterable[Any]  # a `datasets.Dataset` is an iterable too
@@ -27,7 +28,7 @@ _FRAME_ROWS = 10_000
 
 @dataclass(frozen=True)
 class NamedDataset:
-    dataset: Any  # a datasets.Dataset or IterableDataset
+    dataset: "datasets.Dataset | datasets.IterableDataset"
     name: str
 
 
@@ -52,7 +53,7 @@ class Frame:
     suffix = ""
 
     def digest(self) -> bytes:
-        """A hash of the rows as JSON, which unlike Arrow's bytes does not depend on how they lie in memory."""
+        """Hash the rows as JSON, which unlike Arrow's bytes does not depend on how they lie in memory."""
         digest = hashlib.sha256()
         for start in range(0, len(self.frame), _FRAME_ROWS):
             rows = self.frame.iloc[start : start + _FRAME_ROWS]
@@ -64,7 +65,7 @@ Part: TypeAlias = File | NamedDataset | Frame | Lines
 
 
 def find_parts(source: Source, one_line_each: bool = False) -> list[Part]:
-    """A string, or a list or tuple of them, names data; any other iterable of strings is the text itself.
+    """List a source's parts. A string, or a list or tuple of them, names data; other iterables are the text itself.
 
     With `one_line_each`, line breaks inside such a string become spaces.
     The result is a source too, and one that can be read many times.
@@ -94,7 +95,7 @@ def find_parts(source: Source, one_line_each: bool = False) -> list[Part]:
 
 
 def is_missing(value: object) -> bool:
-    """Whether it is None, or what pandas puts in a gap."""
+    """Tell whether a value is None, or what pandas puts in a gap."""
     library = sys.modules.get("pandas")
     is_nan = isinstance(value, float) and math.isnan(value)
     return value is None or is_nan or (library is not None and value is library.NA)
@@ -135,7 +136,7 @@ def _parts_named(name: str, *, may_be_hub_id: bool) -> list[Part]:
 
 
 def _lies_in_an_output(match: Path, pattern: str) -> bool:
-    """Of the folders that a glob's wildcards stand for. One that the user has spelt out is meant."""
+    """Tell whether a glob's wildcards lead into a run's folder. One that the user has spelt out is meant."""
     spelt = next(folder for folder in Path(pattern).parents if not glob.has_magic(str(folder)))
     return any(is_output(folder) for folder in [match, *match.parents] if spelt in folder.parents and folder.is_dir())
 

@@ -24,12 +24,12 @@ class Row(NamedTuple):
     cells: Sequence[Any]  # one for each column
 
 
-class ArrowCells(list[Any]):
+class ArrowCells(list[object]):
     """A row's cells that know where they lie in an Arrow table, whose types say more than Python's values do."""
 
     __slots__ = ("position", "table")
 
-    def __init__(self, cells: Iterable[Any], table: "pa.Table", position: int) -> None:
+    def __init__(self, cells: Iterable[object], table: "pa.Table", position: int) -> None:
         super().__init__(cells)
         self.table, self.position = table, position
 
@@ -38,7 +38,7 @@ class Record(NamedTuple):
     """A row as the user gave it, to be written out again beside its prediction."""
 
     columns: Sequence[str]
-    cells: Sequence[Any]
+    cells: Sequence[object]
     origin: ArrowCells | None = None  # of the first cells, where they came from Arrow
 
 
@@ -56,8 +56,8 @@ class Table:
     def sample(self) -> list[Row]:
         return list(itertools.islice(self.rows(), SAMPLE_ROWS))
 
-    def filled(self, column: int) -> list[Any]:
-        """The first cells of a column that hold something, however late they come."""
+    def filled(self, column: int) -> list[object]:
+        """Return the first cells of a column that hold something, however late they come."""
         cells = [row.cells[column] for row in self.sample if _is_filled(row.cells[column])]
         if cells or len(self.sample) < SAMPLE_ROWS:
             return cells
@@ -74,7 +74,7 @@ class Table:
         return self.predicted | self.index_columns
 
     def free_columns(self, taken: Collection[int | None] = ()) -> list[int]:
-        """The columns among which a role that the user left open may be looked for."""
+        """List the columns among which a role that the user left open may be looked for."""
         left_out = self.not_guessed.union(taken)
         return [column for column in range(len(self.columns)) if column not in left_out]
 
@@ -82,21 +82,21 @@ class Table:
         return f"{self.name}, {self.unit} {row.number}"
 
     def title(self, column: int) -> str:
-        """What a message calls the column, and what a setting may call it."""
+        """Return what a message calls the column, and what a setting may call it."""
         return self.columns[column] or str(column + 1)
 
     def lasting_name(self, column: int) -> str:
-        """What a checkpoint calls the column. A number means the same only in a table of the same width."""
+        """Return what a checkpoint calls the column. A number means the same only in a table of the same width."""
         return self.columns[column] or f"{column + 1} of {len(self.columns)}"
 
 
 def name_key(name: str) -> str:
-    """Names are the same if they differ only in case, spacing and punctuation: `Sentence 1` and `sentence_1`."""
+    """Drop a name's case, spacing and punctuation, so that `Sentence 1` and `sentence_1` are the same."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def cell_text(cell: Any) -> str:
-    """A cell as its author would type it. Typed formats make 1.0 of a 1, and NaN of a gap."""
+def cell_text(cell: object) -> str:
+    """Spell a cell as its author would type it. Typed formats make 1.0 of a 1, and NaN of a gap."""
     if isinstance(cell, str):
         # JSON can spell half of a surrogate pair, as in a tweet cut in mid-emoji, and no tokenizer accepts one.
         return cell if cell.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", cell)
@@ -121,9 +121,9 @@ def unescaped(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
-def _is_filled(cell: Any) -> bool:
+def _is_filled(cell: object) -> bool:
     return bool(cell) if isinstance(cell, list | dict) else cell_text(cell).strip() not in ("", "[]")
 
 
-def is_blank(cells: Sequence[Any]) -> bool:
+def is_blank(cells: Sequence[object]) -> bool:
     return not any(cell_text(cell).strip() for cell in cells)

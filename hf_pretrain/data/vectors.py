@@ -34,7 +34,7 @@ class Vectors:
 
 
 def read_vectors(file: File, encoding: str | None = None, limit: int | None = None) -> Vectors:
-    """The first `limit` words of the file, or all. Its content tells its format."""
+    """Read the first `limit` words of the file, or all. Its content tells its format."""
     head = file.head(_HEAD_BYTES)
     if head.startswith(_FASTTEXT_MODEL):
         raise UserError(f"{file.name} is a whole fastText model. Import the .vec file that comes with it.")
@@ -47,16 +47,11 @@ def read_vectors(file: File, encoding: str | None = None, limit: int | None = No
         count, width = int(header[1]), int(header[2])
         _require_room(min(count, limit or count), width, file.name)
         if _is_binary(head[header.end() :], width):
-            return _read_binary(file, header, encoding, limit)
+            with file.open() as stream:
+                stream.seek(header.end())
+                spelt, values = _collect(_binary_rows(stream, width, file.name), count, limit, file.name)
+            return _checked(*_decoded(spelt, values, encoding, file.name), True, file.name)
     return _read_text(file, encoding, limit)
-
-
-def _read_binary(file: File, header: re.Match[bytes], encoding: str | None, limit: int | None) -> Vectors:
-    count, width = int(header[1]), int(header[2])
-    with file.open() as stream:
-        stream.seek(header.end())
-        spelt, values = _collect(_binary_rows(stream, width, file.name), count, limit, file.name)
-    return _checked(*_decoded(spelt, values, encoding, file.name), True, file.name)
 
 
 def _read_text(file: File, encoding: str | None, limit: int | None) -> Vectors:
@@ -85,7 +80,7 @@ def _read_text(file: File, encoding: str | None, limit: int | None) -> Vectors:
 
 
 def _byte_lines(file: File, encoding: str | None) -> Iterator[bytes]:
-    """In the file's own encoding, which is found from its words alone; or in UTF-8, if that one has wide characters."""
+    """Yield the lines undecoded, since the words alone tell the encoding. One with wide characters becomes UTF-8."""
     if b"\0" in file.head(_HEAD_BYTES):
         yield from (line.encode() for line in TextFile(file, encoding).lines())
         return
@@ -95,7 +90,7 @@ def _byte_lines(file: File, encoding: str | None) -> Iterator[bytes]:
 
 
 def _decoded(spelt: list[bytes], values: np.ndarray, encoding: str | None, name: str) -> tuple[list[str], np.ndarray]:
-    """Without the words that are blank, and those that the authors' program has cut inside a character."""
+    """Decode the words, less those that are blank and those that the authors' program has cut inside a character."""
     cut = {row for row, word in enumerate(spelt) if not word.isascii() and _is_cut(word)}
     whole = [word for row, word in enumerate(spelt) if row not in cut and not word.isascii()]
     if len(cut) >= len(whole) or not all(word.decode(errors="replace").encode() == word for word in whole):
@@ -139,7 +134,7 @@ def _is_number(field: bytes) -> bool:
 
 
 def _closing_numbers(line: bytes) -> int:
-    """How many numbers end the line. Its first field is the word, even if that is a number too."""
+    """Count the numbers that end the line. Its first field is the word, even if that is a number too."""
     return len(list(takewhile(_is_number, reversed(line.split()[1:]))))
 
 
@@ -173,7 +168,7 @@ def _text_rows(lines: Iterator[tuple[int, bytes]], width: int, name: str) -> Ite
 
 
 def _binary_rows(stream: IO[bytes], width: int, name: str) -> Iterator[Row]:
-    """The authors' program ends each vector with a line feed; older gensim does not."""
+    """Yield each word and vector. The authors' program ends a vector with a line feed; older gensim does not."""
     size = 4 * width
     pending = b""
     while block := stream.read(_HEAD_BYTES):

@@ -12,7 +12,6 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -45,7 +44,7 @@ def _write_workbook(path: Path, records: Iterable[Record]) -> None:
     import openpyxl
     from openpyxl.cell import WriteOnlyCell
 
-    def typed(value: Any, row: int) -> Any:
+    def typed(value: object, row: int) -> object:
         if _fits_a_cell(value):
             return value
         text = _NOT_IN_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", _as_text(value))
@@ -69,8 +68,8 @@ def _write_workbook(path: Path, records: Iterable[Record]) -> None:
     path.write_bytes(packed.getbuffer())
 
 
-def _fits_a_cell(value: Any) -> bool:
-    """Whether Excel stores this value natively, with nothing lost."""
+def _fits_a_cell(value: object) -> bool:
+    """Tell whether Excel stores this value natively, with nothing lost."""
     if isinstance(value, int):
         return abs(value) < 10**_CELL_DIGITS
     if isinstance(value, float):
@@ -80,7 +79,7 @@ def _fits_a_cell(value: Any) -> bool:
 
 
 def _write_parquet(path: Path, records: Iterable[Record]) -> None:
-    """A column's type is known only at its end, so the batches wait in temporary files, each with its own."""
+    """Write Parquet. A column's type is known only at its end, so the batches wait in temporary files."""
     from pyarrow import feather, parquet
 
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
@@ -110,7 +109,7 @@ def _write_parquet(path: Path, records: Iterable[Record]) -> None:
 
 
 def _arrow_tables(records: Iterable[Record]) -> Iterator[pa.Table]:
-    """The records in batches. Columns that came from Arrow are sliced from it, not rebuilt from Python's values."""
+    """Batch the records. Columns that came from Arrow are sliced from it, not rebuilt from Python's values."""
 
     def place(numbered: tuple[int, Record]) -> tuple[int, int] | None:  # the same for neighbours in one table
         number, record = numbered
@@ -134,7 +133,7 @@ def _arrow_tables(records: Iterable[Record]) -> Iterator[pa.Table]:
 
 
 def _require_the_same_classes(earlier: dict[bytes, bytes], later: dict[bytes, bytes]) -> None:
-    """A file has one list of names for a ClassLabel column, so it cannot join two that number theirs differently."""
+    """Refuse inputs that number a ClassLabel column's names differently, since a file has one list of them."""
     if earlier.get(b"huggingface") == later.get(b"huggingface"):
         return
     first, second = (
@@ -146,24 +145,24 @@ def _require_the_same_classes(earlier: dict[bytes, bytes], later: dict[bytes, by
 
 
 def _fits_parquet(kind: pa.DataType) -> bool:
-    """Whether no `{}` in it is a record with no fields, for which Parquet has no type."""
+    """Tell whether no `{}` in it is a record with no fields, for which Parquet has no type."""
     return kind != pa.struct([]) and all(_fits_parquet(kind.field(i).type) for i in range(kind.num_fields))
 
 
-def _array(cells: list[Any]) -> pa.Array:
+def _array(cells: list[object]) -> pa.Array:
     with suppress(pa.ArrowException, OverflowError, UnicodeError):  # of mixed types, as a workbook's may be
         if _fits_parquet((array := pa.array(cells)).type):
             return array
     return texts_array(cells)
 
 
-def texts_array(cells: list[Any]) -> pa.Array:
-    """The cells as text, for a column that no other type holds. Lists and records become JSON."""
+def texts_array(cells: list[object]) -> pa.Array:
+    """Store the cells as text, for a column that no other type holds. Lists and records become JSON."""
     return pa.array([None if cell is None else _as_text(cell) for cell in cells], pa.string())
 
 
 def _common(fields: list[pa.Field], tables: Callable[[], Iterator[pa.Table]]) -> pa.Field:
-    """The field that holds all of a column which is of several types, or is missing from some of the tables."""
+    """Return the field that holds all of a column which is of several types, or is missing from some of the tables."""
     try:
         common = pa.unify_schemas([pa.schema([field]) for field in fields], promote_options="permissive")[0]
         for table in tables():
@@ -182,8 +181,8 @@ def _column_as(table: pa.Table, field: pa.Field) -> pa.Array | pa.ChunkedArray:
     return texts_array(column.to_pylist()) if field.type == pa.string() else pa.array(column.to_pylist(), field.type)
 
 
-def _grid(records: Iterable[Record]) -> Iterator[Sequence[Any]]:
-    """The first row's header, and every row under it."""
+def _grid(records: Iterable[Record]) -> Iterator[Sequence[object]]:
+    """Yield the first row's header, and every row under it."""
     header = None
     for record in records:
         if header is None:
@@ -199,22 +198,22 @@ def _grid(records: Iterable[Record]) -> Iterator[Sequence[Any]]:
         yield [cells.get(name) for name in names]
 
 
-def _by_name(record: Record) -> dict[str, Any]:
+def _by_name(record: Record) -> dict[str, object]:
     return dict(zip(_distinct(tuple(record.columns)), record.cells, strict=True))
 
 
 @lru_cache(maxsize=16)
 def _distinct(columns: tuple[str, ...]) -> list[str]:
-    """A name that comes again is followed by its column's number."""
+    """Make the names distinct: one that comes again is followed by its column's number."""
     return [f"{name}.{i + 1}" if name in columns[:i] else name for i, name in enumerate(columns)]
 
 
-def _as_text(cell: Any) -> str:
+def _as_text(cell: object) -> str:
     return cell_text(to_json(cell) if isinstance(cell, list | dict) else cell)
 
 
 def write_vectors(path: Path, blocks: Iterable[np.ndarray], width: int) -> None:
-    """As one array in NumPy's format, whose header has room for any number of rows."""
+    """Write blocks of vectors as one array in NumPy's format, whose header has room for any number of rows."""
 
     def write_header(rows: int) -> None:
         np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)})

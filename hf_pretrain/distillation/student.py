@@ -15,9 +15,9 @@ from hf_pretrain.encoding.inputs import Counts, Features
 from hf_pretrain.finetuning import defaults, stages
 from hf_pretrain.finetuning.splits import Splits
 from hf_pretrain.finetuning.start import gather_statistics
-from hf_pretrain.tasks.task import Results
 from hf_pretrain.training.checkpoint import Checkpoint, load_config
 from hf_pretrain.training.output import Workspace
+from hf_pretrain.training.results import Results
 
 _SHARDS_TO_READY_BY = 40  # the head's terms and statistics come from this many, and from the labelled rows
 _MOST_FITTED = 30_000

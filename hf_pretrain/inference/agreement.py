@@ -37,6 +37,6 @@ def _agreement(rounded: Predictor[Row], exact: Predictor[Row], rows: list[Row]) 
         return "mean cosine", float((unit(rounded.logits(rows)) * unit(exact.logits(rows))).sum(1).mean())
     first, second = (list(map(task.guess, model.predict(rows))) for model in (rounded, exact))
     if isinstance(task, Regression):
-        error = np.square(np.subtract(first, second)).mean()
-        return "R²", float(1 - error / (np.var(second) or np.square(second).mean() or 1))
+        ours, theirs = np.array([first, second], float)
+        return "R²", float(1 - np.square(ours - theirs).mean() / (np.var(theirs) or np.square(theirs).mean() or 1))
     return "agreement", float(np.mean([ours == theirs for ours, theirs in zip(first, second, strict=True)]))

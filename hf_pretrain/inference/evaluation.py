@@ -19,7 +19,6 @@ from hf_pretrain.inference.words.files import Analogies, Similarities, read_benc
 from hf_pretrain.messages import UserError, each_message_once, log
 from hf_pretrain.tasks.overlap import evaluate_with_overlap
 from hf_pretrain.tasks.sequence import Embedding
-from hf_pretrain.tasks.task import Results
 from hf_pretrain.training.arguments import inference_device, inference_threads
 from hf_pretrain.training.checkpoint import (
     Checkpoint,
@@ -32,6 +31,7 @@ from hf_pretrain.training.checkpoint import (
 from hf_pretrain.training.hardware import configured
 from hf_pretrain.training.lineage import read_learned
 from hf_pretrain.training.recipe import Recipe, Settings, checked_settings
+from hf_pretrain.training.results import Results
 from hf_pretrain.training.word_vectors import word_table
 
 

@@ -121,7 +121,7 @@ class HfpBertForMaskedLM(LanguageModel):
         num_items_in_batch: Tensor | None = None,
         skip_logits: bool = False,
         scored: Tensor | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> BertOutput:
         inputs = {"input_ids": input_ids, "attention_mask": attention_mask, "token_type_ids": token_type_ids, **kwargs}
         return self.fill(inputs, labels, num_items_in_batch, skip_logits, scored, keep_all=False)[0]
@@ -135,7 +135,7 @@ class HfpBertForMaskedLM(LanguageModel):
         scored: Tensor | None,
         keep_all: bool,
     ) -> tuple[BertOutput, Tensor]:
-        """The output and, if `keep_all` asks for them, the vectors of all tokens.
+        """Return the output and, if `keep_all` asks for them, the vectors of all tokens.
 
         The last layers run at `scored` only: positions in the flattened batch that include all with a label.
         They are found here unless they are given, but the host must then wait for the device to count them.

@@ -47,7 +47,7 @@ class HfpElmoConfig(LanguageModelConfig):
     filters: list[list[int]] | None = None  # [width, count] of each convolution; None for the paper's 2,048
     highway_layers: int = 2
 
-    def __post_init__(self, **kwargs: Any) -> None:
+    def __post_init__(self, **kwargs: object) -> None:
         self.filters = self.filters or [[1, 32], [2, 32], [3, 64], [4, 128], [5, 256], [6, 512], [7, 1024]]
         super().__post_init__(**kwargs)
 
@@ -101,7 +101,7 @@ class HfpElmoModel(Backbone):
         *,
         char_ids: Tensor | None = None,
         output_hidden_states: bool | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> BaseModelOutput:
         real = real_tokens(input_ids, attention_mask)
         tokens = self.word_vectors(input_ids, char_ids)  # [batch, tokens, hidden / 2]
@@ -113,7 +113,7 @@ class HfpElmoModel(Backbone):
         return BaseModelOutput(layers[-1], layers if self.wants("hidden_states", output_hidden_states) else None)
 
     def _read(self, stack: Iterable[Any], tokens: Tensor, order: Tensor, steps: int | None) -> list[Tensor]:
-        """The token vectors and one direction's L layers, each [batch, tokens, hidden / 2] in the text's order."""
+        """Return the token vectors and one direction's L layers, each [batch, tokens, hidden / 2] in text order."""
         hidden, back, layers = reorder(tokens, order[:, :steps]), order.argsort(dim=1), [tokens]
         if steps is not None:
             back = back.clamp(max=steps - 1)  # only padding lies beyond

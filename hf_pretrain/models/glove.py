@@ -7,7 +7,6 @@ Departure: the loss is reported as the mean over the cells, not the sum. This `f
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from huggingface_hub.dataclasses import strict
@@ -95,7 +94,7 @@ class HfpGloveForPreTraining(HfpPreTrainedModel):
         *,
         labels: Tensor | None = None,
         num_items_in_batch: Tensor | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> GloveOutput:
         """Each argument is [cells]: the word i, the context j, and their count X_ij."""
         products = (self.backbone.embeddings(input_ids) * self.backbone.context_embeddings(context_ids)).sum(-1)

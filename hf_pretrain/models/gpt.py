@@ -13,9 +13,17 @@ from typing import Any, ClassVar, Literal
 
 from huggingface_hub.dataclasses import strict
 from torch import Tensor
-from transformers import Cache, DynamicCache, GenerationConfig, GenerationMixin, StoppingCriteria, StoppingCriteriaList
+from transformers import (
+    Cache,
+    DynamicCache,
+    GenerationConfig,
+    GenerationMixin,
+    LogitsProcessorList,
+    StoppingCriteria,
+    StoppingCriteriaList,
+)
 from transformers.modeling_outputs import BaseModelOutputWithPast, CausalLMOutputWithPast
-from transformers.utils import can_return_tuple, logging
+from transformers.utils import ModelOutput, can_return_tuple, logging
 
 from .base import Linear
 from .head_readers import JointReader
@@ -107,12 +115,12 @@ class HfpGptForCausalLM(LanguageModel, GenerationMixin):
         self,
         inputs: Tensor | None = None,
         generation_config: GenerationConfig | None = None,
-        logits_processor: Any = None,
+        logits_processor: LogitsProcessorList | None = None,
         stopping_criteria: StoppingCriteriaList | None = None,
-        *args: Any,
-        **kwargs: Any,
-    ) -> Any:
-        """It stops where learned positions end. The text-generation pipeline asks for 256 tokens of any model."""
+        *args: object,
+        **kwargs: object,
+    ) -> Tensor | ModelOutput:
+        """Generate text, but stop where learned positions end. The pipeline asks for 256 tokens of any model."""
         criteria = StoppingCriteriaList(stopping_criteria or [])
         if self.config.positions == "learned":
             criteria.append(_LastPosition(self.config.max_position_embeddings))
@@ -123,7 +131,7 @@ class _LastPosition(StoppingCriteria):
     def __init__(self, positions: int) -> None:
         self.positions = positions
 
-    def __call__(self, input_ids: Tensor, scores: Tensor, **kwargs: Any) -> Tensor:
+    def __call__(self, input_ids: Tensor, scores: Tensor, **kwargs: object) -> Tensor:
         is_full = input_ids.shape[1] >= self.positions
         if is_full:
             logger = logging.get_logger("transformers")

@@ -35,7 +35,7 @@ class TaskHead(HfpPreTrainedModel):
         return 2 * self.config.task_encoder_size
 
     def ids_of(self, input_ids: Tensor | None, options: dict[str, Any]) -> Tensor:
-        """Stand-ins, where a Transformer is given `inputs_embeds` in their place, as in prompt tuning."""
+        """Return `input_ids`, or stand-ins where a Transformer is given `inputs_embeds`, as in prompt tuning."""
         if input_ids is not None:
             return input_ids
         config, embedded = self.config, options.get("inputs_embeds")
@@ -46,6 +46,6 @@ class TaskHead(HfpPreTrainedModel):
         marks = embedded.detach().sum(-1)
         return (marks[:, :, None] == marks[:, None]).long().argmax(-1)
 
-    def encode(self, tokens: Tokens, **options: Any) -> tuple[Tensor, BaseModelOutput]:
-        """A vector for each token, [batch, tokens, hidden], and the backbone's own output."""
+    def encode(self, tokens: Tokens, **options: object) -> tuple[Tensor, BaseModelOutput]:
+        """Return a vector for each token, [batch, tokens, hidden], and the backbone's own output."""
         return self.reader.encode(self, tokens, **options)

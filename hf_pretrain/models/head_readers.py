@@ -5,11 +5,12 @@ A reader holds no weights: it adds the layers that it needs to the head, where c
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 from transformers import initialization as init
 from transformers.modeling_outputs import BaseModelOutput
 
@@ -54,19 +55,19 @@ def pool(vectors: Tensor, real: Tensor, pooling: str) -> Tensor:
 
 class Reader(ABC):
     @abstractmethod
-    def add_layers(self, head: Any) -> None:
+    def add_layers(self, head: PreTrainedModel) -> None:
         """Give the head what `encode` needs."""
 
     @abstractmethod
-    def encode(self, head: Any, tokens: Tokens, **options: Any) -> tuple[Tensor, BaseModelOutput]:
-        """A vector for each token, [batch, tokens, hidden], and the backbone's own output."""
+    def encode(self, head: PreTrainedModel, tokens: Tokens, **options: object) -> tuple[Tensor, BaseModelOutput]:
+        """Return a vector for each token, [batch, tokens, hidden], and the backbone's own output."""
 
     @abstractmethod
-    def add_pooler(self, head: Any) -> int:
+    def add_pooler(self, head: PreTrainedModel) -> int:
         """Give the head what `summarize` needs, and return the width of its result."""
 
     @abstractmethod
-    def summarize(self, head: Any, vectors: Tensor, tokens: Tokens) -> Tensor:
+    def summarize(self, head: PreTrainedModel, vectors: Tensor, tokens: Tokens) -> Tensor:
         """[batch, tokens, hidden] -> [batch, width]: one vector for a text or a pair."""
 
 
@@ -76,11 +77,11 @@ class JointReader(Reader):
 
     summary: Literal["first", "last"]
 
-    def add_layers(self, head: Any) -> None:
+    def add_layers(self, head: PreTrainedModel) -> None:
         matches = head.reads_pairs and head.config.pair_matching
         head.pair_matcher = PairMatcher(head.config.hidden_size) if matches else None
 
-    def encode(self, head: Any, tokens: Tokens, **options: Any) -> tuple[Tensor, BaseModelOutput]:
+    def encode(self, head: PreTrainedModel, tokens: Tokens, **options: object) -> tuple[Tensor, BaseModelOutput]:
         inputs = tokens._asdict() | options
         if inputs.get("inputs_embeds") is not None:
             del inputs["input_ids"]
@@ -91,13 +92,13 @@ class JointReader(Reader):
         output = head.backbone(**inputs, return_dict=True)
         return output.last_hidden_state, output
 
-    def add_pooler(self, head: Any) -> int:
+    def add_pooler(self, head: PreTrainedModel) -> int:
         width = head.config.hidden_size
         if self.summary == "first" and not head.config.mean_pooling:
             head.pooler = Linear(width, width, std=0.02)  # BERT's, which next-sentence prediction has trained
         return width
 
-    def summarize(self, head: Any, vectors: Tensor, tokens: Tokens) -> Tensor:
+    def summarize(self, head: PreTrainedModel, vectors: Tensor, tokens: Tokens) -> Tensor:
         if not head.config.mean_pooling:
             pooled = pool(vectors, tokens.real, self.summary)
             return head.pooler(pooled).tanh() if self.summary == "first" else pooled
@@ -115,10 +116,10 @@ class SeparateReader(Reader):
 
     contextual: bool
 
-    def add_layers(self, head: Any) -> None:
+    def add_layers(self, head: PreTrainedModel) -> None:
         head.layer_mix = ScalarMix(head.config.num_hidden_layers + 1) if self.contextual else None
 
-    def encode(self, head: Any, tokens: Tokens, **options: Any) -> tuple[Tensor, BaseModelOutput]:
+    def encode(self, head: PreTrainedModel, tokens: Tokens, **options: object) -> tuple[Tensor, BaseModelOutput]:
         if not (self.contextual and head.reads_pairs and _may_have_pairs(tokens)):
             return self._encode_part(head, tokens, tokens.real, options)
         first, second = tokens.first, tokens.second
@@ -128,7 +129,7 @@ class SeparateReader(Reader):
         return torch.where(second[..., None], of_second, of_first), output
 
     def _encode_part(
-        self, head: Any, tokens: Tokens, mask: Tensor, options: dict[str, Any]
+        self, head: PreTrainedModel, tokens: Tokens, mask: Tensor, options: dict[str, object]
     ) -> tuple[Tensor, BaseModelOutput]:
         inputs = tokens._replace(attention_mask=mask)._asdict() | options
         if head.layer_mix is None:
@@ -140,12 +141,12 @@ class SeparateReader(Reader):
             output = BaseModelOutput(output.last_hidden_state)
         return vectors, output
 
-    def add_pooler(self, head: Any) -> int:
+    def add_pooler(self, head: PreTrainedModel) -> int:
         width = head.config.hidden_size
         head.combiner = nn.Sequential(nn.Linear(4 * width, 2 * width), nn.GELU())
         return 2 * width
 
-    def summarize(self, head: Any, vectors: Tensor, tokens: Tokens) -> Tensor:
+    def summarize(self, head: PreTrainedModel, vectors: Tensor, tokens: Tokens) -> Tensor:
         u = pool(vectors, tokens.first, "mean")
         v = pool(vectors, tokens.second, "mean")  # 0 for a single text
         return head.combiner(torch.cat([u, v, (u - v).abs(), u * v], dim=-1))

@@ -1,7 +1,6 @@
 """The span head: where an answer starts and ends in `[CLS] question [SEP] passage [SEP]`; at `[CLS]` if nowhere."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -44,7 +43,7 @@ class QuestionAttention(nn.Module):
 
 
 def _word_ids(tokens: Tokens) -> Tensor:
-    """A character model's unknown words share an id, so they are told apart by a hash of their spelling."""
+    """Number the words. A character model's unknown words share an id, so they get a hash of their spelling."""
     if tokens.char_ids is None:
         return tokens.input_ids
     powers = tokens.char_ids.new_tensor([pow(263, i, 2**31 - 1) for i in range(tokens.char_ids.shape[-1])])
@@ -82,10 +81,12 @@ class SpanHead(TaskHead):
     def _head_name(self) -> str:
         return "span_vectors" if self.span_scorer is None else "span_scorer"
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(self._head_name if name == "qa_outputs" else name, value)
 
-    def named_modules(self, memo: Any = None, prefix: str = "", remove_duplicate: bool = True) -> Iterator[Any]:
+    def named_modules(
+        self, memo: set[nn.Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, nn.Module]]:
         yield from super().named_modules(memo, prefix, remove_duplicate)
         if prefix and not remove_duplicate:  # inside a wrapper, which has asked for every name
             yield f"{prefix}.qa_outputs", self.qa_outputs
@@ -101,7 +102,7 @@ class SpanHead(TaskHead):
         start_positions: Tensor | None = None,
         end_positions: Tensor | None = None,
         num_items_in_batch: Tensor | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> QuestionAnsweringModelOutput:
         tokens = Tokens(self.ids_of(input_ids, kwargs), attention_mask, token_type_ids, char_ids)
         vectors, output = self.encode(tokens, **kwargs)

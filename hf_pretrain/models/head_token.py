@@ -2,14 +2,14 @@
 
 The paper form is a linear layer on each token's vector, under which may lie a BiLSTM. Departures, each a switch:
 
-    spelling_features    it labels words, not tokens, and sees their case, shape and affixes (words.py)
-    crf                  the logits are the log marginals of a CRF (crf.py)
+    spelling_features    it labels words, not tokens, and sees their case, shape and affixes (layer_words.py)
+    crf                  the logits are the log marginals of a CRF (layer_crf.py)
     word_dropout         training hides the backbone's vector of some words
     adversarial_step     training moves the head's inputs this far up the loss's gradient, as in Yasunaga, Kasai and
                          Radev (2018), "Robust Multilingual Part-of-Speech Tagging via Adversarial Training"
 """
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -56,7 +56,7 @@ class TokenHead(TaskHead):
         spelling_ids: Tensor | None = None,
         labels: Tensor | None = None,
         num_items_in_batch: Tensor | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> TokenClassifierOutput:
         """With `spelling_features`, a word's label is the one at its first token."""
         tokens = Tokens(self.ids_of(input_ids, kwargs), attention_mask, token_type_ids, char_ids)
@@ -129,7 +129,7 @@ class TokenHead(TaskHead):
 
     @torch.no_grad()
     def fit_standardizer(self, batches: list[dict[str, Tensor]]) -> None:
-        """Fit it to the words of some batches of the tokenizer's output. Call this in evaluation mode."""
+        """Fit the standardiser to the words of some batches of the tokenizer's output. Use evaluation mode."""
         found = []
         for batch in batches:
             tokens = Tokens(batch["input_ids"], *map(batch.get, Tokens._fields[1:]))

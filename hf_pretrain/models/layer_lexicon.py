@@ -4,10 +4,10 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from enum import IntEnum
-from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers import PreTrainedTokenizerFast
 from transformers import initialization as init
 
 from .base import resized
@@ -60,13 +60,10 @@ class Lexicon(nn.Module):
             known = getattr(self, name)[:size]
             setattr(self, name, torch.cat([known, table[len(known) :].to(known)]))
 
-    def fill(self, tokenizer: Any, questions: Iterable[str], passages: Iterable[str]) -> None:
+    def fill(self, tokenizer: PreTrainedTokenizerFast, questions: Iterable[str], passages: Iterable[str]) -> None:
         """Read the vocabulary and count the training texts. Earlier counts stay, since the weights depend on them."""
         if not self.shapes.any():
             self._count(tokenizer, questions, passages)
-        self._spell(tokenizer)
-
-    def _spell(self, tokenizer: Any) -> None:
         size = len(self.shapes)
         special = {None, *tokenizer.all_special_tokens}
         tokens = tokenizer.convert_ids_to_tokens(range(min(size, len(tokenizer))))
@@ -76,7 +73,7 @@ class Lexicon(nn.Module):
         self.shapes.copy_(resized(torch.tensor(shapes), size))
         self.stems.copy_(resized(torch.tensor(stems), size))
 
-    def _count(self, tokenizer: Any, questions: Iterable[str], passages: Iterable[str]) -> None:
+    def _count(self, tokenizer: PreTrainedTokenizerFast, questions: Iterable[str], passages: Iterable[str]) -> None:
         size = len(self.shapes)
         in_questions, question_frequency, question_count = _frequencies(tokenizer, questions, size)
         in_passages, passage_frequency, passage_count = _frequencies(tokenizer, passages, size)
@@ -102,8 +99,8 @@ def _blank_tables(size: int) -> dict[str, Tensor]:
     }
 
 
-def _frequencies(tokenizer: Any, texts: Iterable[str], size: int) -> tuple[Tensor, Tensor, int]:
-    """Over the distinct texts: each token's occurrences, the number of texts that have it, and the number of texts."""
+def _frequencies(tokenizer: PreTrainedTokenizerFast, texts: Iterable[str], size: int) -> tuple[Tensor, Tensor, int]:
+    """Count, over the distinct texts, each token's occurrences, the texts that have it, and all the texts."""
     distinct = sorted(set(texts))
     occurrences, frequency = torch.zeros(2, size, dtype=torch.long)
     for start in range(0, len(distinct), 1000):
@@ -117,7 +114,7 @@ def _frequencies(tokenizer: Any, texts: Iterable[str], size: int) -> tuple[Tenso
 
 
 def _rarity(frequency: Tensor, texts: int) -> Tensor:
-    """A token that was never seen is as rare as one seen once, since training meets only the second kind."""
+    """Scale the IDF to at most 1. An unseen token is as rare as one seen once, since training meets only those."""
     most = torch.tensor(max(texts, 1) + 1.0)
     return (most / frequency.clamp(min=1)).log() / most.log()
 

@@ -48,7 +48,7 @@ class TransformerConfig(LanguageModelConfig):
     pair_matching: bool = False  # the sequence and span heads show each token its likeness to the other text
     mean_pooling: bool = False  # the sequence head takes the mean of the tokens, except for GPT's pairs
 
-    def __post_init__(self, **kwargs: Any) -> None:
+    def __post_init__(self, **kwargs: object) -> None:
         if self.num_attention_heads is None:
             self.num_attention_heads = max(1, self.hidden_size // 64)
         if self.intermediate_size is None:
@@ -215,7 +215,7 @@ class Transformer(Backbone):
         output_hidden_states: bool | None = None,
         output_attentions: bool | None = None,
         only: Tensor | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> BaseModelOutputWithPast:
         """Token vectors [batch, tokens, hidden] to contextual ones. With a cache, the mask covers the past too.
 

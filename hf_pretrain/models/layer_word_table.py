@@ -1,7 +1,5 @@
 """The base model of NNLM, word2vec and GloVe: one vector for each token, whatever its context."""
 
-from typing import Any
-
 from huggingface_hub.dataclasses import strict
 from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
@@ -27,7 +25,7 @@ class WordTable(Backbone):
         token_type_ids: Tensor | None = None,
         *,
         output_hidden_states: bool | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> BaseModelOutput:
         vectors = self.word_vectors(input_ids)  # [batch, tokens, hidden]
         return BaseModelOutput(vectors, (vectors,) if self.wants("hidden_states", output_hidden_states) else None)

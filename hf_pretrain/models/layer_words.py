@@ -73,7 +73,7 @@ class Standardizer(nn.Module):
         return bool(self.mean.any())
 
     def fit(self, vectors: Tensor) -> None:
-        """To `vectors` [count, width]."""
+        """Take the mean and the deviation of `vectors` [count, width]."""
         deviation = vectors.std(0, correction=0)
         if deviation.any():
             self.mean.copy_(vectors.mean(0))

@@ -17,7 +17,7 @@ from huggingface_hub.dataclasses import strict
 from torch import Tensor, nn
 from transformers import GenerationConfig, GenerationMixin
 from transformers.modeling_outputs import CausalLMOutput
-from transformers.utils import can_return_tuple
+from transformers.utils import ModelOutput, can_return_tuple
 
 from .base import Embedding, Linear
 from .head_sequence import SequenceHead
@@ -100,9 +100,13 @@ class HfpNnlmForCausalLM(LanguageModel, GenerationMixin):
         return CausalLMOutput(loss, logits, output.hidden_states)
 
     def generate(
-        self, inputs: Tensor | None = None, generation_config: GenerationConfig | None = None, *args: Any, **kwargs: Any
-    ) -> Any:
-        """With no cache, whatever is asked: there is nothing to keep."""
+        self,
+        inputs: Tensor | None = None,
+        generation_config: GenerationConfig | None = None,
+        *args: object,
+        **kwargs: object,
+    ) -> Tensor | ModelOutput:
+        """Generate text with no cache, whatever is asked: there is nothing to keep."""
         if generation_config is not None:
             generation_config = copy.copy(generation_config)
             generation_config.use_cache = False
@@ -111,7 +115,7 @@ class HfpNnlmForCausalLM(LanguageModel, GenerationMixin):
         return super().generate(inputs, generation_config, *args, **kwargs)
 
     def prepare_inputs_for_generation(
-        self, input_ids: Tensor, attention_mask: Tensor | None = None, **kwargs: Any
+        self, input_ids: Tensor, attention_mask: Tensor | None = None, **kwargs: object
     ) -> dict[str, Tensor | None]:
         recent = slice(1 - self.config.order, None)
         return {

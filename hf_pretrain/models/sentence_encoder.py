@@ -2,13 +2,12 @@
 
 from collections import OrderedDict
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from huggingface_hub.dataclasses import strict
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoModel, AutoModelForTextEncoding, PreTrainedConfig
+from transformers import AutoConfig, AutoModel, AutoModelForTextEncoding, PreTrainedConfig, PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import can_return_tuple
 
@@ -82,13 +81,13 @@ class SentencePooler(nn.Module):
 class SentenceReader(JointReader):
     """Pools as the config says."""
 
-    def add_layers(self, head: Any) -> None:
+    def add_layers(self, head: PreTrainedModel) -> None:
         head.pair_matcher = None
 
-    def add_pooler(self, head: Any) -> int:
+    def add_pooler(self, head: PreTrainedModel) -> int:
         return head.backbone.sentence.width
 
-    def summarize(self, head: Any, vectors: Tensor, tokens: Tokens) -> Tensor:
+    def summarize(self, head: PreTrainedModel, vectors: Tensor, tokens: Tokens) -> Tensor:
         return head.backbone.sentence(vectors, tokens.real)
 
 
@@ -128,7 +127,7 @@ class HfpSentenceEncoderModel(Backbone):
         *,
         output_hidden_states: bool | None = None,
         output_attentions: bool | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> BaseModelOutput:
         segments = {} if token_type_ids is None else {"token_type_ids": token_type_ids}  # which some models lack
         output = self.encoder(

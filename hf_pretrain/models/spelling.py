@@ -9,9 +9,11 @@ import zlib
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import accumulate, groupby
-from typing import Any, ClassVar
+from typing import ClassVar, cast
 
-from .tokenizer_columns import Column, ColumnTokenizer
+from tokenizers import Encoding
+
+from .tokenizer_columns import Column, ColumnTokenizer, Texts
 
 SHAPE_FEATURES = 4  # the first columns of `spelling_ids`, which many words share
 LEXICAL_FEATURES = 9  # the others: the word and its affixes
@@ -32,7 +34,7 @@ class HfpSpellingTokenizer(ColumnTokenizer):
         return super().extra_columns() | {"spelling_ids": Column(_spell_tokens, list(NO_WORD))}
 
 
-def _spell_tokens(encoding: Any, texts: tuple[Any, ...]) -> list[list[int]]:
+def _spell_tokens(encoding: Encoding, texts: Texts) -> list[list[int]]:
     ids, offsets, is_real = encoding.ids, encoding.offsets, encoding.attention_mask
     rows: list[tuple[int, ...]] = []
     for part, run in groupby(encoding.sequence_ids):
@@ -42,13 +44,13 @@ def _spell_tokens(encoding: Any, texts: tuple[Any, ...]) -> list[list[int]]:
             continue
         text, spans = texts[part], offsets[tokens]
         if not isinstance(text, str):
-            text, spans = _joined(text, encoding.word_ids[tokens], spans)
+            text, spans = _joined(text, cast(list[int], encoding.word_ids[tokens]), spans)
         rows += _spell_text(text, ids[tokens], spans)
     return list(map(list, rows))
 
 
 def _joined(words: list[str], word_ids: list[int], spans: list[Span]) -> tuple[str, list[Span]]:
-    """Words as one text, and spans within the words as spans of that text."""
+    """Join words into one text, and turn spans within the words into spans of that text."""
     starts = list(accumulate((len(word) + 1 for word in words), initial=0))
     shifted = [(starts[word] + start, starts[word] + end) for word, (start, end) in zip(word_ids, spans, strict=True)]
     return " ".join(words), shifted
@@ -66,7 +68,7 @@ def _spell_text(text: str, ids: list[int], spans: list[Span]) -> list[tuple[int,
 
 
 def _words(text: str, spans: list[Span]) -> Iterator[tuple[int, int, int, int]]:
-    """Each word's first token, number of tokens, start and end. Marks stand alone, so `Paris,` reads as `Paris ,`."""
+    """Yield each word's first token, number of tokens, start and end. Marks stand alone: `Paris,` is `Paris ,`."""
     first = 0
     for following, (_, end) in enumerate(spans, 1):
         if following < len(spans):
@@ -87,7 +89,7 @@ def _are_letters(pair: str) -> bool:
 
 
 def _joints(text: str, start: int, end: int) -> int:
-    """On which sides a word is bound into a compound."""
+    """Tell on which sides a word is bound into a compound."""
     if text[start:end] in _JOINERS:
         return _JOINED_TO_NEXT | _JOINED_TO_PREVIOUS if _joins(text, start) else 0
     to_next = text[end : end + 1] in _JOINERS and _joins(text, end)

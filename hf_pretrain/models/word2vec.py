@@ -20,7 +20,7 @@ import heapq
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -54,7 +54,7 @@ class HfpWord2VecConfig(WordTableConfig):
     # How much is kept of marks, numbers and the pieces of rare words, which take the places of words in a window.
     fragment_share: float | int | None = None  # None for 0.05 with the tree, which they harm, and otherwise 1
 
-    def __post_init__(self, **kwargs: Any) -> None:
+    def __post_init__(self, **kwargs: object) -> None:
         if self.fragment_share is None:
             self.fragment_share = 0.05 if self.objective == "hierarchical_softmax" else 1
         super().__post_init__(**kwargs)
@@ -142,7 +142,7 @@ class HuffmanTree(Decisions):
                 depths[child] = depths[parent] + 1
         return max(depths.values())
 
-    def _forget_depth(self, *_: Any) -> None:
+    def _forget_depth(self, *_: object) -> None:
         vars(self).pop("depth", None)
 
     def reset_parameters(self) -> None:
@@ -249,7 +249,7 @@ class HfpWord2VecForPreTraining(HfpPreTrainedModel):
         reach: Tensor | None = None,
         negatives: Tensor | None = None,
         num_items_in_batch: Tensor | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> Word2VecOutput:
         """The loss per centre word. `labels` are the centres: `input_ids`, with -100 at those to leave out.
 

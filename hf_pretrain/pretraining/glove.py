@@ -117,7 +117,7 @@ class GloveKernel(Kernel):
     def __len__(self) -> int:
         return STRIPES
 
-    def step(self, epoch: int, index: int, rate: float, memory: dict[Tensor, Any]) -> tuple[float, int]:
+    def step(self, epoch: int, index: int, rate: float, memory: dict[Tensor, dict[str, Tensor]]) -> tuple[float, int]:
         # Pair the stripes at random. A plain diagonal would put every word with itself in one step.
         rows, columns, steps = np.random.default_rng((self.seed, epoch)).permuted([range(STRIPES)] * 3, axis=1)
         tiles = [self.cells.tile(rows[i], columns[(i + steps[index]) % STRIPES]) for i in range(STRIPES)]
@@ -125,14 +125,14 @@ class GloveKernel(Kernel):
         size = sum(map(len, tiles))
         return self.train_on(tiles, rate, memory) / max(size, 1), size
 
-    def remembered(self, memory: dict[Tensor, Any]) -> list[Tensor]:
+    def remembered(self, memory: dict[Tensor, dict[str, Tensor]]) -> list[Tensor]:
         """AdaGrad's sums."""
         for weight in self.weights:
             if not memory.get(weight):
                 memory[weight] = {"sum": torch.ones_like(weight)}
         return [memory[weight]["sum"] for weight in self.weights]
 
-    def train_on(self, tiles: list[np.ndarray], rate: float, memory: dict[Tensor, Any]) -> float:
+    def train_on(self, tiles: list[np.ndarray], rate: float, memory: dict[Tensor, dict[str, Tensor]]) -> float:
         """One AdaGrad step on each cell in turn. Returns the summed loss."""
         weights = tuple(weight.detach().numpy() for weight in self.weights)
         sums = tuple(values.numpy() for values in self.remembered(memory))

@@ -29,7 +29,7 @@ from hf_pretrain.training import migrations, resuming
 from hf_pretrain.training.arguments import read_training
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.output import flatten
-from hf_pretrain.training.recipe import Recipe, Settings, built_in_recipes
+from hf_pretrain.training.recipe import Recipe, Section, Settings, built_in_recipes
 
 _WIDEST_KERNEL = 4096  # a kernel's code grows with its width
 
@@ -41,7 +41,7 @@ class Plan:
     name: str  # the recipe's
     objective: type[Objective]
     config: PreTrainedConfig  # if `chooses_size`, of the smallest size
-    model_settings: Mapping[str, Any]  # the fields of `config` that the recipe sets
+    model_settings: Mapping[str, object]  # the fields of `config` that the recipe sets
     chooses_size: bool
     chooses_dropout: bool  # as a built-in Transformer does, unless the user sets it
     inherits_next_sentence: bool  # whether that task comes with the checkpoint, without the user's asking for it
@@ -60,7 +60,7 @@ class Plan:
         """Then it trains as its paper did, with none of our choices."""
         return self.config.paper_heads
 
-    def config_at(self, size: sizing.Size, changes: Mapping[str, Any]) -> PreTrainedConfig:
+    def config_at(self, size: sizing.Size, changes: Mapping[str, object]) -> PreTrainedConfig:
         """For a new model. `size` counts only if the plan chooses it."""
         if self.chooses_size:
             return checkpoints.build_config(type(self.config), {**self.model_settings, **size.fields, **changes})
@@ -68,9 +68,9 @@ class Plan:
         config.update(dict(changes))
         return config
 
-    def training_at(self, size: sizing.Size) -> dict[str, Any]:
+    def training_at(self, size: sizing.Size) -> Section:
         """What `build_arguments` takes. A Transformer's batch follows its size, unless the recipe sets it."""
-        defaults: dict[str, Any] = {"ddp_find_unused_parameters": False}
+        defaults: Section = {"ddp_find_unused_parameters": False}
         if isinstance(self.config, TransformerConfig):
             defaults["per_device_train_batch_size"] = max(1, size.batch_tokens // self.data.max_length)
         return defaults | dict(self.training)
@@ -93,7 +93,7 @@ class Plan:
             "--from": _fingerprint(self.start_from),
         }
 
-    def tokenizer_section(self) -> dict[str, Any]:
+    def tokenizer_section(self) -> Section:
         """The settings that take effect. Few do on a tokenizer that is trained already."""
         settings = asdict(self.tokenizer)
         if self.learns_tokenizer:
@@ -102,7 +102,7 @@ class Plan:
         return {name: settings[name] for name in names}
 
 
-def model_section(config: PreTrainedConfig) -> dict[str, Any]:
+def model_section(config: PreTrainedConfig) -> Section:
     return {"model_type": config.model_type, **checkpoints.resolved_model_settings(config)}
 
 
@@ -198,7 +198,7 @@ def _config_class(recipe: Recipe) -> type[PreTrainedConfig]:
 
 
 def _continued_config(
-    checkpoint: Checkpoint, recipe: Recipe, model_settings: dict[str, Any], overrides: Settings
+    checkpoint: Checkpoint, recipe: Recipe, model_settings: Section, overrides: Settings
 ) -> PreTrainedConfig:
     """The checkpoint's config, changed by the overrides but not by the rest of the recipe."""
     earlier = checkpoints.load_config(checkpoint)
@@ -221,7 +221,7 @@ def _continued_config(
     return config
 
 
-def _backbone_fields(config: PreTrainedConfig) -> dict[str, Any]:
+def _backbone_fields(config: PreTrainedConfig) -> Section:
     """Return a config's fields, less what fine-tuning chose for a task's head, which goes with that head."""
     fields = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
     model_class = CLASSES.get((config.architectures or [""])[0], object)
@@ -238,7 +238,7 @@ def _shapes(config: PreTrainedConfig) -> dict[str, torch.Size]:
     return {name: weight.shape for name, weight in weights if not name.startswith(("pooler.", "next_sentence."))}
 
 
-def _training(recipe: Recipe, defaults: dict[str, Any]) -> dict[str, Any]:
+def _training(recipe: Recipe, defaults: Section) -> Section:
     training = defaults | read_training(recipe)
     if training.get("kernels") and "use_cpu" not in training:
         return training | {"use_cpu": True}

@@ -136,7 +136,7 @@ class Word2VecKernel(Kernel):
     def __len__(self) -> int:
         return math.ceil(self.blocks / self.size)
 
-    def step(self, epoch: int, index: int, rate: float, memory: dict[Tensor, Any]) -> tuple[float, int]:
+    def step(self, epoch: int, index: int, rate: float, memory: dict[Tensor, dict[str, Tensor]]) -> tuple[float, int]:
         blocks = shuffled(self.blocks, slice(index * self.size, (index + 1) * self.size), self.seed, epoch)
         starts = self.length * blocks[processes.rank() :: processes.count()]
         loss = self.train_blocks(starts, rate, key=(epoch, index, processes.rank()))

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
 from hf_pretrain.data.readers import TextExample
+from hf_pretrain.data.readers.examples import Label
 from hf_pretrain.data.readers.labels import is_number
 from hf_pretrain.data.tables import name_key
 from hf_pretrain.messages import UserError, log
@@ -20,16 +21,16 @@ from hf_pretrain.tasks.settings import TaskSettings
 _SHOWN_CLASSES = 12
 
 
-def _as_tuple(label: Any) -> tuple[str, ...]:
-    return label if isinstance(label, tuple) else (label,)
+def _as_tuple(label: Label) -> tuple[str, ...]:
+    return label if isinstance(label, tuple) else (cast(str, label),)
 
 
-def _count(labels: Iterable[Any]) -> Counter[str]:
+def _count(labels: Iterable[Label]) -> Counter[str]:
     return Counter(name for label in labels for name in _as_tuple(label))
 
 
 def _refuse_joined_labels(counts: Counter[str], rows: list[TextExample]) -> None:
-    """`0,1` beside `0` and `1` is probably two labels, and only the user knows."""
+    """Refuse a label such as `0,1` beside `0` and `1`. It is probably two labels, but only the user knows."""
     for separator in ",;|":
         parts = {label: [part.strip() for part in label.split(separator)] for label in counts if separator in label}
         if joined := next((label for label, own in parts.items() if all(part in counts for part in own)), None):
@@ -56,7 +57,9 @@ class Classification(SequenceTask):
         problem_type = "multi_label_classification" if multi_label else "single_label_classification"
         task = cls(settings, classes, problem_type, lenient=True)
         task._require_learnable(counts, rows)
-        task._announce()
+        shown = [f"{i} = {name}" for i, name in enumerate(classes[:_SHOWN_CLASSES])]
+        more = ", ..." if len(classes) > _SHOWN_CLASSES else ""
+        log.info(f"{len(classes)} classes{', any number a row' if multi_label else ''}: {', '.join(shown)}{more}")
         return task
 
     def _require_learnable(self, counts: Counter[str], rows: list[TextExample]) -> None:
@@ -77,23 +80,16 @@ class Classification(SequenceTask):
         advice = " To predict a number, use the recipe `regression`." if are_numbers else ""
         log.warning(f"{crowded}, so most have only a row or two to learn from.{advice}")
 
-    def _announce(self) -> None:
-        shown = [f"{i} = {name}" for i, name in enumerate(self.classes[:_SHOWN_CLASSES])]
-        if len(self.classes) > _SHOWN_CLASSES:
-            shown.append("...")
-        kind = "classes, any number a row" if self.multi_label else "classes"
-        log.info(f"{len(self.classes)} {kind}: {', '.join(shown)}")
-
     @property
     def multi_label(self) -> bool:
         return self.problem_type == "multi_label_classification"
 
     @staticmethod
-    def stratum(row: TextExample) -> Any:
+    def stratum(row: TextExample) -> list[str]:
         return sorted(label.casefold() for label in _as_tuple(row.label))
 
-    def _matched(self, labels: list[Any], lenient: bool) -> list[list[Any]]:
-        """The classes that each label means, with None for one that is withheld."""
+    def _matched(self, labels: list[Label], lenient: bool) -> list[list[Any]]:
+        """Return the classes that each label means, with None for one that is withheld."""
         classes = self.matcher.match(_count(labels), lenient)
         return [[classes[name] for name in _as_tuple(label)] for label in labels]
 
@@ -102,12 +98,12 @@ class Classification(SequenceTask):
         return [row for row, names in zip(rows, matched, strict=True) if self.class_ids.keys() >= set(names)]
 
     def label_ids(self, rows: list[TextExample]) -> list[list[int]]:
-        """The classes of each trainable row."""
+        """Return the class ids of each trainable row."""
         matched = self._matched([row.label for row in rows], lenient=False)
         return [[self.class_ids[name] for name in names] for names in matched]
 
     def indicators(self, ids: list[list[int]]) -> np.ndarray:
-        """[rows, classes], with a 1 at each of a row's `ids`."""
+        """Return an array of [rows, classes], with a 1 at each of a row's `ids`."""
         indicators = np.zeros((len(ids), len(self.classes)), np.float32)
         for target, own in zip(indicators, ids, strict=True):
             target[own] = 1
@@ -123,10 +119,10 @@ class Classification(SequenceTask):
     def confidences(self, prediction: Prediction) -> list[float]:
         return prediction["score"] if self.multi_label else [prediction["score"]]
 
-    def any_guess(self, label: Any) -> Any:
+    def any_guess(self, label: object) -> str | list[str]:
         return [] if self.multi_label else self.classes[0]
 
-    def scoring(self, guesses: list[Any], labels: list[Any]) -> Scoring:
+    def scoring(self, guesses: list[Any], labels: list[Label]) -> Scoring:
         from hf_pretrain.tasks.metrics import ClassMetric, MultiLabelMetric
 
         matched = self._matched(labels, self.lenient)

@@ -3,11 +3,11 @@
 import copy
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from hf_pretrain.data.readers import ClassName
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.tasks.settings import LabelMap
 
 WITHHELD = "-1"  # how the Hub's datasets mark a row whose label is withheld
 _RARE = 0.05  # of the training labels; more -1 than this are a class
@@ -15,12 +15,12 @@ _TOLERATED_UNKNOWN = 0.1  # the fraction of labels that may be unknown before th
 
 
 def _key(label: str) -> str:
-    """`Positive` is `positive`, and fastText's `__label__a` is `a`."""
+    """Return the form in which labels are compared: `Positive` is `positive`, and fastText's `__label__a` is `a`."""
     return label.strip().casefold().removeprefix("__label__")
 
 
 def _plain(label: str) -> str:
-    """The label's key, less the decimals that a spreadsheet gives a whole number: `1.0` is `1`, but `1,000` is not."""
+    """Return the label's key without a spreadsheet's decimals: `1.0` is `1`, but `1,000` is not."""
     return re.sub(r"^(-?\d+)[.,]00?$", r"\1", _key(label))
 
 
@@ -29,7 +29,7 @@ def is_whole(label: str) -> bool:
 
 
 def _index(names: Iterable[str]) -> dict[str, str]:
-    """The names by their keys, and also by their plain forms where no two share one."""
+    """Index the names by their keys, and also by their plain forms where no two share one."""
     by_key = {_key(name): name for name in names}
     forms = Counter(map(_plain, by_key))
     return {_plain(key): name for key, name in by_key.items() if forms[_plain(key)] == 1} | by_key
@@ -44,15 +44,15 @@ def _listed(labels: Iterable[str], most: int = 8) -> str:
     return ", ".join(labels[:most]) + (f" and {len(labels) - most} more" if len(labels) > most else "")
 
 
-def renamed(labels: Iterable[str], label_map: Mapping[Any, Any] | None) -> dict[str, str]:
-    """Each label's name under `label_map`. An empty name means that the label is withheld."""
+def renamed(labels: Iterable[str], label_map: LabelMap | None) -> dict[str, str]:
+    """Return each label's name under `label_map`. An empty name means that the label is withheld."""
     new_names = {str(old): str(new) for old, new in (label_map or {}).items()}
     index = _index(new_names)
     return {label: label if (old := _look_up(label, index)) is None else new_names[old] for label in labels}
 
 
-def learn_classes(counts: Counter[str], label_map: Mapping[Any, Any] | None) -> list[str]:
-    """The class names in id order, for training labels that occur `counts` times. Each is spelt as it usually is."""
+def learn_classes(counts: Counter[str], label_map: LabelMap | None) -> list[str]:
+    """Return the class names in id order, each spelt as it usually is, given how often each training label occurs."""
     _refuse_doubtful_minus_one(counts, label_map)
     labels = list(filter(None, renamed((label for label, _ in counts.most_common()), label_map).values()))
     # pandas writes a column of whole numbers as 1.0 if it has a gap, so two files may spell one id in two ways.
@@ -70,8 +70,8 @@ def learn_classes(counts: Counter[str], label_map: Mapping[Any, Any] | None) -> 
     return sorted(map(str, names), key=_key)
 
 
-def _refuse_doubtful_minus_one(counts: Counter[str], label_map: Mapping[Any, Any] | None) -> None:
-    """A few -1 beside 0, 1 and 2 may be the end of a scale or the Hub's mark, and only the user knows which."""
+def _refuse_doubtful_minus_one(counts: Counter[str], label_map: LabelMap | None) -> None:
+    """Refuse a few -1 beside 0, 1 and 2: only the user knows whether they end a scale or are the Hub's mark."""
     negative = [label for label in counts if label.startswith("-")]
     if set(map(_plain, negative)) != {WITHHELD} or not {"0", "1", "2"} <= set(map(_plain, counts)):
         return
@@ -84,7 +84,7 @@ def _refuse_doubtful_minus_one(counts: Counter[str], label_map: Mapping[Any, Any
 
 
 def misnumbered(label: str, as_id: str | None, likely: str) -> UserError:
-    """The error for a file whose `label` is the model's id of `as_id`, but evidently means `likely`."""
+    """Return the error for a file whose `label` is the model's id of `as_id`, but evidently means `likely`."""
     return UserError(
         f"The data does not number its labels as the model does: {label} would be {as_id}, but looks like {likely}. "
         f"Say which is which: --set 'data.label_map={{{label}: {likely}, ...}}'"
@@ -97,7 +97,7 @@ class LabelMatcher:
     `commonest` is a class that outnumbers each of the others in any file, as the tag O does. Ids must bear that out.
     """
 
-    def __init__(self, names: Sequence[str], label_map: Mapping[Any, Any] | None, commonest: str | None = None) -> None:
+    def __init__(self, names: Sequence[str], label_map: LabelMap | None, commonest: str | None = None) -> None:
         self.names, self.label_map = list(names), label_map
         self._commonest = commonest
         self._by_key = _index(names)
@@ -105,13 +105,13 @@ class LabelMatcher:
         self._said: set[str] = set()
 
     def knowing(self, names: Iterable[str]) -> "LabelMatcher":
-        """A matcher that accepts `names` too."""
+        """Return a matcher that accepts `names` too."""
         wider = copy.copy(self)
         wider._by_key = _index(names) | self._by_key
         return wider
 
     def match(self, counts: Counter[str], lenient: bool = False) -> dict[str, str | None]:
-        """The class of each label: None if withheld, and the label itself if the model has no such class.
+        """Return the class of each label: None if withheld, and the label itself if the model has no such class.
 
         Many unknown labels mean that the file's labels are other words for the classes, which only the user can say.
         If `lenient`, that is concluded only when no label is known.
@@ -135,12 +135,12 @@ class LabelMatcher:
         return {label: (classes[label] or str(labels[label])) if label in scored else None for label in counts}
 
     def require_all(self, counts: Counter[str]) -> None:
-        """Refuses even a rare label that is none of the classes."""
+        """Refuse even a rare label that is none of the classes."""
         if unknown := [label for label, name in self.match(counts).items() if name not in (None, *self.names)]:
             raise self._misfit(unknown)
 
     def class_of(self, names: Sequence[str]) -> list[str | None]:
-        """For another model's classes, which it learned through the same `label_map`."""
+        """Match another model's classes, which it learned through the same `label_map`."""
         matcher = LabelMatcher(self.names, None)
         matcher._said = self._said
         return list(matcher.match(Counter(names), lenient=True).values())
@@ -183,7 +183,7 @@ class LabelMatcher:
         self._say_once(log.info, f"Reading labels as class ids: {mapping}.")
         return {label: self.names[i] for label, i in ids.items()}
 
-    def _say_once(self, say: Any, message: str) -> None:
+    def _say_once(self, say: Callable[[str], None], message: str) -> None:
         if message not in self._said:
             self._said.add(message)
             say(message)

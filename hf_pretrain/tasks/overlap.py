@@ -1,18 +1,18 @@
 """The score that is left without the rows that a model has learned."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
 
-from hf_pretrain.data.readers.examples import Example
+from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.data.splitting import row_key
 from hf_pretrain.messages import log
-from hf_pretrain.tasks.task import Results, Task
+from hf_pretrain.tasks.task import Task
+from hf_pretrain.training.results import Results
 
 
 def evaluate_with_overlap(
-    evaluate: Callable[[Iterable[Any]], Results],
-    read: Callable[[], Iterable[Example]],
-    task: Task[Any],
+    evaluate: Callable[[Iterable[Row]], Results],
+    read: Callable[[], Iterable[Row]],
+    task: Task[Row],
     seen: Collection[int],
 ) -> Results:
     """Score rows as they are given, count those among `seen` as `overlap`, and score the rest as `without_overlap`.
@@ -26,10 +26,10 @@ def evaluate_with_overlap(
     overlap = others = 0
     first = ""
 
-    def is_labelled(row: Example) -> bool:
+    def is_labelled(row: Row) -> bool:
         return task.label(row, task.settings) is not None
 
-    def counted() -> Iterator[Example]:
+    def counted() -> Iterator[Row]:
         nonlocal overlap, others, first
         for row in read():
             if is_labelled(row) and seen and row_key(row) in seen:

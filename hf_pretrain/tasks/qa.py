@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from transformers import PreTrainedConfig
@@ -16,6 +16,7 @@ from hf_pretrain.runtime.spans import WindowLogits, decode_answer
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.task import Task
+from hf_pretrain.training.results import Results
 
 _ANSWER_TOKENS = 31
 
@@ -38,7 +39,7 @@ class QuestionAnswering(Task[Question]):
         return cls(settings, ["start", "end"], lenient=True)
 
     def allowing(self, answer_lengths: list[int]) -> Self:
-        """Return this task with room for nearly all such answers, unless the user has set the limit."""
+        """Return this task with room for nearly all answers of these lengths, unless the user has set the limit."""
         longest = self.settings.max_answer_length or max(_ANSWER_TOKENS, int(np.quantile(answer_lengths or 0, 0.99)))
         return self.with_settings(max_answer_length=longest)
 
@@ -53,7 +54,7 @@ class QuestionAnswering(Task[Question]):
         return read_questions(source, self.settings.reading, labelled=False)
 
     @staticmethod
-    def label(row: Question, settings: TaskSettings) -> Any:
+    def label(row: Question, settings: TaskSettings) -> list[str] | None:
         return None if row.answers is None else [answer.text for answer in row.answers]
 
     @staticmethod
@@ -79,22 +80,23 @@ class QuestionAnswering(Task[Question]):
     def scaled(self, logits: list[list[WindowLogits]], factor: float) -> list[list[WindowLogits]]:
         return [[window._replace(logits=factor * window.logits) for window in windows] for windows in logits]
 
-    def guess(self, prediction: Prediction) -> Any:
+    def guess(self, prediction: Prediction) -> str:
         return prediction["answer"]
 
-    def any_guess(self, label: Any) -> Any:
+    def any_guess(self, label: object) -> str:
         return ""
 
-    def scoring(self, guesses: list[Any], labels: list[Any]) -> Scoring:
+    def scoring(self, guesses: list[str], labels: list[list[str]]) -> Scoring[str, list[str]]:
         from hf_pretrain.tasks.metrics import AnswerMetric, are_chinese
 
-        options = {"in_chinese": are_chinese(labels)}
-        note = (
-            f"The baseline never answers. Answers are scored as in {'CMRC 2018' if options['in_chinese'] else 'SQuAD'}."
+        in_chinese = are_chinese(labels)
+        note = f"The baseline never answers. Answers are scored as in {'CMRC 2018' if in_chinese else 'SQuAD'}."
+        silence = [""] * len(labels)
+        return Scoring(
+            AnswerMetric(), guesses, labels, silence, ("f1", "exact_match"), note, {"in_chinese": in_chinese}
         )
-        return Scoring(AnswerMetric(), guesses, labels, [""] * len(labels), ("f1", "exact_match"), note, options)
 
-    def report(self, scoring: Scoring) -> dict[str, Any]:
+    def report(self, scoring: Scoring) -> Results:
         if [] in scoring.labels and not self.settings.no_answer:
             log.warning("Some questions have no answer, but the model always gives one. See data.no_answer.")
         return scoring.report()

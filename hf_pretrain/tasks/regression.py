@@ -1,11 +1,12 @@
 """A number for a text or a pair."""
 
-from typing import Any, Self
+from typing import Self, cast
 
 import numpy as np
 from transformers import PreTrainedConfig
 
 from hf_pretrain.data.readers import TextExample
+from hf_pretrain.data.readers.examples import Label
 from hf_pretrain.messages import UserError
 from hf_pretrain.runtime.classes import Prediction, decode_numbers
 from hf_pretrain.tasks.scoring import Scoring
@@ -28,12 +29,12 @@ class Regression(SequenceTask):
         return task
 
     @staticmethod
-    def label(row: TextExample, settings: TaskSettings) -> Any:
+    def label(row: TextExample, settings: TaskSettings) -> Label:
         return None if settings.glue and row.label == -1 else row.label  # the Hub's mark for a withheld score
 
     @staticmethod
-    def stratum(row: TextExample) -> Any:
-        return row.label
+    def stratum(row: TextExample) -> float:
+        return cast(float, row.label)
 
     def standardised(self, has_bias: bool) -> Self:
         """Return the task as a head learns it, so that prices suit the same rates as stars."""
@@ -47,7 +48,7 @@ class Regression(SequenceTask):
         return False  # an earlier head has its own data's scale folded in
 
     def targets(self, rows: list[TextExample]) -> list[float]:
-        return [(self.label(row, self.settings) - self.offset) / self.scale for row in rows]
+        return [(cast(float, row.label) - self.offset) / self.scale for row in rows]
 
     def decode(self, rows: list[TextExample], logits: np.ndarray, top_k: int | None = None) -> list[Prediction]:
         return decode_numbers(logits.astype(float) * self.scale + self.offset)
@@ -55,7 +56,7 @@ class Regression(SequenceTask):
     def confidences(self, prediction: Prediction) -> list[float]:
         return []
 
-    def scoring(self, guesses: list[Any], labels: list[Any]) -> Scoring:
+    def scoring(self, guesses: list[float], labels: list[float]) -> Scoring[float, float]:
         from hf_pretrain.tasks.metrics import NumberMetric
 
         mean = [float(np.mean(labels or 0))] * len(labels)

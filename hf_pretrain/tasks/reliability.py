@@ -1,15 +1,15 @@
 """How far a model's scores can be trusted: whether they match how often it is right, and where to draw the line."""
 
-from typing import Any
-
 import numpy as np
+
+from hf_pretrain.training.results import Results
 
 _BINS = 15
 _PRECISIONS = (0.9, 0.95, 0.99)
 
 
-def reliability(scores: np.ndarray, right: np.ndarray) -> dict[str, Any]:
-    """For the results. There is nothing to say where nothing has a score, as in regression."""
+def reliability(scores: np.ndarray, right: np.ndarray) -> Results:
+    """Report calibration and coverage. They are empty where nothing has a score, as in regression."""
     if not len(scores):
         return {"calibration_error": None, "mean_score": None, "coverage": []}
     return {
@@ -20,13 +20,13 @@ def reliability(scores: np.ndarray, right: np.ndarray) -> dict[str, Any]:
 
 
 def calibration_error(scores: np.ndarray, right: np.ndarray) -> float:
-    """The mean gap between score and accuracy, within bins of equal width: Guo et al. (2017)."""
+    """Return the mean gap between score and accuracy, within bins of equal width: Guo et al. (2017)."""
     bins = np.minimum(scores * _BINS, _BINS - 1).astype(int)
     return float(np.abs(np.bincount(bins, weights=scores - right)).sum() / len(scores))
 
 
-def coverage(scores: np.ndarray, right: np.ndarray, precision: float) -> dict[str, Any]:
-    """The lowest threshold at which the answers that score at least that have `precision`; None if there is none."""
+def coverage(scores: np.ndarray, right: np.ndarray, precision: float) -> dict[str, float | None]:
+    """Find the lowest threshold, if any, from which the answers have `precision`, and how many reach it."""
     order = np.argsort(-scores, kind="stable")
     scores, right = scores[order], right[order]
     precisions = right.cumsum() / np.arange(1, len(right) + 1)

@@ -2,26 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Generic, TypeVar, cast
 
 import numpy as np
 
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.reliability import reliability
+from hf_pretrain.training.results import Results
 
 if TYPE_CHECKING:
-    from hf_pretrain.tasks.metrics import Metric
+    from hf_pretrain.tasks.metrics import Metric, Options
+
+Guess = TypeVar("Guess")
+Gold = TypeVar("Gold")
 
 
 @dataclass(frozen=True)
-class Scoring:
-    metric: "Metric"
-    guesses: list[Any]
-    labels: list[Any]  # in the model's own names
-    constant: list[Any]  # the best guesses that ignore the text
+class Scoring(Generic[Guess, Gold]):
+    metric: "Metric[Guess, Gold]"
+    guesses: list[Guess]
+    labels: list[Gold]  # in the model's own names
+    constant: list[Guess]  # the best guesses that ignore the text
     names: Sequence[str] | None = None  # of the figures, the main one first; None for all that the metric has
     note: str | None = None
-    options: dict[str, Any] = field(default_factory=dict)
+    options: "Options" = field(default_factory=lambda: cast("Options", {}))
     withheld: frozenset[int] = frozenset()  # the places of the given rows that are left out here
     confidences: list[list[float]] | None = None  # the scores of what each guess claims
 
@@ -35,8 +39,8 @@ class Scoring:
     def baseline(self) -> dict[str, float]:
         return self._figures(self.constant)
 
-    def report(self) -> dict[str, Any]:
-        """The metrics beside those of the constant guesses, with the main one's interval."""
+    def report(self) -> Results:
+        """Report the metrics beside those of the constant guesses, with the main one's interval."""
         if self.metric.is_constant(self.guesses) and not self.metric.is_constant(self.labels):
             log.warning("The model gives every row the same answer: it has not learned the task. Compare the baseline.")
         metrics = self.metrics()
@@ -52,7 +56,7 @@ class Scoring:
         }
 
     def scores_and_correct(self) -> tuple[np.ndarray, np.ndarray]:
-        """The score of each class, entity or answer that was given, and whether it was right."""
+        """Return the score of each class, entity or answer that was given, and whether it was right."""
         scores, right = [], []
         for guess, label, own in zip(self.guesses, self.labels, self.confidences or (), strict=False):
             if own and len(verdicts := self.metric.verdicts(guess, label, **self.options)) == len(own):
@@ -66,7 +70,7 @@ class Scoring:
     def resampled(self, name: str) -> np.ndarray:
         return self.metric.resampled(name, self.guesses, self.labels, **self.options)
 
-    def _figures(self, guesses: list[Any]) -> dict[str, float]:
+    def _figures(self, guesses: list[Guess]) -> dict[str, float]:
         figures = self.metric.figures(guesses, self.labels, **self.options)
         return {name: figures[name] for name in self.names or figures}
 

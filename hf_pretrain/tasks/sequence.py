@@ -40,7 +40,7 @@ class SequenceTask(Task[TextExample]):
 
     @classmethod
     def settings_after(cls, settings: TaskSettings, rows: list[TextExample]) -> TaskSettings:
-        """The first data to be read settles whether there are two texts."""
+        """Let the first data to be read also settle whether there are two texts."""
         settings = super().settings_after(settings, rows)
         if settings.pair is None and rows:
             return dataclasses.replace(settings, pair=rows[0].pair is not None)
@@ -54,7 +54,7 @@ class SequenceTask(Task[TextExample]):
     def text(row: TextExample) -> Hashable:
         return row.text, row.pair
 
-    def guess(self, prediction: Prediction) -> Any:
+    def guess(self, prediction: Prediction) -> str | list[str] | float:
         return prediction["label"]
 
     @property

@@ -7,6 +7,7 @@ from hf_pretrain.data.readers import ReadOptions
 from hf_pretrain.messages import UserError
 
 GlueName = Literal["cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli", "rte", "wnli"]
+LabelMap = dict[Any, Any]  # YAML reads a label as text, a number or a truth value
 
 # What belongs to the model rather than to the files that it was trained on.
 REMEMBERED = (
@@ -49,7 +50,7 @@ class TaskSettings:
     label_column: str | None = None
     trained_columns: dict[str, str] | None = None  # {"text": its column}, and so on; a run records them
     label_separator: str | None = None
-    label_map: dict[Any, Any] | None = None  # {label in the file: the model's label}
+    label_map: LabelMap | None = None  # {label in the file: the model's label}
     encoding: str | None = None
 
     def __post_init__(self) -> None:

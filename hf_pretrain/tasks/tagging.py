@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 from itertools import chain
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from hf_pretrain.tasks.labels import LabelMatcher, is_whole, learn_classes, misn
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.task import Task
+
+Tags = list[str]  # one for each word of a sentence
 
 _TOLERATED_SLIPS = 0.01  # the fraction of sentences that may break a scheme which the others obey
 
@@ -67,7 +69,7 @@ class Tagging(Task[TaggedSentence]):
         return Tagger(self.classes, self.settings.chinese, segment, finds_entities=bool(self.decoder.parsed))
 
     @staticmethod
-    def label(row: TaggedSentence, settings: TaskSettings) -> Any:
+    def label(row: TaggedSentence, settings: TaskSettings) -> list[str] | None:
         return row.tags
 
     @staticmethod
@@ -83,7 +85,7 @@ class Tagging(Task[TaggedSentence]):
         return TagDecoder(self.classes, bool(self.settings.well_formed))
 
     def label_ids(self, rows: list[TaggedSentence]) -> list[list[int]]:
-        """The class of each word, or IGNORED where it is withheld."""
+        """Return the class of each word, or IGNORED where it is withheld."""
         ids = {tag: self.class_ids.get(name or "", IGNORED) for tag, name in self.matcher.match(_count(rows)).items()}
         return [[ids[tag] for tag in row.tags or ()] for row in rows]
 
@@ -95,10 +97,10 @@ class Tagging(Task[TaggedSentence]):
     def confidences(self, prediction: Prediction) -> list[float]:
         return [entity["score"] for entity in prediction.get("entities", ())]
 
-    def guess(self, prediction: Prediction) -> Any:
+    def guess(self, prediction: Prediction) -> Tags:
         return prediction["tags"]
 
-    def scoring(self, guesses: list[Any], labels: list[Any]) -> Scoring:
+    def scoring(self, guesses: list[Tags], labels: list[Tags]) -> Scoring[Tags, Tags]:
         from hf_pretrain.tasks.metrics import TagMetric
 
         guesses, gold = self._in_the_same_names(guesses, labels)
@@ -111,7 +113,7 @@ class Tagging(Task[TaggedSentence]):
         note = "An entity is right if its kind and both ends are. It may start with I-, as in conlleval."
         return Scoring(TagMetric(), guesses, gold, constant, ("f1", "precision", "recall"), note, {"by_entity": True})
 
-    def _in_the_same_names(self, guesses: list[Any], labels: list[Any]) -> tuple[list[Any], list[Any]]:
+    def _in_the_same_names(self, guesses: list[Tags], labels: list[Tags]) -> tuple[list[Tags], list[Tags]]:
         counts = Counter(tag for tags in labels for tag in tags)
         in_scheme = all(map(SCHEME_TAG.fullmatch, counts))
         kinds = {kind for place, kind in map(parse_tag, self.classes) if place != "O"}
@@ -133,7 +135,7 @@ class Tagging(Task[TaggedSentence]):
         return guesses, [[classes[tag] or "O" for tag in tags] for tags in labels]
 
 
-def _require_the_models_order(ids: dict[str, str], guesses: list[list[str]], labels: list[list[str]]) -> None:
+def _require_the_models_order(ids: dict[str, str], guesses: list[Tags], labels: list[Tags]) -> None:
     """Refuse `ids` that the model's guesses contradict: another numbering fits most words of entities, and this few."""
     guessed: dict[str, Counter[str]] = defaultdict(Counter)
     for guess, label in zip(chain.from_iterable(guesses), chain.from_iterable(labels), strict=True):
@@ -150,7 +152,7 @@ def _require_the_models_order(ids: dict[str, str], guesses: list[list[str]], lab
 
 
 def _require_one_scheme(classes: list[str], rows: list[TaggedSentence]) -> bool:
-    """Whether all the tags are of a scheme such as BIO. If only most are, the others are slips."""
+    """Tell whether all the tags are of a scheme such as BIO. If only most are, refuse the others as slips."""
     odd = [tag for tag in classes if not SCHEME_TAG.fullmatch(tag)]
     if odd and sum(tag[:2].upper() in ("B-", "I-") or tag.endswith(("-B", "-I")) for tag in classes) > len(odd):
         where = next((row.where for row in rows if odd[0] in (row.tags or ())), "data.label_map")

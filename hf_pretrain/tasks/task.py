@@ -16,9 +16,9 @@ from hf_pretrain.runtime.classes import Prediction
 from hf_pretrain.tasks.labels import LabelMatcher
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.settings import TaskSettings
+from hf_pretrain.training.results import Results
 
 Logits = Any  # an item for each row: a row of an array, an array for its words, or a list of windows
-Results = dict[str, Any]  # as in results.json
 
 
 class Task(ABC, Generic[Row]):
@@ -45,20 +45,20 @@ class Task(ABC, Generic[Row]):
     @classmethod
     @abstractmethod
     def learn(cls, settings: TaskSettings, rows: list[Row]) -> Self:
-        """The task of these labelled rows, with the settings that follow from them."""
+        """Make the task of these labelled rows, with the settings that follow from them."""
 
     @classmethod
     @abstractmethod
     def read(cls, source: Source, settings: TaskSettings) -> Iterator[Row]:
-        """The rows of a file that has labels."""
+        """Read the rows of a file that has labels."""
 
     @abstractmethod
     def read_unlabelled(self, source: Source, segment: Callable[[str], str]) -> Iterator[Row]:
-        """The rows to predict. `segment` is the model's own segmenter of Chinese."""
+        """Read the rows to predict. `segment` is the model's own segmenter of Chinese."""
 
     @classmethod
     def settings_after(cls, settings: TaskSettings, rows: list[Row]) -> TaskSettings:
-        """How to read the other splits, once these rows have been read: from the same columns, where they have them."""
+        """Return the settings that read the other splits from the same columns as these rows, where they have them."""
         if settings.trained_columns is None and rows:
             return replace(settings, trained_columns=getattr(rows[0], "columns", None) or None)
         return settings
@@ -66,21 +66,21 @@ class Task(ABC, Generic[Row]):
     @staticmethod
     @abstractmethod
     def label(row: Row, settings: TaskSettings) -> Any:
-        """What the row is scored against; None if it has nothing."""
+        """Return what the row is scored against, or None if it has nothing."""
 
     @staticmethod
     @abstractmethod
     def text(row: Row) -> Hashable:
-        """What a model sees of the row."""
+        """Return what a model sees of the row."""
 
     @classmethod
     def group(cls, row: Row) -> Hashable:
-        """Rows of one group stay on one side of a split."""
+        """Return the row's group. Rows of one group stay on one side of a split."""
         return cls.text(row)
 
     @staticmethod
-    def stratum(row: Row) -> Any:
-        """A sortable value whose distribution a split keeps."""
+    def stratum(row: Row) -> float | list[str]:
+        """Return a sortable value whose distribution a split keeps."""
         return 0
 
     def with_settings(self, **changes: object) -> Self:
@@ -97,7 +97,7 @@ class Task(ABC, Generic[Row]):
         return self.classes == self.from_config(self.settings, config).classes
 
     def trainable(self, rows: list[Row]) -> list[Row]:
-        """Those of the labelled rows that a model can learn from."""
+        """Return those of the labelled rows that a model can learn from."""
         return rows
 
     @cached_property
@@ -110,18 +110,18 @@ class Task(ABC, Generic[Row]):
 
     @abstractmethod
     def decode(self, rows: list[Row], logits: Logits, top_k: int | None = None) -> list[Prediction]:
-        """`logits` has an item for each row. `top_k` is for a task that `ranks`."""
+        """Turn each row's item of `logits` into its prediction. `top_k` is for a task that `ranks`."""
 
     def scaled(self, logits: Logits, factor: float) -> Logits:
         return [factor * own for own in logits]
 
     def confidences(self, prediction: Prediction) -> list[float]:
-        """The score of each thing that the prediction claims, in the order of the metric's `verdicts`."""
+        """Return the score of each thing that the prediction claims, in the order of the metric's `verdicts`."""
         return [prediction["score"]]
 
     @abstractmethod
-    def guess(self, prediction: Prediction) -> Any:
-        """The part of a prediction that is scored."""
+    def guess(self, prediction: Prediction) -> str | list[str] | float:
+        """Return the part of a prediction that is scored."""
 
     @abstractmethod
     def scoring(self, guesses: list[Any], labels: list[Any]) -> Scoring: ...
@@ -137,7 +137,7 @@ class Task(ABC, Generic[Row]):
         return replace(scoring, confidences=[own for i, own in enumerate(confidences) if i not in scoring.withheld])
 
     def evaluate(self, predicted: Iterable[tuple[Row, Prediction]]) -> Results:
-        """The metrics with all else that results hold, and with warnings."""
+        """Score the predictions as results.json reports them, and warn of rows that have no label."""
         total = 0
 
         def counted() -> Iterator[tuple[Row, Prediction]]:
@@ -152,11 +152,12 @@ class Task(ABC, Generic[Row]):
         return self.report(scoring) | {"unlabelled": unlabelled}
 
     def dry_run(self, rows: Iterable[Row]) -> Scoring:
-        """The rows beside arbitrary guesses. Labels that do not fit are found now, rather than after training."""
+        """Score arbitrary guesses, so that labels that do not fit are found now, rather than after training."""
         labels = [label for row in rows if (label := self.label(row, self.settings)) is not None]
         return self.scoring([self.any_guess(label) for label in labels], labels)
 
-    def any_guess(self, label: Any) -> Any:
+    def any_guess(self, label: object) -> object:
+        """Return some guess of the right shape for a row with this label."""
         return label
 
     def report(self, scoring: Scoring) -> Results:

@@ -16,7 +16,7 @@ from transformers.trainer_utils import SaveStrategy
 from hf_pretrain.messages import UserError
 from hf_pretrain.training import hardware, processes
 from hf_pretrain.training.card_metadata import require_valid_metadata
-from hf_pretrain.training.recipe import Recipe, Settings, checked_settings
+from hf_pretrain.training.recipe import Recipe, Section, Settings, checked_settings
 from hf_pretrain.training.requirements import require_packages
 
 # Fields of TrainingArguments that our runs decide or do without. Accepting them would be ignoring them silently.
@@ -39,7 +39,7 @@ _RECORDED = (
     "seed threads"
 ).split()
 _MOST = 10**12  # steps or epochs, far beyond any run
-_RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
+_RANGES: list[tuple[str, Callable[[float], bool], str]] = [
     (
         "per_device_train_batch_size gradient_accumulation_steps num_train_epochs max_minutes save_minutes threads "
         "muon_learning_rate adam_epsilon dataloader_prefetch_factor ddp_timeout",
@@ -114,7 +114,7 @@ class RunArguments(TrainingArguments):
         return {"bf16": "bfloat16", "fp16": "float16"}.get(self.mixed_precision, "float32")
 
 
-def read_training(recipe: Recipe) -> dict[str, Any]:
+def read_training(recipe: Recipe) -> Section:
     values = recipe.read("training", RunArguments, _NOT_OFFERED)
     for names, is_allowed, wording in _RANGES:
         for name in names.split():
@@ -134,7 +134,7 @@ def join_processes(values: Mapping[str, Any]) -> None:
 
 
 def thread_count(values: Mapping[str, Any]) -> int:
-    """For `hardware.configured`, from the values of the `training` section."""
+    """Return the number of threads that the values of a `training` section ask for."""
     if values.get("threads"):
         return values["threads"]
     on_gpu, _ = hardware.placement(values.get("use_cpu"))
@@ -148,7 +148,7 @@ def thread_count(values: Mapping[str, Any]) -> int:
 def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
     on_gpu, on_cpu = hardware.placement(values.get("use_cpu"))
     threads = thread_count(values)
-    defaults: dict[str, Any] = {
+    defaults: Section = {
         **_default_precision(values, on_gpu, on_cpu),
         "use_cpu": on_cpu,
         "threads": threads,
@@ -173,7 +173,7 @@ def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:
 
 
 def _default_precision(values: Mapping[str, Any], on_gpu: bool, on_cpu: bool) -> dict[str, bool]:
-    """A launcher's choice, or else the half precision that the device computes in. `bf16=false` alone is float32."""
+    """Choose a launcher's precision, or else the device's own half precision. `bf16=false` alone is float32."""
     if values.get("kernels") or values.get("fp16") or "bf16" in values:
         return {}
     if (asked := os.environ.get("ACCELERATE_MIXED_PRECISION")) in ("bf16", "fp16"):
@@ -183,23 +183,23 @@ def _default_precision(values: Mapping[str, Any], on_gpu: bool, on_cpu: bool) ->
     return {"bf16": on_cpu and hardware.cpu_has_bf16()}
 
 
-def resolved_training(arguments: RunArguments, values: Mapping[str, Any]) -> dict[str, Any]:
+def resolved_training(arguments: RunArguments, values: Mapping[str, Any]) -> Section:
     recorded = {name: getattr(arguments, name) for name in _RECORDED}
     plain = {name: value.value if isinstance(value, Enum) else value for name, value in recorded.items()}
     return plain | {name: value for name, value in values.items() if name not in plain and name not in _NOT_OFFERED}
 
 
-def hardware_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+def hardware_settings(settings: Settings) -> dict[str, object]:
     return {key: settings[key] for key in HARDWARE if key in settings}
 
 
 def inference_threads(settings: Settings | None) -> int:
-    """For `hardware.configured`, from `{"section.key": value}`. Other settings than the hardware's are passed over."""
+    """Return the number of threads to run a trained model on. Settings other than the hardware's are passed over."""
     return thread_count(read_training(Recipe.of("inference", hardware_settings(checked_settings(settings)))))
 
 
 def inference_device(recipe: Recipe) -> torch.device:
-    """Where to run a trained model, which takes `data` settings and, of the others, only those of the hardware."""
+    """Choose where to run a trained model, and refuse any setting but those of `data` and of the hardware."""
     because = "a trained model takes data.*, training.use_cpu and training.threads only"
     recipe.refuse("model", "tokenizer", "training", because=because, but=HARDWARE)
     if read_training(recipe).get("use_cpu"):

@@ -24,7 +24,7 @@ class Examples(Protocol):
 
 
 class Batch(TypedDict):
-    """A mapping, because that is what Trainer and Accelerate know how to move to a device."""
+    """A step's input. It is a mapping, because that is what Trainer and Accelerate know how to move to a device."""
 
     inputs: dict[str, Any]  # for the method's loss
     tokens: int  # how much text it holds
@@ -111,7 +111,7 @@ def _count_tokens(inputs: Mapping[str, Tensor]) -> int:
 
 
 def shuffled(count: int, part: slice, *key: int) -> np.ndarray:
-    """That `part` of a shuffle of `range(count)`, which is never held whole.
+    """Return one `part` of a shuffle of `range(count)`, which is never held whole.
 
     A Feistel network permutes the numbers of an even count of bits; one that lands beyond `count` goes round again.
     """
@@ -135,7 +135,7 @@ def seed_of(*key: int) -> int:
 
 
 def pad(examples: Sequence[Example], pad_token_id: int, columns: Sequence[str] | None = None) -> dict[str, Tensor]:
-    """The examples' `columns`, all by default, as tensors padded on the right, with an `attention_mask`."""
+    """Stack the examples' `columns`, all by default, as tensors padded on the right, with an `attention_mask`."""
     batch = {}
     for column in columns or examples[0]:
         if column == "seed" or column not in examples[0]:

@@ -65,7 +65,7 @@ def usage(
 def _example(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, texts: _Texts, trust: str
 ) -> tuple[str, list[str]]:
-    """What it imports, and its lines."""
+    """Return the names that the example imports from transformers, and its lines."""
     kind = kind_of(type(model).__name__)
     if call := _pipeline_call(kind.pipeline_tag, model, tokenizer, texts):
         return "pipeline", [f'model = pipeline("{kind.pipeline_tag}", checkpoint{trust})', f"print(model({call}))"]

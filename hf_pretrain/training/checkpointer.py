@@ -1,7 +1,6 @@
 """Writing the checkpoints that Trainer resumes from. Trainer's own are neither atomic nor sealed."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import safe_open
@@ -26,19 +25,17 @@ class Checkpointer(TrainerCallback):
         self.trainer = trainer
         self.due = False
 
-    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         self._take_request(control)
 
-    def on_step_begin(self, *args: Any, **kwargs: Any) -> None:
+    def on_step_begin(self, *args: object, **_: object) -> None:
         self._save_if_due()
 
-    def on_epoch_end(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
-    ) -> None:
+    def on_epoch_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         self._save_if_due()
         self._take_request(control)
 
-    def on_train_end(self, *args: Any, **kwargs: Any) -> None:
+    def on_train_end(self, *args: object, **_: object) -> None:
         self._save_if_due()
 
     def _take_request(self, control: TrainerControl) -> None:
@@ -59,7 +56,7 @@ class Checkpointer(TrainerCallback):
         resuming.save(Path(args.output_dir), step, self._write, args.save_total_limit)
 
     def _write(self, folder: Path) -> None:
-        """No random state is among the files, since a step's draws follow from its number."""
+        """Write what Trainer resumes from. No random state is needed: a step's draws follow from its number."""
         trainer = self.trainer
         save_checkpoint(trainer.model, trainer.processing_class, folder, keep_names=True)
         torch.save(trainer.optimizer.state_dict(), folder / OPTIMIZER_NAME)
@@ -70,7 +67,7 @@ class Checkpointer(TrainerCallback):
 
 
 def require_all_weights(checkpoint: Path, model: PreTrainedModel) -> None:
-    """Trainer would resume without some, and only warn."""
+    """Refuse a checkpoint that lacks weights. Trainer would resume without them, and only warn."""
     present = set(model.all_tied_weights_keys)
     for path in checkpoint.glob("model*.safetensors"):
         with safe_open(path, "pt") as file:

@@ -1,7 +1,6 @@
 """Ending a run that has diverged, before it can replace a sound checkpoint."""
 
 import math
-from typing import Any
 
 from torch import nn
 from transformers import TrainerCallback, TrainerState, TrainingArguments
@@ -15,7 +14,7 @@ _TIMES_THE_FIRST_LOSS = 5
 
 class DivergenceCheck(TrainerCallback):
     def on_log(
-        self, args: TrainingArguments, state: TrainerState, *_: Any, logs: dict[str, float], **kwargs: Any
+        self, args: TrainingArguments, state: TrainerState, *rest: object, logs: dict[str, float], **_: object
     ) -> None:
         if "loss" not in logs:
             return

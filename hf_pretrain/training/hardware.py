@@ -23,14 +23,14 @@ _VARIABLES = (
 
 
 def placement(use_cpu: bool | None) -> tuple[bool, bool]:
-    """Whether a run is on a CUDA device, and whether on the CPU. It may be on neither."""
+    """Tell whether a run is on a CUDA device, and whether on the CPU. It may be on neither."""
     on_gpu = torch.cuda.is_available() and not use_cpu
     on_mps = torch.backends.mps.is_available() and "WORLD_SIZE" not in os.environ
     return on_gpu, bool(use_cpu) or not (on_gpu or on_mps)
 
 
 def allow_tf32(allowed: bool) -> None:
-    """TF32 keeps three digits of each factor: enough to train with, too few for a result that must repeat."""
+    """Switch TF32, which keeps three digits of each factor: enough to train with, too few for a result to repeat."""
     if torch.cuda.is_available():
         # transformers sets this, and cuDNN would inherit it.
         torch.backends.fp32_precision = "none"  # type: ignore[attr-defined]
@@ -55,7 +55,7 @@ def usable_cores() -> int:
 
 
 def cpu_has_bf16() -> bool:
-    """Where the CPU only emulates bfloat16, it is several times slower than float32."""
+    """Tell whether the CPU computes in bfloat16. Emulating it is several times slower than float32."""
     if not hasattr(torch.cpu, "get_capabilities"):  # an older torch
         return torch.cpu._is_avx512_bf16_supported()
     capabilities = torch.cpu.get_capabilities()
@@ -67,7 +67,7 @@ def gpu_has_bf16() -> bool:
 
 
 def processor_name() -> str:
-    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    capabilities: dict[str, str] = getattr(torch.cpu, "get_capabilities", dict)()
     return capabilities.get("cpu_name") or platform.machine()
 
 
@@ -91,49 +91,30 @@ def configured(threads: int) -> Iterator[None]:
 @contextmanager
 def restoring() -> Iterator[None]:
     """Undo what we, transformers and Accelerate set for the whole process."""
-    with _restoring_threads(), _restoring_environment(), _restoring_determinism(), _restoring_tf32():
-        yield
+    cudnn = torch.backends.cudnn
+    threads = torch.get_num_threads(), pyarrow.cpu_count()
+    variables = {name: os.environ.get(name) for name in _VARIABLES}
+    cudnn_flags = cudnn.deterministic, cudnn.benchmark
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    try:
+        with _restoring_tf32():
+            yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = cudnn_flags
+        if torch.are_deterministic_algorithms_enabled():  # only then, since this call imports the compiler
+            torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
+        for name, value in variables.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+        _set_threads(*threads)
 
 
 def _set_threads(for_torch: int, for_arrow: int) -> None:
     torch.set_num_threads(for_torch)
     pyarrow.set_cpu_count(for_arrow)
-
-
-@contextmanager
-def _restoring_threads() -> Iterator[None]:
-    before = torch.get_num_threads(), pyarrow.cpu_count()
-    try:
-        yield
-    finally:
-        _set_threads(*before)
-
-
-@contextmanager
-def _restoring_environment() -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in _VARIABLES}
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
-
-
-@contextmanager
-def _restoring_determinism() -> Iterator[None]:
-    cudnn = torch.backends.cudnn
-    cudnn_before = cudnn.deterministic, cudnn.benchmark
-    enabled = torch.are_deterministic_algorithms_enabled()
-    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    try:
-        yield
-    finally:
-        cudnn.deterministic, cudnn.benchmark = cudnn_before
-        if torch.are_deterministic_algorithms_enabled():  # only then, since this call imports the compiler
-            torch.use_deterministic_algorithms(enabled, warn_only=warn_only)
 
 
 @contextmanager
@@ -162,7 +143,7 @@ class _Tf32Flags(NamedTuple):
 
     @staticmethod
     def _scopes() -> list[Any]:
-        """What has an `fp32_precision`. One that is "none" inherits from one before it."""
+        """List all that has an `fp32_precision`. One that is "none" inherits from one before it."""
         backends: Any = torch.backends
         cudnn = backends.cudnn
         return [backends, cudnn, cudnn.conv, cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul]

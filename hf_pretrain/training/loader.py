@@ -14,13 +14,14 @@ _SECONDS_TO_SAVE = 600  # how long a worker outlives SIGTERM
 
 
 def build_loader(batches: Batches, arguments: RunArguments) -> DataLoader:
+    start_method = arguments.dataloader_multiprocessing_context or ("fork" if sys.platform == "linux" else None)
     loader = DataLoader(
         batches,
         collate_fn=itemgetter(0),  # an item is a whole batch
         num_workers=arguments.dataloader_num_workers,
         pin_memory=arguments.dataloader_pin_memory,
         prefetch_factor=arguments.dataloader_prefetch_factor,
-        multiprocessing_context=_start_method(arguments),
+        multiprocessing_context=start_method if arguments.dataloader_num_workers else None,
         worker_init_fn=_outlast_the_signal,
     )
     return prepare_data_loader(
@@ -33,16 +34,8 @@ def build_loader(batches: Batches, arguments: RunArguments) -> DataLoader:
     )
 
 
-def _start_method(arguments: RunArguments) -> str | None:
-    if not arguments.dataloader_num_workers:
-        return None
-    if arguments.dataloader_multiprocessing_context:
-        return arguments.dataloader_multiprocessing_context
-    return "fork" if sys.platform == "linux" else None
-
-
 def _outlast_the_signal(worker: int) -> None:
-    """A scheduler signals every process of a job, and a loader that died first would keep the run from saving."""
+    """Let a worker outlive the signal that a scheduler sends to a whole job, or the run could not save."""
     if sys.platform != "win32":
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, lambda *_: signal.alarm(_SECONDS_TO_SAVE))

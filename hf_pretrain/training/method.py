@@ -1,7 +1,7 @@
 """A training method: the loss of a batch. Each pre-training objective and each task is one."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 from torch import Tensor, nn
 from transformers import PreTrainedModel
@@ -19,8 +19,8 @@ class Step(NamedTuple):
 class Method:
     unit: ClassVar[str] = "tokens"  # what the progress display counts
 
-    def count_labels(self, model: PreTrainedModel, inputs: Mapping[str, Any]) -> Tensor | None:
-        """This batch's part of `Step.num_items_in_batch`, by which `loss` must then divide its sum.
+    def count_labels(self, model: PreTrainedModel, inputs: Mapping[str, Tensor]) -> Tensor | None:
+        """Return this batch's part of `Step.num_items_in_batch`, by which `loss` must then divide its sum.
 
         None if `loss` is a mean over its own batch. The trainer then weighs the batches of a step by their rows.
         """
@@ -31,8 +31,8 @@ class Method:
             labels = labels[..., 1:]
         return (labels != IGNORED).sum()
 
-    def loss(self, model: nn.Module, inputs: Mapping[str, Any], step: Step) -> Tensor:
-        """By default the model's own. `model` may be wrapped, for several processes or for mixed precision.
+    def loss(self, model: nn.Module, inputs: Mapping[str, Tensor], step: Step) -> Tensor:
+        """Return the loss, by default the model's own. `model` may be wrapped, for processes or mixed precision.
 
         `inputs` are what the collator made, on the device. Keys that are not for the model, such as a teacher's
         logits, are the method's to leave out.

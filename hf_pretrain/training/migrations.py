@@ -19,7 +19,7 @@ from hf_pretrain.models import family_of
 from hf_pretrain.models.base import HEAD_FIELDS
 from hf_pretrain.training import processes
 from hf_pretrain.training.checkpoint import Checkpoint
-from hf_pretrain.training.recipe import Recipe, Settings
+from hf_pretrain.training.recipe import Recipe, Section, Settings
 
 _RENAMED_KEYS = {
     r"the given (.+)": r"given.\1",
@@ -48,7 +48,7 @@ class RunRecord:
     """What a run.json holds, in today's terms."""
 
     identity: dict[str, object]  # the settings, and hashes of the inputs
-    defaults: dict[str, dict[str, Any]]  # what the run chose for itself, by section
+    defaults: dict[str, Section]  # what the run chose for itself, by section
     written_in: int  # the format
     implied: list[str] = field(default_factory=list)  # keys of `identity` that the user may not have given
 
@@ -108,7 +108,7 @@ def _upgrade_finetuning(run: RunRecord) -> None:
         run.defaults["optimizer"] = {"holds_frozen_tables": True}
 
 
-def split_rule(folder: Path, classes: Collection[str]) -> dict[str, Any]:
+def split_rule(folder: Path, classes: Collection[str]) -> Section:
     """Return how the run in a folder chose its rows and classes, as fields of `Eligibility`; none for a new run.
 
     Args:

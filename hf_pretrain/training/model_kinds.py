@@ -28,14 +28,14 @@ _KINDS = [
 
 
 def kind_of(architecture: str) -> ModelKind:
-    """By the name of a class, which is all that a config records. Ours say what they are for."""
+    """Tell a model's kind from the name of its class, which is all that a config records."""
     if tag := getattr(CLASSES.get(architecture), "pipeline_tag", None):
         return next(kind for kind in _KINDS if kind.pipeline_tag == tag)
     return next(kind for kind in _KINDS if architecture.endswith(kind.stock_suffixes))
 
 
 def output_layer(model: PreTrainedModel) -> nn.Linear:
-    """The layer that gives a task's logits. A stock head ends in it, under one of many names."""
+    """Find the layer that gives a task's logits. A stock head ends in it, under one of many names."""
     if isinstance(model, TaskHead):
         return model.output_layer
     in_backbone = set(model.base_model.modules())
@@ -44,7 +44,7 @@ def output_layer(model: PreTrainedModel) -> nn.Linear:
 
 @torch.no_grad()
 def scale_logits(model: PreTrainedModel, factor: float) -> None:
-    """For good: in the weights where the logits are linear in them, so that any program that loads the model agrees."""
+    """Fold the factor into the output layer, or else the config, so that any program that loads the model agrees."""
     if any(getattr(model, name, None) is not None for name in ("crf", "span_scorer")):  # these give log marginals
         model.config.logit_scale *= factor
         return

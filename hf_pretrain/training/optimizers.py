@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,9 @@ _MOMENTUM = 0.9
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # the quintic of Jordan et al. (2024)
 
 
-def parameter_groups(model: PreTrainedModel, arguments: RunArguments, decayed: Collection[str]) -> list[dict[str, Any]]:
+def parameter_groups(
+    model: PreTrainedModel, arguments: RunArguments, decayed: Collection[str]
+) -> list[dict[str, object]]:
     tables = {id(module.weight) for module in model.base_model.modules() if isinstance(module, nn.Embedding)}
     matrices = {
         id(parameter)
@@ -45,7 +47,7 @@ def parameter_groups(model: PreTrainedModel, arguments: RunArguments, decayed: C
 
 
 def orthogonalize(matrices: Tensor) -> Tensor:
-    """[count, rows, columns] with every singular value moved near 1."""
+    """Move every singular value of the matrices [count, rows, columns] near 1."""
     tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if tall else matrices
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
@@ -62,7 +64,7 @@ class MuonWithAdamW(torch.optim.AdamW):
     `torch.optim.Muon` always works in bfloat16, which many CPUs only emulate, and takes one matrix at a time.
     """
 
-    def __init__(self, groups: list[dict[str, Any]], dtype: torch.dtype, **adamw: Any) -> None:
+    def __init__(self, groups: list[dict[str, object]], dtype: torch.dtype, **adamw: Any) -> None:
         super().__init__(groups, **adamw)
         self.dtype = dtype
         self._step_supports_amp_scaling = False  # so that float16 gradients arrive unscaled
@@ -83,7 +85,7 @@ class MuonWithAdamW(torch.optim.AdamW):
         for parameter in parameters:
             if not self.state[parameter]:  # AdamW expects every state to have a step
                 self.state[parameter].update(step=torch.zeros(()), momentum=torch.zeros_like(parameter))
-        gradients: list[Any] = [parameter.grad for parameter in parameters]
+        gradients = [cast(Tensor, parameter.grad) for parameter in parameters]
         momenta = [self.state[parameter]["momentum"] for parameter in parameters]
         torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
         torch._foreach_lerp_(gradients, momenta, _MOMENTUM)  # Nesterov's look ahead

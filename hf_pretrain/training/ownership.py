@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any
 
 import hf_pretrain.models
 from hf_pretrain import storage
@@ -40,12 +39,12 @@ _HEAD_BYTES = 1 << 14
 
 
 def present(folder: Path, patterns: Collection[str]) -> list[Path]:
-    """What lies under these names and those of checkpoints, whoever wrote it."""
+    """List what lies under these names and those of checkpoints, whoever wrote it."""
     return [*(path for pattern in patterns for path in folder.glob(pattern)), *resuming.checkpoints(folder).values()]
 
 
 def our_files(folder: Path, patterns: Collection[str]) -> list[Path]:
-    """All that is `present`, and the model's code. Anyone else's file among the first stops the work."""
+    """List all that is `present`, and the model's code. Refuse a folder in which one of the first is not ours."""
     is_run = is_record(folder / "run.json", "identity")
     found = present(folder, patterns)
     for path in found:
@@ -96,8 +95,8 @@ def is_record(path: Path, *keys: str) -> bool:
     return {"format_version", *keys} <= (read_json(path) or {}).keys()
 
 
-def require_room_for_code(folder: Path, saved: Iterable[Any]) -> None:
-    """Before training, for the code of the config and the tokenizer that will be `saved` in `folder`."""
+def require_room_for_code(folder: Path, saved: Iterable[object]) -> None:
+    """Refuse, before training, a folder in which the code of the `saved` config and tokenizer would replace files."""
     modules = [type(each).__module__ for each in saved if type(each).__module__.startswith("hf_pretrain.models.")]
     require_room(folder, (path.name for path in _with_imports(_CODE, [name.rpartition(".")[2] for name in modules])))
 
@@ -133,7 +132,7 @@ def _is_ours(path: Path, is_run: bool) -> bool:
 
 
 def _holds_our_model(folder: Path) -> bool:
-    """As `import`, `export` and `tokenizer` leave one, with no run.json."""
+    """Tell whether a folder with no run.json holds what `import`, `export` or `tokenizer` left."""
     if (folder / "README.md").is_file():
         return _is_ours(folder / "README.md", is_run=False)
     if any(folder.glob("*.safetensors")):
@@ -143,7 +142,7 @@ def _holds_our_model(folder: Path) -> bool:
 
 
 def _our_code(folder: Path) -> list[Path]:
-    """What the saved config and tokenizer name, with all that it imports; and copies of today's code."""
+    """List the code that the saved config and tokenizer name, all that it imports, and copies of today's code."""
     named = []
     for name in ("config.json", "tokenizer_config.json"):
         named += re.findall(r"(\w+)\.Hfp\w+", str((read_json(folder / name) or {}).get("auto_map")))

@@ -5,7 +5,6 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
@@ -19,7 +18,7 @@ _WORTH_SAVING = 120  # seconds of training, which the last scoring and the final
 
 
 class Pacer(TrainerCallback):
-    """It also tells the batches which epoch this is, and adds up the tokens of all processes."""
+    """Asks Trainer to save and to stop, tells the batches which epoch this is, and adds up all processes' tokens."""
 
     def __init__(self, batches: Batches) -> None:
         self.batches = batches
@@ -31,9 +30,9 @@ class Pacer(TrainerCallback):
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """The first signal waits for a checkpoint, and then takes its usual course. A second Ctrl-C does not wait."""
+        """Hold the first signal back until a checkpoint is saved. A second Ctrl-C does not wait."""
 
-        def postpone(number: int, frame: Any) -> None:
+        def postpone(number: int, frame: object) -> None:
             if self.signal == number == signal.SIGINT and processes.count() == 1:  # a launcher passes on a copy
                 raise KeyboardInterrupt
             self.signal = number
@@ -54,20 +53,20 @@ class Pacer(TrainerCallback):
             raise KeyboardInterrupt
 
     def on_train_begin(
-        self, args: RunArguments, state: TrainerState, *_: Any, lr_scheduler: Schedule, **kwargs: Any
+        self, args: RunArguments, state: TrainerState, *rest: object, lr_scheduler: Schedule, **_: object
     ) -> None:
         state.compute_steps(args, state.max_steps)  # how often to save and log may have changed since the checkpoint
         self.saved_at = lr_scheduler.seconds
         self.resumed_at_the_end = lr_scheduler.progress >= 1
         lr_scheduler.start_clock()
 
-    def on_epoch_begin(self, args: RunArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+    def on_epoch_begin(self, args: RunArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         self.batches.epoch = state.global_step // self._steps_per_epoch(args)
         if self.resumed_at_the_end:
             control.should_training_stop = True
 
     def on_step_end(
-        self, args: RunArguments, state: TrainerState, control: TrainerControl, lr_scheduler: Schedule, **kwargs: Any
+        self, args: RunArguments, state: TrainerState, control: TrainerControl, lr_scheduler: Schedule, **_: object
     ) -> None:
         if lr_scheduler.last_epoch < state.global_step:  # Trainer holds the schedule back when float16 overflows
             lr_scheduler.step()
@@ -94,7 +93,7 @@ class Pacer(TrainerCallback):
         if finished or control.should_save or state.global_step == 1:
             control.should_log = True  # logging checks the loss
 
-    def on_epoch_end(self, args: RunArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+    def on_epoch_end(self, args: RunArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         if self.stopping or self.resumed_at_the_end:
             control.should_evaluate = False
             control.should_save = False

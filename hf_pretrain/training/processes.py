@@ -34,13 +34,13 @@ def rank() -> int:
 
 
 @cache
-def _cpu_group() -> Any:
-    """A group on the CPUs, so that agreeing on a number does not wait for the devices."""
+def _cpu_group() -> "distributed.ProcessGroup":
+    """Return a group on the CPUs, so that agreeing on a number does not wait for the devices."""
     return distributed.new_group(backend="gloo", timeout=timedelta(days=7))  # the main process may work alone for long
 
 
 def add_up(values: Tensor) -> Tensor:
-    """In place: the sum over all processes."""
+    """Sum a tensor over all processes, in place."""
     if count() > 1:
         distributed.all_reduce(values, group=_cpu_group())
     return values
@@ -51,7 +51,7 @@ def totals(*numbers: float) -> list[float]:
 
 
 def on_main_process(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """All processes call it, the main one runs it, and all get its result or its `UserError`."""
+    """Wrap a function that all processes call, so that the main one runs it and all get its result or `UserError`."""
 
     @wraps(function)
     def shared(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:

@@ -1,8 +1,9 @@
 """The progress display: a bar on a terminal, and a line now and then in a log file."""
 
 import sys
+from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any, Self
+from typing import Self
 
 import torch
 from rich.console import Console
@@ -17,12 +18,12 @@ from hf_pretrain.training.schedule import Schedule
 _SECONDS_BETWEEN_LINES = 20
 
 
-def describe(metrics: dict[str, Any]) -> str:
+def describe(metrics: Mapping[str, object]) -> str:
     return ", ".join(f"{name} {value:.4g}" for name, value in metrics.items() if isinstance(value, float))
 
 
 def announce_device(arguments: RunArguments) -> None:
-    """The device and the precision, and what would be faster."""
+    """Log the device and the precision, and what would be faster."""
     device, count = arguments.device, processes.count()
     threads = f", {arguments.threads} thread{'s' * (arguments.threads != 1)}" if device.type == "cpu" else ""
     each = f", in each of {count} processes" if count > 1 else ""
@@ -70,24 +71,21 @@ class ProgressDisplay(TrainerCallback):
         self.loss = ""  # as it is shown
         self.status = StatusLine()
 
-    def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
+    def on_train_begin(self, *args: object, **_: object) -> None:
         self.status.__enter__()
 
-    def on_log(self, *args: Any, logs: dict[str, float], **kwargs: Any) -> None:
+    def on_log(self, *args: object, logs: dict[str, float], **_: object) -> None:
         if "loss" in logs:
             self.loss = f"loss {logs['loss']:.4g}, "
 
-    def on_evaluate(self, args: TrainingArguments, state: TrainerState, *_: Any, metrics: dict, **kwargs: Any) -> None:
+    def on_evaluate(
+        self, args: TrainingArguments, state: TrainerState, *rest: object, metrics: dict[str, float], **_: object
+    ) -> None:
         scores = {name.removeprefix("eval_"): value for name, value in metrics.items() if name.startswith("eval_")}
         log.info(f"After epoch {state.epoch or 0:.3g}: {describe(scores)}")
 
     def on_step_end(
-        self,
-        args: TrainingArguments,
-        state: TrainerState,
-        control: TrainerControl,
-        lr_scheduler: Schedule,
-        **kwargs: Any,
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, lr_scheduler: Schedule, **_: object
     ) -> None:
         if state.global_step == 1 and not sys.stderr.isatty():
             log.info("Training.")

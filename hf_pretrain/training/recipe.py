@@ -5,7 +5,7 @@ import os
 import re
 import types
 import typing
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from enum import Enum
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -34,6 +34,7 @@ _OTHER_NAMES = {
 }
 
 Settings = Mapping[str, Any]  # {"section.key": value}, as `--set` gives them
+Section = dict[str, Any]  # {key: value}: one of a recipe's sections
 
 
 class _Loader(yaml.SafeLoader):
@@ -42,7 +43,7 @@ class _Loader(yaml.SafeLoader):
     depth = 0
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
-        """Aliases of lists that hold aliases can unfold to gigabytes, and deep nesting overflows the stack."""
+        """Refuse aliases of lists, which can unfold to gigabytes, and deep nesting, which overflows the stack."""
         event = self.peek_event()
         mark: Any = event.start_mark
         if isinstance(event, yaml.AliasEvent) and isinstance(self.anchors.get(event.anchor), yaml.CollectionNode):
@@ -54,8 +55,8 @@ class _Loader(yaml.SafeLoader):
         self.depth -= 1
         return node
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """PyYAML would keep the last of a repeated key, and with it drop a whole earlier section."""
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, object]:
+        """Refuse a repeated key. PyYAML would keep the last, and with it drop a whole earlier section."""
         if not isinstance(node, yaml.MappingNode):  # a tag such as !!map on something else, which the parent refuses
             return super().construct_mapping(node, deep)
         seen = set()
@@ -76,7 +77,7 @@ _Loader.add_implicit_resolver(
 )
 
 
-def _parse(text: str | bytes) -> Any:
+def _parse(text: str | bytes) -> object:
     try:
         return yaml.load(text, _Loader)
     except (ValueError, LookupError, AttributeError) as error:  # from a value that does not suit its tag: `!!int x`
@@ -102,7 +103,7 @@ def find_recipe(name: str | os.PathLike[str]) -> Path:
 
 
 def checked_settings(settings: object) -> dict[str, Any]:
-    """What a caller passed as `settings`."""
+    """Check and copy what a caller passed as `settings`."""
     if settings is None:
         return {}
     if not (isinstance(settings, Mapping) and all(isinstance(key, str) for key in settings)):
@@ -113,11 +114,11 @@ def checked_settings(settings: object) -> dict[str, Any]:
 @dataclasses.dataclass(frozen=True)
 class Recipe:
     name: str
-    sections: dict[str, dict[str, Any]]
+    sections: dict[str, Section]
 
     @classmethod
     def load(cls, name: str | os.PathLike[str], settings: Settings | None = None) -> Self:
-        """A built-in recipe or a YAML file, with `settings` laid over it."""
+        """Read a built-in recipe or a YAML file, with `settings` laid over it."""
         path = find_recipe(name)
         if path.stat().st_size > _MOST_BYTES:
             raise UserError(f"{path} is over {_MOST_BYTES >> 10} KiB, so it is no recipe. Give text to --data.")
@@ -131,16 +132,13 @@ class Recipe:
             storage.require_readable(content.pop("format_version", 1), path)
         if not isinstance(content, dict) or not all(isinstance(part, dict | None) for part in content.values()):
             raise UserError(f"{path}: a recipe has the sections {', '.join(SECTIONS)}, each of `key: value` lines.")
-        written = {}
-        for section, part in content.items():
-            for key, value in (part or {}).items():
-                written[f"{section}.{key}"] = value
+        written = {f"{name}.{key}": value for name, part in content.items() for key, value in (part or {}).items()}
         shown_name = str(name) if str(name) in built_in_recipes() else path.name
         return cls.of(shown_name, written).overridden(settings)
 
     @classmethod
     def of(cls, name: str, settings: Settings) -> Self:
-        sections: dict[str, dict[str, Any]] = {section: {} for section in SECTIONS}
+        sections: dict[str, Section] = {section: {} for section in SECTIONS}
         for setting, value in settings.items():
             section, dot, key = setting.partition(".")
             if not dot:
@@ -155,19 +153,19 @@ class Recipe:
         changes = self.of(self.name, checked_settings(settings)).sections
         return dataclasses.replace(self, sections={name: part | changes[name] for name, part in self.sections.items()})
 
-    def setting(self, setting: str, value: Any) -> Self:
-        """A copy in which `section.key` has this value."""
+    def setting(self, setting: str, value: object) -> Self:
+        """Return a copy in which `section.key` has this value."""
         section, _, key = setting.partition(".")
         return dataclasses.replace(self, sections=self.sections | {section: self.sections[section] | {key: value}})
 
     def without(self, setting: str) -> Self:
-        """A copy that lacks `section.key`."""
+        """Return a copy that lacks `section.key`."""
         section, _, key = setting.partition(".")
         rest = {name: value for name, value in self.sections[section].items() if name != key}
         return dataclasses.replace(self, sections=self.sections | {section: rest})
 
-    def read(self, section: str, schema: type, without: Collection[str] = ()) -> dict[str, Any]:
-        """The section's values, in the types of the dataclass `schema`, whose fields `without` are not on offer."""
+    def read(self, section: str, schema: type, without: Collection[str] = ()) -> Section:
+        """Return a section's values in the types of the dataclass `schema`, whose fields `without` are not on offer."""
         kinds = {field.name: field.type for field in dataclasses.fields(schema) if field.init}
         values = {}
         for key, value in self.sections[section].items():
@@ -186,14 +184,14 @@ class Recipe:
 
 
 def unknown_setting(setting: str, offered: Collection[str]) -> UserError:
-    """`offered` are the keys of its section."""
+    """Return the error for an unknown `section.key`, given the keys that its section has on offer."""
     section, _, key = setting.partition(".")
     meant = [name for name, others in _OTHER_NAMES.items() if key in others and name != setting]
     remedy = f"Did you mean {meant[0]}?" if meant else suggest(key, offered, f"{section}.")
     return UserError(f"Unknown setting {setting}. {remedy}")
 
 
-def _typed(setting: str, value: Any, kind: Any) -> Any:
+def _typed(setting: str, value: object, kind: object) -> object:
     options = typing.get_args(kind) if typing.get_origin(kind) in (types.UnionType, typing.Union) else (kind,)
     choices = [choice for option in options for choice in _choices(option)]
     classes = [typing.get_origin(option) or option for option in options if not _choices(option)]
@@ -213,8 +211,8 @@ def _typed(setting: str, value: Any, kind: Any) -> Any:
     raise UserError(f"{setting} must be {names.get(classes[0], 'a mapping') if classes else 'set'}, not {value!r}.")
 
 
-def _from_text(text: str, classes: list[Any]) -> Any:
-    """Where text is allowed it stays as it was typed, unless it spells a value of another allowed class.
+def _from_text(text: str, classes: Sequence[object]) -> object:
+    """Parse a value. Where text is allowed it stays as typed, unless it spells a value of another allowed class.
 
     To YAML, "|" and "#1 String" are an empty block and a comment.
     """
@@ -231,7 +229,7 @@ def _from_text(text: str, classes: list[Any]) -> Any:
     return text
 
 
-def _choices(kind: Any) -> list[Any]:
+def _choices(kind: object) -> list[object]:
     if typing.get_origin(kind) is Literal:
         return list(typing.get_args(kind))
     return [member.value for member in kind] if isinstance(kind, type) and issubclass(kind, Enum) else []

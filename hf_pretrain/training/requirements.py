@@ -1,10 +1,9 @@
 """The `training` settings that need a package which may not be installed."""
 
-from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import Any
 
 from hf_pretrain.messages import UserError, suggest
+from hf_pretrain.training.recipe import Section
 
 # The module to import, by logger and by a part of an optimiser's name. The first part that fits decides.
 _LOGGERS = {"azure_ml": "azureml", "flyte": "flytekit"}
@@ -25,7 +24,7 @@ _OPTIMIZERS = {
 _DISTRIBUTIONS = {"azureml": "azureml-sdk", "optimi": "torch-optimi"}
 
 
-def require_packages(values: Mapping[str, Any]) -> None:
+def require_packages(values: Section) -> None:
     optimizer = str(values.get("optim", ""))
     module = next((module for part, module in _OPTIMIZERS.items() if part in optimizer), None)
     if module and not find_spec(module):

@@ -8,7 +8,7 @@ from hf_pretrain.messages import log
 
 
 def checkpoints(folder: Path) -> dict[int, Path]:
-    """By step, the newest first."""
+    """Return a run's checkpoints by step, the newest first."""
     found = {}
     for path in folder.glob("checkpoint-*"):
         step = path.name.removeprefix("checkpoint-")
@@ -18,7 +18,7 @@ def checkpoints(folder: Path) -> dict[int, Path]:
 
 
 def save(folder: Path, step: int, write: Callable[[Path], None], keep: int | None) -> None:
-    """Older checkpoints beyond the newest `keep` go only once this one is safe."""
+    """Write and seal a checkpoint. Only once it is safe, remove those beyond the newest `keep`."""
     with storage.atomic_write(folder / f"checkpoint-{step}") as scratch:
         write(scratch)
         storage.seal(scratch)

@@ -1,7 +1,7 @@
 """The learning-rate schedule, which follows the steps or the clock, whichever is further along."""
 
 import time
-from typing import Any
+from collections.abc import Callable
 
 import torch
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
@@ -13,7 +13,7 @@ from hf_pretrain.training.arguments import RunArguments
 
 
 def _on_the_shared_clock(seconds: float) -> float:
-    """The mean over the processes. With clocks of their own, their rates and so their weights would drift apart."""
+    """Average a time over the processes. With clocks of their own, their rates and weights would drift apart."""
     [total] = processes.totals(seconds)
     return total / processes.count()
 
@@ -38,14 +38,14 @@ class Schedule(LRScheduler):
             raise UserError(f"training.lr_scheduler_kwargs do not suit this schedule: {error}") from None
         if not isinstance(stock, LambdaLR):
             raise UserError("training.lr_scheduler_type must be a fixed shape, such as linear, cosine or constant.")
-        self._shape: Any = stock.lr_lambdas[0]  # of a step, which need not be whole
+        self._shape: Callable[..., float] = stock.lr_lambdas[0]  # of a step, which need not be whole
         self._warms_up = warmup > 0
         self._last_tick: float | None = None
         super().__init__(optimizer)
 
     @property
     def stepping_seconds(self) -> float:
-        """Without what was spent before the first step."""
+        """The time spent since the first step."""
         return self.seconds - self._seconds_before
 
     @property
@@ -75,7 +75,7 @@ class Schedule(LRScheduler):
             factor *= min(1, (self.last_epoch + 1) / self.warmup_steps)
         return [rate * factor for rate in self.base_lrs]
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, object]:
         return {
             name: getattr(self, name) for name in ("last_epoch", "seconds", "_seconds_before", "base_lrs", "_last_lr")
         }

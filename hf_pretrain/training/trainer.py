@@ -6,7 +6,6 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -34,6 +33,7 @@ from hf_pretrain.training.method import Method, Step
 from hf_pretrain.training.optimizers import MuonWithAdamW, parameter_groups
 from hf_pretrain.training.pacer import Pacer
 from hf_pretrain.training.progress import ProgressDisplay, announce_device
+from hf_pretrain.training.results import Results
 from hf_pretrain.training.schedule import Schedule
 
 _ENDLESS = 10**9  # steps, for a run that only the clock ends
@@ -42,7 +42,7 @@ _CURVE_POINTS = 100
 Callbacks = Sequence[TrainerCallback | type[TrainerCallback]]
 
 
-def checked_callbacks(given: Any) -> Callbacks:
+def checked_callbacks(given: object) -> Callbacks:
     callbacks = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
     for callback in callbacks:
         if not issubclass(callback if isinstance(callback, type) else type(callback), TrainerCallback):
@@ -51,7 +51,7 @@ def checked_callbacks(given: Any) -> Callbacks:
 
 
 class RunTrainer(Trainer):
-    """`validate` scores the model when `eval_strategy` asks; `metric_for_best_model` keeps the best."""
+    """Trains a model by a method. `validate` scores it when `eval_strategy` asks, and the best weights are kept."""
 
     args: RunArguments
     optimizer: torch.optim.Optimizer
@@ -68,7 +68,7 @@ class RunTrainer(Trainer):
         arguments: RunArguments,
         batches: Batches,
         method: Method,
-        validate: Callable[[], dict[str, Any]] | None,
+        validate: Callable[[], dict[str, float]] | None,
         callbacks: Callbacks = (),
     ) -> None:
         if validate is None and arguments.eval_strategy != "no":
@@ -76,8 +76,13 @@ class RunTrainer(Trainer):
                 "training.eval_strategy needs held-out data, and there is too little to spare. Add --valid."
             )
         announce_device(arguments)
-        with _keeping_use_cache(model):
-            super().__init__(model, arguments, train_dataset=batches, eval_dataset=batches, processing_class=tokenizer)
+        use_cache = getattr(model.config, "use_cache", None)
+        super().__init__(model, arguments, train_dataset=batches, eval_dataset=batches, processing_class=tokenizer)
+        # Trainer has switched the cache off in the config, and the saved model would generate without it.
+        if use_cache is None:
+            del model.config.use_cache
+        else:
+            model.config.use_cache = use_cache
         self.method = method
         self.validate = validate
         metric = arguments.metric_for_best_model
@@ -98,7 +103,7 @@ class RunTrainer(Trainer):
         if not arguments.disable_tqdm and processes.rank() == 0:
             self.add_callback(self.display)
 
-    def run(self, checkpoint: Path | None, keep: Callable[[dict[str, Any]], None] | None = None) -> dict[str, Any]:
+    def run(self, checkpoint: Path | None, keep: Callable[[Results], None] | None = None) -> Results:
         """Train, from `checkpoint` if there is one, and return the facts that results.json records.
 
         `keep` is given them first, while a signal still waits.
@@ -117,7 +122,10 @@ class RunTrainer(Trainer):
                 ):
                     self.train(resume_from_checkpoint=None if checkpoint is None else str(checkpoint))
             finally:
-                self._clean_up()
+                self.display.close()
+                if isinstance(self.epoch_iterator, Generator):  # a traceback would keep its workers, and Python, alive
+                    self.epoch_iterator.close()
+                self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)  # later scores are in full precision
             if self.pacer.stopping:
                 return {}  # which nobody gets, since the signal now takes its course
             facts = self._conclude()
@@ -125,7 +133,7 @@ class RunTrainer(Trainer):
                 keep(facts)
         return facts
 
-    def _conclude(self) -> dict[str, Any]:
+    def _conclude(self) -> Results:
         require_finite_weights(self.model, self.state.global_step)
         best = {"best_epoch": self.best.restore(self.model)} if self.best else {}
         return {
@@ -138,12 +146,6 @@ class RunTrainer(Trainer):
             "training_loss": _loss_curve(self.state.log_history),
             "validation_curve": _validation_curve(self.state.log_history),
         }
-
-    def _clean_up(self) -> None:
-        self.display.close()
-        if isinstance(self.epoch_iterator, Generator):  # a traceback would keep its workers, and hold up Python's exit
-            self.epoch_iterator.close()
-        self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)  # later scores are in full precision
 
     def get_train_dataloader(self) -> DataLoader:
         return build_loader(self.train_dataset, self.args)
@@ -173,23 +175,17 @@ class RunTrainer(Trainer):
     def get_batch_samples(
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
     ) -> tuple[list[Batch], Tensor | None]:
-        """The batches of one optimiser step, and the number of labels in them over all processes."""
+        """Return the batches of one optimiser step, and the number of labels in them over all processes."""
         if self.pacer.resumed_at_the_end:
             return [], None
         self.epoch_iterator = epoch_iterator
-        self._seed_dropout(device)
+        # Dropout's draws follow from the step's number, so there is no random state to save.
+        generator = torch.default_generator if device.type == "cpu" else torch.get_device_module(device)
+        generator.manual_seed(seed_of(self.args.seed, self.state.global_step, 1 + processes.rank()))
         with torch.random.fork_rng(devices=[]):  # a loader draws a number as it starts, which a resumed one does anew
             batches = list(islice(epoch_iterator, num_batches))
         self.pacer.tokens += sum(batch["tokens"] for batch in batches)
         return batches, self._count_labels(batches)
-
-    def _seed_dropout(self, device: torch.device) -> None:
-        """A step's draws follow from its number, so there is no random state to save."""
-        seed = seed_of(self.args.seed, self.state.global_step, 1 + processes.rank())
-        if device.type == "cpu":
-            torch.default_generator.manual_seed(seed)
-        else:
-            torch.get_device_module(device).manual_seed(seed)
 
     def _count_labels(self, batches: list[Batch]) -> Tensor | None:
         total = torch.zeros((), dtype=torch.long, device=self.args.device)
@@ -212,10 +208,10 @@ class RunTrainer(Trainer):
             return loss * 0
         return loss * processes.count()  # it is a part of the step's mean, and the processes average their gradients
 
-    def floating_point_ops(self, inputs: dict[str, Any]) -> int:
+    def floating_point_ops(self, inputs: Batch) -> int:
         return 0  # the stock estimate walks over all the weights at every step
 
-    def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
+    def evaluate(self, *args: object, **kwargs: object) -> dict[str, float]:
         assert self.validate is not None
         with _in_full_precision(self.model):  # as the saved model will be used
             scores = self.validate()
@@ -234,19 +230,8 @@ class RunTrainer(Trainer):
 
 
 @contextmanager
-def _keeping_use_cache(model: PreTrainedModel) -> Iterator[None]:
-    """Trainer switches it off in the config, and the saved model would generate without its cache."""
-    use_cache = getattr(model.config, "use_cache", None)
-    yield
-    if use_cache is None:
-        del model.config.use_cache
-    else:
-        model.config.use_cache = use_cache
-
-
-@contextmanager
 def _in_full_precision(model: PreTrainedModel) -> Iterator[None]:
-    """Accelerate replaces `forward` with one under autocast, which no outer context can switch off."""
+    """Take away the `forward` that Accelerate put under autocast, which no outer context can switch off."""
     mixed_forward = model.__dict__.pop("forward", None)
     try:
         with hardware.using_tf32(False):
@@ -269,15 +254,15 @@ def _explaining_out_of_memory() -> Iterator[None]:
         ) from None
 
 
-def _loss_curve(log_history: list[dict[str, Any]]) -> list[list[float]]:
-    """[step, loss] at even intervals, and at the last step."""
+def _loss_curve(log_history: list[dict[str, float]]) -> list[list[float]]:
+    """Return [step, loss] at even intervals, and at the last step."""
     points = [[entry["step"], entry["loss"]] for entry in log_history if "loss" in entry]
     stride = max(1, math.ceil(len(points) / _CURVE_POINTS))
     return points[:-1:stride] + points[-1:]
 
 
-def _validation_curve(log_history: list[dict[str, Any]]) -> list[dict[str, float]]:
-    """The step, the epoch and the metrics of each scoring during training."""
+def _validation_curve(log_history: list[dict[str, float]]) -> list[dict[str, float]]:
+    """Return the step, the epoch and the metrics of each scoring during training."""
     points = []
     for entry in log_history:
         if metrics := {name.removeprefix("eval_"): value for name, value in entry.items() if name.startswith("eval_")}:

@@ -14,7 +14,7 @@ _BLOCK_WORDS = 1024
 def word_table(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, most: int | None = None
 ) -> tuple[list[str], np.ndarray]:
-    """The tokenizer's whole words, most frequent first, and their vectors [words, width]. A phrase is `new_york`."""
+    """Return the whole words, most frequent first, and their vectors [words, width]. A phrase is spelt `new_york`."""
     ids = whole_words(tokenizer)
     if not ids:
         raise UserError("This tokenizer has no whole words, only pieces. Train one with a lower tokenizer.min_count.")

@@ -22,7 +22,7 @@ _UNLABELLED = ("unsup", "unlabeled", "unlabelled")
 def find_class_folders(
     source: Source, names: Collection[str], encoding: str | None, labelled: bool
 ) -> dict[str, list[File]]:
-    """Each class's files. Empty unless `source` has several folders, other than splits, whose files hold no labels."""
+    """List each class's files, if `source` has several folders, other than splits, whose files hold no labels."""
     folder = Path(os.path.expanduser(source)) if isinstance(source, str | os.PathLike) else None  # noqa: PTH111
     if folder is None or not os.path.isdir(folder):  # noqa: PTH112 (which answers for a name too long to be a path)
         return {}
@@ -33,18 +33,14 @@ def find_class_folders(
         return {}
     if any(file.path.name == "seq.in" for files in classes.values() for file in files):
         return {}
-    if all(_holds_labels(files[0], names, encoding) for files in classes.values()):
+    firsts = (open_part(files[0], names, encoding) for files in classes.values())
+    if all(isinstance(first, Table) or is_fasttext(first) for first in firsts):  # they hold their own labels
         return {}
     left_out = [name for name in classes if labelled and name.lower() in _UNLABELLED]
     left_out += [child.name for child in sorted(folder.iterdir()) if child.is_file() and not child.name.startswith(".")]
     rest = f", without {', '.join(left_out[:5])}" if left_out else ""
     log.info(f"{folder}: each file is a row{', and its folder the class' * labelled}{rest}.")
     return {name: files for name, files in classes.items() if name not in left_out}
-
-
-def _holds_labels(file: File, names: Collection[str], encoding: str | None) -> bool:
-    opened = open_part(file, names, encoding)
-    return isinstance(opened, Table) or is_fasttext(opened)
 
 
 def read_class_folders(classes: dict[str, list[File]], encoding: str | None, labelled: bool) -> Iterator[TextExample]:

@@ -3,7 +3,6 @@
 import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any
 
 from hf_pretrain.data.decoding import TextFile
 from hf_pretrain.data.headers import count_names, usual_width
@@ -41,18 +40,18 @@ def looks_like_conll(file: TextFile, known_tags: Collection[str]) -> bool:
     return has_blank_lines and len(parts_of_speech) >= _MIN_FRACTION * len(tags) and len(set(tags)) > 1
 
 
-def has_tags_first(rows: list[Any]) -> bool:
-    """Whether each row is a tag and then its word, as in the MIT corpora."""
+def has_tags_first(rows: Sequence[Sequence[object]]) -> bool:
+    """Tell whether each row is a tag and then its word, as in the MIT corpora."""
     columns = list(zip(*rows, strict=False))
     return len(columns) == 2 and _are_scheme_tags(columns[0]) and not _are_scheme_tags(columns[1])
 
 
-def _are_scheme_tags(cells: Iterable[Any]) -> bool:
+def _are_scheme_tags(cells: Iterable[object]) -> bool:
     return all(_SCHEME_TAG.fullmatch(str(cell).strip()) for cell in cells)
 
 
 def could_be_conll(file: TextFile, names: Collection[str]) -> bool:
-    """Whether most lines have the same number of fields, of which some after the first could be tags."""
+    """Tell whether most lines have the same number of fields, of which some after the first could be tags."""
     sample = _sample(file)
     width = _width(sample)
     if not sample or count_names(sample[0], names) > 1:  # a header
@@ -63,7 +62,7 @@ def could_be_conll(file: TextFile, names: Collection[str]) -> bool:
 
 
 def tag_columns(table: Table, words: int) -> list[int]:
-    """Those that could be meant, where no name tells: the last, and any others of entities. Chunks are not meant."""
+    """List the columns that could hold the tags, where no name tells: the last, and any of entities but not chunks."""
     others = [column for column in range(len(table.columns)) if column != words]
     values = {column: [row.cells[column] for row in table.sample] for column in others}
     entities = [column for column in others if _are_scheme_tags(values[column]) and not _CHUNKS & set(values[column])]
@@ -74,13 +73,13 @@ def tag_columns(table: Table, words: int) -> list[int]:
 
 
 def _could_be_tags(values: Sequence[str]) -> bool:
-    """Tags have a well-known form, or else there are few of them."""
+    """Tell whether the values have a well-known form of tags, or else are few."""
     known = all(_SCHEME_TAG.fullmatch(value) or _PART_OF_SPEECH.fullmatch(value) for value in values)
     return known or len(set(values)) <= len(values) / 2
 
 
 def read_conll(file: TextFile, names: Collection[str]) -> Table:
-    """A row for each word, with the number of its sentence in a last cell, beyond the columns."""
+    """Read a row for each word, with the number of its sentence in a last cell, beyond the columns."""
     sample = _sample(file)
     width = _width(sample)
     conllu = _is_conllu(sample, width)

@@ -35,7 +35,7 @@ class ReadOptions:
         return [*self.columns, *trained, *(name for names in trained for name in names.split(","))]
 
     def for_table(self, table: Table, **nouns: str) -> Self:
-        """These options, with each column that the user left open set to the one of training, if `table` has it.
+        """Set each column that the user left open to the one of training, if `table` has it.
 
         Args:
             table: The table to be read.
@@ -123,7 +123,7 @@ def texts_of(row: Example) -> list[str]:
 
 
 def length_of(row: Example) -> int:
-    """About how many characters it has."""
+    """Estimate how many characters a row has."""
     if isinstance(row, TextExample):
         return len(row.text) + len(row.pair or "")
     return len(row.context) if isinstance(row, Question) else 6 * len(row.words)

@@ -17,7 +17,7 @@ def is_fasttext(file: TextFile) -> bool:
 
 
 def read_fasttext(file: TextFile, labelled: bool) -> Iterator[TextExample]:
-    """As in fastText, a label may stand anywhere in its line."""
+    """Read a row a line. As in fastText, a label may stand anywhere in its line."""
     for number, line in enumerate(file.lines(), 1):
         if labelled and line.isspace():
             continue

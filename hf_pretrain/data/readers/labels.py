@@ -25,8 +25,8 @@ def _number_pattern(decimal_mark: str, thousands_mark: str) -> re.Pattern[str]:
 _NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}  # by decimal mark
 
 
-def unpack(cell: Any) -> Any:
-    """The list or dict that a cell spells, as JSON or as pandas writes it to CSV; any other cell as it is."""
+def unpack(cell: object) -> Any:
+    """Return the list or dict that a cell spells, as JSON or as pandas writes it to CSV; any other cell as it is."""
     if not isinstance(cell, str) or not re.fullmatch(r"\s*(\[.*\]|\{.*\})\s*", cell, re.DOTALL):
         return cell
     try:
@@ -43,8 +43,8 @@ def unpack(cell: Any) -> Any:
     return value if isinstance(value, list | dict) else cell
 
 
-def class_name(table: Table, row: Row, column: int, value: Any) -> str | None:
-    """The name of one class or tag. None stands for the -1 with which the Hub hides a label."""
+def class_name(table: Table, row: Row, column: int, value: object) -> str | None:
+    """Return the name of one class or tag. None stands for the -1 with which the Hub hides a label."""
     if isinstance(value, list | dict):
         raise UserError(
             f"{table.where(row)}: {table.title(column)} holds nested data, not labels. Set data.label_column."
@@ -84,8 +84,8 @@ def read_classes(table: Table, row: Row, column: int, separator: str | None) -> 
     return split_classes(name, separator)
 
 
-def _chosen_categories(scores: dict[str, Any]) -> str | tuple[str, ...] | None:
-    """From spaCy's `cats`. A row with a gap there, and no class that is chosen, has no label."""
+def _chosen_categories(scores: dict[str, object]) -> str | tuple[str, ...] | None:
+    """Read spaCy's `cats`. A row with a gap there, and no class that is chosen, has no label."""
     known = {clean(str(name)): max(_readings(value).values()) for name, value in scores.items() if is_number(value)}
     chosen = tuple(name for name, score in known.items() if score >= 0.5)
     if not chosen and (not scores or len(known) < len(scores)):
@@ -94,7 +94,7 @@ def _chosen_categories(scores: dict[str, Any]) -> str | tuple[str, ...] | None:
 
 
 def read_flags(table: Table, row: Row, columns: list[int]) -> tuple[str, ...] | None:
-    """The names of the columns that hold a 1. An empty cell is a 0, unless all are empty."""
+    """Return the names of the columns that hold a 1. An empty cell is a 0, unless all are empty."""
     values = {table.title(column): cell_text(row.cells[column]).strip().lower() for column in columns}
     if all(value in (*_NO_LABEL, "-1") for value in values.values()):
         return None
@@ -105,19 +105,18 @@ def read_flags(table: Table, row: Row, columns: list[int]) -> tuple[str, ...] | 
 
 
 def flag_list_length(table: Table, column: int) -> int | None:
-    """How many classes there are, if each cell has a 0 or a 1 for each, as `[0, 1, 1]` has."""
+    """Count the classes, if each cell has a 0 or a 1 for each, as `[0, 1, 1]` has."""
     cells = [unpack(row.cells[column]) for row in table.sample if cell_text(row.cells[column]).strip() not in _NO_LABEL]
     if not cells or column in table.class_names:
         return None
     if not all(_are_flags(cell) and len(cell) == len(cells[0]) for cell in cells):
-        return None
         return None
     could_be_ids = len(cells[0]) < 2 or all(cell == [0, 1] for cell in cells)
     return None if could_be_ids else len(cells[0])
 
 
 def read_flag_list(table: Table, row: Row, column: int, length: int) -> tuple[str, ...] | None:
-    """The positions of the 1s, from 0."""
+    """Return the positions of the 1s in a row's list, from 0."""
     if cell_text(row.cells[column]).strip() in _NO_LABEL:
         return None
     flags = unpack(row.cells[column])
@@ -126,11 +125,11 @@ def read_flag_list(table: Table, row: Row, column: int, length: int) -> tuple[st
     return tuple(str(position) for position, flag in enumerate(flags) if flag)
 
 
-def _are_flags(cell: Any) -> bool:
+def _are_flags(cell: object) -> bool:
     return isinstance(cell, list) and all(value in (0, 1) for value in cell)
 
 
-def is_number(cell: Any) -> bool:
+def is_number(cell: object) -> bool:
     return bool(_readings(cell))
 
 
@@ -167,8 +166,8 @@ class NumberColumn:
         return {mark for readings in every if len(readings) == 1 for mark in readings}
 
 
-def _readings(cell: Any) -> dict[str, float]:
-    """The cell's value under each decimal mark that fits it."""
+def _readings(cell: object) -> dict[str, float]:
+    """Return the cell's value under each decimal mark that fits it."""
     if isinstance(cell, int | float):
         return dict.fromkeys(_NUMBERS, float(cell)) if math.isfinite(cell) else {}
     text = unicodedata.normalize("NFKC", cell_text(cell)).replace("−", "-").strip()

@@ -26,7 +26,7 @@ _START = Role("answer's offset", None, ("answer_start", "start start_position"))
 
 
 def read_questions(source: Source, options: ReadOptions, *, labelled: bool) -> Iterator[Question]:
-    """The options' text, pair and label columns are the question, the passage and the answer."""
+    """Read questions. The options' text, pair and label columns are the question, the passage and the answer."""
 
     def read(part: Part, report: Report) -> Iterator[Question]:
         names = header_names([_QUESTION, _CONTEXT, _ANSWERS, ID], options.known_columns)
@@ -77,7 +77,7 @@ def _from_table(table: Table, options: ReadOptions, labelled: bool, report: Repo
 
 
 def _from_squad(table: Table, labelled: bool) -> Iterator[Question]:
-    """SQuAD's rows are articles. CMRC's own are paragraphs, with other names for the same things."""
+    """Read SQuAD's rows, which are articles, or CMRC's, which are paragraphs with other names for the same things."""
     for row in table.rows():
         record = dict(zip(table.columns, row.cells, strict=True))
         place = table.where(row)
@@ -100,7 +100,7 @@ def _squad_question(item: Any, context: str, place: str, labelled: bool) -> Ques
     return Question(text, context, None, where, question_id or None, record)
 
 
-def _field(record: Any, where: str, kind: type, *names: str) -> Any:
+def _field(record: object, where: str, kind: type, *names: str) -> Any:
     for name in names:
         if isinstance(record, Mapping) and isinstance(record.get(name), kind):
             return record[name]
@@ -108,8 +108,8 @@ def _field(record: Any, where: str, kind: type, *names: str) -> Any:
     raise UserError(f'{where}: an entry has no "{names[0]}" {expected}, which the SQuAD layout needs.')
 
 
-def _answers(cell: Any, start: Any, where: str) -> list[Answer] | None:
-    """From a text, a {text, answer_start} record, a list of either, or the Hub's record of two parallel lists."""
+def _answers(cell: object, start: object, where: str) -> list[Answer] | None:
+    """Read a text, a {text, answer_start} record, a list of either, or the Hub's record of two parallel lists."""
     if cell is None:
         return None
     if isinstance(cell, Mapping):
@@ -131,7 +131,7 @@ def _answers(cell: Any, start: Any, where: str) -> list[Answer] | None:
 
 
 def _locate(answer: Answer, question: Question, report: Report) -> None:
-    """Moves the answer's start to the nearest place where its text stands, or the first if it had no start."""
+    """Move the answer's start to the nearest place where its text stands, or the first if it had no start."""
     context, given = question.context, answer.start
     if given is not None and context.startswith(answer.text, given):
         return

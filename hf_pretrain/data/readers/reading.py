@@ -15,7 +15,7 @@ from hf_pretrain.data.sources import Part, Source, exists, find_parts
 from hf_pretrain.data.tables import Record, Row, Table, cell_text
 from hf_pretrain.messages import UserError, log
 
-Example = TypeVar("Example", TextExample, TaggedSentence, Question)
+Kind = TypeVar("Kind", TextExample, TaggedSentence, Question)
 
 ID = Role("id", None, ("idx", "index", "id", "pair_id", "guid", "uid", "编号", "序号"))
 
@@ -57,7 +57,7 @@ class Report:
             log.warning(f"{matter}: {count:,} (the first is {self._first_places[matter]}).")
 
 
-def read_parts(source: Source, read: Callable[[Part, Report], Iterator[Example]], labelled: bool) -> Iterator[Example]:
+def read_parts(source: Source, read: Callable[[Part, Report], Iterator[Kind]], labelled: bool) -> Iterator[Kind]:
     parts = _parts_of_one_split(source, labelled)
     report = Report()
     found = False
@@ -78,7 +78,7 @@ def row_id(row: Row, column: int | None) -> str | None:
 
 
 def verdict_column(table: Table) -> int | None:
-    """Prodigy's `answer`, which says whether the annotator accepted a row's label."""
+    """Find Prodigy's column `answer`, which says whether the annotator accepted a row's label."""
     if "answer" not in table.columns:
         return None
     column = table.columns.index("answer")
@@ -100,12 +100,12 @@ def line_record(line: str) -> Record:
 
 
 def is_slot_file(part: Part) -> bool:
-    """ATIS and Snips come as folders of parallel files: `seq.in` (words), `seq.out` (tags) and `label` (intents)."""
+    """Tell a `seq.in` of words, which in ATIS and Snips lies beside `seq.out` (tags) and `label` (intents)."""
     return isinstance(part, File) and part.path.name == "seq.in"
 
 
 def parallel_lines(words: Part, sibling: str | None, encoding: str | None) -> Iterator[tuple[str, str, str]]:
-    """Where each line of `seq.in` is, its text, and the same line of the file beside it, if one is named."""
+    """Yield where each line of `seq.in` is, its text, and the same line of the file beside it, if one is named."""
     assert isinstance(words, File)
     lines = [line.strip() for line in TextFile(words, encoding).lines()]
     others = [""] * len(lines)

@@ -42,7 +42,7 @@ class Tagger(NamedTuple):
 
 
 def split_sentence(text: str, tagger: Tagger, report: Report, where: str) -> TaggedSentence:
-    """For a tagger of entities, `Paris/London` is three words, since an entity's ends are those of words."""
+    """Split a text into words. For a tagger of entities `Paris/London` is three, since entities end where words do."""
     words = _split_at_spaces(text, tagger, report, where)
     if not tagger.finds_entities:
         return TaggedSentence(words, None, where, raw=text)
@@ -67,7 +67,7 @@ def _parts_of(word: str) -> tuple[str, ...]:
 
 
 def _split_at_spaces(text: str, tagger: Tagger, report: Report, where: str) -> list[str]:
-    """And by character where Chinese is not spaced, unless the model has learned words."""
+    """Split at spaces, and by character where Chinese is not spaced, unless the model has learned words."""
     words = text.split()
     if text.isascii():
         return words

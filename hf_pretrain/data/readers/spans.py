@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hf_pretrain.data.columns import TEXT, Role, prose_columns
 from hf_pretrain.data.readers.examples import ReadOptions, TaggedSentence
@@ -28,14 +28,14 @@ class Span(NamedTuple):
 
 
 def span_columns(table: Table, options: ReadOptions) -> list[int]:
-    """Those that hold a start, an end and a label. Nothing else looks like that."""
+    """Find the columns whose cells hold a start, an end and a label. Nothing else looks like that."""
     asked = name_key(str(options.label_column or ""))
     columns = table.free_columns() + [i for i in table.predicted if asked in (name_key(table.title(i)), str(i + 1))]
     return [column for column in columns if any(_has_spans(unpack(cell)) for cell in table.filled(column))]
 
 
-def _has_spans(cell: Any) -> bool:
-    """A flat list of three, such as three words, is no list of spans."""
+def _has_spans(cell: object) -> bool:
+    """Tell whether a cell holds spans. A flat list of three, such as three words, is no list of spans."""
     items = cell if isinstance(cell, list) else [cell]
     return any(span for item in items for span in _spans_in(item))
 
@@ -75,8 +75,8 @@ def _text_in(table: Table, row: Row, column: int) -> str:
     return cell_text(cell)
 
 
-def _spans_in(value: Any) -> list[Span | None]:
-    """With None for what has the shape of a span and cannot be read."""
+def _spans_in(value: object) -> list[Span | None]:
+    """List the spans in a cell, with None for what has the shape of a span and cannot be read."""
     if isinstance(value, list | tuple):
         if value and not any(isinstance(item, list | tuple | Mapping) for item in value):
             return [_span(*value) if len(value) == 3 else None]
@@ -90,13 +90,13 @@ def _spans_in(value: Any) -> list[Span | None]:
     return [span for key in _WRAPPERS for span in _spans_in(value.get(key))]
 
 
-def _span(start: Any, end: Any, label: Any, text: str | None = None) -> Span | None:
+def _span(start: object, end: object, label: object, text: str | None = None) -> Span | None:
     start, end, label = (cell_text(value).strip() for value in (start, end, label))
     return Span(int(start), int(end), label, text) if start.isdecimal() and end.isdecimal() and label else None
 
 
 def _tags(sentence: TaggedSentence, spans: list[Span | None], report: Report) -> list[str]:
-    """Of two spans that overlap, the longer stays. One that ends inside a word takes the whole of it."""
+    """Turn spans into BIO tags. Of two that overlap, the longer stays. One that splits a word takes all of it."""
     text, where = sentence.raw or "", sentence.where
     starts = word_starts(sentence.words, text)
     ends = [start + len(word) for start, word in zip(starts, sentence.words, strict=True)]

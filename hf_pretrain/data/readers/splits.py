@@ -23,7 +23,7 @@ _HUB_DATA_FOLDERS = ("data", "default", "plaintext")
 
 
 def find_splits(folder_or_hub_id: str | os.PathLike[str], config: str | None = None) -> dict[str, Source]:
-    """Sources by split: `train`, `validation`, `test`, `validation_matched`... `config` picks one task of several."""
+    """Find the source of each split, such as `train` or `validation_matched`. `config` picks one task of several."""
     name = os.path.expanduser(folder_or_hub_id)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     if exists(name):
         return _local_splits(Path(name), config)
@@ -40,7 +40,7 @@ def find_splits(folder_or_hub_id: str | os.PathLike[str], config: str | None = N
 
 
 def split_of(name: str) -> str | None:
-    """The split that a file's or folder's name speaks of, if it speaks of exactly one."""
+    """Return the split that a file's or folder's name speaks of, if it speaks of exactly one."""
     words = _words(name)
     splits = {_SPLITS[word] for word in words if word in _SPLITS}
     if len(splits) != 1:
@@ -49,12 +49,12 @@ def split_of(name: str) -> str | None:
 
 
 def is_split(name: str) -> bool:
-    """Whether it is a split's usual name and no more, as the class `train_ticket` is not."""
+    """Tell whether a name is a split's usual name and no more, as the class `train_ticket` is not."""
     return split_of(name) is not None and all(word in (*_SPLITS, *_QUALIFIERS) for word in _words(name))
 
 
 def are_splits(folders: Collection[Path]) -> bool:
-    """Whether these sibling folders are a data set's splits. `dev` beside `sales` and `support` is a class."""
+    """Tell whether these sibling folders are a data set's splits. `dev` beside `sales` and `support` is a class."""
     named = [folder for folder in folders if is_split(folder.name)]
     holds_classes = any(child.is_dir() for folder in named for child in folder.iterdir())
     return holds_classes or len(named) >= max(2, len(folders) / 2)
@@ -85,7 +85,7 @@ def _local_splits(folder: Path, config: str | None) -> dict[str, Source]:
 
 
 def _choose(split: str, paths: list[Path]) -> Source:
-    """One file or folder, or the shards of one. `dev.tsv` wins over `dev_ids.tsv`, and that over `trial.tsv`."""
+    """Choose one file or folder, or the shards of one. `dev.tsv` wins over `dev_ids.tsv`, and that over `trial.tsv`."""
 
     def rank(path: Path) -> tuple[bool, bool]:
         stem = _SHARD_NUMBER.sub("", path.name).partition(".")[0]

@@ -1,12 +1,10 @@
 """Sentences with a tag for each word: slots, entities or parts of speech."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from hf_pretrain.data.columns import TEXT, Role, header_names, prose_columns
-from hf_pretrain.data.decoding import TextFile
 from hf_pretrain.data.delimited import read_delimited
 from hf_pretrain.data.formats import open_records
 from hf_pretrain.data.headers import count_names
@@ -35,7 +33,7 @@ _LONGEST_SENTENCE = 200  # rows of one word each, with nothing to mark an end
 def read_tagged(
     source: Source, options: ReadOptions, *, labelled: bool, tagger: Tagger | None = None
 ) -> Iterator[TaggedSentence]:
-    """Unless `labelled`, plain text is a sentence a line, and a blank line gives a sentence with no words."""
+    """Read sentences. Unless `labelled`, plain text is a sentence a line, and a blank line gives one with no words."""
 
     def read(part: Part, report: Report) -> Iterator[TaggedSentence]:
         for sentence in _sentences_in(part, options, labelled, tagger or Tagger(), report):
@@ -54,7 +52,7 @@ def read_tagged(
 
 
 def _sentence(text: str, tags: list[str] | None, tagger: Tagger, report: Report, where: str) -> TaggedSentence:
-    """Where there are tags, their number tells whether Chinese is tagged by character."""
+    """Split a text into words. Where there are tags, their number tells whether Chinese is tagged by character."""
     if not tags:
         return replace(split_sentence(text, tagger, report, where), tags=tags, record=line_record(text))
     words = text.split()
@@ -73,7 +71,9 @@ def _sentences_in(
     if isinstance(opened, Table):
         return _from_table(opened, options, labelled, tagger, report)
     if labelled or not isinstance(part, Lines):
-        is_conll = not _has_table_header(opened, names) and looks_like_conll(opened, tagger.tags)
+        first_row = Row(1, opened.head(1000).partition("\n")[0].split("\t"))
+        has_header = count_names(first_row, names) > 1  # one name may be the first word of a CoNLL file
+        is_conll = not has_header and looks_like_conll(opened, tagger.tags)
         if not is_conll and (table := read_delimited(opened, names)):
             return _from_table(table, options, labelled, tagger, report)
         if is_conll or labelled:
@@ -84,12 +84,6 @@ def _sentences_in(
             return _from_conll(table, options, labelled, report)
     numbered = enumerate(opened.lines(), 1)
     return (_sentence(line, None, tagger, report, f"{opened.name}, line {number}") for number, line in numbered)
-
-
-def _has_table_header(file: TextFile, names: Collection[str]) -> bool:
-    """It takes two names, because one may be the first word of a CoNLL file."""
-    first_line = file.head(1000).partition("\n")[0]
-    return count_names(Row(1, first_line.split("\t")), names) > 1
 
 
 def _from_conll(table: Table, options: ReadOptions, labelled: bool, report: Report) -> Iterator[TaggedSentence]:
@@ -151,7 +145,7 @@ def _from_table(
 
 
 def _column_of(table: Table, tags: Collection[str], words: int) -> int | None:
-    """The column that holds, for the most part, one of these tags on each row."""
+    """Find the column that holds, for the most part, one of these tags on each row."""
     for column in table.free_columns():
         tagged_rows = [row for row in table.sample if cell_text(row.cells[column]).strip() in tags]
         if column != words and len(tagged_rows) > len(table.sample) / 2:
@@ -159,7 +153,7 @@ def _column_of(table: Table, tags: Collection[str], words: int) -> int | None:
     return None
 
 
-def _items(cell: Any) -> list[Any]:
+def _items(cell: object) -> Sequence[object]:
     cell = unpack(cell)
     if isinstance(cell, list):
         return cell
@@ -168,7 +162,7 @@ def _items(cell: Any) -> list[Any]:
     return cell_text(cell).split()
 
 
-def _tags_in(table: Table, row: Row, column: int, values: list[Any]) -> list[str] | None:
+def _tags_in(table: Table, row: Row, column: int, values: Sequence[object]) -> list[str] | None:
     tags = [class_name(table, row, column, value) for value in values]
     if not any(tags):
         return None
@@ -195,7 +189,7 @@ def _has_a_word_a_row(table: Table, words: int, tags: int | None) -> bool:
 
 
 def _sentence_numbering(table: Table, words: int) -> Callable[[Row], object]:
-    """A new sentence starts at a new value in the sentence column or, without one, after an empty row."""
+    """Return what tells a row's sentence: its value in the sentence column or, without one, the empty rows before."""
     column = _SENTENCE.find(table, taken=[words])
     if column is None:
         has_gaps = table.sample[-1].number - table.sample[0].number + 1 != len(table.sample)

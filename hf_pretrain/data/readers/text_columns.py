@@ -91,7 +91,7 @@ def _named_pairs(table: Table) -> Iterator[tuple[int, int]]:
 def find_label_columns(
     table: Table, options: ReadOptions, kind: Literal["class", "number"], texts: tuple[int, int | None]
 ) -> list[int]:
-    """One column, or the several 0/1 columns that the user named."""
+    """Find the label's column, or the several 0/1 columns that the user named."""
     role = _LABELS[kind]
     if options.label_column:
         requested = str(options.label_column)
@@ -124,19 +124,17 @@ def _values(table: Table, column: int) -> list[str]:
 
 
 def _could_be_label(values: list[str], kind: str) -> bool:
-    if not values or (len(values) > 5 and _counts_rows(values)):
+    if not values:
         return False
+    if len(values) > 5 and values[0].isdecimal() and values == [str(int(values[0]) + i) for i in range(len(values))]:
+        return False  # it counts the rows
     if kind == "number":
         return sum(map(is_number, values)) > len(values) / 2
     return len(set(values)) <= max(len(values) / 2, 20) and max(map(len, values)) <= 100
 
 
-def _counts_rows(values: list[str]) -> bool:
-    return values[0].isdecimal() and values == [str(int(values[0]) + step) for step in range(len(values))]
-
-
 def _is_cola(table: Table) -> bool:
-    """CoLA has no header, and three columns that look like classes: source, label, and the linguist's star."""
+    """Recognise CoLA, which has no header, and three columns like classes: source, label, and the linguist's star."""
     return (
         table.columns == [""] * 4
         and set(_values(table, 1)) <= {"0", "1"}

@@ -47,7 +47,7 @@ _SLIPS = re.compile(r"(?<=\w)[\s_-]+(?=[^\W\d])|[.。!]$")  # what joins a label
 def read_texts(
     source: Source, options: ReadOptions, *, label: Literal["class", "number"], pair: bool | None, labelled: bool
 ) -> Iterator[TextExample]:
-    """`pair=None` detects whether there are two texts. Unless `labelled`, every line or row gives one example."""
+    """Read texts or pairs; `pair=None` detects which. Unless `labelled`, every line or row gives one example."""
 
     names = header_names(ROLES, options.known_columns)
     may_be_folders = not pair and (label == "class" or not labelled)
@@ -88,7 +88,7 @@ def read_texts(
 
 
 def _as_tabbed_text(part: Part, table: Table, options: ReadOptions) -> TextFile | None:
-    """Pairs in a plain file. Read as a table it would lose its blank lines, and the result that each is owed."""
+    """Open a plain file of pairs as text. As a table it would lose its blank lines, and the result each is owed."""
     if not isinstance(part, File) or part.suffix != ".txt" or table.columns != ["", ""] or any(options.columns):
         return None
     file = TextFile(part, options.encoding)
@@ -98,7 +98,7 @@ def _as_tabbed_text(part: Part, table: Table, options: ReadOptions) -> TextFile 
 
 
 def _warn_of_twins(examples: Iterator[TextExample]) -> Iterator[TextExample]:
-    """`good.` beside `good` is probably a slip. Only the user knows, so the two are reported and left apart."""
+    """Warn of a label such as `good.` beside `good`. Only the user knows if it is a slip, so the two stay apart."""
     seen: set[str] = set()
     spellings: dict[str, str] = {}
     for example in examples:

@@ -5,13 +5,17 @@ registers and its arithmetic is unrolled. numba's own loops spend most of such a
 """
 
 import operator
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.dispatcher import Dispatcher
+from numba.core.typing import Context as Typing
+from numba.core.typing import Signature
 from numba.extending import intrinsic, models, overload, register_model
 
 # All of fast-math except the assumption that nothing is NaN or infinite: a diverged run must show.
@@ -20,11 +24,15 @@ _FLAGS = tuple(sorted(FAST))
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 LANES = 16
 
+Values = Sequence[ir.Value]
+# What an intrinsic returns: its signature and what emits its code, or None for types that it refuses.
+Lowering = tuple[Signature, Callable[[BaseContext, ir.IRBuilder, Signature, Values], ir.Value | None]] | None
 
-def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """`njit`, free of the GIL, and cached on disk wherever there is a folder to write in."""
 
-    def decorate(function: Callable[..., Any]) -> Any:
+def compiled(**options: object) -> Callable[[Callable[..., object]], Dispatcher]:
+    """Return an `njit` whose functions are free of the GIL, and cached on disk if there is a folder to write in."""
+
+    def decorate(function: Callable[..., object]) -> Dispatcher:
         try:
             return njit(nogil=True, cache=True, **options)(function)
         except RuntimeError:
@@ -47,25 +55,27 @@ class Row(types.Type):
 
 @register_model(Row)
 class _RowModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, row: Row) -> None:
+    def __init__(self, manager: DataModelManager, row: Row) -> None:
         super().__init__(manager, row, ir.LiteralStructType(row.parts))
 
 
 @njit(inline="always")
 def scratch(rows: int, width: int) -> np.ndarray:
-    """A table of zeros whose rows each start a cache line, which makes storing one and loading it again quick."""
+    """Return a table of zeros whose rows each start a cache line, which makes storing and loading one quick."""
     stride = -(-width // LANES) * LANES
     memory = np.zeros(rows * stride + LANES, np.float32)
     start = -np.int64(memory.ctypes.data // 4) % LANES
     return memory[start : start + rows * stride].reshape(rows, stride)
 
 
-def _is_table(table: Any) -> bool:
+def _is_table(table: types.Type) -> bool:
     return isinstance(table, types.Array) and (table.dtype, table.ndim, table.layout) == (types.float32, 2, "C")
 
 
-def _addresses(context: Any, builder: Any, signature: Any, arguments: Any, row: Row) -> Iterator[Any]:
-    """A pointer to each part of the row, from the arguments `table, index`."""
+def _addresses(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values, row: Row
+) -> Iterator[ir.Value]:
+    """Yield a pointer to each part of the row, from the arguments `table, index`."""
     table = context.make_array(signature.args[0])(context, builder, arguments[0])
     index = context.cast(builder, arguments[1], signature.args[1], types.intp)
     start, offset = builder.gep(table.data, [builder.mul(index, builder.extract_value(table.shape, 1))]), 0
@@ -74,19 +84,19 @@ def _addresses(context: Any, builder: Any, signature: Any, arguments: Any, row: 
         offset += part.count
 
 
-def _call(builder: Any, name: str, result: ir.Type, *arguments: Any) -> Any:
+def _call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{arguments[-1].type.count}f32")
     return builder.call(function, arguments, fastmath=_FLAGS)
 
 
 @intrinsic(prefer_literal=True)
-def load(typing: Any, table: Any, index: Any, width: Any) -> Any:
+def load(typing: Typing, table: types.Array, index: types.Integer, width: types.Integer) -> Lowering:
     if not (_is_table(table) and isinstance(width, types.IntegerLiteral)):
         return None
     row = Row(width.literal_value)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         addresses = _addresses(context, builder, signature, arguments, row)
         return cgutils.make_anonymous_struct(builder, [builder.load(address, align=4) for address in addresses])
 
@@ -94,8 +104,8 @@ def load(typing: Any, table: Any, index: Any, width: Any) -> Any:
 
 
 @intrinsic
-def store(typing: Any, table: Any, index: Any, row: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+def store(typing: Typing, table: types.Array, index: types.Integer, row: Row) -> Lowering:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> None:
         for i, address in enumerate(_addresses(context, builder, signature, arguments, row)):
             builder.store(builder.extract_value(arguments[2], i), address, align=4)
 
@@ -103,12 +113,12 @@ def store(typing: Any, table: Any, index: Any, row: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def prefetch(typing: Any, table: Any, index: Any, width: Any) -> Any:
+def prefetch(typing: Typing, table: types.Array, index: types.Integer, width: types.Integer) -> Lowering:
     """Start bringing a row into the cache."""
     if not (_is_table(table) and isinstance(width, types.IntegerLiteral)):
         return None
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> None:
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         for address in _addresses(context, builder, signature, arguments, Row(width.literal_value)):
@@ -118,16 +128,16 @@ def prefetch(typing: Any, table: Any, index: Any, width: Any) -> Any:
     return types.void(table, index, width), generate
 
 
-def _shuffle(builder: Any, first: Any, second: Any, lanes: Iterable[int]) -> Any:
+def _shuffle(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, lanes: Iterable[int]) -> ir.Value:
     chosen = list(lanes)
     return builder.shuffle_vector(first, second, ir.VectorType(_INT, len(chosen))(chosen))
 
 
 @intrinsic
-def fold(typing: Any, row: Any) -> Any:
-    """A row `LANES` wide with the same sum. Adding across lanes is slow, and `sums` does that for many rows at once."""
+def fold(typing: Typing, row: Row) -> Lowering:
+    """Fold a row into `LANES` numbers with the same sum. Adding across lanes is slow, so `sums` does many at once."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         total = None
         for i, part in enumerate(row.parts):
             widened = (min(lane, part.count) for lane in range(LANES))  # lane `count` is the first of the zeros
@@ -139,10 +149,10 @@ def fold(typing: Any, row: Any) -> Any:
 
 
 @intrinsic
-def sums(typing: Any, table: Any, first: Any) -> Any:
-    """The sums of the `LANES` rows from `first` on, in a table of folded rows."""
+def sums(typing: Typing, table: types.Array, first: types.Integer) -> Lowering:
+    """Sum each of the `LANES` rows from `first` on, in a table of folded rows."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         (start,) = _addresses(context, builder, signature, arguments, Row(LANES))
         rows = [builder.load(builder.gep(start, [_INT(i)]), align=4) for i in range(LANES)]
         while len(rows) > 1:  # adding each even lane to the next makes two rows fit in one
@@ -157,16 +167,16 @@ def sums(typing: Any, table: Any, first: Any) -> Any:
 
 
 @intrinsic
-def total(typing: Any, folded: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def total(typing: Typing, folded: Row) -> Lowering:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         return _call(builder, "vector.reduce.fadd", _FLOAT, _FLOAT(0), builder.extract_value(arguments[0], 0))
 
     return (types.float32(folded), generate) if folded == Row(LANES) else None
 
 
 @intrinsic
-def sqrt(typing: Any, row: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def sqrt(typing: Typing, row: Row) -> Lowering:
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
         roots = [
             _call(builder, "sqrt", part, builder.extract_value(arguments[0], i)) for i, part in enumerate(row.parts)
         ]
@@ -175,17 +185,17 @@ def sqrt(typing: Any, row: Any) -> Any:
     return row(row), generate
 
 
-def _lane_by_lane(instruction: str) -> Any:
-    """`function(row, row)`, and `function(number, row)` with the number in every lane."""
+def _lane_by_lane(instruction: str) -> Callable[[Row | float, Row], Row]:
+    """Make an instruction a function of two rows, or of a number, which goes into every lane, and a row."""
 
-    def emit(builder: Any, left: Any, right: Any) -> Any:
+    def emit(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
         if instruction in "<>":  # a NaN on the right survives
             return builder.select(builder.fcmp_ordered(instruction, left, right), left, right)
         return getattr(builder, instruction)(left, right, flags=_FLAGS)
 
     @intrinsic
-    def apply(typing: Any, left: Any, row: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def apply(typing: Typing, left: Row | types.Number, row: Row) -> Lowering:
+        def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> ir.Value:
             results = []
             for i, part in enumerate(row.parts):
                 if isinstance(left, Row):
@@ -202,12 +212,12 @@ def _lane_by_lane(instruction: str) -> Any:
     return apply
 
 
-def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
+def _define(operation: Callable[..., object], instruction: str) -> None:
     apply = _lane_by_lane(instruction)
 
     @overload(operation)
-    def implement(left: Any, right: Any) -> Any:
-        def run(left: Any, right: Any) -> Any:
+    def implement(left: Row | types.Number, right: Row) -> Callable[..., Row] | None:
+        def run(left: Row | types.Number, right: Row) -> Row:
             return apply(left, right)
 
         return run if isinstance(right, Row) else None
@@ -221,7 +231,7 @@ maximum, minimum = _lane_by_lane(">"), _lane_by_lane("<")
 
 
 @njit(inline="always")
-def exp(row: Any) -> Any:
+def exp(row: Row) -> Row | float:
     """Taylor's series at x / 32, squared five times: four digits between -8 and 8, two as far as 16, where it stops."""
     x = (1 / 32) * minimum(16, maximum(-16, row))
     power = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + (1 / 24) * x)))
