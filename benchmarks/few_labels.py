@@ -1,4 +1,4 @@
-"""What the defaults learn from 1,000 labels, beside scikit-learn, CRFsuite and a frozen sentence encoder.
+"""What the defaults learn from 200 and from 1,000 labels, beside scikit-learn, CRFsuite and a frozen sentence encoder.
 
     python benchmarks/few_labels.py --data few_labels --output runs classes --families word2vec
     python benchmarks/few_labels.py --data few_labels --output runs embedding
@@ -22,7 +22,6 @@ from typing import Any
 
 import numpy as np
 from measuring import parser_for, print_row
-from side_by_side import Task, tfidf_metrics
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.neighbors import NearestNeighbors
@@ -42,7 +41,6 @@ CLASS_SETS = ["banking77", "goemotions", "scicite", "imdb", "20news", "thucnews"
 SHORT_ENGLISH_SETS = ["banking77", "goemotions", "scicite"]
 TAG_SETS = ["conll2003", "bc5cdr"]
 CHINESE_SETS = ["thucnews"]
-MOST_EPOCHS = 20  # of a language model's pre-training, as in `compare`
 
 
 def split(folder: Path, name: str) -> Path:
@@ -62,35 +60,42 @@ def finetuned(recipe: str, model: Any, folder: Path, output: Path, settings: dic
     return next(iter(results["metrics"].values()))
 
 
-def scikit_learn_model(folder: Path) -> Any:
+def scikit_learn_model(folder: Path, labels: int | None = None) -> Any:
     """Sublinear TF-IDF of words and of character n-grams, under a linear SVM."""
     if folder.name in CHINESE_SETS:
         features = TfidfVectorizer(analyzer="char", ngram_range=(1, 2), sublinear_tf=True)
     else:
         characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
         features = make_union(TfidfVectorizer(sublinear_tf=True), characters)
-    return make_pipeline(features, LinearSVC(C=0.5)).fit(*texts_and_labels(folder, "train"))
+    return make_pipeline(features, LinearSVC(C=0.5)).fit(
+        *(column[:labels] for column in texts_and_labels(folder, "train"))
+    )
 
 
 def classes(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
-    """Each family is pre-trained on the set's own unlabelled text."""
+    """Each family goes from the first so many labels and the set's unlabelled text to a model, in one command."""
     folders = [arguments.data / name for name in arguments.sets or CLASS_SETS]
-    print_row("accuracy", *(folder.name for folder in folders), "mean")
-    scores = [scikit_learn_model(folder).score(*texts_and_labels(folder, "dev")) for folder in folders]
-    print_row("scikit-learn", *scores, fmean(scores))
-    tasks = [Task("classification", (), train=split(each, "train"), valid=split(each, "dev")) for each in folders]
-    scores = [tfidf_metrics(task)["accuracy"] for task in tasks]
-    print_row("the TF-IDF of `compare`", *scores, fmean(scores))
-    for family in arguments.families:
-        budget = {"training.max_minutes": arguments.minutes}
-        if family not in ("word2vec", "glove"):
-            budget["training.num_train_epochs"] = MOST_EPOCHS
-        scores = []
-        for folder in folders:
-            backbone = arguments.output / f"{folder.name}-{family}"
-            hf_pretrain.pretrain(family, split(folder, "unlabelled"), backbone, settings=settings | budget)
-            scores.append(finetuned("classification", backbone, folder, Path(f"{backbone}-tuned"), settings))
-        print_row(f"`{family}`", *scores, fmean(scores))
+    for labels in arguments.labels:
+        print_row(f"accuracy from {labels:,} labels", *(folder.name for folder in folders), "mean")
+        if arguments.peers:
+            scores = [scikit_learn_model(each, labels).score(*texts_and_labels(each, "dev")) for each in folders]
+            print_row("scikit-learn", *scores, fmean(scores))
+        for family in arguments.families:
+            runs = []
+            for folder in folders:
+                train = arguments.output / f"{folder.name}-{labels}.jsonl"
+                train.parent.mkdir(parents=True, exist_ok=True)
+                train.write_bytes(b"".join(split(folder, "train").read_bytes().splitlines(keepends=True)[:labels]))
+                sources = {"train": train, "valid": split(folder, "dev"), "corpus": split(folder, "unlabelled")}
+                output, last_epoch = f"{train.with_suffix('')}-{family}", {"training.eval_strategy": "no"}
+                runs.append(
+                    hf_pretrain.finetune("classification", family, output, **sources, settings=settings | last_epoch)
+                )
+            if arguments.peers and family == arguments.families[0]:
+                scores = [run["tfidf"]["accuracy"] for run in runs]
+                print_row("our TF-IDF", *scores, fmean(scores))
+            scores = [run["metrics"]["accuracy"] for run in runs]
+            print_row(f"`{family}`", *scores, fmean(scores))
 
 
 def embedding(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
@@ -205,7 +210,8 @@ def main() -> None:
     parser.add_argument("--output", type=Path, required=True)
     parser.add_argument("--sets", nargs="+", help="only these")
     parser.add_argument("--families", nargs="+", default=list(FAMILIES), help="for `classes`")
-    parser.add_argument("--minutes", type=float, default=2, help="at most, for each pre-training")
+    parser.add_argument("--labels", nargs="+", type=int, default=[200, 1000], help="for `classes`")
+    parser.add_argument("--no-peers", dest="peers", action="store_false", help="for `classes`")
     parser.add_argument("--model", help="the backbone of the other tables")
     parser.add_argument("--squad", type=Path, help="questions, for `speed`")
     arguments = parser.parse_args()

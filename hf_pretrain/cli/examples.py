@@ -8,7 +8,7 @@ EXAMPLES = {
     "recipes": "recipes bert",
     "tokenizer": "tokenizer --data corpus/*.txt --output runs/tokenizer --set tokenizer.vocab_size=4000",
     "pretrain": "pretrain bert --data corpus/*.txt --output runs/bert --set training.max_minutes=10",
-    "finetune": "finetune classification --model runs/bert --train reviews.csv --output runs/reviews",
+    "finetune": "finetune classification --model word2vec --train reviews.csv --corpus texts.txt --output runs/reviews",
     "distill": "distill classification --teacher sentence-transformers/all-MiniLM-L6-v2 --model word2vec \\\n"
     "      --train reviews.csv --corpus new-reviews.txt --output runs/student",
     "evaluate": "evaluate --model runs/reviews --data more-reviews.csv",

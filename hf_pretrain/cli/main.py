@@ -78,11 +78,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--tokenizer", metavar="DIR", help="use this tokenizer (default: train one)")
     add("--from", dest="start_from", metavar="CHECKPOINT", help="continue this checkpoint")
 
-    add = command("finetune", _finetune, "Fine-tune a model on a task.", "recipe", "model", "output", "set")
+    add = command("finetune", _finetune, "Fine-tune a model on a task.", "recipe", "output", "set")
+    add("--model", required=True, metavar="CHECKPOINT_OR_FAMILY", help=f"{_CHECKPOINT}, or a family such as word2vec")
     add("--data", metavar="FOLDER_OR_HUB_ID", help="a dataset with its splits (default for GLUE: the Hub's)")
     add("--train", **many, metavar="FILE", help="labelled training data")
     add("--valid", **many, metavar="FILE", help=_VALID)
     add("--test", **many, metavar="FILE", help=_TEST)
+    add("--corpus", **many, metavar="TEXT", help="unlabelled text of the same domain, to pre-train on first")
     add("--seeds", **many, type=int, metavar="N", help="run with so many seeds, or with these, and give the mean")
 
     add = command("distill", _distill, "Teach a small model what a large one answers.", "recipe", "output", "set")
@@ -169,7 +171,7 @@ def _pretrain(arguments: argparse.Namespace) -> None:
 
 def _finetune(arguments: argparse.Namespace) -> None:
     options = {name: getattr(arguments, name) for name in ("data", "overwrite")}
-    options |= {name: _one_or_all(getattr(arguments, name)) for name in ("train", "valid", "test", "seeds")}
+    options |= {name: _one_or_all(getattr(arguments, name)) for name in ("train", "valid", "test", "corpus", "seeds")}
     results = hf_pretrain.finetune(
         arguments.recipe, arguments.model, arguments.output, settings=_settings(arguments), **options
     )

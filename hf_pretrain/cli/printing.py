@@ -90,13 +90,21 @@ def _print_scores(results: Results) -> None:
         return
     baseline = results.get("baseline", {})
     intervals = _intervals(results)
-    exact = results.get("float32", {})
+    exact, tfidf = results.get("float32", {}), results.get("tfidf", {})
     unseen = results.get("without_overlap", {}).get("metrics", {})
     rows = [
-        (name, value, exact.get(name), intervals.get(name), unseen.get(name), baseline.get(name))
+        (name, value, exact.get(name), intervals.get(name), unseen.get(name), tfidf.get(name), baseline.get(name))
         for name, value in results["metrics"].items()
     ]
-    header = ("metric", "int8" if exact else "value", "float32", "95% interval", "unseen rows", "majority baseline")
+    header = (
+        "metric",
+        "int8" if exact else "value",
+        "float32",
+        "95% interval",
+        "unseen rows",
+        "TF-IDF",
+        "majority baseline",
+    )
     print_table(header, rows)
     if classes := sorted(results.get("per_class", {}).items(), key=lambda item: -item[1]["support"]):
         print()
@@ -255,10 +263,16 @@ def print_demo(results: Results, folder: Path) -> None:
         print(printable(f"\n{model['name']} {shows['does']}.\n  {shows['prompt']}\n    {answers}"))
     print(f"\n{results['question']} From {results['train_rows']:,} labels, on {results['valid_rows']:,} other rows:\n")
     rows = [(model["name"], model["metrics"]["accuracy"]) for model in results["models"]]
-    rows += [("tf-idf", results["tfidf"]["accuracy"]), ("the commonest label", results["baseline"]["accuracy"])]
+    rows += [("tf-idf", results["tfidf"].get("accuracy")), ("the commonest label", results["baseline"]["accuracy"])]
     print_table(("classifier", "accuracy"), rows)
     margin = results["valid_rows"] ** -0.5  # half of the widest 95% interval of an accuracy
     print(f"\nChance alone can move each by up to {margin:.2f}.")
+    few = results["few_labels"]
+    without, ours = few["tfidf"]["accuracy"], few["metrics"]["accuracy"]
+    print(
+        f"\nFrom {few['train_rows']:,} labels, TF-IDF scores {without:.3f}. With the unlabelled text, this scores {ours:.3f}:"
+    )
+    print("  hf-pretrain finetune classification --model word2vec --train FILE --corpus TEXT --output runs/mine")
     word = next(model["shows"]["prompt"] for model in results["models"] if model["name"] == "word2vec")
     command = ["hf-pretrain", "explore", "neighbors", "--model", str(folder / "glove"), word, "--top", "20"]
     print(f"\nA picture of one word under word2vec and under ELMo: {folder / results['picture']}")

@@ -1,10 +1,8 @@
 """The one split on which all candidates are trained and scored, and what is measured of each."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
 
 import numpy as np
 
@@ -13,10 +11,9 @@ from hf_pretrain.comparison.confusion import confused_pairs, confusion, worst_cl
 from hf_pretrain.comparison.mistakes import worst_mistakes
 from hf_pretrain.comparison.plan import Plan
 from hf_pretrain.comparison.record import Lead, Record
-from hf_pretrain.data import chinese
-from hf_pretrain.data.readers.examples import Example, texts_of
+from hf_pretrain.data.readers.examples import Example
 from hf_pretrain.data.sources import Source
-from hf_pretrain.data.splitting import group_key, row_key
+from hf_pretrain.data.splitting import row_key
 from hf_pretrain.encoding.kinds import TASKS
 from hf_pretrain.finetuning.eligibility import find_eligibility, learned_by
 from hf_pretrain.finetuning.splits import LabelledData, data_seed
@@ -47,8 +44,6 @@ class Evaluator:
         self.identity = self.data.identity() | self.eligibility.identity()
         self.splits = splits = self.data.split(data_seed(plan.training), self.eligibility)
         self.task, self.train, self.test = splits.task, splits.train, splits.test
-        scored = set(map(group_key, splits.valid + self.test))
-        self._unscored = [row for row in self.data.rows["train"] if group_key(row) not in scored] or self.train
         valid = [row for fold in splits.folds for row in fold.valid] or list(filter(splits.is_labelled, splits.valid))
         if not valid:
             raise UserError("There are no labelled rows to score on. Give more training rows, or --valid.")
@@ -74,18 +69,6 @@ class Evaluator:
         train = self.data.rows["train"]
         if "valid" not in self.data.rows and learned_by(checkpoint, self.data).issuperset(map(row_key, train)):
             raise UserError("It may have learned every row that could rank it. Give --valid rows that are new to it.")
-
-    def own_text(self) -> Iterator[str]:
-        """Yield each distinct training text as a document of a corpus, but for those of the held-out rows."""
-        for text in dict.fromkeys(text for row in self._unscored for text in texts_of(row)):
-            yield f"{text}\n\n"
-
-    def reads_chinese_by_character(self) -> bool:
-        """Whether the training text has no spaces or, as in many tagged files, a space after every character."""
-        text = "".join(islice(self.own_text(), 1000))
-        found = chinese.census(text)
-        all_spaced = found.characters > 0 and not re.search(f"[{chinese.HAN}]{{2}}", text)
-        return found.unsegmented or all_spaced
 
     def majority(self) -> Entry:
         """Score the best answer that is the same for every row."""

@@ -11,21 +11,18 @@ from typing import Any
 from hf_pretrain import storage
 from hf_pretrain.comparison.candidates import Candidate, Student, list_candidates
 from hf_pretrain.encoding.kinds import TASKS
+from hf_pretrain.finetuning.corpus import DomainText
 from hf_pretrain.finetuning.plan import read_recipe
 from hf_pretrain.messages import UserError, suggest
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.tasks.settings import TaskSettings
-from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.tokenizer import TokenizerSettings
 from hf_pretrain.training.arguments import FOR_EVERY_STAGE, read_training
 from hf_pretrain.training.checkpoint import Checkpoint, read_model_settings
 from hf_pretrain.training.output import OPTIONAL_STAGE, flatten
 from hf_pretrain.training.recipe import Recipe, Settings, unknown_setting
 
-_MAX_EPOCHS = 20  # of pre-training. A network would otherwise learn a small corpus by heart.
-
 _MINUTES = 2.0
-_CHOOSE_THEIR_EPOCHS = ("word2vec", "glove")
 _FOR_THE_HEAD = ("tokenizer.segmenter", "model.task_encoder")
 
 
@@ -54,11 +51,7 @@ class Plan:
 
     def pretraining_settings(self, family: str) -> dict[str, object]:
         wanted = {*FOR_EVERY_STAGE, *_model_keys(family)}
-        settings = {key: value for key, value in self.settings.items() if key in wanted or key.startswith("tokenizer.")}
-        settings["training.max_minutes"] = self.minutes
-        if family not in _CHOOSE_THEIR_EPOCHS:
-            settings["training.num_train_epochs"] = _MAX_EPOCHS
-        return settings
+        return {key: value for key, value in self.settings.items() if key in wanted or key.startswith("tokenizer.")}
 
     def finetuning_settings(self) -> dict[str, object]:
         given = {key: value for key, value in self.settings.items() if not _is_for_pretraining_only(key)}
@@ -73,7 +66,7 @@ class Plan:
             settings |= {key: value for key, value in shaping.items() if _is_for_pretraining_only(key)}
         return settings
 
-    def identity(self, corpus: Corpus) -> dict[str, Any]:
+    def identity(self, corpus: DomainText) -> dict[str, Any]:
         """Return what run.json compares. It leaves out the models, so one can be added without retraining the rest."""
         identity = flatten({"data": asdict(self.data), "training": self.training})
         if self.teacher:

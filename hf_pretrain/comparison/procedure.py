@@ -15,23 +15,21 @@ from hf_pretrain.baselines.saving import save_baseline
 from hf_pretrain.comparison.candidates import TFIDF, TFIDF_FOLDER, Candidate, Student
 from hf_pretrain.comparison.evaluator import Entry, Evaluator
 from hf_pretrain.comparison.plan import Plan
-from hf_pretrain.data import chinese
 from hf_pretrain.data.sources import Source, find_parts
 from hf_pretrain.data.splitting import row_key
 from hf_pretrain.distillation import plan as distillation
-from hf_pretrain.distillation.corpus import as_text
 from hf_pretrain.distillation.plan import TEACHER, UNTAUGHT, Tuned
 from hf_pretrain.distillation.run import run_distillation
 from hf_pretrain.encoding.network import Network
-from hf_pretrain.finetuning.run import Finetuning
-from hf_pretrain.finetuning.sources import rereadable, source_name
+from hf_pretrain.finetuning.backbone import Backbone, pretrain_for_task
+from hf_pretrain.finetuning.corpus import DomainText, Unlabelled
+from hf_pretrain.finetuning.procedure import Finetuning
+from hf_pretrain.finetuning.sources import rereadable
 from hf_pretrain.finetuning.splits import FOLDS, Fold, Splits
 from hf_pretrain.inference.loaded import open_predictor
 from hf_pretrain.inference.report import describe
 from hf_pretrain.messages import UserError, log
-from hf_pretrain.pretraining.run import pretrain
 from hf_pretrain.tasks.task import Results
-from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import hardware_settings, inference_threads
 from hf_pretrain.training.checkpoint import Checkpoint
@@ -61,9 +59,7 @@ class Procedure:
     sources: dict[str, Source]  # of the labelled rows
     evaluator: Evaluator
     unlabelled: Source | None  # the corpus as it was given, which a teacher answers
-    text: Source  # what the families are pre-trained on
-    corpus: Corpus  # that text, opened
-    corpus_name: str | None  # None for the training rows' own text
+    text: DomainText  # what the families are pre-trained on
     tuned: dict[str, Tuned] = field(default_factory=dict)  # by name, the candidates that a student still needs
 
     @classmethod
@@ -80,17 +76,8 @@ class Procedure:
         given = {"train": train, "valid": valid, "test": test}
         sources = {name: rereadable(source) for name, source in given.items() if source is not None}
         evaluator = Evaluator(plan, sources, overwrite)
-        if corpus is None:
-            text = find_parts(evaluator.own_text())
-            return cls(plan, sources, evaluator, None, text, Corpus(text, encoding=plan.data.encoding), None)
-
-        parts, settings = find_parts(corpus), evaluator.task.settings
-        if plan.teacher and (settings.pair or settings.task == "qa"):  # a table of rows, not running text
-            text = as_text(evaluator.task.read_unlabelled(parts, chinese.segmenter(plan.segmenter)))
-            return cls(plan, sources, evaluator, parts, text, Corpus(text), source_name(parts))
-        opened = Corpus(parts, encoding=plan.data.encoding)
-        _require_readable(opened)
-        return cls(plan, sources, evaluator, parts, parts, opened, opened.name)
+        parts = None if corpus is None else find_parts(corpus)
+        return cls(plan, sources, evaluator, parts, DomainText(parts, evaluator.data, evaluator.splits))
 
     @property
     def _split_settings(self) -> dict[str, object]:
@@ -115,9 +102,9 @@ class Procedure:
         """Train, save and score a candidate, and its twin from random weights if that is asked for."""
         if isinstance(candidate, Student):
             return self._run_student(candidate)
-        backbone, pretraining = self._backbone(candidate)
+        backbone, unlabelled, pretraining = self._backbone(candidate)
         kind = _SharedFinetuning if self.plan.teacher else Finetuning
-        tuned = self._finetune(kind, backbone, candidate.folder / "finetuned")
+        tuned = self._finetune(kind, backbone, candidate.folder / "finetuned", unlabelled)
         entry = self._score_run(candidate.name, tuned.folder, tuned.results)
         if self.plan.teacher:
             self.tuned[candidate.name] = tuned
@@ -154,16 +141,15 @@ class Procedure:
         entry.record |= {"teacher": student.teacher.name, "pretraining_seconds": None, "pretraining_loss": None}
         return entry
 
-    def _backbone(self, candidate: Candidate) -> tuple[Checkpoint, Results]:
+    def _backbone(self, candidate: Candidate) -> Backbone:
         """Return the checkpoint to fine-tune, with the results of its pre-training if that is done here."""
         if candidate.checkpoint is not None:
             self.evaluator.require_unseen_rows(candidate.checkpoint)
-            return candidate.checkpoint, {}
-        folder = self.plan.output / candidate.folder / "pretrained"
-        settings = self.plan.pretraining_settings(candidate.name)
-        if "tokenizer.segmenter" not in settings and self.evaluator.reads_chinese_by_character():
-            settings.setdefault("tokenizer.chinese", "characters")  # a segmented corpus's words would never turn up
-        return folder, pretrain(candidate.name, self.text, folder, settings=settings)
+            return Backbone(candidate.checkpoint, Unlabelled([]), {})
+        folder, settings = self.plan.output / candidate.folder, self.plan.pretraining_settings(candidate.name)
+        return pretrain_for_task(
+            candidate.name, self.text, self.evaluator.task.settings, folder, settings, self.plan.minutes
+        )
 
     def _add_gain(self, candidate: Candidate, backbone: Checkpoint, entry: Entry) -> None:
         """Fine-tune the same architecture and tokenizer from random weights, and record the lead of `entry`."""
@@ -188,9 +174,13 @@ class Procedure:
             "warnings": twin.record["warnings"],
         }
 
-    def _finetune(self, kind: type[Finetuning], backbone: Checkpoint, place: Path) -> Tuned:
+    def _finetune(
+        self, kind: type[Finetuning], backbone: Checkpoint, place: Path, unlabelled: Unlabelled | None = None
+    ) -> Tuned:
         folder, settings = self.plan.output / place, self.plan.finetuning_settings() | self._split_settings
-        finetuning = kind.of(self.plan.recipe_source, backbone, self.sources, settings, self.evaluator.eligibility)
+        finetuning = kind.of(
+            self.plan.recipe_source, backbone, self.sources, settings, self.evaluator.eligibility, unlabelled
+        )
         return Tuned(finetuning, folder, finetuning.run(folder, predictions=folder / _OUT_OF_FOLD))
 
     def _score_run(self, name: str, folder: Path, results: Results) -> Entry:
@@ -217,14 +207,3 @@ def reason(error: Exception) -> str:
     """Say on one short line why a model failed."""
     message = " ".join(str(error).split())[:_MAX_REASON]
     return message if isinstance(error, UserError) else f"{type(error).__name__}: {message}"
-
-
-def _require_readable(corpus: Corpus) -> None:
-    try:
-        next(iter(corpus))
-    except UserError as error:
-        if "data.text_column" not in str(error):
-            raise
-        raise UserError(
-            f"{error} Here that setting is the labelled file's, so give a corpus with one column of text."
-        ) from None

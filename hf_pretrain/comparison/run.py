@@ -12,11 +12,11 @@ from hf_pretrain.comparison.plan import Plan, resolve
 from hf_pretrain.comparison.procedure import Procedure, reason
 from hf_pretrain.comparison.verdict import rank
 from hf_pretrain.data.sources import Source
-from hf_pretrain.distillation.run import require_inputs
+from hf_pretrain.finetuning.backbone import require_inputs
 from hf_pretrain.finetuning.sources import source_name
 from hf_pretrain.messages import UserError, each_message_once, log
 from hf_pretrain.tasks.task import Results
-from hf_pretrain.training.checkpoint import Checkpoint, is_family
+from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.output import OutputFolder
 from hf_pretrain.training.recipe import Settings
 
@@ -57,13 +57,13 @@ def compare(
     plan = resolve(recipe, settings, output, models, teacher, minutes, corpus is not None, random_twins)
     with each_message_once() as said:
         procedure = Procedure.prepare(plan, train, valid, test, corpus, overwrite)
-        identity = plan.identity(procedure.corpus) | procedure.evaluator.identity
+        identity = plan.identity(procedure.text) | procedure.evaluator.identity
         reads = [candidate.checkpoint for candidate in plan.candidates]
         with OutputFolder(plan.output, identity, overwrite, reads, _WRITES) as folder:
             if finished := folder.finished(partial(_covers, plan)):
                 return finished
             if overwrite:
-                require_inputs(each for each in reads if each and not is_family(each))
+                require_inputs(filter(None, reads))
             procedure.evaluator.eligibility.record_in(folder)
             folder.begin()
             entries = _run_all(procedure, said)
@@ -113,7 +113,7 @@ def _results(procedure: Procedure, entries: list[Entry]) -> Results:
         "folds": len(evaluator.splits.folds),
         **rank(entries, evaluator),
         "recipe": plan.recipe.name,
-        "data": sources | {"train_rows": len(evaluator.train), "corpus": procedure.corpus_name},
+        "data": sources | {"train_rows": len(evaluator.train), "corpus": procedure.text.name},
         "teacher": plan.teacher and plan.teacher.name,
         "minutes": plan.minutes if plan.families else None,
         "random_twins": plan.random_twins or any("gain" in entry.record for entry in entries),

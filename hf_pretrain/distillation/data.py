@@ -23,6 +23,7 @@ class DistillationData:
     eligibility: Eligibility
     splits: Splits  # whose task is the student's
     corpus: TransferSet
+    has_corpus: bool  # or else the training rows stand for it
     tunes_teacher: bool  # or else it has its head
 
     @classmethod
@@ -41,9 +42,8 @@ class DistillationData:
         labelled = LabelledData.read(TASKS[plan.data.task].task, plan.data, sources)
         eligibility = eligibility or find_eligibility(labelled, plan.reads, plan.output, overwrite)
         splits, tunes_teacher = _split(plan, labelled, eligibility)
-        return cls(
-            sources, labelled, eligibility, splits, _corpus(plan, labelled, splits, sources, corpus), tunes_teacher
-        )
+        transfer_set = _corpus(plan, labelled, splits, sources, corpus)
+        return cls(sources, labelled, eligibility, splits, transfer_set, corpus is not None, tunes_teacher)
 
     def identity(self) -> dict[str, str]:
         return self.labelled.identity() | self.eligibility.identity() | {"--corpus": self.corpus.fingerprint}

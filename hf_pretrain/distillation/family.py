@@ -11,11 +11,9 @@ from transformers import PreTrainedTokenizerFast, set_seed
 
 from hf_pretrain import storage
 from hf_pretrain.data.sources import Part
-from hf_pretrain.distillation.plan import PRETRAINED, START, Plan
+from hf_pretrain.distillation.plan import START, Plan
 from hf_pretrain.encoding.network import Network
-from hf_pretrain.messages import log
 from hf_pretrain.models.head_readers import pool
-from hf_pretrain.pretraining.run import pretrain
 from hf_pretrain.pretraining.start import new_model
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.phrases import learn_with_phrases
@@ -23,23 +21,8 @@ from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.checkpoint import save_checkpoint
 from hf_pretrain.training.projection import principal_components
 
-_PRETRAINING_CHARACTERS = 5_000_000  # that a language model reads, in at most _MOST_EPOCHS
-_MOST_EPOCHS = 10
 _MIN_COUNT = 2
 _TABLE_DEVIATION = 0.3
-
-
-def pretrained(plan: Plan, text: list[Part]) -> Path:
-    """After a short pre-training on `text`: what the student without a teacher starts from."""
-    assert plan.family is not None
-    settings = {"tokenizer.min_count": _MIN_COUNT} | plan.settings_for(PRETRAINED, "model.", "tokenizer.")
-    settings.pop("data.encoding", None)
-    if not plan.family.training.get("kernels"):  # word2vec and GloVe choose their own epochs
-        characters = sum(len(passage.text) for passage in Corpus(text))
-        settings["training.num_train_epochs"] = round(min(_PRETRAINING_CHARACTERS / characters, _MOST_EPOCHS), 4)
-    log.info(f"\nPre-training {plan.student} on the corpus.")
-    pretrain(str(plan.student), text, plan.output / PRETRAINED, settings=settings)
-    return plan.output / PRETRAINED
 
 
 def with_vectors_of(teacher: Network, plan: Plan, text: list[Part], arguments: RunArguments) -> Path:

@@ -10,8 +10,9 @@ from transformers import PreTrainedConfig
 from hf_pretrain import storage
 from hf_pretrain.encoding.sentence_encoders import read_pooling
 from hf_pretrain.encoding.sequence import EmbeddingCodec
+from hf_pretrain.finetuning.backbone import PRETRAINED, WHOLE_TEXTS, for_the_head
 from hf_pretrain.finetuning.plan import FinetuningPlan, plan_finetuning, read_task
-from hf_pretrain.finetuning.run import Finetuning
+from hf_pretrain.finetuning.procedure import Finetuning
 from hf_pretrain.messages import UserError
 from hf_pretrain.pretraining import plan as pretraining
 from hf_pretrain.tasks.settings import EMBEDDING, TaskSettings
@@ -25,9 +26,9 @@ from hf_pretrain.training.recipe import Recipe, Settings
 from hf_pretrain.training.trainer import Callbacks
 
 # The models that a run keeps beside the student, each in a folder of this name.
-TEACHER, PRETRAINED, UNTAUGHT, START = "teacher", "pretrained", "untaught", "start"
+TEACHER, UNTAUGHT, START = "teacher", "untaught", "start"
 ANSWERS, STUDENT = "answers", "student"  # its other stages
-WRITES = (*OUR_FILES, TEACHER, PRETRAINED, UNTAUGHT, START)
+WRITES = (*OUR_FILES, TEACHER, PRETRAINED, WHOLE_TEXTS, UNTAUGHT, START)
 
 _PARTS_OF_THE_TIME = {TEACHER: 6, PRETRAINED: 1, UNTAUGHT: 2, ANSWERS: 5, STUDENT: 6}
 
@@ -102,9 +103,7 @@ class Plan:
 
     def finetuning(self, config: PreTrainedConfig) -> FinetuningPlan:
         """The student's, from a backbone of `config`."""
-        recipe = self.recipe
-        if self.family:  # the backbone was built with the other settings of the tokenizer
-            recipe = replace(recipe, sections=recipe.sections | {"tokenizer": {}})
+        recipe = for_the_head(self.recipe, self.student)
         pooling = None if self.family else read_pooling(self.student)
         return replace(plan_finetuning(recipe, self.data, config, pooling), training=self.student_training())
 

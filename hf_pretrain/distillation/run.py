@@ -1,7 +1,6 @@
 """Distillation from end to end: ready the teacher, have it answer, weigh it, train the student, and compare them."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -21,18 +20,19 @@ from hf_pretrain.distillation.student import Student, train_student
 from hf_pretrain.distillation.teacher import open_teacher, settings_of_teacher
 from hf_pretrain.encoding.network import Network, open_network
 from hf_pretrain.finetuning import stages
+from hf_pretrain.finetuning.backbone import pretrain_for_task, require_inputs
+from hf_pretrain.finetuning.corpus import DomainText, Unlabelled
 from hf_pretrain.finetuning.cross_validation import UNWATCHED, HeldOutLogits, affordable_folds, operations, training_for
 from hf_pretrain.finetuning.diagnosis import diagnose
-from hf_pretrain.finetuning.run import Finetuning
+from hf_pretrain.finetuning.procedure import Finetuning
 from hf_pretrain.finetuning.sources import describe_data, find_sources, rereadable
 from hf_pretrain.finetuning.splits import Eligibility, Fold, Splits
 from hf_pretrain.inference.report import ModelReport, describe
 from hf_pretrain.messages import each_message_once, log
 from hf_pretrain.tasks.task import Logits, Results
-from hf_pretrain.text.cache import require_writable_cache
 from hf_pretrain.training.arguments import build_arguments, thread_count
 from hf_pretrain.training.card import parents
-from hf_pretrain.training.checkpoint import Checkpoint, load_model, load_tokenizer
+from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.hardware import configured
 from hf_pretrain.training.output import OutputFolder
 from hf_pretrain.training.recipe import Settings
@@ -91,14 +91,6 @@ def run_distillation(
         plan = replace(plan, stages=_stages(plan, data))
         with OutputFolder(plan.output, plan.identity() | data.identity(), overwrite, plan.reads, WRITES) as folder:
             return folder.finished() or _run(plan, data, folder, predictions)
-
-
-def require_inputs(checkpoints: Iterable[Checkpoint]) -> None:
-    """Open all that the stages of a run will need, before `--overwrite` removes anything."""
-    for checkpoint in checkpoints:
-        load_tokenizer(checkpoint)
-        load_model("AutoModel", checkpoint)
-    require_writable_cache()
 
 
 @dataclass(frozen=True)
@@ -190,13 +182,20 @@ def _logits_out_of_fold(
         return other.learner.finished.logits(fold.valid)
 
 
-def _finetune(plan: Plan, data: DistillationData, stage: str, model: Checkpoint, settings: Settings) -> Tuned:
+def _finetune(
+    plan: Plan,
+    data: DistillationData,
+    stage: str,
+    model: Checkpoint,
+    settings: Settings,
+    unlabelled: Unlabelled | None = None,
+) -> Tuned:
     """Run a stage that keeps its last epoch, so that the validation rows change none of its answers."""
     recipe = f"glue/{plan.data.glue}" if plan.data.glue else str(plan.data.task)
     fixed = {"training.eval_strategy": "no", "training.data_seed": plan.training.get("data_seed")}
     # Where the rows are few, it learns them all, and its folds are trained here, where their answers are needed.
     fixed |= {"data.folds": 0, "data.valid_share": plan.data.valid_share if data.splits.valid else 0.0}
-    finetuning = Finetuning.of(recipe, model, data.sources, {**settings, **fixed}, data.eligibility)
+    finetuning = Finetuning.of(recipe, model, data.sources, {**settings, **fixed}, data.eligibility, unlabelled)
     return Tuned(finetuning, plan.output / stage, finetuning.run(plan.output / stage))
 
 
@@ -215,9 +214,15 @@ def _untaught(plan: Plan, data: DistillationData, text: list[Part]) -> _Tutor | 
     if not data.splits.train:
         return None
     if (tuned := plan.tuned.get(UNTAUGHT)) is None:
-        backbone = family.pretrained(plan, text) if plan.family else plan.student
+        backbone, unlabelled = plan.student, None
+        if plan.family:
+            domain = DomainText(text if data.has_corpus else None, data.labelled, data.splits)
+            settings, minutes = plan.settings_for(PRETRAINED, "model.", "tokenizer."), plan.minutes(PRETRAINED)
+            backbone, unlabelled, _ = pretrain_for_task(
+                backbone, domain, data.splits.task.settings, plan.output, settings, minutes
+            )
         log.info("\nFine-tuning the student without a teacher.")
-        tuned = _finetune(plan, data, UNTAUGHT, backbone, plan.settings_for(UNTAUGHT, "data.", "model."))
+        tuned = _finetune(plan, data, UNTAUGHT, backbone, plan.settings_for(UNTAUGHT, "data.", "model."), unlabelled)
     return _Tutor(open_network(tuned.folder, plan.hardware), tuned.finetuning, tuned.results)
 
 

@@ -53,27 +53,51 @@ def reads_bags(model: PreTrainedModel) -> bool:
     return table.is_cpu and table.dtype == torch.float32 and not is_paired and not torch.is_autocast_enabled("cpu")
 
 
+class PathInputs(NamedTuple):
+    """What a TF-IDF path reads of some texts. Each kind of term comes as its bags, rows and values."""
+
+    unigrams: tuple[Bags, np.ndarray, np.ndarray]
+    bigrams: tuple[Bags, np.ndarray, np.ndarray]
+    means: Tensor | None  # [texts, hidden], for a table of word vectors
+    text_sums: Tensor | None  # [texts, tfidf_text_size]
+
+
+def path_inputs(path: TfidfPath, backbone: PreTrainedModel, ids: np.ndarray, lengths: np.ndarray) -> PathInputs:
+    """Compute `TfidfPath.features` for single texts whose `ids` lie end to end."""
+    ids, texts = ids.astype(np.int64), np.arange(len(lengths)).repeat(lengths)
+    unigrams, bigrams = _bags(ids, texts), _bags(_bigram_rows(path, ids, texts), texts)
+    means = text_sums = None
+    if isinstance(backbone, WordTable):
+        rarities = unigrams.tfidf(path.idf)
+        weights = rarities / np.maximum(unigrams.totals(rarities), 1e-9)
+        means = unigrams.weighted_sums(*_vectors_of(backbone, unigrams.keys), weights)
+    if path.text_vectors is not None:
+        text_sums = unigrams.weighted_sums(path.text_table, unigrams.keys, unigrams.counts)
+    rows = path.unigram_rows.numpy()[unigrams.keys, 0].astype(np.int64)
+    return PathInputs(
+        (unigrams, rows, unigrams.unit_tfidf(path.unigram_idf) * (rows > 0)),
+        (bigrams, bigrams.keys, bigrams.unit_tfidf(path.bigram_idf)),
+        means,
+        text_sums,
+    )
+
+
 @torch.inference_mode()
 def bag_logits(head: SequenceHead, tokens: PackedInputs) -> np.ndarray:
-    """[texts, labels]."""
-    ids = tokens.ids.astype(np.int64)
-    texts = np.arange(len(tokens.lengths)).repeat(tokens.lengths)
-    unigrams = _bags(ids, texts)
-    table, rows = _vectors_of(head.backbone, unigrams.keys)
-    u = unigrams.weighted_sums(table, rows, unigrams.counts / unigrams.totals(unigrams.counts))
+    """Return [texts, labels]."""
+    path = head.tfidf
+    read = None if path is None else path_inputs(path, head.backbone, tokens.ids, tokens.lengths)
+    bags = read.unigrams[0] if read else _bags(tokens.ids, np.arange(len(tokens)).repeat(tokens.lengths))
+    u = bags.weighted_sums(*_vectors_of(head.backbone, bags.keys), bags.counts / bags.totals(bags.counts))
     no_pair = torch.zeros_like(u)
     logits = head.classifier(head.combiner(torch.cat([u, no_pair, u.abs(), no_pair], dim=1)))
-    if (path := head.tfidf) is None:
+    if path is None or read is None or read.means is None:
         return logits.numpy()
-
-    rarities = unigrams.tfidf(path.idf)
-    means = unigrams.weighted_sums(table, rows, rarities / np.maximum(unigrams.totals(rarities), 1e-9))
-    logits += path.vectors(path.directions(means))
-    rows = path.unigram_rows.numpy()[unigrams.keys, 0].astype(np.int64)
-    weights = unigrams.unit_tfidf(path.unigram_idf) * (rows > 0)
-    logits += unigrams.weighted_sums(path.unigram_weights.detach(), rows, weights)
-    bigrams = _bags(_bigram_rows(path, ids, texts), texts)
-    logits += bigrams.weighted_sums(path.bigram_weights.detach(), bigrams.keys, bigrams.unit_tfidf(path.bigram_idf))
+    logits += path.vectors(path.directions(read.means))
+    if path.text_vectors is not None and read.text_sums is not None:
+        logits += path.text_vectors(path.text_directions(read.text_sums))
+    for (bags, rows, values), weights in ((read.unigrams, path.unigram_weights), (read.bigrams, path.bigram_weights)):
+        logits += bags.weighted_sums(weights.detach(), rows, values)
     return logits.numpy()
 
 

@@ -105,22 +105,74 @@ class LinearFit(NamedTuple):
     bias: np.ndarray  # [outputs]; zeros if the blocks are not centred
 
 
+class FoldFit(NamedTuple):
+    held_out: np.ndarray  # the numbers of the rows that it has not seen
+    fit: LinearFit
+
+
 def fit_linear(blocks: Sequence[Block], targets: np.ndarray, link: Link) -> LinearFit:
-    """`targets` are [rows, outputs], with classes as 0 and 1. The rows should be in no particular order."""
+    """Fit `targets` [rows, outputs], with classes as 0 and 1. The rows should be in no particular order."""
+    _, units, parts = _choose_parts(blocks, targets, link)
+    return _fit_all_rows(blocks, targets, link, units, parts)
+
+
+def fit_with_folds(blocks: Sequence[Block], targets: np.ndarray, link: Link) -> tuple[LinearFit, list[FoldFit]]:
+    """Fit as `fit_linear` does, and once more without each fold of the searched rows. The blocks must be centred."""
+    kernels, units, parts = _choose_parts(blocks, targets, link)
+    searched, means = targets[:_SEARCHED_ROWS], targets.mean(0)
+    folds = _folds(searched)
+    duals = np.zeros((len(blocks), len(targets), _FOLDS + 1, targets.shape[1]), np.float32)  # the last lacks no fold
+    for part in parts:
+        times_kernel = partial(np.matmul, np.tensordot(part.strengths, kernels, 1).astype(np.float32))
+        solved = _solve(
+            times_kernel, searched, _prior(means, part.link), part.link, folds[:, None] != range(_FOLDS + 1)
+        )
+        duals[:, : len(searched)] += np.multiply.outer(part.factor * part.strengths * units, solved)
+    *of_folds, whole = (
+        _with_bias(blocks, [block.weights(own[:, fold]) for block, own in zip(blocks, duals, strict=True)], means, link)
+        for fold in range(_FOLDS + 1)
+    )
+    if len(targets) > len(searched):
+        whole = _fit_all_rows(blocks, targets, link, units, parts)
+    return whole, [FoldFit(np.flatnonzero(folds == fold), fit) for fold, fit in enumerate(of_folds)]
+
+
+def _choose_parts(
+    blocks: Sequence[Block], targets: np.ndarray, link: Link
+) -> tuple[np.ndarray, np.ndarray, list["_Part"]]:
+    """Return the searched rows' kernels at unit length, the factors that made them so, and the fits to blend."""
     rows = np.arange(min(len(targets), _SEARCHED_ROWS))
     kernels = np.stack([block.kernel(rows) for block in blocks])
     sizes = kernels.diagonal(axis1=1, axis2=2).mean(1)
-    units = np.where(sizes > 1e-4, 1 / sizes.clip(_LEAST_SIZE), 0)  # to rows of unit length; 0 for what is constant
+    units = np.where(sizes > 1e-4, 1 / sizes.clip(_LEAST_SIZE), 0)  # 0 for what is constant
+    kernels = kernels * units[:, None, None]
     is_dense = np.array([not sparse.issparse(block.values) for block in blocks])
-    means = targets.mean(0) if blocks[0].centered else None
-    parts = _search(kernels * units[:, None, None], is_dense, targets[rows], means, link)
+    return (
+        kernels,
+        units,
+        _search(kernels, is_dense, targets[rows], targets.mean(0) if blocks[0].centered else None, link),
+    )
 
+
+def _fit_all_rows(
+    blocks: Sequence[Block], targets: np.ndarray, link: Link, units: np.ndarray, parts: list["_Part"]
+) -> LinearFit:
+    means = targets.mean(0) if blocks[0].centered else None
     weights = [np.zeros((block.values.shape[1], targets.shape[1]), np.float32) for block in blocks]
     for part in parts:
         for total, fitted in zip(weights, _fit(blocks, part.strengths * units, targets, means, part.link), strict=True):
             total += part.factor * fitted
+    return _with_bias(blocks, weights, means, link)
+
+
+def _with_bias(blocks: Sequence[Block], weights: list[np.ndarray], means: np.ndarray | None, link: Link) -> LinearFit:
     offset = np.sum([block.mean @ each for block, each in zip(blocks, weights, strict=True)], axis=0)
     return LinearFit(weights, _prior(means, link) - offset)
+
+
+def _folds(targets: np.ndarray) -> np.ndarray:
+    """Return each row's fold, so that each fold has its part of every class."""
+    return np.argsort(np.argsort(targets.argmax(1), kind="stable")) % _FOLDS
 
 
 def _prior(means: np.ndarray | None, link: Link) -> Any:
@@ -206,7 +258,7 @@ def _ridge_strengths(kernels: np.ndarray, targets: np.ndarray) -> np.ndarray:
 def _held_out(kernel: np.ndarray, targets: np.ndarray, means: np.ndarray | None, link: Link) -> np.ndarray:
     """[rows, outputs]: what a fit to the other folds adds to each row's prior."""
     rows = np.arange(len(targets))
-    folds = np.argsort(np.argsort(targets.argmax(1), kind="stable")) % _FOLDS  # each has its part of every class
+    folds = _folds(targets)
     trained = folds[:, None] != np.arange(_FOLDS)  # [rows, folds]
     duals = _solve(partial(np.matmul, kernel), targets, _prior(means, link), link, trained)
     return np.tensordot(kernel, duals, 1)[rows, folds]

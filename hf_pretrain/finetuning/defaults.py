@@ -26,6 +26,7 @@ _LEAST_STEPS, _LEAST_EPOCHS = 100, 2
 _WIDE = 512
 _MOST_FITTED_LABELS = 500  # the fit's time grows with them, and would be minutes
 _FEW_INPUTS = 300
+_RATE_AFTER_FITTING = 1e-4
 _FROZEN_RATE = 2e-3  # of a head that is trained alone from random weights, where its row has none
 
 
@@ -155,7 +156,12 @@ def _chosen_in_pretraining(config: PreTrainedConfig) -> set[str]:
 
 
 def training_defaults(
-    model: PreTrainedModel, data: TaskSettings, given: Mapping[str, Any], inputs: int, new_head: bool
+    model: PreTrainedModel,
+    data: TaskSettings,
+    given: Mapping[str, Any],
+    inputs: int,
+    new_head: bool,
+    self_trained: bool = False,
 ) -> dict[str, Any]:
     task = _task_kind(data)
     backbone = _backbone_kind(model.config, task, paper_head=not getattr(model.config, _main_switch(task), False))
@@ -168,9 +174,10 @@ def training_defaults(
     defaults["fit_head"] = fits_head and new_head
     defaults["calibrate"] = True
     is_left_to_us = not given.keys() & {"freeze_backbone", "fit_head", "learning_rate", "num_train_epochs", "max_steps"}
-    if backbone == "sentence" and defaults["fit_head"] and inputs < _FEW_INPUTS and is_left_to_us:
-        # So few rows would only harm the encoder, and the fit leaves the head nothing to learn.
-        return defaults | _rates(model, backbone, schedule) | {"freeze_backbone": True, "num_train_epochs": 1.0}
+    is_fit_enough = self_trained or (backbone == "sentence" and inputs < _FEW_INPUTS)
+    if is_fit_enough and defaults["fit_head"] and is_left_to_us:
+        # So few rows would only harm the backbone, and undo what the head has learned from unlabelled text.
+        return defaults | {"freeze_backbone": True, "num_train_epochs": 1.0, "learning_rate": _RATE_AFTER_FITTING}
     if frozen and schedule.head_learning_rate is None and not given.get("fit_head", fits_head):
         schedule = schedule._replace(head_learning_rate=_FROZEN_RATE, max_epochs=12)
     if "learning_rate" not in given:  # which, if it is, holds for all weights

@@ -1,21 +1,26 @@
 """A new head starts from a convex fit on the frozen backbone's features, so that training begins at a good model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from scipy import sparse
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 
 from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.data.splitting import sample
+from hf_pretrain.encoding.bag_of_tokens import path_inputs
 from hf_pretrain.encoding.inputs import Features, chunks_of
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.encoding.sequence import SequenceCodec
-from hf_pretrain.finetuning.convex import LINKS, Block, LinearFit, dense_block, fit_linear
+from hf_pretrain.finetuning.convex import LINKS, Block, LinearFit, dense_block, fit_linear, fit_with_folds
+from hf_pretrain.finetuning.corpus import Unlabelled
+from hf_pretrain.finetuning.self_training import FoldLogits, self_train, self_trains
 from hf_pretrain.finetuning.term_tables import build_term_tables, shared_bigrams
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.models.head_readers import SeparateReader
@@ -25,6 +30,9 @@ from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.checkpoint import load_config
 from hf_pretrain.training.model_kinds import output_layer
 
+Values: TypeAlias = np.ndarray | sparse.csr_array  # [texts, width]
+
+_SIZES = ("tfidf_paired", "tfidf_unigrams", "tfidf_bigrams", "tfidf_text_size")
 _MOST_EXAMPLES = 10_000  # texts or words. Training then goes on with all of them.
 _MOST_GAIN = 4  # the change in a logit when the features change at random by their own size
 _LIKENESS_NOISE = 0.05  # word dropout moves a pair's cosine and overlaps this much, so less tells nothing
@@ -39,37 +47,44 @@ class HeadInputs(NamedTuple):
     order: np.ndarray  # a shuffle of the rows, which come by length
 
 
+class NewTerms(NamedTuple):
+    """What a new TF-IDF path is fitted with, beside the labelled rows."""
+
+    char_ngrams: sparse.csr_matrix  # [unigram rows, n-grams]
+    unlabelled: list[Features]
+
+
 def add_terms(
-    network: Network[Any], features: list[Features], rows: list[Any], resume_from: Path | None
-) -> sparse.csr_matrix | None:
-    """Give a new head's TF-IDF path the terms of `features`, and return their n-grams; None if nothing is to be fitted.
+    network: Network[Any], features: list[Features], rows: list[Any], unlabelled: Unlabelled, resume_from: Path | None
+) -> NewTerms | None:
+    """Give a new head's TF-IDF path the terms of `features` and of the unlabelled texts, unless it is to be loaded.
 
     The inputs may repeat or crop the `rows`, so those decide which bigrams are common enough to store.
     """
     model, codec = network.model, network.codec
     if getattr(model, "tfidf", None) is None or not isinstance(codec, SequenceCodec):
         return None
-    if resume_from is not None:  # its tables are about to be loaded, and an earlier release chose other terms
+    if resume_from is not None:  # its tables are about to be loaded, whatever terms were chosen for them
         begun = load_config(resume_from)
-        model.config.update(
-            {name: getattr(begun, name) for name in ("tfidf_paired", "tfidf_unigrams", "tfidf_bigrams")}
-        )
+        model.config.update({name: getattr(begun, name) for name in _SIZES})
         model.tfidf = TfidfPath(model.config)
         model.tfidf.reset_parameters()
         return None
     paired = any(1 in item.get("token_type_ids", ()) for item in features)
-    encoded = (
-        each for chunk in chunks_of(rows) for each in zip(chunk, codec.first_windows(chunk)[0].features, strict=True)
-    )
-    allowed = shared_bigrams(encoded, paired)
-    model.tfidf, char_ngrams = build_term_tables(model.config, codec.tokenizer, features, paired, allowed)
-    return char_ngrams
+    texts, vectors = ([], None) if paired else unlabelled
+    inputs = [item for chunk in chunks_of(rows + texts) for item in codec.first_windows(chunk)[0].features]
+    allowed = shared_bigrams(zip(rows + texts, inputs, strict=True), paired)
+    model.config.tfidf_text_size = 0 if vectors is None else vectors.shape[1]
+    of_texts = inputs[len(rows) :]
+    model.tfidf, char_ngrams = build_term_tables(model.config, codec.tokenizer, features + of_texts, paired, allowed)
+    if vectors is not None:
+        model.tfidf.text_table[: len(vectors)] = torch.from_numpy(vectors)
+    return NewTerms(char_ngrams, of_texts)
 
 
 @torch.no_grad()
-def fit_head(
-    network: Network[Row], features: list[Features], char_ngrams: sparse.csr_matrix | None, arguments: RunArguments
-) -> None:
+def fit_head(network: Network[Row], features: list[Features], terms: NewTerms | None, arguments: RunArguments) -> None:
+    """Fit the head's linear layers to `features` and then, for a few labels' classes, to the unlabelled texts too."""
     model = network.model
     layer, path = output_layer(model), getattr(model, "tfidf", None)
     examples = _read_examples(network, features, arguments.seed)
@@ -80,10 +95,13 @@ def fit_head(
     fits_layer = path is None or not isinstance(model.reader, SeparateReader)
     hidden, scale = dense_block(examples.hidden[examples.order], centered=layer.bias is not None)
     blocks = [hidden] if fits_layer else []
-    if path is not None:
-        tfidf = _TfidfBlocks(path, examples, char_ngrams)
+    if path is not None and terms is not None:
+        tfidf = _TfidfBlocks(path, examples, terms, model.base_model)
         blocks += tfidf.blocks
-    fit = fit_linear(blocks, targets, LINKS[problem_type])
+    if terms and self_trains(problem_type, len(targets), len(terms.unlabelled)):
+        fit = _self_trained(blocks, [None] * fits_layer + tfidf.unlabelled, targets)
+    else:
+        fit = fit_linear(blocks, targets, LINKS[problem_type])
     if path is None and not arguments.freeze_backbone:
         fit = _shrunk(fit, hidden, scale)
 
@@ -94,6 +112,30 @@ def fit_head(
         _assign(layer.bias, fit.bias)
     if path is not None:
         tfidf.assign(fit.weights[-len(tfidf.blocks) :])
+
+
+def _self_trained(blocks: list[Block], unlabelled: list[Values | None], targets: np.ndarray) -> LinearFit:
+    """`unlabelled` has each block's values for those texts. A contextual backbone's would take long, and are None."""
+    fit, folds = fit_with_folds(blocks, targets, LINKS["single_label_classification"])
+
+    def logits(fit: LinearFit, values: Sequence[Values | None]) -> np.ndarray:
+        parts = zip(blocks, values, fit.weights, strict=True)
+        return sum(((block.mean if own is None else own) @ weights for block, own, weights in parts), start=fit.bias)
+
+    of_folds = []
+    for held_out, own in folds:
+        every = [block.values[held_out] for block in blocks]
+        shared = [None if theirs is None else ours for ours, theirs in zip(every, unlabelled, strict=True)]
+        of_folds.append(FoldLogits(held_out, logits(own, every), logits(own, shared), logits(own, unlabelled)))
+    unigrams, bigrams = (i for i, block in enumerate(blocks) if sparse.issparse(block.values) and block.basis is None)
+    of_rows = sparse.hstack([blocks[unigrams].values, blocks[bigrams].values], "csr")
+    of_texts = sparse.hstack([unlabelled[unigrams], unlabelled[bigrams]], "csr")
+    lesson = self_train(targets, of_rows, of_texts, logits(fit, unlabelled), of_folds)
+
+    weights = [lesson.factor * own for own in fit.weights]
+    weights[unigrams] += lesson.weights[: len(weights[unigrams])]
+    weights[bigrams] += lesson.weights[len(weights[unigrams]) :]
+    return LinearFit(weights, lesson.factor * fit.bias + lesson.bias)
 
 
 def _shrunk(fit: LinearFit, block: Block, scale: np.ndarray) -> LinearFit:
@@ -160,7 +202,7 @@ def _targets(labels: np.ndarray, problem_type: str, outputs: int) -> np.ndarray:
 class _TfidfBlocks:
     """The features of a TF-IDF path as blocks, and the way back from their weights to its own."""
 
-    def __init__(self, path: TfidfPath, examples: HeadInputs, char_ngrams: sparse.csr_matrix | None) -> None:
+    def __init__(self, path: TfidfPath, examples: HeadInputs, terms: NewTerms, backbone: PreTrainedModel) -> None:
         self.path = path
         means = torch.cat([batch.means for batch in examples.tfidf])  # [rows, texts, hidden]
         variances = means.flatten(0, 1).var(0, correction=0)
@@ -173,7 +215,7 @@ class _TfidfBlocks:
         by_row = [Terms(rows_of[batch.unigrams.keys], batch.unigrams.values) for batch in examples.tfidf]
         unigrams = _matrix(by_row, len(path.unigram_weights))[examples.order]
         bigrams = _matrix([batch.bigrams for batch in examples.tfidf], len(path.bigram_weights))[examples.order]
-        self.blocks = [Block(unigrams), Block(unigrams, char_ngrams), Block(bigrams)]
+        self.blocks = [Block(unigrams), Block(unigrams, terms.char_ngrams), Block(bigrams)]
         self.likeness_scale = None
         if path.paired:  # a few telling numbers, which would drown among the vectors' hundreds
             dense, likeness = np.hsplit(dense, [-1 - OVERLAP_FEATURES])
@@ -182,8 +224,35 @@ class _TfidfBlocks:
         else:
             self.blocks.append(Block(dense))
 
+        self.unlabelled: list[Values | None] = []  # the values of each block for those texts
+        sums = [batch.text_sums.cpu() for batch in examples.tfidf if batch.text_sums is not None]
+        if terms.unlabelled:
+            sums += self._read_unlabelled(terms.unlabelled, backbone)
+        if sums:
+            every = torch.cat(sums).to(path.text_center)  # the labelled rows, and then the unlabelled texts
+            path.text_center.copy_(F.normalize(every, dim=1).mean(0))
+            of_rows, of_texts = np.split(path.text_directions(every).cpu().numpy(), [len(examples.order)])
+            self.blocks.append(Block(of_rows[examples.order]))
+            self.unlabelled.append(of_texts)
+
+    def _read_unlabelled(self, texts: list[Features], backbone: PreTrainedModel) -> list[Tensor]:
+        """Fill in the first blocks' values for unlabelled `texts`, and return their sums of whole-text vectors."""
+        ids, device = [item["input_ids"] for item in texts], backbone.device
+        read = path_inputs(self.path.cpu(), backbone.cpu(), np.concatenate(ids), np.array(list(map(len, ids))))
+        unigrams, bigrams = (
+            sparse.csr_array((values, rows, np.append(bags.starts, len(rows))), (len(texts), block.values.shape[1]))
+            for (bags, rows, values), block in ((read.unigrams, self.blocks[0]), (read.bigrams, self.blocks[2]))
+        )
+        means = None if read.means is None else self.path.directions(read.means).numpy()
+        self.unlabelled += [unigrams, unigrams, bigrams, means]
+        self.path.to(device)
+        backbone.to(device)
+        return [] if read.text_sums is None else [read.text_sums]
+
     def assign(self, weights: list[np.ndarray]) -> None:
         of_tokens, of_spelling, of_bigrams, *of_dense = weights
+        if self.path.text_vectors is not None:
+            _assign(self.path.text_vectors.weight, of_dense.pop().T)
         if self.likeness_scale is not None:
             of_dense[1] = of_dense[1] / self.likeness_scale
         _assign(self.path.unigram_weights, of_tokens + of_spelling)

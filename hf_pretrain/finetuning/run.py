@@ -2,27 +2,29 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from hf_pretrain.data.sources import Source
-from hf_pretrain.data.splitting import row_key
-from hf_pretrain.encoding.inputs import Counts
-from hf_pretrain.encoding.network import Network
 from hf_pretrain.encoding.sentence_encoders import read_pooling
-from hf_pretrain.finetuning import defaults, stages
-from hf_pretrain.finetuning.cross_validation import UNWATCHED, HeldOutLogits, affordable_folds, operations, training_for
-from hf_pretrain.finetuning.diagnosis import diagnose
+from hf_pretrain.finetuning.backbone import (
+    PRETRAINED,
+    WHOLE_TEXTS,
+    config_for_task,
+    for_the_head,
+    pretrain_for_task,
+    require_inputs,
+)
+from hf_pretrain.finetuning.corpus import DomainText
 from hf_pretrain.finetuning.eligibility import find_eligibility
 from hf_pretrain.finetuning.glue_suite import run_suite
-from hf_pretrain.finetuning.plan import FinetuningPlan, plan_finetuning, read_recipe
+from hf_pretrain.finetuning.plan import plan_finetuning, read_recipe, read_task
+from hf_pretrain.finetuning.procedure import Finetuning
 from hf_pretrain.finetuning.seeds import run_seeds, seeds_of
-from hf_pretrain.finetuning.sources import describe_data, find_sources, rereadable
-from hf_pretrain.finetuning.splits import Eligibility, Fold, LabelledData, Splits
-from hf_pretrain.finetuning.start import gather_statistics
-from hf_pretrain.messages import UserError
+from hf_pretrain.finetuning.sources import find_sources, rereadable
+from hf_pretrain.finetuning.splits import LabelledData
+from hf_pretrain.messages import UserError, each_message_once, log
 from hf_pretrain.storage import output_path
 from hf_pretrain.tasks.glue import HUB_ID
 from hf_pretrain.tasks.task import Results
@@ -31,10 +33,12 @@ from hf_pretrain.training.arguments import RunArguments, hardware_settings, join
 from hf_pretrain.training.card import parents
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.hardware import configured
-from hf_pretrain.training.method import Method
-from hf_pretrain.training.output import OutputFolder, Workspace, flatten
+from hf_pretrain.training.output import OutputFolder, flatten
+from hf_pretrain.training.ownership import OUR_FILES
 from hf_pretrain.training.recipe import Recipe, Settings
 from hf_pretrain.training.trainer import Callbacks, checked_callbacks
+
+_PRETRAINING_SHARE = 0.75  # of training.max_minutes, where a run does both
 
 
 def finetune(
@@ -46,6 +50,7 @@ def finetune(
     train: Source | None = None,
     valid: Source | None = None,
     test: Source | None = None,
+    corpus: Source | None = None,
     seeds: int | Iterable[int] | None = None,
     callbacks: Callbacks = (),
     settings: Settings | None = None,
@@ -55,12 +60,13 @@ def finetune(
 
     Args:
         recipe: The name of a built-in recipe, or a YAML file.
-        model: The checkpoint to start from: a folder or a Hub id.
+        model: A checkpoint, as a folder or a Hub id, or the name of a family, which is then pre-trained first.
         output: The folder to write. The same call again resumes the run there, or returns its results.
         data: A folder of splits, a Hub dataset id or a `datasets.DatasetDict`, in place of `train` and `valid`.
         train: The labelled rows, as files, a DataFrame or a `datasets.Dataset`.
         valid: Rows to score on. By default some of `train` are held out or, if they are few, cross-validated.
         test: Rows that are scored once, at the end, and choose nothing.
+        corpus: Unlabelled text of the same domain. A family is pre-trained on it, and a checkpoint adapted to it.
         seeds: Seeds to run with in turn, or their number.
         callbacks: Trainer's callbacks.
         settings: `{"section.key": value}`, laid over the recipe.
@@ -76,24 +82,84 @@ def finetune(
             raise UserError("There is nothing to train on. Give --train FILE, or --data FOLDER.")
         data = HUB_ID
     is_suite = task_settings.glue == "all"
-    if is_suite and (valid is not None or test is not None or not isinstance(data, str | os.PathLike)):
+    if is_suite and (
+        any(each is not None for each in (valid, test, corpus)) or not isinstance(data, str | os.PathLike)
+    ):
         raise UserError("The nine tasks need --data, the folder that has a folder for each, and no other data.")
     sources = {} if is_suite else find_sources(data, train, valid, test, task_settings.glue)
 
     def run(recipe: Recipe, folder: Path) -> Results:
         if is_suite:
             return _finetune_glue(recipe, checkpoint, folder, data, callbacks, overwrite)
+        if corpus is not None or checkpoints.is_family(checkpoint):
+            return _pretrain_and_finetune(recipe, checkpoint, sources, corpus, folder, callbacks, overwrite)
         plan = plan_finetuning(recipe, task_settings, checkpoints.load_config(checkpoint), read_pooling(checkpoint))
         join_processes(plan.training)
         labelled = LabelledData.read(plan.kind.task, plan.data, sources)
         eligibility = find_eligibility(labelled, [checkpoint], folder, overwrite)
-        return Finetuning(plan, checkpoint, sources, labelled, eligibility).run(folder, callbacks, overwrite)
+        finetuning = Finetuning(plan, checkpoint, sources, labelled, eligibility, scores_tfidf=True)
+        return finetuning.run(folder, callbacks, overwrite)
 
     if seeds is None:
         return run(loaded_recipe, folder)
     chosen = seeds_of(seeds, first=({"seed": RunArguments.seed} | read_training(loaded_recipe))["seed"])
     sources = {name: rereadable(source) for name, source in sources.items()}
+    corpus = None if corpus is None else rereadable(corpus)
     return run_seeds(chosen, folder, lambda seed, own: run(loaded_recipe.setting("training.seed", seed), own))
+
+
+def _pretrain_and_finetune(
+    recipe: Recipe,
+    model: Checkpoint,
+    sources: dict[str, Source],
+    corpus: Source | None,
+    output: Path,
+    callbacks: Callbacks,
+    overwrite: bool,
+) -> Results:
+    """Go the whole way from files to a model. The stages of pre-training have their folders inside `output`."""
+    settings, is_family = flatten(recipe.sections), checkpoints.is_family(model)
+    head_recipe, task_settings = for_the_head(recipe, model), read_task(recipe)
+    plan = plan_finetuning(head_recipe, task_settings, config_for_task(model, settings), None)
+    join_processes(plan.training)
+    reads = [] if is_family else [model]
+    data = LabelledData.read(plan.kind.task, plan.data, sources)
+    eligibility = find_eligibility(data, reads, output, overwrite)
+    with configured(thread_count(plan.training)), each_message_once():
+        splits = data.split(plan.data_seed, eligibility)
+        text = DomainText(corpus, data, splits)
+        identity = replace(plan, tokenizer=recipe.sections["tokenizer"]).identity() | data.identity()
+        identity |= {
+            "--model": checkpoints.checkpoint_fingerprint(model) if reads else model,
+            "--corpus": text.fingerprint,
+        }
+        writes = (*OUR_FILES, PRETRAINED, WHOLE_TEXTS)
+        with OutputFolder(output, identity | eligibility.identity(), overwrite, reads, writes) as folder:
+            if finished := folder.finished():
+                return finished
+            require_inputs(reads)
+            eligibility.record_in(folder)
+            folder.begin()
+            minutes = plan.training.get("max_minutes")
+            backbone = pretrain_for_task(
+                model, text, splits.task.settings, output, settings, minutes and _PRETRAINING_SHARE * minutes
+            )
+
+            log.info("\nFine-tuning.")
+            config, pooling = checkpoints.load_config(backbone.checkpoint), read_pooling(backbone.checkpoint)
+            plan = plan_finetuning(head_recipe, task_settings, config, pooling)
+            if minutes:
+                plan = replace(plan, training=plan.training | {"max_minutes": (1 - _PRETRAINING_SHARE) * minutes})
+            finetuning = Finetuning(plan, backbone.checkpoint, sources, data, eligibility, backbone.unlabelled, True)
+            prepared, results = finetuning.train_and_score(folder, callbacks)
+            results |= parents(None if is_family else model) | {"pretraining_seconds": backbone.results["seconds"]}
+            results["data"] |= {"corpus": text.name or results["data"]["train"], "corpus_rows": text.count}
+            # As the recipe of the whole run, it has all of the time, and the family's tokenizer.
+            whole = {
+                "tokenizer": recipe.sections["tokenizer"],
+                "training": prepared.recipe["training"] | {"max_minutes": minutes},
+            }
+            return finetuning.finish(folder, replace(prepared, recipe=prepared.recipe | whole), results)
 
 
 def _finetune_glue(
@@ -106,92 +172,3 @@ def _finetune_glue(
         return finetune(f"glue/{name}", checkpoint, output / name, **options)
 
     return run_suite(data, output, finetune_one, hardware_settings(shared))
-
-
-@dataclass(frozen=True)
-class Finetuning:
-    """One checkpoint, to be fine-tuned on one task's data. `distill` and `compare` make several, on the same split."""
-
-    plan: FinetuningPlan
-    checkpoint: Checkpoint
-    sources: dict[str, Source]
-    data: LabelledData
-    eligibility: Eligibility
-
-    @classmethod
-    def of(
-        cls,
-        recipe: str | os.PathLike[str],
-        checkpoint: Checkpoint,
-        sources: dict[str, Source],
-        settings: Settings,
-        eligibility: Eligibility,
-    ) -> Self:
-        loaded, task_settings = read_recipe(recipe, settings)
-        plan = plan_finetuning(loaded, task_settings, checkpoints.load_config(checkpoint), read_pooling(checkpoint))
-        return cls(plan, checkpoint, sources, LabelledData.read(plan.kind.task, plan.data, sources), eligibility)
-
-    @cached_property
-    def splits(self) -> Splits:
-        return self.data.split(self.plan.data_seed, self.eligibility)
-
-    def run(
-        self, output: Path, callbacks: Callbacks = (), overwrite: bool = False, predictions: Path | None = None
-    ) -> Results:
-        """Train, score and save the model in `output`. A cross-validation's `predictions` are kept if that is given."""
-        plan, checkpoint = self.plan, self.checkpoint
-        identity = plan.identity() | {"--model": checkpoints.checkpoint_fingerprint(checkpoint)}
-        identity |= self.data.identity() | self.eligibility.identity()
-        with (
-            configured(thread_count(plan.training)),
-            OutputFolder(output, identity, overwrite, reads=[checkpoint]) as folder,
-        ):
-            if finished := folder.finished():
-                return finished
-            splits = self.splits
-            self.eligibility.record_in(folder)
-            prepared, facts, counts = self._train(splits, folder, callbacks)
-            network = prepared.learner.finished
-
-            out_of_fold = HeldOutLogits(network.task)
-            cost = operations(network.model, facts["tokens"], trained=not prepared.arguments.freeze_backbone)
-            for fold in affordable_folds(splits, cost):
-                out_of_fold.parts.append((fold.valid, self.trained_for(fold, splits).logits(fold.valid)))
-            results = stages.calibrate_and_score(prepared, splits, out_of_fold, facts, timed=splits.train)
-            if predictions and splits.folds:
-                out_of_fold.save_predictions(predictions, results.get("temperature", 1.0))
-
-            base_model = checkpoints.public_name(checkpoint)
-            results |= {
-                "warnings": diagnose(f"{output} (from {base_model})", network, splits.train, results),
-                "recipe": plan.recipe,
-                **parents(checkpoint),
-                "data": describe_data(self.sources, splits)
-                | {"train_truncated": counts.truncated, "train_unknown_tokens": counts.unknown_share},
-            }
-            learned = map(row_key, splits.train)
-            return folder.finish(
-                network.model, network.codec.tokenizer, prepared.arguments, prepared.recipe, results, learned
-            )
-
-    def trained_for(self, fold: Fold, splits: Splits) -> Network[Any]:
-        """Train the same model in memory, on all but the rows of one of the folds of `splits`."""
-        with training_for(fold, splits) as workspace:
-            quiet = replace(self, plan=replace(self.plan, training=self.plan.training | UNWATCHED))
-            return quiet._train(Splits(self.splits.task, fold.train, []), workspace)[0].learner.finished
-
-    def _train(
-        self, splits: Splits, folder: Workspace, callbacks: Callbacks = ()
-    ) -> tuple[stages.Prepared[Any], Results, Counts]:
-        """Return the trained model, the facts of its training, and the counts of what it could not read."""
-        plan = self.plan
-        learner = stages.load(plan, self.checkpoint, splits.task, self.data.rows["train"], folder)
-        network = learner.network
-        gather_statistics(network, splits.train)
-        features, counts = network.codec.examples(network.task, splits.train)
-        counts.warn("training inputs")
-        today = defaults.training_defaults(network.model, plan.data, plan.training, len(features), learner.has_new_head)
-        prepared = stages.prepare(plan, learner, features, today, splits, folder)
-        lengths = [len(item["input_ids"]) for item in features]
-        facts = stages.train(prepared, features, lengths, Method(), splits, plan.data_seed, folder, callbacks)
-        return prepared, facts, counts

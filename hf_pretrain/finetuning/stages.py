@@ -13,6 +13,7 @@ from hf_pretrain.encoding.inputs import Features
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.finetuning import defaults
 from hf_pretrain.finetuning.calibration import fit_temperature
+from hf_pretrain.finetuning.corpus import Unlabelled
 from hf_pretrain.finetuning.cross_validation import HeldOutLogits
 from hf_pretrain.finetuning.plan import FinetuningPlan
 from hf_pretrain.finetuning.splits import ENOUGH_TO_SCORE, Splits
@@ -81,9 +82,10 @@ def prepare(
     today: dict[str, Any],
     splits: Splits,
     folder: Workspace,
-    rows: list[Row] | None = None,
+    rows: list[Row],
+    unlabelled: Unlabelled | None = None,
 ) -> Prepared[Row]:
-    """Fit a new head to `features`, which come from `rows`, or else from the training split.
+    """Fit a new head to `features`, which come from `rows`, and to what it can learn from `unlabelled` text.
 
     `today` are the defaults of `training` for a run that begins now.
     """
@@ -94,7 +96,7 @@ def prepare(
     training = folder.defaults("training", today) | plan.training
     arguments = build_arguments(_keeping_the_best(splits, training), folder.path)
     if learner.has_new_head or arguments.fit_head:
-        start_head(learner.network, features, rows or splits.train, arguments, folder.resume_from)
+        start_head(learner.network, features, rows, unlabelled or Unlabelled([]), arguments, folder.resume_from)
     elif (tfidf := getattr(model, "tfidf", None)) is not None:
         tfidf.forget_bigrams(tfidf.rows_with_each_bigram() == 1)  # from which a row could be read back
     if arguments.freeze_backbone:

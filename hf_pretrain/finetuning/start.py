@@ -15,6 +15,7 @@ from hf_pretrain.data.readers.examples import Row, texts_of
 from hf_pretrain.encoding.inputs import Features
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.encoding.sentence_encoders import SentenceEncoder, load_wrapped, read_encoder
+from hf_pretrain.finetuning.corpus import Unlabelled
 from hf_pretrain.finetuning.plan import FinetuningPlan, changed_config
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import HfpConfig, HfpPreTrainedModel
@@ -37,7 +38,7 @@ _WINDOWS_TO_STANDARDISE_BY = 256  # a few thousand words, which settle a mean an
 
 def load_for_training(
     plan: FinetuningPlan, checkpoint: Checkpoint, changes: dict[str, Any], task: Task[Any], rows: list[Row]
-) -> tuple[Network[Row], bool]:
+) -> tuple[Network[Any], bool]:
     """Load a checkpoint under the task's head, and tell whether its output layer, if it has one, was for other labels.
 
     `changes` are to the checkpoint's config. With `pooling` among them, it is a sentence encoder to be wrapped.
@@ -117,13 +118,18 @@ def fold_in_scale(network: Network[Row]) -> None:
 
 
 def start_head(
-    network: Network[Row], features: list[Features], rows: list[Row], arguments: RunArguments, resume_from: Path | None
+    network: Network[Row],
+    features: list[Features],
+    rows: list[Row],
+    unlabelled: Unlabelled,
+    arguments: RunArguments,
+    resume_from: Path | None,
 ) -> None:
     """Ready a new head for `features`, the inputs of `rows`. One that is about to be resumed needs only its shapes."""
     from hf_pretrain.finetuning.head_fitting import add_terms, fit_head  # which imports scikit-learn
 
     model = network.model
-    char_ngrams = add_terms(network, features, rows, resume_from)
+    terms = add_terms(network, features, rows, unlabelled, resume_from)
     if not arguments.fit_head:
         return
     if "labels" not in features[0]:
@@ -135,7 +141,7 @@ def start_head(
     if resume_from is None:
         log.info("Fitting the head first, with the backbone as it is.")
         model.to(arguments.device)
-        fit_head(network, features, char_ngrams, arguments)
+        fit_head(network, features, terms, arguments)
 
 
 def _in_evaluation_mode(module: nn.Module, inputs: object) -> None:

@@ -1,7 +1,7 @@
 """What a TF-IDF path knows before it is fitted: which tokens and bigrams have weights, their rarity and spelling."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,11 +13,12 @@ from transformers import PreTrainedConfig, PreTrainedTokenizerFast
 
 from hf_pretrain.data.readers import TextExample
 from hf_pretrain.data.splitting import text_key
+from hf_pretrain.encoding.inputs import Features
 from hf_pretrain.models.layer_tfidf import TfidfPath, bigram_key, slot_of
 
 _MOST_WEIGHTS = 2_000_000  # in each of the two tables
 _MOST_TERMS = 100_000
-_ROWS_FOR_NGRAMS = 20_000  # on which their IDF is counted
+_ROWS_FOR_NGRAMS, _TOKENS_FOR_NGRAMS = 20_000, 500_000  # on which their IDF is counted
 _NGRAM_LENGTHS = range(2, 6)
 
 
@@ -29,7 +30,7 @@ class TermTables(NamedTuple):
 def build_term_tables(
     config: PreTrainedConfig,
     tokenizer: PreTrainedTokenizerFast,
-    features: list[dict[str, Any]],
+    features: list[Features],
     paired: bool,
     allowed: np.ndarray,
 ) -> TermTables:
@@ -43,7 +44,8 @@ def build_term_tables(
     token_counts = presence.getnnz(axis=0)
     # Tokens that no training row has get weights too, through their spelling. Low ids are the frequent ones.
     tokens = np.argsort(-token_counts, kind="stable")[: most // roles]
-    ngrams = _ngram_idf(tokenizer, tokens, presence[:_ROWS_FOR_NGRAMS][:, tokens])
+    counted = min(_ROWS_FOR_NGRAMS, presence.indptr.searchsorted(_TOKENS_FOR_NGRAMS))
+    ngrams = _ngram_idf(tokenizer, tokens, presence[:counted][:, tokens])
     keys, bigram_counts = _bigrams(features, paired, allowed, most)
 
     config.tfidf_paired, config.tfidf_unigrams, config.tfidf_bigrams = paired, roles * len(tokens), len(keys)
@@ -71,7 +73,7 @@ def _presence(inputs: list[np.ndarray], vocab_size: int) -> sparse.csr_matrix:
     return sparse.csr_matrix((ones, np.concatenate(distinct), starts), (len(inputs), vocab_size))
 
 
-def shared_bigrams(encoded: Iterable[tuple[TextExample, dict[str, Any]]], paired: bool) -> np.ndarray:
+def shared_bigrams(encoded: Iterable[tuple[TextExample, Features]], paired: bool) -> np.ndarray:
     """Return the keys of the bigrams that two texts or more have. The others would spell their one text out.
 
     `encoded` has each row with its input. A text counts once, in whatever case and spacing and beside whatever other.
@@ -87,15 +89,13 @@ def shared_bigrams(encoded: Iterable[tuple[TextExample, dict[str, Any]]], paired
     return keys[counts > 1]
 
 
-def _distinct_bigrams(item: dict[str, Any], paired: bool) -> np.ndarray:
+def _distinct_bigrams(item: Features, paired: bool) -> np.ndarray:
     """Return the keys of an input's bigrams. Those of a second text are odd."""
     ids = item["input_ids"].astype(np.int64)
     return np.unique(bigram_key(ids[:-1], ids[1:]) + (item["token_type_ids"][1:] == 1 if paired else 0))
 
 
-def _bigrams(
-    features: list[dict[str, Any]], paired: bool, allowed: np.ndarray, most: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _bigrams(features: list[Features], paired: bool, allowed: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     """Their keys, the most frequent first, and the number of inputs that have each."""
     keys, counts = np.unique(np.concatenate([_distinct_bigrams(item, paired) for item in features]), return_counts=True)
     kept = (counts > 1) & np.isin(keys, allowed)

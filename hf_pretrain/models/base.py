@@ -26,6 +26,7 @@ HEAD_FIELDS = (
     "tfidf_paired",
     "tfidf_unigrams",
     "tfidf_bigrams",
+    "tfidf_text_size",
     "spelling_features",
     "crf",
     "adversarial_step",
@@ -50,6 +51,7 @@ class HfpConfig(PreTrainedConfig):
     tfidf_paired: bool = False
     tfidf_unigrams: int = 0
     tfidf_bigrams: int = 0
+    tfidf_text_size: int = 0  # the width of its table of whole-text vectors, if it has one
     word_dropout: float | int = 0.0  # of tokens in training: by the token head, `tfidf_features` and `span_features`
     spelling_features: bool = False  # the token head labels words, and sees their case, shape and affixes
     crf: bool = False  # the token head's logits are a CRF's log marginals

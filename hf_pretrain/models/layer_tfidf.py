@@ -2,9 +2,11 @@
 
     x_t    = (1 + log count_t) idf_t, scaled to unit length over a text
     logits = sum_t x_t W_t  +  sum_b x_b W_b  +  V unit(standardised mean of the vectors, weighted by x)
+             +  U unit(unit(sum of the tokens' whole-text vectors) - centre)
 
 With few labels, counting words is hard to beat, and this path lets a network start from there. In a pair of texts a
 token has a row of W for each of four roles: in the first text or the second, and in the other one too or not.
+The last term is for single texts, and only where a table has been pre-trained on whole texts.
 """
 
 from typing import Any, NamedTuple
@@ -34,6 +36,7 @@ class TfidfFeatures(NamedTuple):
     bigrams: Terms  # keyed by their rows
     means: Tensor  # [batch, texts, hidden]
     overlap: Tensor  # [batch, OVERLAP_FEATURES] for a pair, and [batch, 0] for one text
+    text_sums: Tensor | None = None  # [batch, tfidf_text_size]
 
 
 def totals_by_key(keys: Tensor, amounts: Tensor) -> Tensor:
@@ -70,6 +73,8 @@ class TfidfPath(nn.Module):
     bigram_idf: Tensor
     center: Tensor
     scale: Tensor
+    text_table: Tensor
+    text_center: Tensor
 
     def __init__(self, config: HfpConfig) -> None:
         super().__init__()
@@ -88,6 +93,11 @@ class TfidfPath(nn.Module):
         self.bigram_weights = nn.Parameter(torch.empty(config.tfidf_bigrams + 1, labels))
         width = 4 * hidden + 1 + OVERLAP_FEATURES if self.paired else hidden
         self.vectors = Linear(width, labels, std=0.0, bias=False)
+        self.text_vectors = None
+        if config.tfidf_text_size:
+            self.register_buffer("text_table", torch.empty(config.vocab_size, config.tfidf_text_size))
+            self.register_buffer("text_center", torch.empty(config.tfidf_text_size))
+            self.text_vectors = Linear(config.tfidf_text_size, labels, std=0.0, bias=False)
 
     def reset_parameters(self) -> None:
         for tensor in (self.idf, self.unigram_idf, self.scale):
@@ -96,11 +106,16 @@ class TfidfPath(nn.Module):
             init.zeros_(tensor)
         init.zeros_(self.unigram_weights)
         init.zeros_(self.bigram_weights)
+        if self.text_vectors is not None:
+            init.zeros_(self.text_table)
+            init.zeros_(self.text_center)
 
     def resize_vocabulary(self, size: int) -> None:
         self.idf = resized(self.idf, size, fill=1)
         self.unigram_idf = resized(self.unigram_idf, size)
         self.unigram_rows = resized(self.unigram_rows, size)
+        if self.text_vectors is not None:
+            self.text_table = resized(self.text_table, size)
 
     def rows_with_each_bigram(self) -> Tensor:
         """Return how many training rows had each bigram of the table, as its IDF tells; 0 where there is none."""
@@ -133,7 +148,8 @@ class TfidfPath(nn.Module):
         weights = texts * rarities[:, None]  # [batch, texts, tokens]
         means = (weights / weights.sum(-1, keepdim=True).clamp(min=1e-9)).to(vectors.dtype) @ vectors
         if not self.paired:
-            return TfidfFeatures(Terms(ids, unigrams), Terms(rows, bigrams), means, unigrams[:, :0])
+            sums = None if self.text_vectors is None else _weighted_sum(self.text_table, ids, kept)
+            return TfidfFeatures(Terms(ids, unigrams), Terms(rows, bigrams), means, unigrams[:, :0], sums)
         shared = totals_by_key(ids, kept.float()) > counts
         overlap = _overlap(rarities.square() * counts, shared, keys * both_kept, texts)
         roles = 2 * second.long() + shared.long()
@@ -142,6 +158,10 @@ class TfidfPath(nn.Module):
     def directions(self, means: Tensor) -> Tensor:
         """Each mean at unit length, or long texts would all lie near the centre."""
         return F.normalize((means - self.center) / self.scale, dim=-1)
+
+    def text_directions(self, sums: Tensor) -> Tensor:
+        """What the layer `text_vectors` reads. These are not standardised: their large components are the topics."""
+        return F.normalize(F.normalize(sums, dim=-1) - self.text_center, dim=-1)
 
     def dense_features(self, means: Tensor, overlap: Tensor) -> Tensor:
         """What the layer `vectors` reads."""
@@ -159,6 +179,8 @@ class TfidfPath(nn.Module):
         rows = self.unigram_rows.flatten()[unigrams.keys].long()
         dense = self.dense_features(features.means, features.overlap)
         logits = self.vectors(dense.to(self.unigram_weights.dtype))
+        if self.text_vectors is not None and features.text_sums is not None:
+            logits = logits + self.text_vectors(self.text_directions(features.text_sums).to(self.unigram_weights.dtype))
         logits = logits + _weighted_sum(self.unigram_weights, rows, unigrams.values * (rows > 0))
         return logits + _weighted_sum(self.bigram_weights, bigrams.keys, bigrams.values)
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from hf_pretrain import storage
-from hf_pretrain.baselines.kinds import fit_baseline
 from hf_pretrain.data.sources import Source
 from hf_pretrain.finetuning.run import finetune
 from hf_pretrain.messages import UserError, log
@@ -16,8 +15,6 @@ from hf_pretrain.models import FAMILIES
 from hf_pretrain.pretraining.run import pretrain
 from hf_pretrain.pretraining.standalone import train_tokenizer
 from hf_pretrain.storage import output_path, write_json
-from hf_pretrain.tasks.classification import Classification
-from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tour.data_files import DataFiles
 from hf_pretrain.tour.docstrings import LIBRARIES, docstring_material
 from hf_pretrain.tour.material import Paragraph
@@ -27,7 +24,7 @@ from hf_pretrain.training.ownership import is_record
 from hf_pretrain.training.recipe import Settings
 
 _VOCABULARY = 4000
-_LABELS = 1000
+_LABELS, _FEW_LABELS = 1000, 200
 _LONGEST_LABELLED = 800  # characters, so that no classifier has to cut one
 _WORD_VECTORS = ("word2vec", "glove")
 _STEPS = {"nnlm": 500, "elmo": 500, "bert": 700, "gpt": 400}  # not the clock: a slow machine gets the same, later
@@ -86,8 +83,15 @@ def demo(
     with _warnings_only():
         for model in models:
             model["shows"] = show(model["name"], folder, prompts)
-        tfidf = _tfidf_accuracy(labels, held_out)
-    results = {"models": models, "question": question, "baseline": tuned["baseline"], "tfidf": {"accuracy": tfidf}}
+    log.info(f"Last: one command from {_FEW_LABELS} labels and the unlabelled text to a classifier.")
+    with _warnings_only():
+        sources = {"train": labels, "valid": held_out, "corpus": text}
+        settings = {"data.max_train_rows": _FEW_LABELS, "training.threads": 1, "training.eval_strategy": "no"}
+        few = finetune(
+            "classification", "word2vec", folder / "few-labels", **sources, settings=settings, overwrite=overwrite
+        )
+    results = {"models": models, "question": question, "baseline": tuned["baseline"], "tfidf": tuned.get("tfidf", {})}
+    results["few_labels"] = {"train_rows": few["data"]["train_rows"], "metrics": few["metrics"], "tfidf": few["tfidf"]}
     results |= {"train_rows": len(splits["labelled"]), "valid_rows": len(splits["valid"]), "picture": PICTURE}
     return write_json(results_file, results | {"format_version": storage.FORMAT_VERSION})
 
@@ -130,13 +134,6 @@ def _spread(rows: list[Paragraph], most: int) -> list[Paragraph]:
     rows = [row for row in rows if len(row.text) <= _LONGEST_LABELLED]
     count = min(most, len(rows))
     return [rows[number * len(rows) // count] for number in range(count)]
-
-
-def _tfidf_accuracy(train: Path, valid: Path) -> float:
-    settings = TaskSettings(task="classification")
-    rows = list(Classification.read(train, settings))
-    baseline = fit_baseline(Classification.learn(settings, rows), rows)
-    return baseline.evaluate(Classification.read(valid, settings))["metrics"]["accuracy"]
 
 
 @contextmanager

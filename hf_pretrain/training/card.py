@@ -101,7 +101,9 @@ def _scores(scored: dict[str, Any], scores: dict[str, float], rows_of: str, chos
     columns = {"metric": {name: name for name in scores}, "value": _rounded(scores)}
     if "baseline" in scored:
         columns["95% interval"] = {name: "{:.3f} to {:.3f}".format(*ends) for name, ends in scored["interval"].items()}
-        columns["baseline: the best constant answer"] = _rounded(scored["baseline"])
+        if "tfidf" in scored:
+            columns["TF-IDF, from the same labels"] = _rounded(scored["tfidf"])
+        columns["the best constant answer"] = _rounded(scored["baseline"])
     body = [[column.get(name, "") for column in columns.values()] for name in scores]
     rows = [list(columns), ["---"] * len(columns), *body]
     lines = ["## Scores\n", f"{source}\n", *(f"| {' | '.join(row)} |" for row in rows), ""]
@@ -121,9 +123,9 @@ def _origin(results: dict[str, Any]) -> str:
         labels = f" and the labels of {code(data['train'])}" if data["train"] else ""
         learned = f"trained{start} on the answers of {_parent(results, 'teacher')} for {code(data['corpus'])}{labels}"
     else:
-        learned = (
-            f"trained from {_parent(results, 'base_model') if base else 'random weights'} on {code(data['train'])}"
-        )
+        text = f"the unlabelled text of {code(data['corpus'])} and the labels of " if "corpus" in data else ""
+        start = _parent(results, "base_model") if base else "random weights"
+        learned = f"trained from {start} on {text}{code(data['train'])}"
     return (
         f"{learned} by hf-pretrain's recipe {code(results['recipe'])}: {results['steps']:,} steps, "
         f"{results['epochs']:.3g} epochs, {results['seconds']:,.0f} seconds on {results['hardware']['device']}. "

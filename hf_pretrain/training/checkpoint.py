@@ -35,7 +35,7 @@ BASELINE_CONFIG = "baseline.json"  # in place of config.json, in the folder of a
 
 # Config fields that follow from the tokenizer, the labels or transformers itself.
 _DERIVED = {"format_version", "vocab_size", "pad_token_id", "bos_token_id", "eos_token_id"}
-_DERIVED |= {"tfidf_paired", "tfidf_unigrams", "tfidf_bigrams", "logit_scale"}
+_DERIVED |= {"tfidf_paired", "tfidf_unigrams", "tfidf_bigrams", "tfidf_text_size", "logit_scale"}
 _DERIVED |= {field.name for field in dataclasses.fields(PreTrainedConfig)}
 _BEFORE_TASK = "hfp_before_task"  # in tokenizer_config.json: the settings that those of a task replaced
 _MOST_LAYERS = 1000

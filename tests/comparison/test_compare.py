@@ -20,7 +20,7 @@ from hf_pretrain.cli.main import main
 from hf_pretrain.comparison.evaluator import Evaluator
 from hf_pretrain.comparison.plan import resolve
 from hf_pretrain.comparison.verdict import rank
-from hf_pretrain.finetuning.run import Finetuning
+from hf_pretrain.finetuning.procedure import Finetuning
 from hf_pretrain.models import FAMILIES
 
 BRIEF = {"training.max_steps": 4, "data.valid_share": 0.1}  # with no folds, however few the rows

@@ -13,7 +13,7 @@ from support import WIDTH, shrunk
 from toy_tasks import ANIMALS, classification, nli, qa, regression, rows, several, tagging
 
 import hf_pretrain
-from hf_pretrain.finetuning.run import Finetuning
+from hf_pretrain.finetuning.procedure import Finetuning
 from hf_pretrain.models import FAMILIES
 
 QUICK = {

@@ -1,0 +1,162 @@
+"""One fine-tuning of one checkpoint: train it, cross-validate it if the labels are few, score it and save it."""
+
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from hf_pretrain.baselines.kinds import fit_baseline
+from hf_pretrain.data.readers.examples import length_of
+from hf_pretrain.data.sources import Source
+from hf_pretrain.data.splitting import row_key
+from hf_pretrain.encoding.inputs import Counts
+from hf_pretrain.encoding.network import Network
+from hf_pretrain.encoding.sentence_encoders import read_pooling
+from hf_pretrain.finetuning import defaults, stages
+from hf_pretrain.finetuning.backbone import (
+    whole_text_vectors,
+)
+from hf_pretrain.finetuning.corpus import Unlabelled
+from hf_pretrain.finetuning.cross_validation import UNWATCHED, HeldOutLogits, affordable_folds, operations, training_for
+from hf_pretrain.finetuning.diagnosis import diagnose
+from hf_pretrain.finetuning.plan import FinetuningPlan, plan_finetuning, read_recipe
+from hf_pretrain.finetuning.self_training import self_trains
+from hf_pretrain.finetuning.sources import describe_data
+from hf_pretrain.finetuning.splits import Eligibility, Fold, LabelledData, Splits
+from hf_pretrain.finetuning.start import gather_statistics
+from hf_pretrain.tasks.task import Results
+from hf_pretrain.training import checkpoint as checkpoints
+from hf_pretrain.training.arguments import thread_count
+from hf_pretrain.training.card import parents
+from hf_pretrain.training.checkpoint import Checkpoint
+from hf_pretrain.training.hardware import configured
+from hf_pretrain.training.method import Method
+from hf_pretrain.training.output import OutputFolder, Workspace
+from hf_pretrain.training.recipe import Settings
+from hf_pretrain.training.trainer import Callbacks
+
+_TFIDF_CHARACTERS = 3_000_000  # of training text, up to which the baseline takes only seconds
+
+
+@dataclass(frozen=True)
+class Finetuning:
+    """One checkpoint, to be fine-tuned on one task's data. `distill` and `compare` make several, on the same split."""
+
+    plan: FinetuningPlan
+    checkpoint: Checkpoint
+    sources: dict[str, Source]
+    data: LabelledData
+    eligibility: Eligibility
+    unlabelled: Unlabelled | None = None
+    scores_tfidf: bool = False  # whether to set TF-IDF's score beside its own
+
+    @classmethod
+    def of(
+        cls,
+        recipe: str | os.PathLike[str],
+        checkpoint: Checkpoint,
+        sources: dict[str, Source],
+        settings: Settings,
+        eligibility: Eligibility,
+        unlabelled: Unlabelled | None = None,
+    ) -> Self:
+        loaded, task_settings = read_recipe(recipe, settings)
+        plan = plan_finetuning(loaded, task_settings, checkpoints.load_config(checkpoint), read_pooling(checkpoint))
+        return cls(
+            plan, checkpoint, sources, LabelledData.read(plan.kind.task, plan.data, sources), eligibility, unlabelled
+        )
+
+    @cached_property
+    def splits(self) -> Splits:
+        return self.data.split(self.plan.data_seed, self.eligibility)
+
+    def run(
+        self, output: Path, callbacks: Callbacks = (), overwrite: bool = False, predictions: Path | None = None
+    ) -> Results:
+        """Train, score and save the model in `output`. A cross-validation's `predictions` are kept if that is given."""
+        plan, checkpoint = self.plan, self.checkpoint
+        identity = plan.identity() | {"--model": checkpoints.checkpoint_fingerprint(checkpoint)}
+        identity |= self.data.identity() | self.eligibility.identity()
+        with (
+            configured(thread_count(plan.training)),
+            OutputFolder(output, identity, overwrite, reads=[checkpoint]) as folder,
+        ):
+            if finished := folder.finished():
+                return finished
+            self.eligibility.record_in(folder)
+            return self.finish(folder, *self.train_and_score(folder, callbacks, predictions))
+
+    def train_and_score(
+        self, folder: OutputFolder, callbacks: Callbacks, predictions: Path | None = None
+    ) -> tuple[stages.Prepared[Any], Results]:
+        splits = self.splits
+        prepared, facts, counts = self._train(splits, folder, callbacks)
+        network = prepared.learner.finished
+
+        out_of_fold = HeldOutLogits(network.task)
+        cost = operations(network.model, facts["tokens"], trained=not prepared.arguments.freeze_backbone)
+        folds = affordable_folds(splits, cost)
+        for fold in folds:
+            out_of_fold.parts.append((fold.valid, self.trained_for(fold, splits).logits(fold.valid)))
+        results = stages.calibrate_and_score(prepared, splits, out_of_fold, facts, timed=splits.train)
+        if predictions and folds:
+            out_of_fold.save_predictions(predictions, results.get("temperature", 1.0))
+        if self.scores_tfidf and (self.unlabelled or sum(map(length_of, splits.train)) <= _TFIDF_CHARACTERS):
+            self._add_tfidf(results, folds)
+
+        name = f"{folder.path} (from {checkpoints.public_name(self.checkpoint)})"
+        unread = {"train_truncated": counts.truncated, "train_unknown_tokens": counts.unknown_share}
+        return prepared, results | {
+            "warnings": diagnose(name, network, splits.train, results),
+            "recipe": self.plan.recipe,
+            **parents(self.checkpoint),
+            "data": describe_data(self.sources, splits) | unread,
+        }
+
+    def _add_tfidf(self, results: Results, folds: list[Fold]) -> None:
+        """Put beside each score that of TF-IDF under a linear model, from the same labels and on the same rows."""
+        splits, task = self.splits, self.splits.task
+        if folds:
+            guesses = [each for fold in folds for each in fit_baseline(task, fold.train).predict(fold.valid)]
+            results["tfidf"] = task.score(
+                zip((row for fold in folds for row in fold.valid), guesses, strict=True)
+            ).metrics()
+        baseline = fit_baseline(task, splits.train) if splits.valid or splits.test else None
+        for scores, rows in ((results, splits.valid), (results.get("test", {}), splits.test)):
+            if baseline and rows:
+                scores["tfidf"] = baseline.metrics(rows)
+
+    def finish(self, folder: OutputFolder, prepared: stages.Prepared[Any], results: Results) -> Results:
+        network, learned = prepared.learner.finished, map(row_key, self.splits.train)
+        return folder.finish(
+            network.model, network.codec.tokenizer, prepared.arguments, prepared.recipe, results, learned
+        )
+
+    def trained_for(self, fold: Fold, splits: Splits) -> Network[Any]:
+        """Train the same model in memory, on all but the rows of one of the folds of `splits`."""
+        with training_for(fold, splits) as workspace:
+            quiet = replace(self, plan=replace(self.plan, training=self.plan.training | UNWATCHED))
+            return quiet._train(Splits(self.splits.task, fold.train, []), workspace)[0].learner.finished
+
+    def _train(
+        self, splits: Splits, folder: Workspace, callbacks: Callbacks = ()
+    ) -> tuple[stages.Prepared[Any], Results, Counts]:
+        """Return the trained model, the facts of its training, and the counts of what it could not read."""
+        plan = self.plan
+        learner = stages.load(plan, self.checkpoint, splits.task, self.data.rows["train"], folder)
+        network = learner.network
+        gather_statistics(network, splits.train)
+        features, counts = network.codec.examples(network.task, splits.train)
+        counts.warn("training inputs")
+        unlabelled = self.unlabelled or Unlabelled([])
+        if unlabelled.vectors is None:  # the backbone may be such a table itself
+            unlabelled = unlabelled._replace(vectors=whole_text_vectors(self.checkpoint))
+        is_self_trained = self_trains(splits.task.problem_type, len(features), len(unlabelled.texts))
+        today = defaults.training_defaults(
+            network.model, plan.data, plan.training, len(features), learner.has_new_head, is_self_trained
+        )
+        prepared = stages.prepare(plan, learner, features, today, splits, folder, splits.train, unlabelled)
+        lengths = [len(item["input_ids"]) for item in features]
+        facts = stages.train(prepared, features, lengths, Method(), splits, plan.data_seed, folder, callbacks)
+        return prepared, facts, counts
