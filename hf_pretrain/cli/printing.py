@@ -269,9 +269,7 @@ def print_demo(results: Results, folder: Path) -> None:
     print(f"\nChance alone can move each by up to {margin:.2f}.")
     few = results["few_labels"]
     without, ours = few["tfidf"]["accuracy"], few["metrics"]["accuracy"]
-    print(
-        f"\nFrom {few['train_rows']:,} labels, TF-IDF scores {without:.3f}. With the unlabelled text, this scores {ours:.3f}:"
-    )
+    print(f"\nFrom {few['train_rows']:,} labels, TF-IDF scores {without:.3f}, and this one command {ours:.3f}:")
     print("  hf-pretrain finetune classification --model word2vec --train FILE --corpus TEXT --output runs/mine")
     word = next(model["shows"]["prompt"] for model in results["models"] if model["name"] == "word2vec")
     command = ["hf-pretrain", "explore", "neighbors", "--model", str(folder / "glove"), word, "--top", "20"]

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from hf_pretrain.data.readers.examples import Row
+from hf_pretrain.data.readers.examples import Example
 from hf_pretrain.data.splitting import sample
 from hf_pretrain.distillation.distillers import Answers, TaskDistiller
 from hf_pretrain.distillation.plan import Plan
@@ -25,15 +25,15 @@ _LABELLED_PART = 0.03  # of the corpus's size, up to which the labelled rows are
 
 
 class Student(NamedTuple):
-    prepared: stages.Prepared[Any]
-    rows: list[Any]  # some of those that it learned from, in its own names
+    prepared: stages.Prepared
+    rows: list[Example]  # some of those that it learned from, in its own names
     facts: Results
 
 
 def train_student(
     plan: Plan,
     backbone: Checkpoint,
-    distiller: TaskDistiller[Row],
+    distiller: TaskDistiller[Example],
     pseudo_labeled: Iterator[PseudoLabeled],
     corpus_rows: int,
     splits: Splits,
@@ -50,7 +50,7 @@ def train_student(
     gather_statistics(network, rows)
     counts = Counts()
 
-    def encoded(shard: list[Row], answers: Answers | None) -> list[Features]:
+    def encoded(shard: list[Example], answers: Answers | None) -> list[Features]:
         nonlocal counts
         features, own = network.codec.examples(network.task, shard)
         counts = counts.plus(own)

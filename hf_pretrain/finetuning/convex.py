@@ -9,7 +9,7 @@ not grow with the features.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -64,8 +64,8 @@ _RIDGE = LINKS["regression"]
 class Block:
     """The features `values @ basis`. The weights are for `values` alone, so nobody needs the basis afterwards."""
 
-    values: Any  # [rows, width], dense or sparse
-    basis: Any = None  # [width, features], sparse; None for the identity
+    values: np.ndarray | sparse.csr_array  # [rows, width]
+    basis: sparse.csr_matrix | None = None  # [width, features]; None for the identity
     centered: bool = True
 
     @cached_property
@@ -175,7 +175,7 @@ def _folds(targets: np.ndarray) -> np.ndarray:
     return np.argsort(np.argsort(targets.argmax(1), kind="stable")) % _FOLDS
 
 
-def _prior(means: np.ndarray | None, link: Link) -> Any:
+def _prior(means: np.ndarray | None, link: Link) -> np.ndarray | float:
     """The outputs for an average row."""
     return 0.0 if means is None else link.inverse(means)
 
@@ -264,7 +264,9 @@ def _held_out(kernel: np.ndarray, targets: np.ndarray, means: np.ndarray | None,
     return np.tensordot(kernel, duals, 1)[rows, folds]
 
 
-def _blend(outputs: np.ndarray, targets: np.ndarray, prior: Any, link: Link) -> tuple[float, list[float]]:
+def _blend(
+    outputs: np.ndarray, targets: np.ndarray, prior: np.ndarray | float, link: Link
+) -> tuple[float, list[float]]:
     """The least loss of a weighted sum of `outputs` [fits, rows, outputs], and its factors."""
 
     def loss_and_gradient(factors: np.ndarray) -> tuple[float, np.ndarray]:
@@ -279,7 +281,7 @@ def _blend(outputs: np.ndarray, targets: np.ndarray, prior: Any, link: Link) -> 
 def _solve(
     times_kernel: Callable[[np.ndarray], np.ndarray],
     targets: np.ndarray,
-    prior: Any,
+    prior: np.ndarray | float,
     link: Link,
     trained: np.ndarray,
 ) -> np.ndarray:

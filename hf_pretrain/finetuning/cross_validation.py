@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from transformers import PreTrainedModel
 
+from hf_pretrain.data.readers.examples import Example
 from hf_pretrain.finetuning.splits import Fold, Splits
 from hf_pretrain.messages import log
 from hf_pretrain.runtime.classes import Prediction
 from hf_pretrain.storage import write_json
-from hf_pretrain.tasks.task import Task
+from hf_pretrain.tasks.task import Logits, Task
 from hf_pretrain.training.output import Workspace
 
 # The training settings of a fold's model, which is neither watched nor kept.
@@ -29,10 +29,10 @@ _HEAD_WEIGHTS = 200_000  # that a token meets in one of our heads, which may be 
 class HeldOutLogits:
     """The logits of rows that their model has not learned, from one model or from one for each fold."""
 
-    task: Task[Any]
-    parts: list[tuple[list[Any], Any]] = field(default_factory=list)  # rows, and their logits
+    task: Task[Example]
+    parts: list[tuple[list[Example], Logits]] = field(default_factory=list)  # rows, and their logits
 
-    def predictions(self, temperature: float = 1.0) -> Iterator[tuple[Any, Prediction]]:
+    def predictions(self, temperature: float = 1.0) -> Iterator[tuple[Example, Prediction]]:
         for rows, logits in self.parts:
             yield from zip(rows, self.task.decode(rows, self.task.scaled(logits, 1 / temperature)), strict=True)
 

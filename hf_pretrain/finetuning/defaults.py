@@ -1,8 +1,7 @@
 """Fine-tuning settings by kind of backbone and of task, for whatever the recipe leaves unset."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
@@ -16,6 +15,7 @@ from hf_pretrain.models.layer_transformer import TransformerConfig
 from hf_pretrain.models.sentence_encoder import HfpSentenceEncoderConfig
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.training import processes
+from hf_pretrain.training.recipe import Section
 
 # table: NNLM, word2vec or GloVe. plain: one of those or ELMo, under the head of the papers.
 # laptop: a Transformer as our laptop recipes build it. narrow and wide: any other, or one under the head of the papers.
@@ -67,7 +67,7 @@ _SCHEDULES: dict[tuple[BackboneKind, str], Schedule] = {
 # fmt: on
 
 # The switches of a new head, for the kinds of backbone that get them. The first is the one that the others go with.
-_HEADS: dict[str, dict[str, Any]] = {
+_HEADS: dict[str, Section] = {
     "sequence": {"tfidf_features": True, "classifier_dropout": 0.1, "word_dropout": 0.1},
     "tagging": {
         "spelling_features": True,
@@ -120,7 +120,7 @@ def _main_switch(task: str) -> str:
     return next(iter(_HEADS[task]))
 
 
-def model_defaults(plan: FinetuningPlan) -> dict[str, Any]:
+def model_defaults(plan: FinetuningPlan) -> Section:
     """For a new head."""
     pooling = plan.pooling or {}
     config = changed_config(plan.config, pooling | plan.model)
@@ -158,18 +158,18 @@ def _chosen_in_pretraining(config: PreTrainedConfig) -> set[str]:
 def training_defaults(
     model: PreTrainedModel,
     data: TaskSettings,
-    given: Mapping[str, Any],
+    given: Section,
     inputs: int,
     new_head: bool,
     self_trained: bool = False,
-) -> dict[str, Any]:
+) -> Section:
     task = _task_kind(data)
     backbone = _backbone_kind(model.config, task, paper_head=not getattr(model.config, _main_switch(task), False))
     frozen = given.get("freeze_backbone", False)
     if data.glue and (backbone, "glue") in _SCHEDULES and not frozen:
         task = "glue"  # as in BERT's paper, so that the scores compare
     schedule = _SCHEDULES[backbone, task]
-    defaults: dict[str, Any] = {"per_device_train_batch_size": _BATCH, "warmup_steps": 0.1, "weight_decay": 0.01}
+    defaults: Section = {"per_device_train_batch_size": _BATCH, "warmup_steps": 0.1, "weight_decay": 0.01}
     fits_head = schedule.fit_head and model.config.num_labels <= _MOST_FITTED_LABELS
     defaults["fit_head"] = fits_head and new_head
     defaults["calibrate"] = True
@@ -203,7 +203,7 @@ def _rates(model: PreTrainedModel, backbone: BackboneKind, schedule: Schedule) -
     return {name: None if value is None else float(f"{value:.{digits}g}") for name, value in rates.items()}
 
 
-def epochs_for_steps(steps: int, max_epochs: int, training: Mapping[str, Any], inputs: int) -> int:
+def epochs_for_steps(steps: int, max_epochs: int, training: Section, inputs: int) -> int:
     batches_in_a_step = training.get("gradient_accumulation_steps", 1) * processes.count()
     steps_in_an_epoch = math.ceil(inputs / batches_in_a_step / training["per_device_train_batch_size"])
     epochs = min(round(steps / steps_in_an_epoch), max_epochs)

@@ -4,7 +4,7 @@ from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.data.splitting import sample
 from hf_pretrain.encoding.predictor import Predictor
 from hf_pretrain.messages import log
-from hf_pretrain.tasks.task import Results
+from hf_pretrain.training.results import Results
 
 UNDERFITTED, NO_BETTER = "underfitted", "no better than the constant answer"
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from hf_pretrain.data.readers.examples import Example
 from hf_pretrain.data.splitting import row_key
 from hf_pretrain.encoding.kinds import TASKS, task_of
 from hf_pretrain.finetuning.splits import Eligibility, LabelledData
@@ -22,7 +23,7 @@ def find_eligibility(data: LabelledData, ancestors: Iterable[Checkpoint], output
     return Eligibility(learned, **{} if overwrite else migrations.split_rule(output, _class_names(data, rows)))
 
 
-def _class_names(data: LabelledData, rows: Iterable[object]) -> set[str]:
+def _class_names(data: LabelledData, rows: Iterable[Example]) -> set[str]:
     labels = (data.task_class.label(row, data.settings) or () for row in rows)
     return {name for label in labels for name in ([label] if isinstance(label, str) else label)}
 

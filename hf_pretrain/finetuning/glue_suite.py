@@ -1,9 +1,9 @@
 """All nine GLUE tasks in one run: a folder each, the average, and the leaderboard's submission files."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from hf_pretrain import storage
 from hf_pretrain.data.readers import find_splits
@@ -11,7 +11,6 @@ from hf_pretrain.data.sources import Source
 from hf_pretrain.encoding.network import open_network
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.glue import GLUE, HUB_ID, GlueTask
-from hf_pretrain.tasks.task import Results
 from hf_pretrain.text.cache import digest
 from hf_pretrain.training.arguments import inference_threads
 from hf_pretrain.training.checkpoint import checkpoint_fingerprint
@@ -19,13 +18,16 @@ from hf_pretrain.training.hardware import configured
 from hf_pretrain.training.output import require_summary_folder, write_summary
 from hf_pretrain.training.processes import on_main_process
 from hf_pretrain.training.recipe import Settings
+from hf_pretrain.training.results import Results
 
 _SUFFIXES = {"test": "", "test_matched": "-m", "test_mismatched": "-mm"}
 _SUBMISSION = [*(task.title for name, task in GLUE.items() if name != "mnli"), "MNLI-m", "MNLI-mm", "AX"]
 _HEADER = "index\tprediction"
 
 
-def run_suite(data: Any, output: Path, finetune_one: Callable[[str], Results], hardware: Settings) -> Results:
+def run_suite(
+    data: str | os.PathLike[str], output: Path, finetune_one: Callable[[str], Results], hardware: Settings
+) -> Results:
     """`finetune_one(name)` trains a task into `output / name`, or finds it finished there, so a rerun resumes."""
     require_summary_folder(output, "tasks")
     splits = {name: find_splits(data, name) for name in GLUE}  # a missing task is named before any is trained
@@ -69,7 +71,7 @@ def _summarize(task: GlueTask, results: Results) -> Results:
     }
 
 
-def _diagnostic(data: Any) -> dict[str, Source]:
+def _diagnostic(data: str | os.PathLike[str]) -> dict[str, Source]:
     """The leaderboard also wants the MNLI model's answers to its diagnostic set."""
     if (classic := Path(data) / "diagnostic" / "diagnostic.tsv").exists():
         return {"AX": classic}

@@ -3,7 +3,6 @@
 import copy
 import os
 from dataclasses import asdict, dataclass
-from typing import Any
 
 from transformers import PreTrainedConfig
 
@@ -19,7 +18,7 @@ from hf_pretrain.text.tokenizer import TokenizerSettings
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import RunArguments, read_training
 from hf_pretrain.training.output import flatten
-from hf_pretrain.training.recipe import Recipe, Settings
+from hf_pretrain.training.recipe import Recipe, Section, Settings
 
 _FIXED_TOKENIZER_SETTINGS = [name for name in asdict(TokenizerSettings()) if name != "segmenter"]
 _WRAPPER_KEYS = {"pooling", "normalize", "paper_heads", "tfidf_features", "word_dropout"}
@@ -32,11 +31,11 @@ class FinetuningPlan:
     recipe: str
     kind: TaskKind
     config: PreTrainedConfig  # the checkpoint's
-    pooling: dict[str, Any] | None  # a sentence encoder's own, if the task pools
-    model: dict[str, Any]
-    tokenizer: dict[str, Any]
+    pooling: Section | None  # a sentence encoder's own, if the task pools
+    model: Section
+    tokenizer: Section
     data: TaskSettings
-    training: dict[str, Any]
+    training: Section
 
     @property
     def frozen(self) -> bool:
@@ -82,7 +81,7 @@ def read_task(recipe: Recipe) -> TaskSettings:
 
 
 def plan_finetuning(
-    recipe: Recipe, data: TaskSettings, config: PreTrainedConfig, pooling: dict[str, Any] | None
+    recipe: Recipe, data: TaskSettings, config: PreTrainedConfig, pooling: Section | None
 ) -> FinetuningPlan:
     """`config` is that of the checkpoint to start from, and `pooling` is its own if it is a sentence encoder."""
     if data.task is None:
@@ -102,7 +101,7 @@ def plan_finetuning(
     return FinetuningPlan(recipe.name, TASKS[data.task], config, pooling, model, tokenizer, data, training)
 
 
-def _model_settings(recipe: Recipe, config: PreTrainedConfig, wraps: bool) -> dict[str, Any]:
+def _model_settings(recipe: Recipe, config: PreTrainedConfig, wraps: bool) -> Section:
     """A sentence encoder takes the settings of our head around it, beside its own."""
     head = {f"model.{key}": value for key, value in recipe.sections["model"].items() if wraps and key in _WRAPPER_KEYS}
     for setting in head:
@@ -111,7 +110,7 @@ def _model_settings(recipe: Recipe, config: PreTrainedConfig, wraps: bool) -> di
     return own | checkpoints.read_model_settings(Recipe.of(recipe.name, head), HfpSentenceEncoderConfig)
 
 
-def changed_config(config: PreTrainedConfig, changes: dict[str, Any]) -> PreTrainedConfig:
+def changed_config(config: PreTrainedConfig, changes: Section) -> PreTrainedConfig:
     """A model that is given a `pooling` becomes the encoder of a wrapper, unless it is to keep `paper_heads`."""
     wrapping_keys = {"pooling"} if isinstance(config, HfpConfig) else _WRAPPER_KEYS
     if changes.keys() & wrapping_keys and not isinstance(config, HfpSentenceEncoderConfig):

@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from hf_pretrain.baselines.kinds import fit_baseline
-from hf_pretrain.data.readers.examples import length_of
+from hf_pretrain.data.readers.examples import Example, length_of
 from hf_pretrain.data.sources import Source
 from hf_pretrain.data.splitting import row_key
 from hf_pretrain.encoding.inputs import Counts
@@ -25,7 +25,6 @@ from hf_pretrain.finetuning.self_training import self_trains
 from hf_pretrain.finetuning.sources import describe_data
 from hf_pretrain.finetuning.splits import Eligibility, Fold, LabelledData, Splits
 from hf_pretrain.finetuning.start import gather_statistics
-from hf_pretrain.tasks.task import Results
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import thread_count
 from hf_pretrain.training.card import parents
@@ -34,6 +33,7 @@ from hf_pretrain.training.hardware import configured
 from hf_pretrain.training.method import Method
 from hf_pretrain.training.output import OutputFolder, Workspace
 from hf_pretrain.training.recipe import Settings
+from hf_pretrain.training.results import Results
 from hf_pretrain.training.trainer import Callbacks
 
 _TFIDF_CHARACTERS = 3_000_000  # of training text, up to which the baseline takes only seconds
@@ -89,7 +89,7 @@ class Finetuning:
 
     def train_and_score(
         self, folder: OutputFolder, callbacks: Callbacks, predictions: Path | None = None
-    ) -> tuple[stages.Prepared[Any], Results]:
+    ) -> tuple[stages.Prepared, Results]:
         splits = self.splits
         prepared, facts, counts = self._train(splits, folder, callbacks)
         network = prepared.learner.finished
@@ -127,13 +127,13 @@ class Finetuning:
             if baseline and rows:
                 scores["tfidf"] = baseline.metrics(rows)
 
-    def finish(self, folder: OutputFolder, prepared: stages.Prepared[Any], results: Results) -> Results:
+    def finish(self, folder: OutputFolder, prepared: stages.Prepared, results: Results) -> Results:
         network, learned = prepared.learner.finished, map(row_key, self.splits.train)
         return folder.finish(
             network.model, network.codec.tokenizer, prepared.arguments, prepared.recipe, results, learned
         )
 
-    def trained_for(self, fold: Fold, splits: Splits) -> Network[Any]:
+    def trained_for(self, fold: Fold, splits: Splits) -> Network[Example]:
         """Train the same model in memory, on all but the rows of one of the folds of `splits`."""
         with training_for(fold, splits) as workspace:
             quiet = replace(self, plan=replace(self.plan, training=self.plan.training | UNWATCHED))
@@ -141,7 +141,7 @@ class Finetuning:
 
     def _train(
         self, splits: Splits, folder: Workspace, callbacks: Callbacks = ()
-    ) -> tuple[stages.Prepared[Any], Results, Counts]:
+    ) -> tuple[stages.Prepared, Results, Counts]:
         """Return the trained model, the facts of its training, and the counts of what it could not read."""
         plan = self.plan
         learner = stages.load(plan, self.checkpoint, splits.task, self.data.rows["train"], folder)

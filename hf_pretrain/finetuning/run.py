@@ -27,7 +27,6 @@ from hf_pretrain.finetuning.splits import LabelledData
 from hf_pretrain.messages import UserError, each_message_once, log
 from hf_pretrain.storage import output_path
 from hf_pretrain.tasks.glue import HUB_ID
-from hf_pretrain.tasks.task import Results
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import RunArguments, hardware_settings, join_processes, read_training, thread_count
 from hf_pretrain.training.card import parents
@@ -36,6 +35,7 @@ from hf_pretrain.training.hardware import configured
 from hf_pretrain.training.output import OutputFolder, flatten
 from hf_pretrain.training.ownership import OUR_FILES
 from hf_pretrain.training.recipe import Recipe, Settings
+from hf_pretrain.training.results import Results
 from hf_pretrain.training.trainer import Callbacks, checked_callbacks
 
 _PRETRAINING_SHARE = 0.75  # of training.max_minutes, where a run does both

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Any
 
 from hf_pretrain.messages import UserError, log, require_count
 from hf_pretrain.training.output import require_summary_folder, write_summary
+from hf_pretrain.training.results import Results
 
 
-def seeds_of(given: Any, first: int) -> list[int]:
+def seeds_of(given: int | Iterable[int], first: int) -> list[int]:
     """A number stands for so many, counted from `first`."""
     if isinstance(given, Iterable) and not isinstance(given, str):
         seeds = [0 if seed == 0 else require_count("A seed", seed) for seed in given]
@@ -20,7 +20,7 @@ def seeds_of(given: Any, first: int) -> list[int]:
     return seeds
 
 
-def run_seeds(seeds: list[int], output: Path, run: Callable[[int, Path], dict[str, Any]]) -> dict[str, Any]:
+def run_seeds(seeds: list[int], output: Path, run: Callable[[int, Path], Results]) -> Results:
     """`run(seed, folder)` trains there, or finds that finished, so a rerun resumes and may add seeds."""
     require_summary_folder(output, "seeds")
     runs = []
@@ -33,7 +33,7 @@ def run_seeds(seeds: list[int], output: Path, run: Callable[[int, Path], dict[st
     return write_summary(output, summary)
 
 
-def _spread(results: list[dict[str, Any]]) -> dict[str, Any]:
+def _spread(results: list[Results]) -> Results:
     """The deviation is the sample's, with n - 1."""
     by_seed = [each["metrics"] for each in results]
     columns = {name: [metrics[name] for metrics in by_seed] for name in by_seed[0]}

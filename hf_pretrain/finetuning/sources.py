@@ -11,6 +11,7 @@ from hf_pretrain.data.sources import Part, Source, find_parts
 from hf_pretrain.finetuning.splits import Splits
 from hf_pretrain.messages import UserError, printable
 from hf_pretrain.text.language import language_of
+from hf_pretrain.training.results import Results
 
 _VALIDATION_NAMES = ("validation", "validation_matched", "valid", "val", "dev")
 
@@ -28,9 +29,9 @@ def find_sources(
     return {name: source for name, source in chosen.items() if source is not None}
 
 
-def _splits_of(data: Any, glue: str | None) -> dict[str, Any]:
+def _splits_of(data: Source, glue: str | None) -> dict[str, Source]:
     if isinstance(data, str | os.PathLike):
-        splits: dict[str, Any] = find_splits(data, glue)
+        splits: dict[str, Source] = find_splits(data, glue)
     else:
         splits = dict(data) if isinstance(data, dict) else {"train": data}
     if "train" not in splits:
@@ -46,7 +47,7 @@ def rereadable(source: Source) -> Source:
     return source if is_folder else find_parts(source)
 
 
-def describe_data(sources: dict[str, Source], splits: Splits) -> dict[str, Any]:
+def describe_data(sources: dict[str, Source], splits: Splits) -> Results:
     """For results.json."""
     names = {split: source_name(source) for split, source in sources.items()}
     held_out = f"{names.get('train')}, cross-validated" if splits.folds else f"a held-out part of {names.get('train')}"

@@ -8,11 +8,11 @@ import hashlib
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from hf_pretrain.data.readers.examples import Row
+from hf_pretrain.data.readers.examples import Example, Row
 from hf_pretrain.data.sources import Source
 from hf_pretrain.data.splitting import group_key, row_key, sample
 from hf_pretrain.messages import UserError, log
@@ -21,6 +21,7 @@ from hf_pretrain.tasks.task import Task
 from hf_pretrain.text.cache import digest
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.output import Workspace
+from hf_pretrain.training.recipe import Section
 
 ENOUGH_TO_SCORE = 30  # rows. Fewer can neither choose an epoch nor set a temperature.
 FOLDS = 5
@@ -42,26 +43,26 @@ class Eligibility(NamedTuple):
 
 
 class Fold(NamedTuple):
-    train: list[Any]
-    valid: list[Any]
+    train: list[Example]
+    valid: list[Example]
 
 
 @dataclass(frozen=True)
 class Splits:
-    task: Task[Any]  # as learned from the training rows
-    train: list[Any]
-    valid: list[Any]
-    mismatched: list[Any] = field(default_factory=list)  # MNLI's second validation split
-    test: list[Any] = field(default_factory=list)
+    task: Task[Example]  # as learned from the training rows
+    train: list[Example]
+    valid: list[Example]
+    mismatched: list[Example] = field(default_factory=list)  # MNLI's second validation split
+    test: list[Example] = field(default_factory=list)
     folds: list[Fold] = field(default_factory=list)  # of the training rows, in place of validation rows
     learned: frozenset[int] = frozenset()  # the keys of the training rows, and of those that were learned before
 
     @property
-    def unseen_valid(self) -> list[Any]:
+    def unseen_valid(self) -> list[Example]:
         """The labelled validation rows that may choose something: an epoch, a temperature, a weight or a rank."""
         return [row for row in self.valid if self.is_labelled(row) and row_key(row) not in self.learned]
 
-    def is_labelled(self, row: Any) -> bool:
+    def is_labelled(self, row: Example) -> bool:
         return self.task.label(row, self.task.settings) is not None
 
 
@@ -69,12 +70,12 @@ class Splits:
 class LabelledData:
     """All rows of a run's sources, by the name of their split."""
 
-    task_class: type[Task[Any]]
+    task_class: type[Task[Example]]
     settings: TaskSettings
-    rows: dict[str, list[Any]]
+    rows: dict[str, list[Example]]
 
     @classmethod
-    def read(cls, task_class: type[Task[Any]], settings: TaskSettings, sources: Mapping[str, Source]) -> Self:
+    def read(cls, task_class: type[Task[Example]], settings: TaskSettings, sources: Mapping[str, Source]) -> Self:
         rows = {}
         for name, source in sources.items():
             rows[name] = list(task_class.read(source, settings))
@@ -124,7 +125,7 @@ class LabelledData:
         return replace(splits, folds=cut_into_folds(task, splits.train, groups, folds))
 
     def splits_with(
-        self, task: Task[Any], train: list[Any], valid: list[Any], seed: int, eligibility: Eligibility
+        self, task: Task[Example], train: list[Example], valid: list[Example], seed: int, eligibility: Eligibility
     ) -> Splits:
         """Take the samples that the settings ask for, and add the splits that are only scored."""
         train = sample(train, self.settings.max_train_rows, seed)
@@ -135,18 +136,18 @@ class LabelledData:
         return Splits(task, train, valid, mismatched, test, learned=eligibility.learned.union(map(row_key, train)))
 
 
-def data_seed(training: Mapping[str, Any]) -> int:
+def data_seed(training: Section) -> int:
     given = (training.get("data_seed"), training.get("seed"), RunArguments.seed)
     return next(seed for seed in given if seed is not None)
 
 
-def _eligible_groups(task: Task[Any], rows: list[Any], seed: int, eligibility: Eligibility) -> list[list[int]]:
+def _eligible_groups(task: Task[Example], rows: list[Example], seed: int, eligibility: Eligibility) -> list[list[int]]:
     """Return the numbers of the rows that stay together, for each group of which no row has been learned.
 
     They are shuffled and then sorted by stratum. Any that are taken at even intervals are thus alike in their labels,
     whether those are classes or numbers.
     """
-    key: Callable[[Any], Hashable] = task.group if eligibility.by_exact_text else group_key
+    key: Callable[[Example], Hashable] = task.group if eligibility.by_exact_text else group_key
     members: dict[Hashable, list[int]] = defaultdict(list)
     for i, row in enumerate(rows):
         members[key(row)].append(i)
@@ -175,7 +176,7 @@ def hold_out(task: Task[Row], rows: list[Row], groups: list[list[int]], fraction
     return _fold(rows, held)
 
 
-def cut_into_folds(task: Task[Any], rows: list[Any], groups: list[list[int]], count: int) -> list[Fold]:
+def cut_into_folds(task: Task[Example], rows: list[Example], groups: list[list[int]], count: int) -> list[Fold]:
     """Deal `groups` out to `count` folds. There are none if no model could be right about a row that it lacks.
 
     The only row of its class is scored like any other, as an error. The share of such rows is Good and Turing's

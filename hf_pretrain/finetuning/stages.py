@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, Generic
 
 from transformers import set_seed
 
-from hf_pretrain.data.readers.examples import Row
+from hf_pretrain.data.readers.examples import Example
 from hf_pretrain.data.splitting import row_key, sample
 from hf_pretrain.encoding.inputs import Features
 from hf_pretrain.encoding.network import Network
@@ -37,29 +36,30 @@ from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.method import Method
 from hf_pretrain.training.model_kinds import output_layer, scale_logits
 from hf_pretrain.training.output import Workspace
+from hf_pretrain.training.recipe import Section
 from hf_pretrain.training.trainer import Callbacks, RunTrainer
 
 _MOST_ROWS_TO_CALIBRATE_ON = 1000
 
 
 @dataclass(frozen=True)
-class Learner(Generic[Row]):
-    network: Network[Row]  # as it is while it trains
-    finished: Network[Row]  # the same model afterwards, when a regression's scale has been folded into it
-    changes: dict[str, Any]  # to the checkpoint's config
+class Learner:
+    network: Network[Example]  # as it is while it trains
+    finished: Network[Example]  # the same model afterwards, when a regression's scale has been folded into it
+    changes: Section  # to the checkpoint's config
     has_new_head: bool
 
 
 @dataclass(frozen=True)
-class Prepared(Generic[Row]):
-    learner: Learner[Row]
+class Prepared:
+    learner: Learner
     arguments: RunArguments
-    recipe: dict[str, dict[str, Any]]  # with every default filled in
+    recipe: dict[str, Section]  # with every default filled in
 
 
 def load(
-    plan: FinetuningPlan, checkpoint: Checkpoint, task: Task[Row], rows: list[Row], folder: Workspace
-) -> Learner[Row]:
+    plan: FinetuningPlan, checkpoint: Checkpoint, task: Task[Example], rows: list[Example], folder: Workspace
+) -> Learner:
     """Load the checkpoint under the head of `task`, whose `rows` settle what the settings leave open."""
     new_head = not has_its_head(plan, task)
     today = defaults.model_defaults(plan) if new_head else {}
@@ -69,22 +69,22 @@ def load(
     defaults.warn_of_idle_settings(plan, network.model.config)
     if has_new_labels:
         reset_output_layer(network.model)
-    learning: Network[Any] = network
+    learning = network
     if isinstance(network.task, Regression):
-        learning = replace(learning, task=network.task.standardised(output_layer(network.model).bias is not None))
+        learning = replace(network, task=network.task.standardised(output_layer(network.model).bias is not None))
     return Learner(learning, network, changes, new_head)
 
 
 def prepare(
     plan: FinetuningPlan,
-    learner: Learner[Row],
+    learner: Learner,
     features: list[Features],
-    today: dict[str, Any],
+    today: Section,
     splits: Splits,
     folder: Workspace,
-    rows: list[Row],
+    rows: list[Example],
     unlabelled: Unlabelled | None = None,
-) -> Prepared[Row]:
+) -> Prepared:
     """Fit a new head to `features`, which come from `rows`, and to what it can learn from `unlabelled` text.
 
     `today` are the defaults of `training` for a run that begins now.
@@ -114,7 +114,7 @@ def prepare(
 
 
 def train(
-    prepared: Prepared[Row],
+    prepared: Prepared,
     examples: Examples,
     lengths: Sequence[int],
     method: Method,
@@ -137,7 +137,7 @@ def train(
 
 
 def calibrate_and_score(
-    prepared: Prepared[Row], splits: Splits, out_of_fold: HeldOutLogits, facts: Results, timed: list[Row]
+    prepared: Prepared, splits: Splits, out_of_fold: HeldOutLogits, facts: Results, timed: list[Example]
 ) -> Results:
     """Calibrate the model on rows that it has not learned, and return its results with the `facts` of its training.
 
@@ -154,10 +154,10 @@ def calibrate_and_score(
     return results | facts | {"predictions_per_second": network.rows_per_second(splits.valid or timed)}
 
 
-def score(network: Network[Row], splits: Splits) -> Results:
+def score(network: Network[Example], splits: Splits) -> Results:
     """Return the results on the validation rows, with those on the test rows under `test`."""
 
-    def evaluate(rows: list[Row], seen: frozenset[int]) -> Results:
+    def evaluate(rows: list[Example], seen: frozenset[int]) -> Results:
         return evaluate_with_overlap(network.evaluate, lambda: rows, splits.task, seen)
 
     results = evaluate(splits.valid, splits.learned) if splits.valid else {"metrics": {}}
@@ -178,7 +178,7 @@ def score_folds(out_of_fold: HeldOutLogits, temperature: float = 1.0) -> Results
     return out_of_fold.task.evaluate(out_of_fold.predictions(temperature)) | {"folds": len(out_of_fold.parts)}
 
 
-def _keeping_the_best(splits: Splits, training: dict[str, Any]) -> dict[str, Any]:
+def _keeping_the_best(splits: Splits, training: Section) -> Section:
     if not splits.valid:
         return training
     names = list(splits.task.dry_run(splits.valid).metrics())

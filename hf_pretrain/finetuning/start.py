@@ -32,12 +32,13 @@ from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.model_kinds import kind_of, output_layer, scale_logits
+from hf_pretrain.training.recipe import Section
 
 _WINDOWS_TO_STANDARDISE_BY = 256  # a few thousand words, which settle a mean and a deviation
 
 
 def load_for_training(
-    plan: FinetuningPlan, checkpoint: Checkpoint, changes: dict[str, Any], task: Task[Any], rows: list[Row]
+    plan: FinetuningPlan, checkpoint: Checkpoint, changes: Section, task: Task[Any], rows: list[Row]
 ) -> tuple[Network[Any], bool]:
     """Load a checkpoint under the task's head, and tell whether its output layer, if it has one, was for other labels.
 

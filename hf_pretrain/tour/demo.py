@@ -85,10 +85,16 @@ def demo(
             model["shows"] = show(model["name"], folder, prompts)
     log.info(f"Last: one command from {_FEW_LABELS} labels and the unlabelled text to a classifier.")
     with _warnings_only():
-        sources = {"train": labels, "valid": held_out, "corpus": text}
         settings = {"data.max_train_rows": _FEW_LABELS, "training.threads": 1, "training.eval_strategy": "no"}
         few = finetune(
-            "classification", "word2vec", folder / "few-labels", **sources, settings=settings, overwrite=overwrite
+            "classification",
+            "word2vec",
+            folder / "few-labels",
+            train=labels,
+            valid=held_out,
+            corpus=text,
+            settings=settings,
+            overwrite=overwrite,
         )
     results = {"models": models, "question": question, "baseline": tuned["baseline"], "tfidf": tuned.get("tfidf", {})}
     results["few_labels"] = {"train_rows": few["data"]["train_rows"], "metrics": few["metrics"], "tfidf": few["tfidf"]}
