@@ -44,14 +44,14 @@ def test_a_child_that_is_forked_while_a_thread_predicts_can_predict(tuned):
     answers, is_predicting = context.SimpleQueue(), threading.Event()
 
     def slow_call():
-        with model.in_use():
+        with model._predictor.in_use():
             is_predicting.set()
             threading.Event().wait(0.3)
 
     child = context.Process(target=lambda: answers.put(model(TEXTS)))
     with ThreadPoolExecutor(1) as pool:
         pool.submit(slow_call)
-        is_predicting.wait()
+        assert is_predicting.wait(30)
         child.start()
         child.join(30)
         child.kill()
