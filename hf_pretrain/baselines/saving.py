@@ -12,6 +12,7 @@ from hf_pretrain.baselines.baseline import Baseline
 from hf_pretrain.baselines.kinds import BASELINES
 from hf_pretrain.baselines.linear import Linear
 from hf_pretrain.baselines.tfidf import Tfidf
+from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.encoding.kinds import TASKS
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.settings import REMEMBERED, TaskSettings
@@ -23,7 +24,7 @@ _TERMS = "terms.json"
 _WEIGHTS = "baseline.safetensors"
 
 
-def save_baseline(baseline: Baseline[Any], folder: Path) -> None:
+def save_baseline(baseline: Baseline[Row], folder: Path) -> None:
     """Write `baseline` to `folder`, whole or not at all."""
     task = baseline.task
     config = {

@@ -62,9 +62,7 @@ class ClassificationBaseline(SequenceBaseline):
     @classmethod
     def fit(cls, task: Classification, rows: list[TextExample]) -> Self:
         vocabularies, features = _fit_features(task, rows)
-        targets = np.zeros((len(rows), len(task.classes)), bool)
-        for row_targets, ids in zip(targets, task.label_ids(rows), strict=True):
-            row_targets[ids] = True
+        targets = task.indicators(task.label_ids(rows)).astype(bool)
         c = _C_FOR_PAIRS if task.settings.pair else _C_FOR_ONE_TEXT
         linear = fit_svm(features, targets, _C_FOR_MULTI_LABEL if task.multi_label else c, task.multi_label)
         return cls(task, vocabularies, linear, pair=bool(task.settings.pair))

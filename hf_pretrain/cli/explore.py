@@ -3,12 +3,17 @@
 import argparse
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import hf_pretrain
 from hf_pretrain.cli.examples import with_example
 from hf_pretrain.cli.printing import print_json, print_table
 from hf_pretrain.messages import log
+
+if TYPE_CHECKING:
+    from hf_pretrain.exploration.context import SensesResult
+    from hf_pretrain.exploration.words import Neighbor
+    from hf_pretrain.exploration.writing import Filler
 
 _LOOKED_AT = 3  # tokens that are listed for each token
 
@@ -16,7 +21,9 @@ _LOOKED_AT = 3  # tokens that are listed for each token
 def add_views(parser: argparse.ArgumentParser) -> None:
     views = parser.add_subparsers(required=True, metavar="VIEW")
 
-    def view(name: str, show: Callable[[Any], None], summary: str, models: bool = False, plot: bool = True) -> Any:
+    def view(
+        name: str, show: Callable[[Any], None], summary: str, models: bool = False, plot: bool = True
+    ) -> Callable[..., object]:
         # An option that is left out is not passed on, so each default stands once, in the function.
         sub = views.add_parser(
             name,
@@ -76,11 +83,11 @@ def _run(name: str, show: Callable[[Any], None], arguments: argparse.Namespace) 
         log.info(f"The picture is {options['plot']}.")
 
 
-def _print_words(found: list[dict[str, Any]]) -> None:
+def _print_words(found: list["Neighbor"]) -> None:
     print_table(("word", "cosine"), [(each["word"], each["cosine"]) for each in found])
 
 
-def _print_senses(found: dict[str, Any]) -> None:
+def _print_senses(found: "SensesResult") -> None:
     models = found["models"]
     rows = zip(*(model["groups"] for model in models), found["sentences"], strict=True)
     header = (*(model["name"] for model in models), "sentence")
@@ -105,6 +112,6 @@ def _print_attention(found: dict[str, Any]) -> None:
         print_table((model["name"], "looks most at"), rows, left=2)
 
 
-def _print_masks(masks: list[list[dict[str, Any]]]) -> None:
+def _print_masks(masks: list[list["Filler"]]) -> None:
     rows = [(number, each["token"], each["score"]) for number, mask in enumerate(masks, 1) for each in mask]
     print_table(("mask", "token", "probability"), rows, left=2)

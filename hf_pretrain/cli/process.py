@@ -41,7 +41,7 @@ def run_and_exit(main: Callable[[], int]) -> NoReturn:
 
 
 def say(message: str) -> None:
-    """On standard error. That nobody reads it any more, as under `2>&1 | head`, is no reason to stop a run."""
+    """Print on standard error. That nobody reads it any more, as under `2>&1 | head`, is no reason to stop a run."""
     try:
         print(printable(message), file=sys.stderr, flush=True)
     except OSError:
@@ -78,7 +78,7 @@ def silence_other_ranks() -> None:
 
 
 def spin_briefly() -> None:
-    """torch's threads wait for each other by spinning. On a busy machine, that takes the core that the other needs.
+    """Shorten the spinning of torch's waiting threads, which on a busy machine takes the core that another needs.
 
     GNU OpenMP reads this as torch is imported.
     """
@@ -87,9 +87,9 @@ def spin_briefly() -> None:
 
 
 def keep_freed_memory() -> None:
-    """glibc gives each large tensor fresh pages and returns them at once.
+    """Let the heap keep freed pages, which glibc would return at once, to give the next large tensor fresh ones.
 
-    Faulting them in again on every step costs a small model a third of its time, so let the heap keep them.
+    Faulting them in again on every step costs a small model a third of its time.
     """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

@@ -22,7 +22,10 @@ _OUTCOMES = ["exactly right", "partly right", "wrong", "no answer"]
 def confusion(scoring: Scoring) -> dict[str, object]:
     """Return the matrix: `counts[i][j]` of the `unit` are truly `actual[i]` and were given as `predicted[j]`."""
     if isinstance(scoring.metric, AnswerMetric):
-        cells = _answer_cells(scoring)
+        cells = Counter(
+            ("has an answer" if answers else "has none", _outcome(answers, guess, scoring.options["in_chinese"]))
+            for answers, guess in zip(scoring.labels, scoring.guesses, strict=True)
+        )
         actual = sorted({truth for truth, _ in cells})
         predicted = _OUTCOMES
     elif isinstance(scoring.metric, NumberMetric):
@@ -46,7 +49,11 @@ def confused_pairs(scoring: Scoring) -> list[dict[str, object]]:
     if isinstance(scoring.metric, MultiLabelMetric):
         support = Counter(name for truth in scoring.labels for name in truth)
         support[_NONE] = len(scoring.labels)
-        errors = _missed_and_added(scoring)
+        errors: Counter[tuple[str, str]] = Counter()
+        for truth, guess in zip(scoring.labels, scoring.guesses, strict=True):
+            missed, added = sorted(set(truth) - set(guess)), sorted(set(guess) - set(truth))
+            if missed or added:  # each label that the guess misses counts together with each that it adds
+                errors.update(product(missed or [_NONE], added or [_NONE]))
     else:
         pairs = _class_pairs(scoring)
         support = Counter(truth for truth, _ in pairs)
@@ -73,14 +80,6 @@ def format_label(label: str | float | list[str] | None) -> str:
     if isinstance(label, int | float):
         return f"{label:.4g}"
     return label or _NONE
-
-
-def _answer_cells(scoring: Scoring) -> Counter[tuple[str, str]]:
-    cells: Counter[tuple[str, str]] = Counter()
-    for answers, guess in zip(scoring.labels, scoring.guesses, strict=True):
-        truth = "has an answer" if answers else "has none"
-        cells[truth, _outcome(answers, guess, scoring.options["in_chinese"])] += 1
-    return cells
 
 
 def _outcome(answers: list[str], guess: str, in_chinese: bool) -> str:
@@ -124,14 +123,3 @@ def _class_pairs(scoring: Scoring) -> list[tuple[str, str]]:
 def _entity_kind(tag: str) -> str:
     kind = parse_tag(tag)[1] if SCHEME_TAG.fullmatch(tag) else ""
     return kind or format_label(tag)
-
-
-def _missed_and_added(scoring: Scoring) -> Counter[tuple[str, str]]:
-    """Count each label that a row's guess misses together with each that it adds."""
-    errors: Counter[tuple[str, str]] = Counter()
-    for truth, guess in zip(scoring.labels, scoring.guesses, strict=True):
-        missed = sorted(set(truth) - set(guess))
-        added = sorted(set(guess) - set(truth))
-        if missed or added:
-            errors.update(product(missed or [_NONE], added or [_NONE]))
-    return errors

@@ -6,7 +6,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from hf_pretrain import storage
 from hf_pretrain.comparison.candidates import Candidate, Student, list_candidates
@@ -20,7 +19,7 @@ from hf_pretrain.text.tokenizer import TokenizerSettings
 from hf_pretrain.training.arguments import FOR_EVERY_STAGE, read_training
 from hf_pretrain.training.checkpoint import Checkpoint, read_model_settings
 from hf_pretrain.training.output import OPTIONAL_STAGE, flatten
-from hf_pretrain.training.recipe import Recipe, Settings, unknown_setting
+from hf_pretrain.training.recipe import Recipe, Section, Settings, unknown_setting
 
 _MINUTES = 2.0
 _FOR_THE_HEAD = ("tokenizer.segmenter", "model.task_encoder")
@@ -33,7 +32,7 @@ class Plan:
     recipe_source: str | os.PathLike[str]  # the name or the file
     recipe: Recipe
     data: TaskSettings
-    training: dict[str, Any]
+    training: Section
     settings: dict[str, object]
     candidates: list[Candidate]
     teacher: Candidate | None  # which is one of them
@@ -66,7 +65,7 @@ class Plan:
             settings |= {key: value for key, value in shaping.items() if _is_for_pretraining_only(key)}
         return settings
 
-    def identity(self, corpus: DomainText) -> dict[str, Any]:
+    def identity(self, corpus: DomainText) -> dict[str, object]:
         """Return what run.json compares. It leaves out the models, so one can be added without retraining the rest."""
         identity = flatten({"data": asdict(self.data), "training": self.training})
         if self.teacher:

@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Generic
 
 import numpy as np
 import torch
 
+from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.distillation.corpus import TransferSet, digest_of
 from hf_pretrain.distillation.distillers import Answers
 from hf_pretrain.distillation.plan import ANSWERS, Plan
@@ -25,19 +26,24 @@ from hf_pretrain.training.progress import StatusLine
 _FILE = "answers.npz"
 
 
-class TeacherCache:
-    def __init__(self, teacher: Network, ask: Callable[[Network, list[Any]], Any], half_precision: bool) -> None:
+class TeacherCache(Generic[Row]):
+    def __init__(
+        self,
+        teacher: Network[Row],
+        ask: Callable[[Network[Row], list[Row]], Answers | np.ndarray],
+        half_precision: bool,
+    ) -> None:
         self.teacher = teacher
         self.ask = ask
         self.half_precision = half_precision
         self.fingerprint = digest(_fingerprint(teacher), half_precision)
 
-    def __call__(self, rows: list[Any]) -> Answers:
+    def __call__(self, rows: list[Row]) -> Answers:
         folder = cached("answers", (self.fingerprint, digest_of(rows)), lambda scratch: self._answer(rows, scratch))
         with np.load(folder / _FILE) as stored:
             return np.split(stored["values"], stored["ends"][:-1])
 
-    def _answer(self, rows: list[Any], folder: Path) -> None:
+    def _answer(self, rows: list[Row], folder: Path) -> None:
         with torch.autocast(self.teacher.model.device.type, torch.bfloat16, self.half_precision):
             answers = self.ask(self.teacher, rows)
         values = np.concatenate(answers)
@@ -46,7 +52,7 @@ class TeacherCache:
         np.savez(folder / _FILE, values=values, ends=np.cumsum([len(answer) for answer in answers]))
 
     def answer_all(self, corpus: TransferSet, plan: Plan, arguments: RunArguments, folder: OutputFolder) -> int:
-        """Fills the cache, as far as the plan's time allows. Returns how many rows the student is to learn from."""
+        """Fill the cache as far as the plan's time allows, and return how many rows the student is to learn from."""
         if recorded := folder.recorded(ANSWERS):  # later stages have begun on these
             return recorded["rows"]
         answered = {"rows": self._answer_within(plan.minutes(ANSWERS), corpus, arguments)}
@@ -74,7 +80,7 @@ class TeacherCache:
 
 
 def _fingerprint(network: Network) -> str:
-    """Of the model as it is loaded, since a Hub id can come to stand for other weights."""
+    """Hash the model as it is loaded, since a Hub id can come to stand for other weights."""
     weights = hashlib.sha256()
     for tensor in network.model.state_dict().values():
         weights.update(tensor.cpu().contiguous().numpy().data)

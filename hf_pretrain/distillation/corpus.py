@@ -6,13 +6,14 @@ import math
 import random
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, cycle, islice
-from typing import Any, Self
+from typing import Any, Generic, Self
 
 from hf_pretrain.data.chinese import CHARACTER_OR_WORD
-from hf_pretrain.data.readers.examples import TextExample, texts_of
+from hf_pretrain.data.readers.examples import Example, Row, TextExample, texts_of
 from hf_pretrain.data.sources import Part, find_parts
 from hf_pretrain.data.splitting import row_key
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.training.results import Results
 
 _SHARD_ROWS = 512  # answered and cached together, so a kill loses at most these
 _HELD_OUT_ONE_IN, _MOST_HELD_OUT = 10, 1000
@@ -26,15 +27,15 @@ def _crop(row: TextExample, generator: random.Random) -> TextExample:
     return TextExample(row.text[words[first].start() : words[first + length - 1].end()], None, None, row.where, None)
 
 
-def digest_of(rows: Iterable[Any]) -> str:
+def digest_of(rows: Iterable[Example]) -> str:
     digest = hashlib.sha256()
     for row in rows:
         digest.update(ascii(texts_of(row)).encode())
     return digest.hexdigest()[:24]
 
 
-def as_text(rows: Iterable[Any]) -> list[Part]:
-    """Each distinct text of the rows as a document."""
+def as_text(rows: Iterable[Example]) -> list[Part]:
+    """Make a corpus with each distinct text of the rows as a document."""
 
     def documents() -> Iterator[str]:
         seen = set()
@@ -47,14 +48,16 @@ def as_text(rows: Iterable[Any]) -> list[Part]:
     return find_parts(documents())
 
 
-class TransferSet:
+class TransferSet(Generic[Row]):
     """Each distinct row of `read()` that is not among `scored`. With `holds_out`, a few are kept aside as well."""
 
-    def __init__(self, name: str, read: Callable[[], Iterable[Any]], scored: Iterable[Any], holds_out: bool) -> None:
+    def __init__(
+        self, name: str, read: Callable[[], Iterable[Row]], scored: Iterable[Example], holds_out: bool
+    ) -> None:
         self.name = name
         self._read = read
         self._excluded = set(map(row_key, scored))
-        self.held_out: list[Any] = []
+        self.held_out: list[Row] = []
         self.rows = 0
         self._report_left_out()
         if holds_out:
@@ -66,10 +69,11 @@ class TransferSet:
         self.crops = self._cut_crops()
 
     def _cut_crops(self) -> list[TextExample]:
-        """Parts of a small corpus's single texts. The teacher's answers for them show which words matter."""
+        """Cut parts out of a small corpus's single texts. The teacher's answers for them show which words matter."""
         wanted = min(_ENOUGH_ROWS - self.rows, _MOST_CROPS_PER_ROW * self.rows)
-        rows = list(self) if wanted > 0 else []
-        if not rows or not all(isinstance(row, TextExample) and row.pair is None for row in rows):
+        every = list(self) if wanted > 0 else []
+        rows = [row for row in every if isinstance(row, TextExample) and row.pair is None]
+        if not rows or len(rows) < len(every):
             return []
         generator = random.Random(0)
         drawn = [_crop(row, generator) for row in islice(cycle(rows), wanted)]
@@ -87,17 +91,17 @@ class TransferSet:
         if scored:
             log.warning(f"{scored:,} rows of {self.name} are validation or test rows too, and are left out of it.")
 
-    def _rows_with_text(self) -> Iterator[Any]:
+    def _rows_with_text(self) -> Iterator[Row]:
         return (row for row in self._read() if any(map(str.strip, texts_of(row))))
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Row]:
         seen = set(self._excluded)
         for row in self._rows_with_text():
             if (key := row_key(row)) not in seen:
                 seen.add(key)
                 yield row
 
-    def without(self, rows: Iterable[Any]) -> Self:
+    def without(self, rows: Iterable[Example]) -> Self:
         """Return the same corpus less some further rows that are scored."""
         fewer = copy.copy(self)
         fewer._excluded = self._excluded.union(map(row_key, rows))
@@ -105,12 +109,12 @@ class TransferSet:
         fewer.crops = fewer._cut_crops()
         return fewer
 
-    def describe(self, answered: int) -> dict[str, Any]:
-        """For results.json, given how many of the rows and crops were answered."""
+    def describe(self, answered: int) -> Results:
+        """Describe the corpus for results.json, given how many of the rows and crops were answered."""
         return {"corpus": self.name, "corpus_rows": min(answered, self.rows), "crops": max(answered - self.rows, 0)}
 
     def shards(self, most_rows: int | None = None) -> Iterator[list[Any]]:
-        """Of the rows, and then of the crops."""
+        """Yield the rows a shard at a time, and then the crops."""
         rows = islice(chain(self, self.crops), most_rows)
         while shard := list(islice(rows, _SHARD_ROWS)):
             yield shard

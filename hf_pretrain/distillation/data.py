@@ -35,7 +35,7 @@ class DistillationData:
         eligibility: Eligibility | None,
         overwrite: bool,
     ) -> Self:
-        """`eligibility` is given where the split is shared with other runs."""
+        """Read and split the data. `eligibility` is given where the split is shared with other runs."""
         assert plan.data.task is not None
         if corpus is None and "train" not in sources:
             raise UserError("There is nothing to learn from. Give --corpus TEXT, --train FILE, or both.")
@@ -72,7 +72,7 @@ def _split(plan: Plan, labelled: LabelledData, eligibility: Eligibility) -> tupl
 def _corpus(
     plan: Plan, labelled: LabelledData, splits: Splits, sources: dict[str, Source], given: Source | None
 ) -> TransferSet:
-    """Where there are no validation rows, some of the corpus is held out, to show how well the student agrees."""
+    """Open the corpus. Without validation rows some of it is held out, to show how well the student agrees."""
     task = splits.task
     scored = splits.valid + [row for name, rows in labelled.rows.items() if name != "train" for row in rows]
     if given is None:

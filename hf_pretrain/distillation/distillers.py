@@ -66,21 +66,21 @@ class TaskDistiller(ABC, Generic[Row]):
 
     @abstractmethod
     def labelled(self, row: Row, answer: np.ndarray) -> Row:
-        """The row, with the answer as its label."""
+        """Return the row with the answer as its label."""
 
     def with_canonical_labels(self, rows: list[Row]) -> list[Row]:
-        """The user's labelled rows, under the names of `task`'s classes."""
+        """Return the user's labelled rows under the names of `task`'s classes."""
         return rows
 
     @abstractmethod
     def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[Row]) -> list[float]:
-        """Of the labels of `rows`, which are canonical, under each of the `candidates`."""
+        """Return the log-likelihood of the rows' canonical labels under each of the `candidates`."""
 
     def blend(self, weights: Weights, of_teacher: np.ndarray, of_untaught: np.ndarray) -> np.ndarray:
         return weights.teacher * of_teacher + weights.untaught * of_untaught
 
     def student_task(self, rows: list[Row]) -> Task[Row]:
-        """`rows` are some of those that the student learns from."""
+        """Return the student's task, given some of the rows that it learns from."""
         return self.task
 
     def with_soft_labels(self, features: list[Features], rows: list[Row], answers: Answers | None) -> list[Features]:
@@ -156,7 +156,7 @@ class NumberDistiller(TaskDistiller[TextExample]):
         return replace(row, label=float(answer[0]))
 
     def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[TextExample]) -> list[float]:
-        """Under normal errors, of the variance that suits each candidate best."""
+        """Assume normal errors, of the variance that suits each candidate best."""
         values = np.array([[row.label] for row in rows])
         errors = -np.array(
             self._blend_log_likelihoods("regression", np.stack(of_teacher), np.stack(of_untaught), values)
@@ -178,7 +178,7 @@ class TagDistiller(TaskDistiller[TaggedSentence]):
         return list(map(self._with_tags, rows, tags))
 
     def _with_tags(self, row: TaggedSentence, tags: list[str]) -> TaggedSentence:
-        """An entity that opens with I- gets its B-, so that a teacher and a file of two schemes teach the same."""
+        """Tag a row. An entity that opens with I- gets its B-, so a teacher and a file of two schemes teach alike."""
         opened, previous = [], ("O", "")
         for tag in tags:
             place, kind = parse_tag(tag)
@@ -213,7 +213,7 @@ class SpanDistiller(TaskDistiller[Question]):
         return replace(row, answers=[Answer(row.context[start:end], start)] if end > start else [])
 
     def blend(self, weights: Weights, of_teacher: np.ndarray, of_untaught: np.ndarray) -> np.ndarray:
-        """The likelier span under the mixture of the two."""
+        """Choose the likelier span under the mixture of the two."""
         return of_teacher if weights.teacher * of_teacher[2] >= weights.untaught * of_untaught[2] else of_untaught
 
     def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[Question]) -> list[float]:
@@ -221,7 +221,7 @@ class SpanDistiller(TaskDistiller[Question]):
         return [np.log(a * first + b * second + _LEAST_PROBABILITY).sum() for a, b in self.candidates]
 
     def _chances(self, answers: Answers, rows: list[Question]) -> np.ndarray:
-        """The probability that a model gives the right span, where that is its best, and otherwise 0."""
+        """Return the probability that a model gives the right span, where that is its best, and otherwise 0."""
         chances = []
         for row, answer in zip(rows, answers, strict=True):
             right = [each.text.strip() for each in row.answers or ()] or [""]
@@ -238,6 +238,6 @@ DISTILLERS: dict[type[Task[Any]], type[TaskDistiller[Any]]] = {
 
 
 def fit_blend(distiller: TaskDistiller[Row], of_teacher: Answers, of_untaught: Answers, rows: list[Row]) -> Weights:
-    """The candidates' mean under their posterior. With few rows it stays near an even blend, unlike their best."""
+    """Average the candidates under their posterior. With few rows that stays near an even blend, unlike the best."""
     posterior = softmax(distiller.log_likelihoods(of_teacher, of_untaught, rows))
     return Weights(*(posterior @ np.array(distiller.candidates)).tolist())

@@ -26,7 +26,7 @@ _TABLE_DEVIATION = 0.3
 
 
 def with_vectors_of(teacher: Network, plan: Plan, text: list[Part], arguments: RunArguments) -> Path:
-    """Its table is what the teacher makes of each token of `text` alone. Its other weights are random."""
+    """Save a backbone whose table is what the teacher makes of each token of `text` alone. The rest is random."""
     folder = plan.output / START
     if (folder / "config.json").exists():
         return folder
@@ -48,7 +48,7 @@ def with_vectors_of(teacher: Network, plan: Plan, text: list[Part], arguments: R
 
 
 def _spellings(tokenizer: PreTrainedTokenizerFast, text: list[Part]) -> list[str]:
-    """Each token in the case that the text mostly has, which matters to a cased teacher."""
+    """Spell each token in the case that the text mostly has, which matters to a cased teacher."""
     counts = Counter(word for passage in Corpus(text) for word in re.findall(r"\w+", passage.text))
     usual = {word.lower(): word for word, _ in reversed(counts.most_common())}
     tokens = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
@@ -56,7 +56,7 @@ def _spellings(tokenizer: PreTrainedTokenizerFast, text: list[Part]) -> list[str
 
 
 def _vectors(teacher: Network, words: list[str], half_precision: bool) -> np.ndarray:
-    """[words, the teacher's width]."""
+    """Return the teacher's vector of each word alone: [words, its width]."""
     codec = teacher.codec
     features = codec.features(codec.tokenizer(words, truncation=True, max_length=codec.max_length))
     vectors = np.zeros((len(words), teacher.model.config.get_text_config().hidden_size), np.float32)

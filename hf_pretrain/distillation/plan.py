@@ -3,7 +3,7 @@
 import os
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from transformers import PreTrainedConfig
 
@@ -22,7 +22,7 @@ from hf_pretrain.training.arguments import FOR_EVERY_STAGE, hardware_settings, r
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.output import flatten
 from hf_pretrain.training.ownership import OUR_FILES
-from hf_pretrain.training.recipe import Recipe, Settings
+from hf_pretrain.training.recipe import Recipe, Section, Settings
 from hf_pretrain.training.trainer import Callbacks
 
 # The models that a run keeps beside the student, each in a folder of this name.
@@ -47,7 +47,7 @@ class Plan:
 
     recipe: Recipe
     data: TaskSettings  # whose task is None for `embedding`
-    training: dict[str, Any]
+    training: Section
     teacher: Checkpoint
     student: Checkpoint  # or the name of a family
     family: pretraining.Plan | None  # how that is built
@@ -65,7 +65,7 @@ class Plan:
         return [self.teacher] if self.family else [self.teacher, self.student]
 
     @property
-    def hardware(self) -> dict[str, Any]:
+    def hardware(self) -> dict[str, object]:
         return hardware_settings(flatten(self.recipe.sections))
 
     def identity(self) -> dict[str, object]:
@@ -79,30 +79,30 @@ class Plan:
         }
 
     def minutes(self, stage: str) -> float | None:
-        """The stage's part of `max_minutes`."""
+        """Return a stage's part of `max_minutes`."""
         if (total := self.training.get("max_minutes")) is None:
             return None
         return total * _PARTS_OF_THE_TIME[stage] / sum(_PARTS_OF_THE_TIME[each] for each in self.stages)
 
-    def settings_for(self, stage: str, *sections: str) -> dict[str, Any]:
-        """For an earlier stage's run: the recipe's `sections`, those that every stage takes, and its time."""
+    def settings_for(self, stage: str, *sections: str) -> dict[str, object]:
+        """Return an earlier stage's settings: the recipe's `sections`, those that every stage takes, and its time."""
         given = flatten(self.recipe.sections)
         settings = {key: value for key, value in given.items() if key in FOR_EVERY_STAGE or key.startswith(sections)}
         if minutes := self.minutes(stage):
             settings["training.max_minutes"] = minutes
         return settings
 
-    def student_training(self) -> dict[str, Any]:
+    def student_training(self) -> Section:
         minutes = self.minutes(STUDENT)
         return self.training | ({"max_minutes": minutes} if minutes else {})
 
-    def as_given(self, recipe: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-        """The student's resolved recipe as one for the whole run, with all of its time and the family's tokenizer."""
+    def as_given(self, recipe: dict[str, Section]) -> dict[str, Section]:
+        """Turn the student's resolved recipe into the whole run's, with all its time and the family's tokenizer."""
         training = recipe["training"] | {"max_minutes": self.training.get("max_minutes")}
         return recipe | {"tokenizer": self.recipe.sections["tokenizer"], "training": training}
 
     def finetuning(self, config: PreTrainedConfig) -> FinetuningPlan:
-        """The student's, from a backbone of `config`."""
+        """Plan the student's fine-tuning, from a backbone of `config`."""
         recipe = for_the_head(self.recipe, self.student)
         pooling = None if self.family else read_pooling(self.student)
         return replace(plan_finetuning(recipe, self.data, config, pooling), training=self.student_training())
@@ -115,7 +115,7 @@ def resolve(
     student: Checkpoint,
     output: str | os.PathLike[str],
 ) -> Plan:
-    """A mistake in the student's settings is found now, rather than after the teacher's work."""
+    """Make the plan, so that a mistake in the student's settings is found now, rather than after the teacher's work."""
     recipe = Recipe.load(recipe_source, settings)
     is_embedding = recipe.sections["data"].get("task") == EMBEDDING
     data = read_task(recipe.without("data.task") if is_embedding else recipe)

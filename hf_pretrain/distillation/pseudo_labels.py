@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
+from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.data.splitting import sample
 from hf_pretrain.distillation.answers import TeacherCache
 from hf_pretrain.distillation.corpus import TransferSet
@@ -21,20 +22,20 @@ class PseudoLabeled(NamedTuple):
 
 
 @dataclass
-class PseudoLabeler:
-    distiller: TaskDistiller
+class PseudoLabeler(Generic[Row]):
+    distiller: TaskDistiller[Row]
     of_teacher: TeacherCache
     untaught: Network | None
     weights: Weights | None = None  # None for the teacher alone
 
-    def answers_to_weigh(self, unseen: list[Any]) -> tuple[Answers, Answers, list[Any]]:
+    def answers_to_weigh(self, unseen: list[Row]) -> tuple[Answers, Answers, list[Row]]:
         """Return both models' answers for labelled rows that neither has learned, and those rows."""
         rows = self.distiller.with_canonical_labels(sample(unseen, _ROWS_TO_WEIGH_ON, seed=0)) if unseen else []
         if self.untaught is None or not rows:
             return [], [], []
         return self.of_teacher(rows), self.distiller.ask(self.untaught, rows), rows
 
-    def weigh(self, parts: list[tuple[Answers, Answers, list[Any]]]) -> None:
+    def weigh(self, parts: list[tuple[Answers, Answers, list[Row]]]) -> None:
         """Choose the weights on the `answers_to_weigh` of this labeler, or of those of a cross-validation's folds."""
         of_teacher, of_untaught, rows = (list(chain(*column)) for column in zip(*parts, strict=True))
         if rows:
@@ -48,7 +49,7 @@ class PseudoLabeler:
     def teacher_weight(self) -> float:
         return 1.0 if self.weights is None else self.weights.teacher / sum(self.weights)
 
-    def label(self, rows: list[Any]) -> PseudoLabeled:
+    def label(self, rows: list[Row]) -> PseudoLabeled:
         answers = self.of_teacher(rows)
         if self.untaught is not None and self.weights is not None:
             of_untaught = self.distiller.ask(self.untaught, rows)

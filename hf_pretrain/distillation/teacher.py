@@ -23,7 +23,7 @@ _REMEDY = "Choose another, or first give it a head for this data with `finetune`
 
 
 def own_task(plan: Plan, settings: TaskSettings) -> Task[Any] | None:
-    """The task that the teacher's head is for; None if it has no head of the recipe's kind."""
+    """Return the task that the teacher's head is for; None if it has no head of the recipe's kind."""
     config = checkpoints.load_config(plan.teacher)
     assert settings.task is not None
     kind = TASKS[settings.task]
@@ -39,7 +39,7 @@ def own_task(plan: Plan, settings: TaskSettings) -> Task[Any] | None:
 
 
 def require_its_labels(plan: Plan, task: Task[Any], rows: list[Any]) -> None:
-    """A student has its teacher's classes, so each training label must be one of them."""
+    """Refuse a training label that is none of the teacher's classes, since those are the student's too."""
     if not isinstance(task, Classification | Tagging):
         return
     labels = [label for row in rows if (label := task.label(row, task.settings)) is not None]
@@ -54,8 +54,8 @@ def require_its_labels(plan: Plan, task: Task[Any], rows: list[Any]) -> None:
         raise UserError(f"The teacher {plan.teacher} does not fit. {error}\n{remedy}") from None
 
 
-def settings_of_teacher(plan: Plan) -> dict[str, Any]:
-    """For its fine-tuning. It reads as much of a text as the student does, if it can."""
+def settings_of_teacher(plan: Plan) -> dict[str, object]:
+    """Return the settings of the teacher's fine-tuning. It reads as much of a text as the student does, if it can."""
     settings = plan.settings_for(TEACHER, "data.")
     settings.pop("tokenizer.segmenter", None)
     if plan.data.max_length is not None:
@@ -69,7 +69,7 @@ def _max_length(plan: Plan, config: PreTrainedConfig) -> int:
 
 
 def open_teacher(plan: Plan, checkpoint: checkpoints.Checkpoint, settings: TaskSettings) -> Network:
-    """`settings` are the student's."""
+    """Load the teacher so that it reads rows as the student does, whose `settings` these are."""
     shared = {name: asdict(settings)[name] for name in (*_INHERITED, "stride", "max_answer_length")}
     if plan.data.max_length is not None:
         shared["max_length"] = _max_length(plan, checkpoints.load_config(checkpoint))

@@ -31,7 +31,7 @@ TASKS = {
 
 
 def task_of(config: PreTrainedConfig) -> str | None:
-    """The task that a checkpoint's head is for; None if it has no task head."""
+    """Name the task that a checkpoint's head is for; None if it has no task head."""
     auto_class = kind_of((config.architectures or [""])[0]).auto_class
     task = next((name for name, kind in TASKS.items() if kind.codec.auto_class == auto_class), None)
     return "regression" if task == "classification" and config.num_labels == 1 else task

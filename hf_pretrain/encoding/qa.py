@@ -28,7 +28,7 @@ class QuestionAnsweringCodec(Codec[Question]):
         return "have a question that was cut, to leave room for the passage"
 
     def examples(self, task: Task[Question], rows: list[Question]) -> tuple[list[Features], Counts]:
-        """A window that lacks the whole answer points at its first token, as a question with no answer does."""
+        """Encode the windows. One that lacks the whole answer points at its first token, as if there were none."""
         features, found, counts = [], set(), Counts()
         for inputs in self.inputs(rows):
             counts = counts.plus(inputs.counts)
@@ -93,7 +93,7 @@ class QuestionAnsweringCodec(Codec[Question]):
 
 
 def _before_segmenting(offsets: np.ndarray, segmented: str, original: str) -> np.ndarray:
-    """A segmenter only adds spaces, so the n-th character that is not one is the same in both texts."""
+    """Map offsets back to the original text. A segmenter only adds spaces, so all other characters pair up."""
     after = np.flatnonzero([character != " " for character in segmented])
     before = np.flatnonzero([character != " " for character in original])
     first = np.minimum(np.searchsorted(after, offsets[:, 0]), len(before) - 1)

@@ -94,12 +94,8 @@ def read_encoder(checkpoint: Checkpoint) -> SentenceEncoder | None:
         kinds = [kind for kind, _ in modules]
         if "Pooling" not in kinds:
             return None
-        if kinds != [
-            "Transformer",
-            "Pooling",
-            *["Dense"] * kinds.count("Dense"),
-            *["Normalize"] * ("Normalize" in kinds),
-        ]:
+        after_pooling = ["Dense"] * kinds.count("Dense") + ["Normalize"] * ("Normalize" in kinds)
+        if kinds != ["Transformer", "Pooling", *after_pooling]:
             raise lacking(f"the modules {', '.join(kinds)}, an arrangement")
         pooling = read(f"{modules[1][1]}/config.json")
         dense, dense_weights = [], []

@@ -20,7 +20,7 @@ _TOLERANCE = 1e-3  # of the largest output: far above rounding, and far below wh
 
 
 def saved_as(config: PreTrainedConfig) -> str:
-    """The Auto class for the model that was saved."""
+    """Return the Auto class for the model that was saved."""
     return kind_of(config.architectures[0]).auto_class if config.architectures else "AutoModelForPreTraining"
 
 
@@ -29,7 +29,7 @@ def task_head(config: PreTrainedConfig) -> str | None:
 
 
 def read_transformer(checkpoint: Checkpoint, config: PreTrainedConfig) -> tuple[str, dict[str, Tensor]]:
-    """The Auto class of the largest head that a BERT or GPT can fill, and its weights, with none made up.
+    """Return the Auto class of the largest head that a BERT or GPT can fill, and its weights, with none made up.
 
     The class in the config is not enough: the published BERTs say `ForMaskedLM` and hold the next-sentence head too.
     """
@@ -50,7 +50,7 @@ def read_transformer(checkpoint: Checkpoint, config: PreTrainedConfig) -> tuple[
 
 
 def probe(tokenizer: PreTrainedTokenizerFast, rows: int = 2, length: int = 12) -> BatchEncoding:
-    """A padded batch of text pairs, at most `length` tokens long."""
+    """Return a padded batch of text pairs, at most `length` tokens long."""
     words = "the river ran past an old mill and on to the sea".split()
     firsts = [" ".join(words[row : 2 * row + 1]) for row in range(rows)]  # each row has a length of its own
     seconds = [" ".join(words[row : 4 * row + 1]) for row in range(rows)]

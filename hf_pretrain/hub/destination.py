@@ -15,7 +15,7 @@ _READ = (*OUR_FILES, "*.safetensors", "*.py", "vocab.*", "merges.txt", "special_
 
 @contextmanager
 def new_file(output: Path, overwrite: bool, source: Checkpoint) -> Iterator[Path]:
-    """A path to write to, which becomes `output` if the block succeeds."""
+    """Yield a path to write to, which becomes `output` if the block succeeds."""
     storage.require_new_file(output, overwrite, reads=[file for name in _READ for file in Path(source).glob(name)])
     with storage.atomic_write(output) as scratch:
         yield scratch
@@ -23,7 +23,7 @@ def new_file(output: Path, overwrite: bool, source: Checkpoint) -> Iterator[Path
 
 @contextmanager
 def new_folder(output: Path, overwrite: bool, source: Checkpoint) -> Iterator[Path]:
-    """A folder to fill, whose files go to `output` if the block succeeds. Only a checkpoint's files make way."""
+    """Yield a folder whose files go to `output` if the block succeeds. Only a checkpoint's files make way."""
     if output.exists() and not output.is_dir():
         raise UserError(f"{output} is a file. Give --output a folder.")
     read = Path(source).resolve()

@@ -32,7 +32,12 @@ def read_elmo(path: Path, encoding: str | None, split_punctuation: bool) -> tupl
     require_extra("elmo", "h5py")
     import h5py
 
-    options = _options_beside(path)
+    # The published pairs are named `..._weights.hdf5` and `..._options.json`.
+    twin = path.with_name(path.stem.replace("weights", "options") + ".json")
+    found = [twin] if twin.is_file() else sorted(path.parent.glob("*options*.json"))
+    if len(found) != 1:
+        raise UserError(f"{path} needs its own options file beside it. Put that there as {twin.name}.")
+    [options] = found
     config = _config(options)
     tokenizer = _tokenizer(_words_beside(path, encoding), config.max_characters, split_punctuation)
     config.vocab_size = len(tokenizer)
@@ -59,15 +64,6 @@ def read_elmo(path: Path, encoding: str | None, split_punctuation: bool) -> tupl
     if left := sorted(name for name in unread if name.startswith(("CNN", "RNN"))):
         raise UserError(f"{path} has {left[0]}, which {options.name} does not describe. Use the matching pair.")
     return model, tokenizer
-
-
-def _options_beside(weights: Path) -> Path:
-    """The published pairs are named `..._weights.hdf5` and `..._options.json`."""
-    twin = weights.with_name(weights.stem.replace("weights", "options") + ".json")
-    found = [twin] if twin.is_file() else sorted(weights.parent.glob("*options*.json"))
-    if len(found) != 1:
-        raise UserError(f"{weights} needs its own options file beside it. Put that there as {twin.name}.")
-    return found[0]
 
 
 def _config(path: Path) -> HfpElmoConfig:
@@ -135,7 +131,7 @@ def _lstm_weights(read: Callable[[str], Tensor], config: HfpElmoConfig) -> dict[
 
 
 def _words_beside(weights: Path, encoding: str | None) -> list[str]:
-    """The model reads any word without a list. One gives it words to export, and to predict in more pre-training."""
+    """Read the word list, if there is one. It gives the model words to export, and to predict in more pre-training."""
     lists = sorted(weights.parent.glob("vocab*.txt"))
     if len(lists) != 1:
         return []

@@ -2,8 +2,8 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
+from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.data.sources import Source
 from hf_pretrain.encoding.codec import Codec
 from hf_pretrain.encoding.network import open_network, task_and_codec
@@ -40,10 +40,15 @@ def export_model(
     data: Source | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Write the checkpoint `model` to `output` in one of `FORMATS`, and return that path.
+    """Write a checkpoint in a format that other programs read, and return the path.
 
-    Vectors go to a file, and `transformers` to a folder. `onnx` goes to a file if `output` ends in `.onnx`; otherwise
-    to a folder, as `model.onnx` beside the tokenizer and the config. It may be in `int8`, and is scored on `data`.
+    Args:
+        model: The checkpoint, as a folder or a Hub id.
+        format: `word2vec`, `word2vec-binary`, `glove`, `transformers` or `onnx`.
+        output: A file for vectors, and otherwise a folder. One that ends in `.onnx` gets the graph alone.
+        int8: For `onnx`, whether to round the weights to 8 bits.
+        data: For `onnx`, labelled rows to score the graph on, beside the checkpoint.
+        overwrite: Whether `output` may be replaced.
     """
     if format not in FORMATS:
         raise UserError(f"There is no format {format}. {suggest(str(format), FORMATS)}")
@@ -88,7 +93,7 @@ def _export_onnx(checkpoint: Checkpoint, output: Path, int8: bool, data: Source 
             log.warning("The graph in int8 is not scored. Add --data with some labelled rows, to see what it loses.")
 
 
-def _save_reading(codec: Codec[Any], folder: Path) -> None:
+def _save_reading(codec: Codec[Row], folder: Path) -> None:
     """Save beside a graph all that makes its inputs what they are in `load`, also for `tokenizers` alone."""
     save_tokenizer(codec.tokenizer, folder, codec.max_length, codec.split_special_tokens)
     if codec.split_special_tokens:

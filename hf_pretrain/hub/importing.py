@@ -46,9 +46,13 @@ class _ElmoTokenizer:
 def import_model(
     source: Checkpoint, output: str | os.PathLike[str], *, settings: Settings | None = None, overwrite: bool = False
 ) -> Path:
-    """Convert `source` into a checkpoint in the folder `output`, and return that path.
+    """Convert published weights into one of our checkpoints, and return its path.
 
-    `source` is a stock BERT, GPT or GPT-2 (a folder or a Hub id), ELMo's HDF5 weights, or a file of word vectors.
+    Args:
+        source: A stock BERT, GPT or GPT-2 (a folder or a Hub id), ELMo's HDF5 weights, or a file of word vectors.
+        output: The folder for the checkpoint.
+        settings: How to read a file, as `{"section.key": value}`.
+        overwrite: Whether to replace a checkpoint in `output`.
     """
     source, output = as_checkpoint(source), output_path(output)
     plan, file = Recipe.of("import", settings or {}), _file_in(Path(source))
@@ -64,7 +68,7 @@ def import_model(
 
 
 def _file_in(source: Path) -> File | None:
-    """The file that `source` stands for, or None if it is a checkpoint."""
+    """Return the file that `source` stands for, or None if it is a checkpoint."""
     if source.is_dir():
         if (source / "config.json").exists():
             return None

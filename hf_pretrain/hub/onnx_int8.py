@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -65,14 +65,14 @@ def quantize(path: Path) -> None:
 
 
 def _rounded_product(node: "NodeProto", weights: str) -> list["NodeProto"]:
-    """The nodes that do the work of a MatMul or a Gemm, with the rounded `weights`."""
+    """Return the nodes that do the work of a MatMul or a Gemm, with the rounded `weights`."""
     from onnx import TensorProto
     from onnx.helper import make_node
 
     nodes: list[NodeProto] = []
 
-    def apply(operator: str, *inputs: str, **attributes: Any) -> str:
-        nodes.append(make_node(operator, inputs, [f"{node.output[0]}.int8.{len(nodes)}"], **attributes))
+    def apply(operator: str, *inputs: str, to: int | None = None) -> str:
+        nodes.append(make_node(operator, inputs, [f"{node.output[0]}.int8.{len(nodes)}"], to=to))
         return nodes[-1].output[0]
 
     inputs, _, *bias = node.input
@@ -88,7 +88,7 @@ def _rounded_product(node: "NodeProto", weights: str) -> list["NodeProto"]:
 
 
 def _in_float64(node: "NodeProto") -> list["NodeProto"]:
-    """Padding changes the last bit of a softmax in float32. That would tip some roundings, and grow layer by layer."""
+    """Run a softmax in float64. In float32 padding changes its last bit, which tips roundings layer by layer."""
     from onnx import TensorProto
     from onnx.helper import make_node
 
@@ -99,7 +99,7 @@ def _in_float64(node: "NodeProto") -> list["NodeProto"]:
 
 
 def _inputs(node: "NodeProto") -> Iterator[str]:
-    """The names that a node reads, and those that the bodies of its loops do."""
+    """Yield the names that a node reads, and those that the bodies of its loops do."""
     yield from node.input
     for attribute in node.attribute:
         for inner in attribute.g.node:

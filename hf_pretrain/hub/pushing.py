@@ -65,7 +65,11 @@ def push(model: Checkpoint, repo_id: str, *, private: bool | None = None) -> str
             write_unscored_card(scratch, network, tokenizer, origin, base, embeds="modules.json" in paths)
             paths["README.md"] = scratch / "README.md"
         files, card = without_local_paths(paths, [str(label) for label in (config.id2label or {}).values()])
-        _require_valid(card, paths["README.md"])
+        try:
+            ModelCard(card).validate()
+        except (ValueError, yaml.YAMLError) as error:
+            refusal = f"The Hub refuses the card, so nothing was sent: {_one_line(error)}."
+            raise UserError(f"{refusal} Mend {paths['README.md']}.") from None
 
         address = api.create_repo(repo_id, private=private is not False, exist_ok=True)
         repo_id = address.repo_id  # with its owner
@@ -94,13 +98,6 @@ def push(model: Checkpoint, repo_id: str, *, private: bool | None = None) -> str
     if stale:
         log.info(f"Removed an earlier model's {', '.join(stale)}. The repository's history keeps them.")
     return str(address)
-
-
-def _require_valid(card: str, path: Path) -> None:
-    try:
-        ModelCard(card).validate()
-    except (ValueError, yaml.YAMLError) as error:
-        raise UserError(f"The Hub refuses the card, so nothing was sent: {_one_line(error)}. Mend {path}.") from None
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Stock BERT and GPT checkpoints into our classes, and ours into theirs."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
 import transformers
@@ -38,10 +37,15 @@ def import_stock(source: Checkpoint, folder: Path) -> None:
     elif head == SEQUENCE_HEAD:
         weights["classifier.weight"] = weights.pop("score.weight")
         weights["classifier.bias"] = torch.zeros(theirs.num_labels)
-    config = checkpoints.build_config(CONFIG_MAPPING[architecture.our_model_type], fields | architecture.our_switches)
+    config = checkpoints.build_config(
+        CONFIG_MAPPING[architecture.our_model_type], {**fields, **architecture.our_switches}
+    )
 
+    auto = getattr(transformers, task_head(theirs) or "AutoModelForPreTraining")
+    with torch.device("meta"):
+        our_names = list(auto.from_config(_with_every_head(config)).state_dict())
     converted = {}
-    for name in _weight_names(task_head(theirs) or "AutoModelForPreTraining", _with_every_head(config)):
+    for name in our_names:
         their_names = architecture.their_names(name)
         if all(part in weights for part in their_names):
             parts = [weights[part] for part in their_names]
@@ -63,7 +67,9 @@ def export_stock(source: Checkpoint, folder: Path) -> None:
     fields = {name: getattr(ours, field) for name, field in architecture.fields.items()}
     activation = next(name for name, function in architecture.activations.items() if function == ours.activation)
     switches = {} if architecture.is_importable else architecture.their_switches  # which are then its defaults
-    config = CONFIG_MAPPING[architecture.model_type](**fields | switches | {architecture.activation_field: activation})
+    config = CONFIG_MAPPING[architecture.model_type](
+        **{**fields, **switches, architecture.activation_field: activation}
+    )
     config.update(switches)  # so that they are saved under these names too
     if type(config) not in getattr(transformers, head)._model_mapping:
         raise _no_stock_form(source, f"transformers has no {head} for {architecture.title}")
@@ -119,7 +125,10 @@ def _architecture_to_export(source: Checkpoint, config: PreTrainedConfig) -> Arc
     candidates = [each for each in ARCHITECTURES if each.our_model_type == config.model_type]
     if not candidates:
         raise _no_stock_form(source, f"transformers has no {family} architecture")
-    architecture = max(candidates, key=lambda each: _likeness(each, config))
+    decisive = ("positions", "norm_position")
+    architecture = max(
+        candidates, key=lambda each: [each.our_switches[key] == getattr(config, key) for key in decisive]
+    )
     if task_head(config) and not architecture.has_our_task_heads:
         raise _no_stock_form(
             source, f"{architecture.title} has other task heads (export the backbone, and fine-tune that)"
@@ -135,10 +144,6 @@ def _architecture_to_export(source: Checkpoint, config: PreTrainedConfig) -> Arc
     return architecture
 
 
-def _likeness(architecture: Architecture, config: PreTrainedConfig) -> list[bool]:
-    return [architecture.our_switches[name] == getattr(config, name) for name in ("positions", "norm_position")]
-
-
 def _no_stock_form(source: Checkpoint, reason: str) -> UserError:
     return UserError(
         f"{source} has no stock form: {reason}. It loads as it is with trust_remote_code=True, or export it as onnx."
@@ -146,7 +151,7 @@ def _no_stock_form(source: Checkpoint, reason: str) -> UserError:
 
 
 def _fit_gpt_head(source: Checkpoint, head: str, config: PreTrainedConfig, weights: Weights) -> None:
-    """Stock GPTs have no bias in the output layer, nor in the sequence head."""
+    """Remove the biases of the output layer and the sequence head, which stock GPTs lack."""
     output_bias = weights.pop("lm_head.bias", None)
     if output_bias is not None and output_bias.any() and head != "AutoModel":
         raise _no_stock_form(source, "the stock GPTs need model.output_bias=False, as in the recipe gpt-stock")
@@ -164,14 +169,9 @@ def _fit_gpt_head(source: Checkpoint, head: str, config: PreTrainedConfig, weigh
 
 
 def _with_every_head(config: PreTrainedConfig) -> PreTrainedConfig:
-    """Our config with room for BERT's pooler, which a checkpoint can hold without the next-sentence head."""
-    changes: dict[str, Any] = {"next_sentence": True} if hasattr(config, "next_sentence") else {}
+    """Return our config with room for BERT's pooler, which a checkpoint can hold without the next-sentence head."""
+    changes = {"next_sentence": True} if hasattr(config, "next_sentence") else {}
     return type(config).from_dict(config.to_dict() | changes)
-
-
-def _weight_names(head: str, config: PreTrainedConfig) -> list[str]:
-    with torch.device("meta"):
-        return list(getattr(transformers, head).from_config(config).state_dict())
 
 
 @torch.no_grad()

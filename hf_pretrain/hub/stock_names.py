@@ -1,8 +1,8 @@
 """What the stock architectures call our settings and weights. Import and export both read these tables."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 
 @dataclass(frozen=True)
@@ -13,8 +13,8 @@ class Architecture:
     fields: dict[str, str]  # their config field: ours
     activation_field: str
     activations: dict[str, str]  # theirs: ours. Of several names for one function, the first is exported.
-    their_switches: dict[str, Any]  # the values at which the two compute the same function
-    our_switches: dict[str, Any]
+    their_switches: Mapping[str, object]  # the values at which the two compute the same function
+    our_switches: Mapping[str, object]
     modules: dict[str, str]  # ours: theirs, with N for a block's number. Several of theirs are stacked in ours.
     transposes: bool = False  # whether the matrices of their blocks are [in, out]
     interleaves_heads: bool = False  # whether their projection is q, k, v for each head, not all heads for each

@@ -23,7 +23,7 @@ _FLAT_BRANCHES = 16
 
 
 def word_list_tokenizer(words: list[str]) -> PreTrainedTokenizerFast:
-    """The special tokens that the list lacks come first, and then its words in their order."""
+    """Build a tokenizer whose first ids are the special tokens that the list lacks, and then its words in order."""
     known = set(words)
     specials = [token for token in SPECIAL_TOKENS if token not in known]
     # No word begins with a space, so none is a piece. As WordLevel, `pipeline` would take Chinese for one long word.
@@ -49,7 +49,7 @@ def word_list_tokenizer(words: list[str]) -> PreTrainedTokenizerFast:
 
 
 def _normalizers(words: list[str]) -> tuple[list[normalizers.Normalizer], list[str]]:
-    """What brings text to the list's own accents, apostrophes and case; and the listed words that it changes."""
+    """Return the steps that bring text to the list's accents, apostrophes and case, and the words that they change."""
     accents = [
         (normalizers.NFC(), [word for word in words if not unicodedata.is_normalized("NFC", word)]),
         (normalizers.NFD(), [word for word in words if not unicodedata.is_normalized("NFD", word)]),
@@ -66,12 +66,12 @@ def _normalizers(words: list[str]) -> tuple[list[normalizers.Normalizer], list[s
 
 
 def _splitter(choices: list[str]) -> pre_tokenizers.Split:
-    """Keeps what the first pattern that fits has matched, and drops the spaces between."""
+    """Return a splitter that keeps what the first pattern that fits has matched, and drops the spaces between."""
     return pre_tokenizers.Split(Regex("|".join(choices)), "removed", invert=True)
 
 
 def _any_of(words: list[str]) -> str:
-    """A pattern for the longest of the sorted `words` that fits. It is a search tree, so a million stay fast."""
+    """Build a pattern for the longest of the sorted `words` that fits, as a search tree, so a million stay fast."""
     prefix = os.path.commonprefix(words)  # noqa: RUF071  (these are words, not paths)
     if len(words) == 1:
         return re.escape(prefix)
@@ -81,7 +81,7 @@ def _any_of(words: list[str]) -> str:
 
 
 def _branches(groups: list[list[str]]) -> str:
-    """Each group has a first character of its own. The first may be the empty ending, which must be tried last."""
+    """Build a choice of groups, each with its own first character. The first may be empty, and is tried last."""
     if len(groups) <= _FLAT_BRANCHES:
         return "|".join(map(_any_of, reversed(groups)))
     middle = len(groups) // 2

@@ -22,7 +22,7 @@ _MOST_BYTES = 2 * 10**9  # a single ONNX file holds 2 GiB, its graph included
 
 @torch.no_grad()
 def write_onnx(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, path: Path) -> None:
-    """The graph's inputs are all that the tokenizer returns. It is run once, on a shape that was not traced."""
+    """Write a graph whose inputs are all that the tokenizer returns, and check it on a shape that was not traced."""
     import onnxruntime
 
     if 4 * model.num_parameters() > _MOST_BYTES:
@@ -95,7 +95,7 @@ class _ScannedCrf(Crf):
 
 @contextmanager
 def quiet_exporter() -> Iterator[None]:
-    """Without the exporter's remarks on its own workings: we check the graph that it makes."""
+    """Silence the exporter's remarks on its own workings: we check the graph that it makes."""
     hosts_level = logging.root.manager.disable
     logging.disable(max(hosts_level, logging.WARNING))
     try:

@@ -1,4 +1,4 @@
-"""Any model's word vectors, written in the formats of word2vec and GloVe."""
+"""A model's word vectors, written in the formats of word2vec and GloVe."""
 
 import bz2
 import gzip
@@ -23,7 +23,7 @@ _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open
 def write_vectors(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, path: Path, *, header: bool, binary: bool
 ) -> None:
-    """One word and its vector to a line, after a `words width` line if `header`. The suffix may ask for compression."""
+    """Write a word and its vector a line, after a `words width` line if `header`. The suffix may ask to compress."""
     words, vectors = word_table(model, tokenizer)
     if unwritable := [word for word in words if _WORD_END.search(word)]:
         raise UserError(
@@ -39,7 +39,7 @@ def write_vectors(
 
 
 def _decimals(vectors: np.ndarray) -> list[bytes]:
-    """Each row as the shortest decimals that read back to the same bits. Arrow formats them faster than Python."""
+    """Format each row as the shortest decimals that read back to the same bits. Arrow is faster than Python."""
     numbers = pa.array(vectors.ravel()).cast(pa.string())
     rows = pa.ListArray.from_arrays(np.arange(0, vectors.size + 1, vectors.shape[1]), numbers)
     return pc.binary_join(rows, " ").cast(pa.binary()).to_pylist()

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any
 
+from hf_pretrain.data.readers.examples import Example
 from hf_pretrain.data.tables import ArrowCells, Record
 from hf_pretrain.runtime.classes import Prediction
 
 
-def beside_inputs(predicted: Iterable[tuple[Any, Prediction]], ranks: range | None) -> Iterator[Record]:
+def beside_inputs(predicted: Iterable[tuple[Example, Prediction]], ranks: range | None) -> Iterator[Record]:
     """Join each row's own cells to its prediction's.
 
     Args:
@@ -29,7 +29,7 @@ def beside_inputs(predicted: Iterable[tuple[Any, Prediction]], ranks: range | No
 
 @lru_cache(maxsize=16)
 def _header(given: tuple[str, ...], ours: tuple[str, ...]) -> Sequence[str]:
-    """A name of ours that the input has too becomes `predicted_label`. A file with no header has numbered columns."""
+    """Join the headers. Where the input has a `label` too, ours is `predicted_label`. Unnamed columns get numbers."""
     header = list(given) if any(given) else [str(number) for number in range(1, len(given) + 1)]
     for name in ours:
         while name.casefold() in map(str.casefold, header):

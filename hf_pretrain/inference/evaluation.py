@@ -79,7 +79,7 @@ def _has_task(model: Model) -> bool:
 
 
 def _evaluate_task(model: Predictor[Row], folder: Checkpoint | None, data: Source, int8: bool) -> Results:
-    """`folder` is where the model came from, and has the record of the rows that it learned."""
+    """Score a task's head. `folder` is where the model came from, and records the rows that it learned."""
     if int8:
         data = rereadable(data)
         rounded, exact = (_evaluate_task(each, folder, data, int8=False) for each in (in_int8(model), model))
@@ -112,7 +112,7 @@ def _evaluate_backbone(model: Checkpoint, data: Source, settings: Settings) -> R
 
 
 def _benchmarks(parts: list[Part], options: BenchmarkSettings) -> dict[str, Analogies | Similarities]:
-    """By name; none if the parts are ordinary text."""
+    """Read the word benchmarks, by name. There are none if the parts are ordinary text."""
     if options.kind == "text":
         return {}
     read = {part.name: read_benchmark(part, options.kind, options.encoding) for part in parts}

@@ -1,6 +1,6 @@
 """What a loaded model is called with, as the rows of its task."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from hf_pretrain.data.readers import Question, TaggedSentence, TextExample
@@ -20,28 +20,25 @@ _KEYS = "Its keys are text; text and text_pair; or question and context."
 INPUT_NAMES = {name for pair in _NAMED_PAIRS for name in pair}
 
 
-def rows_of(inputs: Any, second: Any, task: Task[Row], segment: Callable[[str], str]) -> tuple[list[Any], bool]:
-    """The rows, and whether they came as a list."""
+def rows_of(inputs: object, second: object, task: Task[Row], segment: Callable[[str], str]) -> tuple[list[Any], bool]:
+    """Turn a call's arguments into rows, and tell whether they came as a list."""
     items, is_list = _items(inputs, second, task)
+    numbered = [(item, f"Input {number}") for number, item in enumerate(items, 1)]
     if isinstance(task, Tagging):
         report, tagger = Report(), task.tagger(segment)
         rows = [
             TaggedSentence([_text(word, where) for word in item], None, where)
             if isinstance(item, list | tuple)
             else split_sentence(_text(item, where), tagger, report, where)
-            for item, where in _numbered(items)
+            for item, where in numbered
         ]
         report.close()
         return rows, is_list
-    return [_row(item, where, task) for item, where in _numbered(items)], is_list
-
-
-def _numbered(items: list[Any]) -> Iterable[tuple[Any, str]]:
-    return ((item, f"Input {number}") for number, item in enumerate(items, 1))
+    return [_row(item, where, task) for item, where in numbered], is_list
 
 
 def _takes_pairs(task: Task[Row]) -> bool | None:
-    """None where a checkpoint does not say, as someone else's does not."""
+    """Tell whether a task takes two texts. None where the checkpoint does not say, as someone else's does not."""
     if isinstance(task, Embedding):
         return None
     if isinstance(task, Tagging):
@@ -49,7 +46,7 @@ def _takes_pairs(task: Task[Row]) -> bool | None:
     return True if isinstance(task, QuestionAnswering) or task.settings.task == "nli" else task.settings.pair
 
 
-def _items(inputs: Any, second: Any, task: Task[Row]) -> tuple[list[Any], bool]:
+def _items(inputs: object, second: object, task: Task[Row]) -> tuple[Sequence[object], bool]:
     if isinstance(inputs, Mapping) and second is None:
         if (named := _named(inputs, task)) is None:
             raise UserError(f"The input has no text. {_KEYS}")
@@ -88,7 +85,7 @@ def _is_one_text(given: object) -> bool:
     return isinstance(given, str) or is_missing(given)
 
 
-def _listed(given: Any) -> list[Any]:
+def _listed(given: object) -> list[object]:
     if _is_one_text(given):
         return [given]
     if isinstance(given, bytes | set | frozenset) or not isinstance(given, Iterable):
@@ -96,7 +93,7 @@ def _listed(given: Any) -> list[Any]:
     return list(given)
 
 
-def _row(item: Any, where: str, task: Task[Row]) -> TextExample | Question:
+def _row(item: object, where: str, task: Task[Row]) -> TextExample | Question:
     if is_missing(item) and _takes_pairs(task):
         item = (None, None)
     is_question = isinstance(task, QuestionAnswering)
@@ -116,8 +113,8 @@ def _row(item: Any, where: str, task: Task[Row]) -> TextExample | Question:
     return TextExample(first.strip(), second.strip(), None, where, None)
 
 
-def _named(item: Mapping[str, Any], task: Task[Row]) -> Any:
-    """The text or the two texts under the keys of training, or else the usual ones. None if it has no such key."""
+def _named(item: Mapping[str, object], task: Task[Row]) -> object:
+    """Return the text or two texts under the keys of training, or else the usual ones. None if there are none."""
     trained = task.settings.trained_columns or {}
     own = [trained[noun] for noun in ("question", "passage", "text", "second text") if noun in trained]
     for keys in (own, *_NAMED_PAIRS, ("text",)):
@@ -127,7 +124,7 @@ def _named(item: Mapping[str, Any], task: Task[Row]) -> Any:
     return None
 
 
-def _text(given: Any, where: str) -> str:
+def _text(given: object, where: str) -> str:
     if is_missing(given):
         return ""
     if not isinstance(given, str):

@@ -28,7 +28,7 @@ def in_int8(predictor: Predictor[Row]) -> Network[Row]:
 
 
 def quantized(model: PreTrainedModel) -> PreTrainedModel:
-    """A copy that shares its other weights. The head stays exact: its errors would go straight to the scores."""
+    """Copy a model with its large layers rounded. The head stays exact: its errors would go straight to the scores."""
     large = [
         layer
         for layer in model.base_model.modules()

@@ -81,19 +81,19 @@ class LoadedModel:
             return self._word_vectors.vector(word)
 
     def similarity(self, first: str, second: str) -> float:
-        """The cosine of two words' vectors."""
+        """Return the cosine of two words' vectors."""
         with self._predictor.in_use():
             return float(self._word_vectors.direction(first) @ self._word_vectors.direction(second))
 
     def most_similar(
         self, positive: str | Iterable[str], negative: str | Iterable[str] = (), topn: int = 10
     ) -> list[tuple[str, float]]:
-        """As in gensim: the words nearest to the sum of some words less some others, each with its cosine."""
+        """Find the words nearest to the sum of some words less some others, each with its cosine, as gensim does."""
         with self._predictor.in_use():
             return self._word_vectors.most_similar(positive, negative, require_count("topn", topn))
 
     def __fspath__(self) -> str:
-        """For the functions that work on a checkpoint's files."""
+        """Return the checkpoint's folder, for the functions that work on its files."""
         if self._checkpoint is None:
             raise UserError("This model was not loaded from a checkpoint. Save it, and give its folder.")
         return self._checkpoint
@@ -102,7 +102,7 @@ class LoadedModel:
         return f"<{self._predictor.task.settings.task or 'embedding'} model from {self._checkpoint or 'memory'}>"
 
     def __getstate__(self) -> tuple[bytes, str | None, Settings]:
-        """As plain bytes: `multiprocessing` would move each tensor to shared memory, under any call that uses it."""
+        """Pickle to plain bytes, or `multiprocessing` would move each tensor to shared memory, even in mid-call."""
         with self._predictor.in_use():
             return pickled(self._predictor), self._checkpoint, self._settings
 

@@ -56,7 +56,7 @@ def arriving_rows(predictor: Predictor[AnyRow]) -> Iterator[list[AnyRow]]:
 
 
 def _line_by_line(block: bytes, predictor: Predictor[AnyRow]) -> Callable[[File], Part] | None:
-    """How to read each block on its own, if the first shows that every line is a row."""
+    """Return how to read each block on its own, if the first shows that every line is a row."""
     file = spool([block], _NAME)
     try:
         line = block.decode("utf-8-sig").partition("\n")[0]
@@ -90,7 +90,7 @@ class _Arrivals:
             self._pieces.put(error)
 
     def take(self, pause: float = 0) -> bytes:
-        """The whole lines that have come, waiting for one at least. At the end, whatever is left."""
+        """Return the whole lines that have come, waiting for one at least. At the end, whatever is left."""
         end = 0  # of the last whole line
         while not self.has_ended and end < _BLOCK_BYTES:
             try:

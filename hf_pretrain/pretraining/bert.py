@@ -21,10 +21,13 @@ _COLUMNS = ("input_ids", "attention_mask", "token_type_ids", "is_random_next")
 
 
 class MaskedLMCollator:
-    """For BERT: chooses tokens afresh at each call. Of those, 80% become `[MASK]`, 10% a random token, 10% stay.
+    """Masks BERT's batches afresh at each call. Of the chosen tokens 80% become `[MASK]`, 10% random, and 10% stay.
 
-    With `mask_whole_words`, a word is chosen whole or not at all. Words are told by an example's `word_ids` if it has
-    them, which is the only way for Chinese that is tokenised by character; otherwise by the `##` of their pieces.
+    Args:
+        tokenizer: The model's tokenizer.
+        mask_rate: The share of the tokens that are chosen.
+        mask_whole_words: Whether to choose a word whole or not at all. Words are told by an example's `word_ids` if it
+            has them, which is the only way for Chinese that is tokenised by character; otherwise by their `##`.
     """
 
     def __init__(
@@ -42,7 +45,12 @@ class MaskedLMCollator:
     def __call__(self, examples: list[Example]) -> dict[str, Tensor]:
         batch = pad(examples, self.tokenizer.pad_token_id, _COLUMNS)
         ids = batch["input_ids"]
-        choice, fate, pick = _draws(examples, ids.shape[1]).unbind(-1)
+        if "seed" in examples[0]:
+            seeded = [np.random.default_rng(example["seed"]).random((ids.shape[1], 3)) for example in examples]
+            draws = torch.from_numpy(np.stack(seeded))
+        else:
+            draws = torch.rand(*ids.shape, 3, dtype=torch.float64)
+        choice, fate, pick = draws.unbind(-1)  # uniform numbers, [batch, tokens] each
         chosen = choice < self.mask_rate
         if self.whole_words:  # each token takes the draw of its word's number
             chosen = chosen.gather(1, (self._word_starts(examples, ids).cumsum(1) - 1).clamp(min=0))
@@ -61,15 +69,8 @@ class MaskedLMCollator:
         return starts
 
 
-def _draws(examples: Sequence[Example], length: int) -> Tensor:
-    """[batch, length, 3] uniform numbers, from each example's `seed` if it has one."""
-    if "seed" not in examples[0]:
-        return torch.rand(len(examples), length, 3, dtype=torch.float64)
-    return torch.from_numpy(np.stack([np.random.default_rng(row["seed"]).random((length, 3)) for row in examples]))
-
-
 def _with_scored_positions(collator: Collator, examples: list[Example]) -> dict[str, Tensor]:
-    """The positions are filled up with unlabelled ones, so that the same few sizes recur."""
+    """Collate, and list the positions to score, filled up with unlabelled ones so that the same few sizes recur."""
     batch = collator(examples)
     unlabelled = batch["labels"].flatten() == IGNORED
     labelled = int((~unlabelled).sum())
@@ -83,7 +84,7 @@ class MaskedLM(TokenPrediction):
 
     @classmethod
     def default_epochs(cls, tokens: int) -> float:
-        """New masks make old text new, so more epochs pay: as many as fit in some minutes."""
+        """Take as many epochs as fit in some minutes. New masks make old text new, so more of them pay."""
         return float(min(max(3, round(_DEFAULT_TOKENS / tokens)), _MOST_EPOCHS))
 
     @property
@@ -114,7 +115,7 @@ class MaskedLM(TokenPrediction):
         return partial(_with_scored_positions, self.collator())
 
     def score(self, held_out: TokenStore) -> dict[str, float]:
-        """Always at 15% by piece with the same masks, however the model trains. There is no perplexity to give."""
+        """Score at 15% by piece with the same masks, however the model trains. There is no perplexity to give."""
         collator, blocks = MaskedLMCollator(self.tokenizer), CutBlocks(held_out, self.max_length, self.tokenizer)
         nats, count = 0.0, 0
         for _ in range(100):  # one epoch, unless the text is so short that nothing was chosen

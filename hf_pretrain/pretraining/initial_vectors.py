@@ -42,7 +42,7 @@ class TokenVectors(NamedTuple):
 
 
 def require_source(source: str) -> None:
-    """A file, a checkpoint's folder or a Hub id."""
+    """Refuse a source of vectors that is neither a file, a checkpoint's folder nor a Hub id."""
     path = Path(source).expanduser()
     if path.is_file():
         return
@@ -66,7 +66,7 @@ def init_embeddings(
     arguments: RunArguments,
     tokens: float,
 ) -> float:
-    """Returns the seconds that went on training. `tokens` is how many the run is expected to read."""
+    """Fill the model's table, and return the seconds that went on training. The run is expected to read `tokens`."""
     source, seconds = arguments.initial_vectors, 0.0
     assert source is not None
     if source == SKIPGRAM:
@@ -89,7 +89,7 @@ def init_embeddings(
 
 
 def _skipgram(store: TokenStore, width: int, arguments: RunArguments, tokens: float) -> tuple[TokenVectors, float]:
-    """A narrow window gives the likeness that a language model needs: that of words which can stand in one place."""
+    """Train a skip-gram. Its narrow window makes alike the words that can stand in one place, as a model needs."""
     counts = torch.tensor(store.counts)
     with torch.random.fork_rng(devices=[]):
         model = HfpWord2VecForPreTraining(HfpWord2VecConfig(vocab_size=len(counts), hidden_size=width, window=1))
@@ -115,7 +115,7 @@ def _tokens(tokenizer: PreTrainedTokenizerFast) -> list[str]:
 
 
 def _from_file(path: Path, tokenizer: PreTrainedTokenizerFast) -> TokenVectors:
-    """A token takes the vector of the same spelling, or else of the file's first in any case."""
+    """Give each token the file's vector of the same spelling, or else its first in any case."""
     vectors = read_vectors(files_at(path)[0])
     exact = {word: row for row, word in enumerate(vectors.words)}
     folded = {word.lower(): row for word, row in reversed(exact.items())}
@@ -125,7 +125,7 @@ def _from_file(path: Path, tokenizer: PreTrainedTokenizerFast) -> TokenVectors:
 
 
 def _from_checkpoint(source: str, tokenizer: PreTrainedTokenizerFast) -> TokenVectors:
-    """A token that the checkpoint lacks takes the mean of the pieces that spell it there."""
+    """Give each token the checkpoint's vector, or else the mean of the pieces that spell it there."""
     checkpoint = checkpoints.as_checkpoint(source)
     model, theirs = checkpoints.load_model("AutoModel", checkpoint), checkpoints.load_tokenizer(checkpoint)
     if hasattr(theirs, "spell"):
@@ -160,7 +160,7 @@ def _fill(model: PreTrainedModel, rows: TokenVectors, adam_rate: float | None) -
 
 
 def _at_width(vectors: Tensor, width: int) -> Tensor:
-    """The principal components, turned at random so that every column has a part of them."""
+    """Project onto the principal components, turned at random so that every column has a part of them."""
     if vectors.shape[1] == width:
         return vectors
     components = principal_components(vectors.numpy(), width)(vectors.numpy())
@@ -168,5 +168,5 @@ def _at_width(vectors: Tensor, width: int) -> Tensor:
 
 
 def _standardized(vectors: Tensor, deviation: float) -> Tensor:
-    """Centred, and all of one length."""
+    """Centre the vectors, and give them all one length."""
     return F.normalize(vectors - vectors.mean(0), dim=1) * deviation * vectors.shape[1] ** 0.5

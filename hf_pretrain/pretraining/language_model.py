@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,11 @@ from hf_pretrain.training.method import Step
 
 @dataclass
 class LanguageModelCollator:
-    """For NNLM, ELMo and GPT: pads `input_ids` and copies them to `labels`, which the model shifts."""
+    """Pads the `input_ids` of NNLM, ELMo or GPT, and copies them to `labels`, which the model shifts.
+
+    Args:
+        tokenizer: The model's tokenizer.
+    """
 
     tokenizer: PreTrainedTokenizerFast
 
@@ -31,7 +35,7 @@ class LanguageModelCollator:
 class TokenPrediction(Objective):
     """An objective whose loss is a softmax over the vocabulary, or over a sample of it."""
 
-    def loss(self, model: nn.Module, inputs: Mapping[str, Any], step: Step) -> Tensor:
+    def loss(self, model: nn.Module, inputs: Mapping[str, Tensor], step: Step) -> Tensor:
         config, device = self.model.config, self.model.device
         if config.sampled_softmax:  # one sample for all the batches of a step, so that dividing it changes nothing
             generator = torch.Generator(device).manual_seed(step.seed)
@@ -50,7 +54,7 @@ class NextToken(TokenPrediction):
         return LanguageModelCollator(self.tokenizer)
 
     def score(self, held_out: TokenStore) -> dict[str, float]:
-        """Each token of the store is scored once in each direction; the tokens added around a block are not."""
+        """Score each token of the store once in each direction, but not the tokens added around a block."""
         nats = 0.0
         for batch in self.validation_batches(self.examples(held_out), self.collator()):
             labels = batch["labels"]

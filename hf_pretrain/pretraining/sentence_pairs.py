@@ -21,7 +21,7 @@ def _below(limit: int) -> int:
     return int(torch.randint(int(limit), ()))
 
 
-def _join(store: TokenStore, tokenizer: PreTrainedTokenizerFast, first: slice, second: slice) -> dict[str, Any]:
+def _join(store: TokenStore, tokenizer: PreTrainedTokenizerFast, first: slice, second: slice) -> dict[str, np.ndarray]:
     cls, sep, word = [tokenizer.cls_token_id], [tokenizer.sep_token_id], [Boundary.WORD]
     input_ids = np.concatenate([cls, store.tokens[first], sep, store.tokens[second], sep])
     boundaries = np.concatenate([word, store.boundaries[first], word, store.boundaries[second], word])
@@ -57,13 +57,13 @@ class SentencePairs(Sequence[Example]):
         self.anchors = store.index(("anchors", self.room), self._anchors)
 
     def _leaders(self) -> Iterator[np.ndarray]:
-        """The sentences that another of their document follows, and that is not its separator."""
+        """Yield the sentences that are followed by another of their document, other than its separator."""
         for part in parts(max(len(self.starts) - 3, 0)):
             following, beyond = (self.store.boundaries[self.starts[step:][part]] for step in (1, 2))
             yield part.start + np.flatnonzero(np.maximum(following, beyond) < Boundary.DOCUMENT)
 
     def _anchors(self) -> Iterator[np.ndarray]:
-        """One example for each `room` tokens of a document, starting at the first leader there."""
+        """Yield the first leader in each `room` tokens of a document, where an example starts."""
         last = -1
         for part in parts(len(self.leaders)):
             starts = self.starts[self.leaders[part]]
@@ -75,7 +75,7 @@ class SentencePairs(Sequence[Example]):
         return np.searchsorted(self.documents, self.starts[sentence], side="right") - 1
 
     def coverage(self) -> float:
-        """The share of the text that is in documents of several sentences, or 0 if they make too few pairs."""
+        """Return the share of the text that is in documents of several sentences, or 0 if they make too few pairs."""
         paired = 0
         for part in parts(len(self.anchors)):
             documents = self._document(self.anchors[part])
@@ -118,12 +118,12 @@ class SentencePairs(Sequence[Example]):
         return _join(self.store, self.tokenizer, a, b) | {"is_random_next": int(is_random)}
 
     def _fitting(self, sentence: int, room: int) -> int:
-        """The sentence after the last that fits in `room` tokens from `sentence` on, within its document."""
+        """Return the sentence after the last that fits in `room` tokens from `sentence` on, within its document."""
         separator = self.documents[self._document(sentence) + 1] - 1
         return int(np.searchsorted(self.starts, min(self.starts[sentence] + room, separator), side="right") - 1)
 
     def _stranger(self, first: int, second: int, end: int) -> int | None:
-        """A sentence that does not follow A: from another document if one turns up, and never a copy of the true B."""
+        """Draw a sentence that does not follow A: from another document if one turns up, and never a copy of B."""
         true_text = self._text(second)
         for attempt in range(40):
             other = self.leaders[_below(len(self.leaders))] + 1

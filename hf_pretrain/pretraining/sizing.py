@@ -3,7 +3,7 @@
 import math
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -23,7 +23,7 @@ class Size(NamedTuple):
     batch_tokens: int
 
     @property
-    def fields(self) -> dict[str, Any]:
+    def fields(self) -> dict[str, int]:
         return {"num_hidden_layers": self.layers, "hidden_size": self.width}
 
     @property
@@ -42,7 +42,7 @@ SIZES = [
 
 
 def flops_per_token(weights: int) -> float:
-    """At the speed of a large product, a token takes as long as this many."""
+    """Return how many operations of a large product take as long as one token does."""
     return 6 * (weights + _OVERHEAD_WEIGHTS) / _FRACTION_OF_PEAK
 
 
@@ -68,7 +68,7 @@ def choose_size(arguments: RunArguments, flops: float, corpus_tokens: int, resum
 
 
 def matmul_flops(device: torch.device, half: bool = False) -> float:
-    """The FLOP/s of a large matrix product: the best of four."""
+    """Measure the FLOP/s of a large matrix product: the best of four."""
     side = 1536 if device.type == "cpu" else 4096
     half_dtype = torch.bfloat16 if device.type == "cpu" else torch.float16
     dtype = half_dtype if half else torch.float32

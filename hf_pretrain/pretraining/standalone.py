@@ -25,7 +25,14 @@ def train_tokenizer(
     settings: Settings | None = None,
     overwrite: bool = False,
 ) -> PreTrainedTokenizerFast:
-    """Train a WordPiece tokenizer on `data` and, given `output`, save it there for `AutoTokenizer`."""
+    """Train a WordPiece tokenizer on `data` and, given `output`, save it there for `AutoTokenizer`.
+
+    Args:
+        data: The text: paths, globs, a Hub dataset id, a `datasets.Dataset` or an iterable of lines.
+        output: The folder to save it in.
+        settings: `tokenizer.*` and `data.*`, as `{"section.key": value}`.
+        overwrite: Whether to replace a different tokenizer in `output`.
+    """
     recipe = Recipe.of("tokenizer", settings or {})
     recipe.refuse("model", "training", because="a tokenizer takes tokenizer.* and data.* settings")
     tokenizer_settings = TokenizerSettings(**recipe.read("tokenizer", TokenizerSettings, without=["add_words"]))
@@ -45,16 +52,25 @@ def train_tokenizer(
 
 
 def tokenizer_for(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -> PreTrainedTokenizerFast:
-    """The same tokens, as `model` needs them: a text is left open for GPT and NNLM, and spelt for a character ELMo."""
+    """Adapt a tokenizer to a model: a text is left open for GPT and NNLM, and spelt for a character ELMo.
+
+    Args:
+        model: A model of one of the six families.
+        tokenizer: The tokenizer whose tokens the result keeps.
+    """
     return objective_for(model.config).adapt_tokenizer(tokenizer, model.config)
 
 
 def examples_for(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, data: Source, *, max_length: int = 128
 ) -> Examples:
-    """`data` as the examples that `model` pre-trains on: a dataset for `Trainer` or a `DataLoader`.
+    """Turn a text into the examples that a model pre-trains on: a dataset for `Trainer` or a `DataLoader`.
 
-    A new model takes its token counts from `data`: word2vec for its negatives, the others for `unigram_bias`.
+    Args:
+        model: A new one takes its token counts from `data`: word2vec for its negatives, others for `unigram_bias`.
+        tokenizer: The model's tokenizer.
+        data: The text: paths, globs, a Hub dataset id, a `datasets.Dataset` or an iterable of lines.
+        max_length: The most tokens in an example.
     """
     corpus_settings = CorpusSettings(max_length)
     store, _ = encode_corpus(corpus_settings.open(data), tokenizer)
@@ -67,5 +83,10 @@ def examples_for(
 
 
 def collator_for(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -> Collator:
-    """The collator that turns examples into `model`'s pre-training batches, set up as its config says."""
+    """Return the collator that turns examples into a model's pre-training batches.
+
+    Args:
+        model: The model, whose config sets the collator up.
+        tokenizer: The model's tokenizer.
+    """
     return objective_for(model.config)(model, tokenizer, CorpusSettings()).collator()

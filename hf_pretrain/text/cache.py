@@ -37,7 +37,7 @@ def require_writable_cache() -> None:
 
 
 def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
-    """The folder for `key`, filled by `build` unless another process has done so or is doing so."""
+    """Return the folder for `key`, filled by `build` unless another process has done so or is doing so."""
     root = cache_root()
     folder = root / f"{kind}-v{FORMAT}-{digest(key)}"
     if storage.damaged_file(folder) is None:

@@ -8,7 +8,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -27,13 +27,13 @@ _SECONDS_BETWEEN_LINES = 20
 _ASCII_PUNCTUATION = r"[!-/:-@\[-`{-~]"
 _FIRST_CHINESE_LEAD_BYTE = 0xE3  # in UTF-8. Other scripts follow Chinese, so a count of these is an upper bound.
 
-_KEPT: weakref.WeakKeyDictionary[Corpus, tuple[dict[str, Any], IO[bytes]]] = weakref.WeakKeyDictionary()
+_KEPT: weakref.WeakKeyDictionary[Corpus, tuple[dict[str, object], IO[bytes]]] = weakref.WeakKeyDictionary()
 
 Result = TypeVar("Result")
 
 
 def blocks(passages: Iterable[Passage], segmenter: str | None = None) -> Iterator[list[Passage]]:
-    """The passages a few megabytes at a time, segmented if that is asked for."""
+    """Yield the passages a few megabytes at a time, segmented if that is asked for."""
     segment = chinese.segmenter(segmenter)
     block: list[Passage] = []
     size = 0
@@ -50,7 +50,7 @@ def blocks(passages: Iterable[Passage], segmenter: str | None = None) -> Iterato
 def map_blocks(
     work: Callable[[list[Passage]], Result], passages: Iterable[Passage], segmenter: str | None
 ) -> Iterator[Result]:
-    """`work` on each block, in order. Threads keep a few blocks ahead, so memory does not grow with the text."""
+    """Map `work` over the blocks, in order. Threads keep only a few ahead, so memory does not grow with the text."""
     threads = min(pa.cpu_count(), _MOST_THREADS)
     pending: deque[Future[Result]] = deque()
     reported = time.monotonic()
@@ -67,7 +67,7 @@ def map_blocks(
 
 
 def split_words(backend: Tokenizer, text: str) -> list[str]:
-    """The words that the tokenizer sees in `text`, before it looks them up."""
+    """Return the words that the tokenizer sees in `text`, before it looks them up."""
     if backend.normalizer:
         text = backend.normalizer.normalize_str(text)
     if not backend.pre_tokenizer:
@@ -109,11 +109,11 @@ class Chunker:
         self.leaves_words = self.splits_punctuation and split_words(backend, alphanumeric) == [alphanumeric]
 
     def are_words(self, chunks: pa.Array) -> pa.Array:
-        """Which chunks the tokenizer is known to leave as they are."""
+        """Tell which chunks the tokenizer is known to leave as they are."""
         return pc.and_(pc.ascii_is_alnum(chunks), self.leaves_words)
 
     def read(self, corpus: Corpus, keep: bool = False) -> Iterator[Chunked]:
-        """The corpus, a block at a time. With `keep`, the next reading by the same rules gets these from the disk."""
+        """Cut the corpus a block at a time. With `keep`, the next reading by the same rules gets them from the disk."""
         rules = {name: value for name, value in vars(self).items() if name != "backend"}
         kept_rules, kept = _KEPT.pop(corpus, (None, None))
         if kept is not None and kept_rules == rules:
@@ -148,7 +148,7 @@ class Chunker:
         return chunked._replace(distinct=wholes, sequence=bounds[:-1], bounds=bounds)
 
     def _sentences_of(self, text: str) -> list[str]:
-        """A Chinese sentence ends with no space, perhaps inside what the tokenizer takes for a word. That is no cut."""
+        """Split into sentences, but not inside what the tokenizer takes for a word, where Chinese may end one."""
         sentences = split_sentences(text)
         if self.splits_stops:
             return sentences
@@ -192,7 +192,7 @@ def _unsegmented_fraction(texts: list[str], array: pa.Array) -> float:
 
 
 def _split(texts: pa.Array) -> tuple[pa.Array, pa.ListArray]:
-    """The distinct strings between white space, and for each text a list of indices into them."""
+    """Return the distinct strings between white space, and for each text a list of indices into them."""
     lists = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(texts))
     encoded = lists.values.dictionary_encode()
     return encoded.dictionary, pa.ListArray.from_arrays(lists.offsets, encoded.indices)

@@ -62,7 +62,7 @@ class Encoder:
         return list(self.open_vocabulary or [])[vocab_size:]
 
     def sentences(self, corpus: Corpus) -> Iterator[Sentences]:
-        """Those that have tokens. The boundary of an empty one moves to the next."""
+        """Yield the sentences that have tokens. The boundary of an empty one moves to the next."""
         expects_spaces = not (self.chunker.by_line or self.chunker.by_character)
         carried = 0  # the boundary of the empty sentences that ended the last block
         for chunked, codes, bounds in self._encoded(corpus):
@@ -81,7 +81,7 @@ class Encoder:
                 yield Sentences(codes, bounds, strongest[:-1], chunked.words[kept], sizes[kept])
 
     def _encoded(self, corpus: Corpus) -> Iterator[tuple[Chunked, np.ndarray, np.ndarray]]:
-        """Each block, the codes of all its sentences, and where each sentence starts in them."""
+        """Yield each block, the codes of all its sentences, and where each sentence starts in them."""
         blocks = self.chunker.read(corpus)
         while group := list(islice(blocks, _BLOCKS_PER_GROUP)):
             shared = pa.chunked_array([chunked.distinct for chunked in group]).dictionary_encode()
@@ -93,7 +93,7 @@ class Encoder:
                 yield chunked, np.frombuffer(data or b"", np.int32, bounds[-1]), bounds
 
     def _look_up(self, chunks: pa.Array) -> pa.Array:
-        """The codes of each, as bytes."""
+        """Return the codes of each chunk, as bytes."""
         self.cache.make_room()
         distinct, known = chunks.to_pylist(), self.cache.tokens
         codes = list(map(known.get, distinct))
@@ -112,11 +112,7 @@ class Encoder:
             return
         for encoding in backend.encode_batch(groups, is_pretokenized=True, add_special_tokens=False):
             tokens, chunk_ids = np.array(encoding.ids, np.int32), np.array(encoding.word_ids, np.int32)
-            yield 2 * tokens + self._begins_word(tokens, chunk_ids), chunk_ids
-
-    def _begins_word(self, tokens: np.ndarray, chunk_ids: np.ndarray) -> np.ndarray:
-        continues = self.is_continuation[tokens]
-        is_han = self.is_han[tokens]
-        same_chunk = chunk_ids[1:] == chunk_ids[:-1]
-        continues[1:] |= is_han[1:] & is_han[:-1] & same_chunk  # a segmented word, read by character
-        return ~continues
+            continues, is_han = self.is_continuation[tokens], self.is_han[tokens]
+            same_chunk = chunk_ids[1:] == chunk_ids[:-1]
+            continues[1:] |= is_han[1:] & is_han[:-1] & same_chunk  # a segmented word, read by character
+            yield 2 * tokens + ~continues, chunk_ids

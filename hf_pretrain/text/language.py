@@ -12,7 +12,7 @@ _CHINESE_FRACTION = 0.3  # of the characters
 
 
 def language_of(texts: Iterable[str]) -> str | None:
-    """`en` or `zh`; None for any other, or where it is unclear."""
+    """Return `en` or `zh`; None for any other language, or where it is unclear."""
     text = "\n".join(text[:_CHARACTERS] for text in islice(texts, _TEXTS))
     if chinese.census(text).fraction > _CHINESE_FRACTION:
         has_kana = sum("\u3040" <= character <= "\u30ff" for character in text) > len(text) / 20

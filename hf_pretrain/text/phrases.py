@@ -15,7 +15,7 @@ from hf_pretrain.text.tokenizer import TokenizerSettings, learn_tokenizer, our_f
 
 
 def learn_with_phrases(corpus: Corpus, settings: TokenizerSettings) -> PreTrainedTokenizerFast:
-    """The tokenizer of this text and, if `phrase_threshold` asks for them, its phrases."""
+    """Learn the tokenizer of this text and, if `phrase_threshold` asks for them, its phrases."""
     tokenizer = learn_tokenizer(corpus, settings)
     if settings.phrase_threshold is None:
         return tokenizer
@@ -43,7 +43,7 @@ def has_phrases(tokenizer: PreTrainedTokenizerFast) -> bool:
 
 
 def _count_pairs(store: TokenStore, is_word: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The first and second ids of the pairs of whole words within a sentence, and how often each occurs."""
+    """Return the first and second ids of the pairs of whole words within a sentence, and how often each occurs."""
     pairs: np.ndarray = np.empty(0, np.int64)
     counts: np.ndarray = np.empty(0)
     for part in parts(len(store) - 2, 1 << 23):

@@ -2,7 +2,7 @@
 
 import re
 from functools import cache
-from itertools import groupby
+from itertools import groupby, pairwise
 
 _ABBREVIATIONS = (
     "mr mrs ms dr prof st mt jr sr gen col lt sgt capt rev gov sen rep inc ltd co corp vs no nos vol fig eq pp ca cf "
@@ -14,21 +14,14 @@ _LETTER = r"[^\W\d_]"
 
 
 def split_sentences(paragraph: str) -> list[str]:
-    """The sentences of `paragraph`; joined, they give it back."""
-    sentence_end = _sentence_end(not paragraph.islower())
-    sentences = []
-    start = 0
-    for match in sentence_end.finditer(paragraph):
-        end = match.end()
-        sentences.append(paragraph[start:end])
-        start = end
-    sentences.append(paragraph[start:])
-    return sentences
+    """Split a paragraph into sentences that, joined, give it back."""
+    ends = [match.end() for match in _sentence_end(not paragraph.islower()).finditer(paragraph)]
+    return [paragraph[start:end] for start, end in pairwise([0, *ends, len(paragraph)])]
 
 
 @cache
 def _sentence_end(cased: bool) -> re.Pattern[str]:
-    """One pattern decides it all, since Python code for each full stop would take longer than tokenising."""
+    """Compile one pattern for it all, since Python code for each full stop would take longer than tokenising."""
     not_lowercase = ""
     if cased:
         lowercase = "".join(filter(str.islower, map(chr, range(0x10000))))
@@ -40,7 +33,7 @@ def _sentence_end(cased: bool) -> re.Pattern[str]:
 
 
 def _not_after_abbreviation() -> str:
-    """Rules out the full stops of "U.S.", "J." and "Dr."."""
+    """Return a pattern that rules out the full stops of "U.S.", "J." and "Dr."."""
     words = [_LETTER]
     for _, of_one_length in groupby(sorted(_ABBREVIATIONS, key=len), len):  # a look behind has one width
         words.append(f"(?i:{'|'.join(of_one_length)})")

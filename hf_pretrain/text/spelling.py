@@ -28,7 +28,7 @@ def without_spelling(tokenizer: PreTrainedTokenizerFast) -> PreTrainedTokenizerF
 def _as_class(
     tokenizer: PreTrainedTokenizerFast, new_class: type[PreTrainedTokenizerFast], **changes: object
 ) -> PreTrainedTokenizerFast:
-    """A tokenizer that gives the same tokens."""
+    """Return a tokenizer of another class that gives the same tokens."""
     kept = {name: getattr(tokenizer, name) for name in _KEPT if hasattr(tokenizer, name)}
     fields = kept | tokenizer.special_tokens_map | our_fields(tokenizer) | changes
     return new_class(tokenizer_object=plain_backend(tokenizer), **fields)

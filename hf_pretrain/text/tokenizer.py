@@ -59,7 +59,7 @@ class TokenizerSettings:
 
 
 def learn_tokenizer(corpus: Corpus, settings: TokenizerSettings) -> PreTrainedTokenizerFast:
-    """The tokenizer of this text, trained now or found in the cache."""
+    """Return the tokenizer of this text, trained now or found in the cache."""
     folder = cached(
         "tokenizer",
         (corpus.fingerprint, asdict(replace(settings, phrase_threshold=None))),
@@ -83,7 +83,8 @@ def _learn(corpus: Corpus, settings: TokenizerSettings, folder: Path) -> None:
     folds_forms = settings.split_punctuation and chinese.census(opening).fraction <= chinese.ONLY_QUOTED
     backend.normalizer = _normalizer(settings, undecided or settings.chinese == "characters", folds_forms)
     counts = count_words(corpus, backend, settings.segmenter)
-    if undecided and _has_chinese(counts) and _is_segmented(corpus):  # in this order, English is read only once
+    han = sum(count for word, count in counts.items() if len(word) == 1 and chinese.is_han(word))
+    if undecided and han > _SOME_CHINESE * counts.total() and _is_segmented(corpus):  # so English is read only once
         backend.normalizer = _normalizer(settings, by_character=False, folds_forms=folds_forms)
         counts = count_words(corpus, backend, None)
     words, pieces = _choose_vocabulary(counts, settings)
@@ -99,7 +100,7 @@ def _learn(corpus: Corpus, settings: TokenizerSettings, folder: Path) -> None:
 
 
 def _choose_vocabulary(counts: Counter[str], settings: TokenizerSettings) -> tuple[list[str], list[str]]:
-    """The whole words, most frequent first, and the other tokens in sorted order."""
+    """Return the whole words, most frequent first, and the other tokens in sorted order."""
     min_count = settings.min_count or (2 if settings.kind == "subword" else 5)
     choose = {
         "subword": vocabulary.subword_vocabulary,
@@ -112,7 +113,7 @@ def _choose_vocabulary(counts: Counter[str], settings: TokenizerSettings) -> tup
 
 
 def _normalizer(settings: TokenizerSettings, by_character: bool, folds_forms: bool) -> normalizers.Normalizer:
-    """With `folds_forms`, full-width letters and ligatures become the ordinary ones."""
+    """Build the normaliser. With `folds_forms`, full-width letters and ligatures become the ordinary ones."""
     return normalizers.Sequence(
         [
             normalizers.NFKC() if folds_forms else normalizers.NFC(),
@@ -123,11 +124,6 @@ def _normalizer(settings: TokenizerSettings, by_character: bool, folds_forms: bo
             ),
         ]
     )
-
-
-def _has_chinese(counts: Counter[str]) -> bool:
-    characters = sum(count for word, count in counts.items() if len(word) == 1 and chinese.is_han(word))
-    return characters > _SOME_CHINESE * counts.total()
 
 
 def _is_segmented(corpus: Corpus) -> bool:
@@ -150,7 +146,7 @@ def _is_segmented(corpus: Corpus) -> bool:
 
 
 def _decoder(continues_text: bool) -> decoders.Decoder:
-    """Joins pieces, and removes the spaces beside Chinese except those that set off a Latin word."""
+    """Build a decoder that joins pieces, and removes spaces beside Chinese unless they set off a Latin word."""
     wide = chinese.HAN + chinese.FULL_WIDTH
     stray_space = f"(?<=[{wide}]) (?![A-Za-z])|(?<![A-Za-z]) (?=[{wide}])|(?<=[“‘《]) | (?=[”》])|(?<=[—…]) (?=[—…])"
     steps = [decoders.WordPiece(), decoders.Fuse()]
@@ -181,7 +177,7 @@ def our_fields(tokenizer: PreTrainedTokenizerFast) -> dict[str, Any]:
 
 
 def with_template(tokenizer: PreTrainedTokenizerFast, closes_text: bool) -> PreTrainedTokenizerFast:
-    """Any tokenizer, with the five special tokens and `[CLS] text [SEP]`. A text to be continued is left open."""
+    """Give a tokenizer the five special tokens and `[CLS] text [SEP]`. A text to be continued is left open."""
     roles = {f"{role}_token": getattr(tokenizer, f"{role}_token") for role in _ROLES}
     return _wrap(plain_backend(tokenizer), closes_text, **roles, **our_fields(tokenizer))
 
@@ -196,7 +192,7 @@ def with_normalizer(tokenizer: PreTrainedTokenizerFast, step: normalizers.Normal
 
 
 def plain_backend(tokenizer: PreTrainedTokenizerFast) -> Tokenizer:
-    """A copy of the Rust tokenizer, without the padding and truncation that the last call left switched on."""
+    """Copy the Rust tokenizer, without the padding and truncation that the last call left switched on."""
     backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     backend.no_padding()
     backend.no_truncation()
@@ -204,14 +200,14 @@ def plain_backend(tokenizer: PreTrainedTokenizerFast) -> Tokenizer:
 
 
 def fingerprint(tokenizer: PreTrainedTokenizerFast) -> str:
-    """A hash of all that decides the tokens of a text, its template aside."""
+    """Hash all that decides the tokens of a text, its template aside."""
     state = json.loads(tokenizer.backend_tokenizer.to_str())
     parts = [state[name] for name in ("normalizer", "pre_tokenizer", "model", "added_tokens")]
     return digest(parts, our_fields(tokenizer).get("segmenter"))
 
 
 def whole_words(tokenizer: PreTrainedTokenizerFast) -> dict[str, int]:
-    """The tokens that are words of the text rather than pieces, with their ids, most frequent first."""
+    """Return the tokens that are words of the text rather than pieces, with their ids, most frequent first."""
     spans = our_fields(tokenizer).get("whole_words")
     ids: list[int] = []
     for start, end in spans or [(0, len(tokenizer))]:
@@ -222,16 +218,12 @@ def whole_words(tokenizer: PreTrainedTokenizerFast) -> dict[str, int]:
     # Someone else's tokenizer does not say, so take all that can be a word.
     backend = plain_backend(tokenizer)
     if not isinstance(backend.model, models.WordPiece | models.WordLevel):
-        return _byte_pair_words(backend, ids)
+        # Among byte pairs, those are the texts that are one token after a space.
+        words = [text.strip() for text in backend.decode_batch([[i] for i in ids])]
+        spelt = backend.encode_batch([f" {word}" for word in words], add_special_tokens=False)
+        return {word: i for word, i, encoding in zip(words, ids, spelt, strict=True) if word and encoding.ids == [i]}
     special = set(tokenizer.all_special_tokens)
     return {token: i for token, i in tokens.items() if token not in special and not token.startswith("##")}
-
-
-def _byte_pair_words(backend: Tokenizer, ids: list[int]) -> dict[str, int]:
-    """The texts that are one token after a space."""
-    words = [text.strip() for text in backend.decode_batch([[i] for i in ids])]
-    encodings = backend.encode_batch([f" {word}" for word in words], add_special_tokens=False)
-    return {word: i for word, i, encoding in zip(words, ids, encodings, strict=True) if word and encoding.ids == [i]}
 
 
 def add_frequent_words(
@@ -265,7 +257,9 @@ def count_words(corpus: Corpus, backend: Tokenizer, segmenter: str | None) -> Co
         _add_word_counts(words, pa.concat_tables(pending), chunker, backend)
         pending.clear()
         if len(words) > _MOST_WORDS:
-            _forget_rare_words(words)
+            log.info(f"The text has over {_MOST_WORDS:,} different words. The rarer half are counted afresh from here.")
+            for word in sorted(words, key=lambda word: (words[word], word))[: len(words) - _MOST_WORDS // 2]:
+                del words[word]
 
     for chunked in chunker.read(corpus, keep=True):  # for the encoder, which comes next
         if sum(counted.num_rows for counted in pending) > _PENDING_CHUNKS:
@@ -291,10 +285,3 @@ def _add_word_counts(words: Counter[str], chunk_counts: pa.Table, chunker: Chunk
             text = " ".join(chunks[start : start + _CHUNKS_PER_CALL])
             for word in split_words(backend, text):
                 words[word] = words.get(word, 0) + count
-
-
-def _forget_rare_words(words: Counter[str]) -> None:
-    log.info(f"The text has over {_MOST_WORDS:,} different words. The rarer half are counted afresh from here.")
-    rarest_first = sorted(words, key=lambda word: (words[word], word))
-    for word in rarest_first[: len(words) - _MOST_WORDS // 2]:
-        del words[word]

@@ -23,7 +23,7 @@ _WORDS_PER_LINE = 1000  # distinct ones, in the text that the trainer is given
 
 
 def frequent_words(counts: Counter[str], min_count: int) -> list[str]:
-    """The words seen at least `min_count` times, most frequent first."""
+    """List the words seen at least `min_count` times, most frequent first."""
     kept = [word for word, count in counts.items() if count >= min_count and len(word) <= LONGEST_WORD]
     return sorted(kept, key=lambda word: (-counts[word], word))
 
@@ -37,7 +37,7 @@ def closed_vocabulary(counts: Counter[str], size: int | None, min_count: int) ->
 
 
 def word_first_vocabulary(counts: Counter[str], size: int | None, min_count: int) -> list[str]:
-    """Frequent words whole, and enough pieces to spell the others."""
+    """Choose the frequent words whole, and enough pieces to spell the others."""
     symbols = _symbols(counts, size)
     words = _required_words(counts, min_count)
     pieces = _FALLBACK_PIECES
@@ -72,7 +72,7 @@ def _check_room(size: int | None, needed: int) -> None:
 
 
 def _symbols(counts: Counter[str], size: int | None) -> list[str]:
-    """Each character, and `##` with each one that occurs inside a word."""
+    """List each character, and `##` with each one that occurs inside a word."""
     alphabet = _alphabet(_count_characters(counts))
     inner = alphabet.intersection("".join(word[1:] for word in counts))
     symbols = alphabet | {f"##{character}" for character in inner}
@@ -108,7 +108,7 @@ def _alphabet(characters: Counter[str]) -> set[str]:
 
 
 def _keyboard_symbols(cased: bool, full_width: bool) -> set[str]:
-    """Later text will have these, even if this one does not."""
+    """Return the keyboard's symbols, which later text will have even if this one does not."""
     letters = string.ascii_lowercase + string.digits
     if cased:
         letters += string.ascii_uppercase
@@ -118,13 +118,12 @@ def _keyboard_symbols(cased: bool, full_width: bool) -> set[str]:
 
 
 def _merge(counts: Counter[str], symbols: list[str], size: int, min_count: int, sample: int) -> list[str]:
-    """`symbols` and their most frequent joins in a `sample` of that many words, `size` at most."""
+    """Return `symbols` and their most frequent joins in a `sample` of that many words, `size` at most."""
     learner = Tokenizer(models.WordPiece())
     learner.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    # The trainer breaks ties by id and numbers the `##` symbols in hash order. As special tokens their ids are fixed.
-    size = min(
-        size, len(symbols) + sum(map(len, counts))
-    )  # all that there can be. The trainer reserves room for `size`.
+    # The trainer reserves room for `size`, so it is told of no more than there can be.
+    size = min(size, len(symbols) + sum(map(len, counts)))
+    # It breaks ties by id and numbers the `##` symbols in hash order. As special tokens their ids are fixed.
     trainer = trainers.WordPieceTrainer(
         vocab_size=size, min_frequency=min_count, special_tokens=symbols, show_progress=False
     )
@@ -133,7 +132,7 @@ def _merge(counts: Counter[str], symbols: list[str], size: int, min_count: int, 
 
 
 def _sample(counts: Counter[str], alphabet: set[str], size: int) -> Iterator[str]:
-    """Text with the words in proportion, about `size` of them at most: the trainer cannot be given counts."""
+    """Yield text with the words in proportion, about `size` of them at most: the trainer cannot be given counts."""
     words = sorted(word for word in counts if 1 < len(word) <= LONGEST_WORD and alphabet.issuperset(word))
     total = sum(counts[word] for word in words)
     size = min(size, total)

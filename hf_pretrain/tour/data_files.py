@@ -12,7 +12,7 @@ _WRITTEN = ".written.json"  # a digest of each file, as the demo left it
 
 
 class DataFiles:
-    """`splits` are the rows of each file, by its stem."""
+    """The files that the demo trains on. `splits` are the rows of each, by its stem."""
 
     def __init__(self, demo_folder: Path, splits: dict[str, list[Paragraph]]) -> None:
         self.folder = demo_folder / "data"

@@ -38,7 +38,7 @@ def docstring_material() -> Material:
 
 
 def paragraphs() -> list[Paragraph]:
-    """Each distinct paragraph once. A tenth of the source files are held out whole, since a file repeats itself."""
+    """List each distinct paragraph. A tenth of the source files are held out whole, since a file repeats itself."""
     found: dict[str, Paragraph] = {}
     for package, library in LIBRARIES.items():
         spec = importlib.util.find_spec(package)

@@ -57,7 +57,7 @@ def _labelled(data: Source) -> list[tuple[str, str]]:
 
 
 def _labelled_by_place(parts: list[Part]) -> tuple[list[tuple[str, str]], str | None]:
-    """By file, or else by quarter. That finds a word of the subject, but is no question to ask of shuffled rows."""
+    """Label paragraphs by file, or else by quarter, which finds a word of the subject but is no question to ask."""
     if 2 <= len(parts) <= _MOST_FILES:
         most = _MOST_PARAGRAPHS // len(parts)
         names = list(map(source_name, parts))
@@ -82,7 +82,7 @@ def _half_shuffled(paragraphs: list[Paragraph]) -> list[Paragraph]:
 
 
 def _paragraphs(parts: list[Part]) -> Iterator[str]:
-    """Lines, a long one cut between its sentences."""
+    """Yield the lines, a long one cut between its sentences."""
     for passage in Corpus(parts):
         paragraph = ""
         for sentence in split_sentences(passage.text):
@@ -100,7 +100,7 @@ def _clipped(text: str) -> str:
 
 
 def _prompts(paragraphs: list[Paragraph]) -> Prompts:
-    """About the word that best tells one label from the others, which is a word of the subject and not of grammar."""
+    """Make prompts about the word that best tells one label from the others: a word of the subject, not of grammar."""
     sizes = Counter(each.label for each in paragraphs)
     by_label = Counter((word, each.label) for each in paragraphs for word in set(_WORD.findall(each.text.lower())))
     totals: Counter[str] = Counter()
@@ -130,6 +130,6 @@ def _prompts(paragraphs: list[Paragraph]) -> Prompts:
 
 
 def _unfitness_as_a_prompt(sentence: str, word: re.Match[str]) -> float:
-    """The context before the word matters most, and then that the sentence is short."""
+    """Rate a sentence as a prompt. The context before the word matters most, and then that the sentence is short."""
     context = len(sentence[: word.start()].encode())
     return abs(context - _CONTEXT_BYTES) + len(sentence) / 5

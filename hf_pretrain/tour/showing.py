@@ -1,20 +1,20 @@
 """Each model doing what it was made for."""
 
 from pathlib import Path
-from typing import Any
 
 from hf_pretrain.exploration.context import senses
 from hf_pretrain.exploration.reading import Reader
 from hf_pretrain.exploration.words import neighbors
 from hf_pretrain.exploration.writing import fill, generate
 from hf_pretrain.tour.material import Prompts
+from hf_pretrain.training.results import Results
 
 PICTURE = "senses.png"
 _SHOWN = 6
 
 
-def show(family: str, folder: Path, prompts: Prompts) -> dict[str, Any]:
-    """What the model in `folder / family` `does`, and its `answers` to the `prompt`."""
+def show(family: str, folder: Path, prompts: Prompts) -> Results:
+    """Report what the model in `folder / family` `does`, and its `answers` to the `prompt`."""
     model, prompt = folder / family, prompts.opening
     if family == "nnlm":
         does, answers = "predicts the next word from the last four", _next_tokens(model, prompt)

@@ -1,4 +1,4 @@
-"""Any model's context-free word vectors: what is exported, scored on word benchmarks and searched for neighbours."""
+"""A model's context-free word vectors: what is exported, scored on word benchmarks and searched for neighbours."""
 
 import numpy as np
 import torch

@@ -1,15 +1,14 @@
 """Scores on analogies and word similarities, by gensim's rules, with all that limits them said aloud."""
 
-from typing import Any
-
 from scipy import stats
 
 from hf_pretrain.inference.words.files import Analogies, Similarities
 from hf_pretrain.inference.words.space import WordSpace
 from hf_pretrain.messages import UserError
+from hf_pretrain.training.results import Results
 
 
-def score_benchmark(space: WordSpace, benchmark: Analogies | Similarities) -> dict[str, Any]:
+def score_benchmark(space: WordSpace, benchmark: Analogies | Similarities) -> Results:
     case = "ignoring" if space.ignore_case else "minding"
     limits = f"Among the model's {len(space.words):,} most frequent words (data.max_words), "
     limits += f"{case} case (data.ignore_case)."
@@ -22,8 +21,8 @@ def score_benchmark(space: WordSpace, benchmark: Analogies | Similarities) -> di
     return results | {"words": len(space.words), "note": f"{limits} {meaning}"}
 
 
-def _analogies(space: WordSpace, benchmark: Analogies) -> dict[str, Any]:
-    def figures(solved: list[bool], asked: int) -> dict[str, Any]:
+def _analogies(space: WordSpace, benchmark: Analogies) -> Results:
+    def figures(solved: list[bool], asked: int) -> dict[str, float | None]:
         accuracy = sum(solved) / len(solved) if solved else None
         return {"accuracy": accuracy, "coverage": len(solved) / asked, "accuracy_of_all": sum(solved) / asked}
 
@@ -44,7 +43,7 @@ def _analogies(space: WordSpace, benchmark: Analogies) -> dict[str, Any]:
     }
 
 
-def _similarities(space: WordSpace, benchmark: Similarities) -> dict[str, Any]:
+def _similarities(space: WordSpace, benchmark: Similarities) -> Results:
     known = [pair for pair in benchmark.pairs if space.knows(*pair[:2])]
     _require_coverage(len(known), 2, len(benchmark.pairs))
     cosines = [float(space.vector(first) @ space.vector(second)) for first, second, _ in known]

@@ -4,7 +4,7 @@ Analogies are four words a line, under `: section` lines. Similarities are two w
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice, pairwise
@@ -52,7 +52,7 @@ class Similarities:
 
 
 def read_benchmark(part: Part, kind: Kind | None, encoding: str | None) -> Analogies | Similarities | None:
-    """The benchmark in `part`; None if it has neither layout, unless `kind` says that it should."""
+    """Read the benchmark in `part`; None if it has neither layout, unless `kind` says that it should."""
     opened = open_records(part, (), encoding)
     sure = kind is not None
     for delimiter in _delimiters(opened):
@@ -70,7 +70,7 @@ def read_benchmark(part: Part, kind: Kind | None, encoding: str | None) -> Analo
 
 
 def _delimiters(opened: Table | TextFile) -> list[str | None]:
-    """The table reader's, if it finds one, and then None for white space: `man boy 2,5` only looks like CSV."""
+    """List the delimiters to try: a table's, and then None for white space, as `man boy 2,5` only looks like CSV."""
     if isinstance(opened, Table):
         return [None]
     texts = map(_clip, islice(opened.lines(), SAMPLE_ROWS))
@@ -83,7 +83,7 @@ def _clip(text: str) -> str:
 
 
 def _lines(opened: Table | TextFile, delimiter: str | None) -> Iterator[Line]:
-    """Those that are neither empty nor comments, without the empty cells at their ends."""
+    """Yield the lines that are neither empty nor comments, without the empty cells at their ends."""
     for where, raw_cells in _raw_lines(opened, delimiter):
         cells = [cell.strip() for cell in raw_cells]
         while cells and not cells[-1]:
@@ -149,9 +149,10 @@ def _pair_columns(sample: list[list[str]], sure: bool, split_at_spaces: bool) ->
         numbers = [_number(cell) for cell in cells if _NUMBER.fullmatch(cell)]
         unspaced = [cell for cell in cells if " " not in cell]
         if numbers and _are_most(numbers, cells):
-            if words or not _are_row_numbers(numbers):
+            counts_rows = all(after > before and after.is_integer() for before, after in pairwise(numbers))
+            if words or not counts_rows:
                 scores.append(column)
-        elif not sure and median(map(_length_in_letters, cells)) >= _WORD_LETTERS:
+        elif not sure and median(len(cell) + 2 * census(cell).characters for cell in cells) >= _WORD_LETTERS:
             return None
         elif sure or _are_most(unspaced, cells):
             words.append(column)
@@ -165,16 +166,8 @@ def _pair_columns(sample: list[list[str]], sure: bool, split_at_spaces: bool) ->
     return PairColumns(words[0], words[1], scores)
 
 
-def _are_most(some: list, rows: list) -> bool:
+def _are_most(some: Sequence[object], rows: Sequence[object]) -> bool:
     return len(some) >= _MIN_FRACTION * (len(rows) - 1)  # one row may be a header
-
-
-def _are_row_numbers(numbers: list[float]) -> bool:
-    return all(after > before and after.is_integer() for before, after in pairwise(numbers))
-
-
-def _length_in_letters(cell: str) -> int:
-    return len(cell) + 2 * census(cell).characters
 
 
 def _number(cell: str) -> float:
@@ -201,7 +194,7 @@ def _similarities(lines: Iterator[Line], columns: PairColumns, name: str) -> Sim
 
 
 def _below_any_title(lines: Iterator[Line], fits: Callable[[list[str]], bool], width: int) -> Iterator[Line]:
-    """Of the lines that are as wide as the data, only one can be a header. The next is data, even with a fault."""
+    """Skip any title and header. Only one line as wide as the data can be that: the next is data, even if faulty."""
     seen_header = False
     for line in lines:
         is_as_wide = width - 1 <= len(line.cells) <= width

@@ -21,7 +21,7 @@ class Lookalikes:
         self.ranks = {word.lower(): rank for rank, word in reversed(list(enumerate(words)))}
 
     def of(self, word: str) -> tuple[np.ndarray, np.ndarray]:
-        """Their ranks, the most similar first, and similarities. Both are empty if no word shares an n-gram with it."""
+        """Return the lookalikes' ranks and similarities, the closest first; none if no word shares an n-gram."""
         similarities = (self.vectorizer.transform([word]) @ self.ngrams).toarray()[0]
         if meant := [self.ranks[variant] for variant in _typo_variants(word.lower()) if variant in self.ranks]:
             similarities[min(meant)] = 1  # the most frequent
@@ -31,14 +31,14 @@ class Lookalikes:
 
 
 def weights(ranks: np.ndarray, similarities: np.ndarray) -> np.ndarray:
-    """They sum to 1. A frequent word counts for more, since its vector has had more training."""
+    """Weigh the lookalikes, to a sum of 1. A frequent word counts for more, since its vector had more training."""
     frequencies = 1 / (ranks.astype(np.float32) + _COMMON_WORDS)  # by Zipf's law
     scores = similarities**_SIMILARITY_POWER * frequencies**_FREQUENCY_POWER
     return scores / scores.sum()
 
 
 def _typo_variants(word: str) -> set[str]:
-    """With two letters swapped, a letter doubled, a double letter made single or, in a long word, a vowel changed."""
+    """Vary a word: swap two letters, double one, make a double single or, in a long word, change a vowel."""
     variants = set()
     for i, letter in enumerate(word):
         before, after = word[:i], word[i + 1 :]

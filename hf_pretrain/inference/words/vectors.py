@@ -1,5 +1,6 @@
 """A model's word vectors as gensim's users ask for them: by word, and by nearness."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -29,7 +30,7 @@ class WordVectors:
         self.space = WordSpace(words, self.table, ignore_case=True)
 
     def vector(self, word: str) -> np.ndarray:
-        """The word's own, in the case given if the model has that; or else one from its spelling."""
+        """Return the word's own vector, in the case given if the model has that, or else one from its spelling."""
         if not isinstance(word, str):
             raise UserError(f"A word is a string, not {type(word).__name__}.")
         if cases := self.space.places(word):
@@ -53,7 +54,7 @@ class WordVectors:
         return of_pieces
 
     def _with_lookalikes(self, word: str, of_pieces: np.ndarray) -> np.ndarray | None:
-        """Pieces are shared by many unrelated words, so they count the less, the closer a whole word comes."""
+        """Blend in words of like spelling. Unrelated words share pieces, so those count less the closer one comes."""
         ranks, similarities = self.lookalikes.of(word)
         if not len(ranks):
             return None
@@ -71,8 +72,10 @@ class WordVectors:
     def direction(self, word: str) -> np.ndarray:
         return unit(self.vector(word))
 
-    def most_similar(self, positive: Any, negative: Any, count: int) -> list[tuple[str, float]]:
-        """`positive` and `negative` are each a word or a list of them. None of those is among the results."""
+    def most_similar(
+        self, positive: str | Iterable[str], negative: str | Iterable[str], count: int
+    ) -> list[tuple[str, float]]:
+        """Find the nearest other words. `positive` and `negative` are each a word or a list of them."""
         positive, negative = _listed(positive), _listed(negative)
         if not positive + negative:
             raise UserError("There is no word to search from. Give one.")
