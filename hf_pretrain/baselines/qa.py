@@ -28,7 +28,7 @@ class QuestionAnsweringBaseline(Baseline[Question]):
 
     @classmethod
     def fit(cls, task: QuestionAnswering, rows: list[Question]) -> Self:
-        task = task.allowing([len(WORD.findall(text)) for text in located_answers(rows)])
+        task = task.with_max_answer_length([len(WORD.findall(text)) for text in located_answers(rows)])
         passages = list(dict.fromkeys(row.context for row in rows))
         questions = count(_question_terms(row.question) for row in rows)
         of_questions = storable(questions, [row.question for row in rows], lambda term: " " in term)

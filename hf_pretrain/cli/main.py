@@ -44,7 +44,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=version("hf-pretrain"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, run: Callable[[argparse.Namespace], None], summary: str, *shared: str) -> Any:
+    def command(
+        name: str, run: Callable[[argparse.Namespace], None], summary: str, *shared: str
+    ) -> Callable[..., object]:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False, **with_example(name))
         sub.set_defaults(run=run)
         if "recipe" in shared:

@@ -76,7 +76,7 @@ def compare(
 
 
 def _covers(plan: Plan, results: Results) -> bool:
-    """Whether earlier results have all that the plan asks for."""
+    """Tell whether earlier results have all that the plan asks for."""
     fingerprints = {candidate.name: candidate.fingerprint for candidate in plan.candidates}
     lacks_twins = plan.random_twins and not results.get("random_twins", True)
     return results.get("finished") == fingerprints and not lacks_twins

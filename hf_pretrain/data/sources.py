@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from hf_pretrain.data.file import File, files_at, is_output, spool, standard_input
 from hf_pretrain.data.hub_datasets import load_from_hub, parse_hub_id
@@ -74,11 +74,13 @@ def find_parts(source: Source, one_line_each: bool = False) -> list[Part]:
         return [source]
     if isinstance(source, str | os.PathLike):
         return _parts_named(os.fspath(source), may_be_hub_id=isinstance(source, str))
-    if _is_dataset(source):
-        return [NamedDataset(source, getattr(source.info, "dataset_name", None) or "the dataset")]  # type: ignore[union-attr]
+    # Whoever holds a Dataset or a DataFrame has imported its library, and nobody else should wait for that import.
+    datasets, pandas = sys.modules.get("datasets"), sys.modules.get("pandas")
+    if datasets and isinstance(source, (datasets.Dataset, datasets.IterableDataset)):
+        return [NamedDataset(source, getattr(source.info, "dataset_name", None) or "the dataset")]
     if isinstance(source, list | tuple) and not any(isinstance(item, list) for item in source):
         return [part for item in source for part in find_parts(item, one_line_each)]
-    if _is_frame(source):
+    if pandas and isinstance(source, pandas.DataFrame):
         if len(set(map(str, source.columns))) < len(source.columns):
             raise UserError("The DataFrame has two columns of the same name. Rename one.")
         return [Frame(source)]
@@ -147,17 +149,6 @@ def _parts_at(path: Path) -> list[Part]:
 
         return [NamedDataset(datasets.load_from_disk(str(path)), path.resolve().name)]
     return list(files_at(path))
-
-
-def _is_dataset(source: object) -> bool:
-    # Whoever holds a Dataset has imported the library, and nobody else should wait for that import.
-    library = sys.modules.get("datasets")
-    return library is not None and isinstance(source, library.Dataset | library.IterableDataset)
-
-
-def _is_frame(source: object) -> TypeGuard["pd.DataFrame"]:
-    library = sys.modules.get("pandas")
-    return library is not None and isinstance(source, library.DataFrame)
 
 
 def _encode_lines(lines: Iterable[object], one_line_each: bool) -> Iterator[bytes]:

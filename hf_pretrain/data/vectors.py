@@ -45,7 +45,13 @@ def read_vectors(file: File, encoding: str | None = None, limit: int | None = No
         )
     if header := _HEADER.match(head):
         count, width = int(header[1]), int(header[2])
-        _require_room(min(count, limit or count), width, file.name)
+        if width > _WIDEST:
+            raise UserError(
+                f"{file.name}, line 1: vectors {width:,} wide, and the limit is {_WIDEST:,}. Mend that line."
+            )
+        if 4 * (wanted := min(count, limit or count)) * width > psutil.virtual_memory().total:
+            remedy = "Set tokenizer.vocab_size to take fewer."
+            raise UserError(f"{file.name} promises {wanted:,} words, more than memory holds. {remedy}")
         if _is_binary(head[header.end() :], width):
             with file.open() as stream:
                 stream.seek(header.end())
@@ -114,15 +120,6 @@ def _is_cut(word: bytes) -> bool:
         return codecs.utf_8_decode(word, "strict", False)[1] < len(word)
     except UnicodeDecodeError:
         return False
-
-
-def _require_room(count: int, width: int, name: str) -> None:
-    if width > _WIDEST:
-        raise UserError(f"{name}, line 1: vectors {width:,} wide, and the limit is {_WIDEST:,}. Mend that line.")
-    if 4 * count * width > psutil.virtual_memory().total:
-        raise UserError(
-            f"{name} promises {count:,} words, more than memory holds. Set tokenizer.vocab_size to take fewer."
-        )
 
 
 def _is_number(field: bytes) -> bool:
@@ -209,13 +206,7 @@ def _checked(words: list[str], values: np.ndarray, had_header: bool, name: str) 
     if spaced := [word for word in words if " " in word]:
         log.warning(f"{name} has spaces inside {len(spaced):,} of its words, such as {spaced[0]!r}.")
     rows: dict[str, int] = {}
-    repeated = []
-    for row, word in enumerate(words):
-        if word in rows:
-            repeated.append(word)
-        else:
-            rows[word] = row
-    if repeated:
+    if repeated := [word for row, word in enumerate(words) if rows.setdefault(word, row) != row]:
         log.warning(
             f"{name} repeats {len(repeated):,} of its words, such as {repeated[0]!r}. The first vector is kept."
         )

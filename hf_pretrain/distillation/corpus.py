@@ -58,8 +58,14 @@ class TransferSet(Generic[Row]):
         self._read = read
         self._excluded = set(map(row_key, scored))
         self.held_out: list[Row] = []
-        self.rows = 0
-        self._report_left_out()
+        keys = [row_key(row) for row in self._rows_with_text()]
+        self.rows = len(set(keys) - self._excluded)
+        left_out = sum(key in self._excluded for key in keys)
+        if not self.rows:
+            reason = "has only rows that are scored" if left_out else "has no text"
+            raise UserError(f"The corpus is empty: {name} {reason}. Give --corpus some unlabelled text.")
+        if left_out:
+            log.warning(f"{left_out:,} rows of {name} are validation or test rows too, and are left out of it.")
         if holds_out:
             first = list(islice(self, _HELD_OUT_ONE_IN * _MOST_HELD_OUT))
             self.held_out = first[_HELD_OUT_ONE_IN - 1 :: _HELD_OUT_ONE_IN]
@@ -80,16 +86,6 @@ class TransferSet(Generic[Row]):
         crops = {row_key(crop): crop for crop in drawn}
         taken = self._excluded.union(map(row_key, rows))
         return [crop for key, crop in crops.items() if key not in taken]
-
-    def _report_left_out(self) -> None:
-        keys = [row_key(row) for row in self._rows_with_text()]
-        scored = sum(key in self._excluded for key in keys)
-        self.rows = len(set(keys) - self._excluded)
-        if not self.rows:
-            reason = "has only rows that are scored" if scored else "has no text"
-            raise UserError(f"The corpus is empty: {self.name} {reason}. Give --corpus some unlabelled text.")
-        if scored:
-            log.warning(f"{scored:,} rows of {self.name} are validation or test rows too, and are left out of it.")
 
     def _rows_with_text(self) -> Iterator[Row]:
         return (row for row in self._read() if any(map(str.strip, texts_of(row))))

@@ -88,7 +88,10 @@ def run_distillation(
         if plan.data.task is None:
             return distill_embedding(plan, sources, corpus, overwrite)
         data = DistillationData.read(plan, sources, corpus, eligibility, overwrite)
-        plan = replace(plan, stages=_stages(plan, data))
+        before = [TEACHER] if data.tunes_teacher and TEACHER not in plan.tuned else []
+        if data.splits.train and UNTAUGHT not in plan.tuned:
+            before += [PRETRAINED, UNTAUGHT] if plan.family else [UNTAUGHT]
+        plan = replace(plan, stages=(*before, ANSWERS, STUDENT))
         with OutputFolder(plan.output, plan.identity() | data.identity(), overwrite, plan.reads, WRITES) as folder:
             return folder.finished() or _run(plan, data, folder, predictions)
 
@@ -108,13 +111,6 @@ class _Tutor:
     def without(self, fold: Fold, splits: Splits) -> Network:
         """Return it as it would be had it not learned the fold's rows."""
         return self.finetuning.trained_for(fold, splits) if self.finetuning else self.network
-
-
-def _stages(plan: Plan, data: DistillationData) -> tuple[str, ...]:
-    before = [TEACHER] if data.tunes_teacher and TEACHER not in plan.tuned else []
-    if data.splits.train and UNTAUGHT not in plan.tuned:
-        before += [PRETRAINED, UNTAUGHT] if plan.family else [UNTAUGHT]
-    return (*before, ANSWERS, STUDENT)
 
 
 def _run(plan: Plan, data: DistillationData, folder: OutputFolder, predictions: Path | None) -> Results:

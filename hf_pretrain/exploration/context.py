@@ -12,7 +12,7 @@ from hf_pretrain.data import chinese
 from hf_pretrain.data.sources import Source
 from hf_pretrain.drawing import Picture, require_picture_path
 from hf_pretrain.exploration import pictures
-from hf_pretrain.exploration.reading import Reader, numbered
+from hf_pretrain.exploration.reading import ExploredModel, numbered
 from hf_pretrain.inference.words.space import unit
 from hf_pretrain.messages import UserError
 from hf_pretrain.models.base import Backbone
@@ -69,23 +69,25 @@ def senses(
     texts = _sentences(word, sentences, data)
     models = []
     points = []
-    for reader in _readers(model):
-        vectors = unit(np.stack([_vector_in(text, word, reader, layer) for text in texts]))
+    for explored in _open_each(model):
+        vectors = unit(np.stack([_vector_in(text, word, explored, layer) for text in texts]))
         cosines = (vectors @ vectors.T).clip(-1, 1)
         groups, separation = _groups(1 - cosines.astype(float))
-        models.append(pictures.Senses(name=reader.name, groups=groups, separation=separation, cosines=cosines.tolist()))
+        models.append(
+            pictures.Senses(name=explored.name, groups=groups, separation=separation, cosines=cosines.tolist())
+        )
         points.append(vectors)
     if plot is not None:
         pictures.draw_senses(plot, word, texts, models, points)
     return {"sentences": texts, "models": models}
 
 
-def _readers(model: Checkpoint | Sequence[Checkpoint]) -> Iterator[Reader]:
+def _open_each(model: Checkpoint | Sequence[Checkpoint]) -> Iterator[ExploredModel]:
     given = as_checkpoints(model)
     for checkpoint, name in zip(given, distinct_names(given), strict=True):
-        reader = Reader(checkpoint)
-        reader.name = name
-        yield reader
+        explored = ExploredModel(checkpoint)
+        explored.name = name
+        yield explored
 
 
 def _find(word: str, text: str) -> re.Match[str] | None:
@@ -120,19 +122,21 @@ def _sentences_with(word: str, corpus: Corpus) -> Iterator[str]:
                 yield sentence.strip()
 
 
-def _vector_in(text: str, word: str, reader: Reader, layer: int | None) -> np.ndarray:
+def _vector_in(text: str, word: str, explored: ExploredModel, layer: int | None) -> np.ndarray:
     """Return the mean state of the tokens of the word's first occurrence in `text`."""
-    segmented = reader.segment(text)
+    segmented = explored.segment(text)
     match = _find(word, segmented)
-    encoded = reader.encode(segmented)
+    encoded = explored.encode(segmented)
     offsets = encoded.encodings[0].offsets
     inside = [i for i, (start, end) in enumerate(offsets) if match and start < match.end() and end > match.start()]
     reads_characters = "char_ids" in encoded
-    unknown = reader.tokenizer.unk_token_id in encoded["input_ids"][0, inside].tolist() and not reads_characters
+    unknown = explored.tokenizer.unk_token_id in encoded["input_ids"][0, inside].tolist() and not reads_characters
     if unknown or not inside:
-        raise UserError(f"{reader.name} has no vector for {word!r}, whole or in pieces. Try a word from its own text.")
-    states = reader.run(encoded, output_hidden_states=True)["hidden_states"]
-    chosen = states[-1] if layer is None else numbered(states, layer, 0, "layer", reader.name)
+        raise UserError(
+            f"{explored.name} has no vector for {word!r}, whole or in pieces. Try a word from its own text."
+        )
+    states = explored.run(encoded, output_hidden_states=True)["hidden_states"]
+    chosen = states[-1] if layer is None else numbered(states, layer, 0, "layer", explored.name)
     return chosen[0, inside].mean(0).numpy()
 
 
@@ -179,23 +183,23 @@ def attention(
     """
     require_picture_path(plot)
     models = []
-    for reader in _readers(model):
-        if not isinstance(reader.model, Backbone):
+    for explored in _open_each(model):
+        if not isinstance(explored.model, Backbone):
             with quiet_transformers():
-                reader.model.set_attn_implementation("eager")  # the fused kernels keep no weights
-        segmented = reader.segment(text)
-        encoded = reader.encode(segmented)
-        layers = getattr(reader.run(encoded, output_attentions=True), "attentions", None)
+                explored.model.set_attn_implementation("eager")  # the fused kernels keep no weights
+        segmented = explored.segment(text)
+        encoded = explored.encode(segmented)
+        layers = getattr(explored.run(encoded, output_attentions=True), "attentions", None)
         if not layers:
-            raise UserError(f"{reader.name} has no attention. Give a BERT or a GPT.")
+            raise UserError(f"{explored.name} has no attention. Give a BERT or a GPT.")
         weights = torch.cat(layers)  # [layers, heads, from, to]
-        weights = weights.mean(0) if layer is None else numbered(weights, layer, 1, "layer", reader.name)
-        weights = weights.mean(0) if head is None else numbered(weights, head, 1, "head", reader.name)
+        weights = weights.mean(0) if layer is None else numbered(weights, layer, 1, "layer", explored.name)
+        weights = weights.mean(0) if head is None else numbered(weights, head, 1, "head", explored.name)
         tokens = []
         for token, (start, end) in zip(encoded.tokens(), encoded.encodings[0].offsets, strict=True):
             spelling = segmented[start:end].strip()  # byte pairs are unreadable as they are stored
             tokens.append(spelling if spelling and not token.startswith("##") else token)
-        models.append(pictures.Attention(name=reader.name, tokens=tokens, weights=weights.tolist()))
+        models.append(pictures.Attention(name=explored.name, tokens=tokens, weights=weights.tolist()))
     if plot is not None:
         pictures.draw_attention(plot, models)
     return {"models": models}

@@ -14,7 +14,9 @@ from hf_pretrain.training.checkpoint import Checkpoint, load_model, load_tokeniz
 _LONGEST = 512  # tokens
 
 
-class Reader:
+class ExploredModel:
+    """A checkpoint that is being explored: its model and its tokenizer, which take one text at a time."""
+
     def __init__(self, checkpoint: Checkpoint, auto_class: str = "AutoModel") -> None:
         self.name = public_name(checkpoint)
         self.model = load_model(auto_class, checkpoint)

@@ -6,7 +6,7 @@ import numpy as np
 
 from hf_pretrain.drawing import Picture, require_picture_path
 from hf_pretrain.exploration import pictures
-from hf_pretrain.exploration.reading import Reader, require_positive
+from hf_pretrain.exploration.reading import ExploredModel, require_positive
 from hf_pretrain.inference.loaded import LoadedModel, word_vectors_of
 from hf_pretrain.inference.words.vectors import WordVectors
 from hf_pretrain.messages import each_message_once
@@ -52,8 +52,8 @@ def _nearest(
     if isinstance(model, LoadedModel):
         vectors = word_vectors_of(model)
     else:
-        reader = Reader(as_checkpoint(model))
-        vectors = WordVectors(reader.model, reader.tokenizer)
+        explored = ExploredModel(as_checkpoint(model))
+        vectors = WordVectors(explored.model, explored.tokenizer)
     with each_message_once():
         found = vectors.most_similar(positive, negative, top)
         if plot is not None:

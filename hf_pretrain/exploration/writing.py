@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from hf_pretrain.encoding.kinds import task_of
-from hf_pretrain.exploration.reading import Reader, require_positive
+from hf_pretrain.exploration.reading import ExploredModel, require_positive
 from hf_pretrain.messages import UserError
 from hf_pretrain.text.store import start_token
 from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_config, quiet_transformers
@@ -20,7 +20,7 @@ class Filler(TypedDict):
     score: float  # a probability
 
 
-def _reader(model: Checkpoint, auto_class: str, refusal: str) -> Reader:
+def _open(model: Checkpoint, auto_class: str, refusal: str) -> ExploredModel:
     model = as_checkpoint(model)
     config = load_config(model)
     if task_of(config) is not None:
@@ -30,7 +30,7 @@ def _reader(model: Checkpoint, auto_class: str, refusal: str) -> Reader:
     needs_encoder = auto_class == "AutoModelForMaskedLM"
     if not has_head or is_encoder != needs_encoder:
         raise UserError(f"{model} is a {config.model_type.removeprefix('hfp_')} model, which cannot {refusal}.")
-    return Reader(model, auto_class)
+    return ExploredModel(model, auto_class)
 
 
 def fill(model: Checkpoint, text: str, *, top: int = 5) -> list[list[Filler]]:
@@ -42,14 +42,14 @@ def fill(model: Checkpoint, text: str, *, top: int = 5) -> list[list[Filler]]:
         top: How many tokens to return for each.
     """
     require_positive(top=top)
-    reader = _reader(model, "AutoModelForMaskedLM", "fill in a mask. Give a BERT")
-    tokenizer = reader.tokenizer
+    explored = _open(model, "AutoModelForMaskedLM", "fill in a mask. Give a BERT")
+    tokenizer = explored.tokenizer
     text = re.sub(r"(?i)\[mask\]", lambda _: tokenizer.mask_token, text)
-    encoded = reader.encode(reader.segment(text))
+    encoded = explored.encode(explored.segment(text))
     masked = encoded["input_ids"][0] == tokenizer.mask_token_id
     if not masked.any():
         raise UserError("There is nothing to fill in. Put [MASK] in the place of a word.")
-    probabilities = reader.run(encoded)["logits"][0, masked].softmax(-1)[:, : len(tokenizer)]  # [masks, vocab]
+    probabilities = explored.run(encoded)["logits"][0, masked].softmax(-1)[:, : len(tokenizer)]  # [masks, vocab]
     probabilities[:, tokenizer.all_special_ids] = 0
     top = min(top, len(tokenizer) - len(tokenizer.all_special_ids))
     scores, ids = probabilities.topk(top)  # [masks, top]
@@ -73,10 +73,10 @@ def generate(model: Checkpoint, prompt: str = "", *, tokens: int = 50, temperatu
     require_positive(tokens=tokens)
     if not temperature >= 0:
         raise UserError(f"--temperature must be 0 or more, not {temperature}.")
-    reader = _reader(model, "AutoModelForCausalLM", "continue a text. Give a GPT or an NNLM")
-    tokenizer = reader.tokenizer
+    explored = _open(model, "AutoModelForCausalLM", "continue a text. Give a GPT or an NNLM")
+    tokenizer = explored.tokenizer
     if prompt.strip():
-        ids = reader.encode(reader.segment(prompt.rstrip()))["input_ids"]
+        ids = explored.encode(explored.segment(prompt.rstrip()))["input_ids"]
     else:
         ids = torch.tensor([[start_token(tokenizer)]])
     sampling: dict[str, float] = {"do_sample": False}
@@ -84,7 +84,7 @@ def generate(model: Checkpoint, prompt: str = "", *, tokens: int = 50, temperatu
         sampling = {"do_sample": True, "temperature": float(temperature), "top_k": _TOP_K}
     with torch.random.fork_rng(devices=[]), quiet_transformers():
         torch.default_generator.manual_seed(seed)
-        [written] = reader.model.generate(
+        [written] = explored.model.generate(
             ids,
             attention_mask=torch.ones_like(ids),
             max_new_tokens=max(1, min(tokens, tokenizer.model_max_length - ids.shape[1])),

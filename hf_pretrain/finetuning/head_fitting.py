@@ -23,7 +23,7 @@ from hf_pretrain.finetuning.corpus import Unlabelled
 from hf_pretrain.finetuning.self_training import FoldLogits, self_train, self_trains
 from hf_pretrain.finetuning.term_tables import build_term_tables, shared_bigrams
 from hf_pretrain.models.base import IGNORED
-from hf_pretrain.models.head_readers import SeparateReader
+from hf_pretrain.models.head_readers import SeparateEncoding
 from hf_pretrain.models.layer_tfidf import OVERLAP_FEATURES, Terms, TfidfFeatures, TfidfPath
 from hf_pretrain.models.layer_words import Words
 from hf_pretrain.training.arguments import RunArguments
@@ -91,8 +91,8 @@ def fit_head(network: Network[Row], features: list[Features], terms: NewTerms | 
     problem_type = model.config.problem_type or "single_label_classification"
     targets = _targets(examples.labels, problem_type, layer.out_features)[examples.order]
 
-    # A separate reader's summary comes from a random layer, whose training would soon undo a fit to it.
-    fits_layer = path is None or not isinstance(model.reader, SeparateReader)
+    # The summary of separate texts comes from a random layer, whose training would soon undo a fit to it.
+    fits_layer = path is None or not isinstance(model.pair_encoding, SeparateEncoding)
     hidden, scale = dense_block(examples.hidden[examples.order], centered=layer.bias is not None)
     blocks = [hidden] if fits_layer else []
     if path is not None and terms is not None:

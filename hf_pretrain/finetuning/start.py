@@ -64,7 +64,7 @@ def load_for_training(
         tokenizer = with_spelling(tokenizer) if getattr(config, "spelling_features", False) else tokenizer
     elif isinstance(task, QuestionAnswering):
         segment = chinese.segmenter(our_fields(tokenizer).get("segmenter"))
-        task = task.allowing([len(tokenizer.tokenize(segment(text))) for text in located_answers(rows)])
+        task = task.with_max_answer_length([len(tokenizer.tokenize(segment(text))) for text in located_answers(rows)])
     elif task.settings.windows is None:  # GLUE and the papers cut a long text
         task = task.with_settings(windows=not (task.settings.glue or getattr(config, "paper_heads", False)))
     codec = plan.kind.codec(task.settings, tokenizer, config)

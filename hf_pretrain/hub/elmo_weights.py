@@ -39,7 +39,12 @@ def read_elmo(path: Path, encoding: str | None, split_punctuation: bool) -> tupl
         raise UserError(f"{path} needs its own options file beside it. Put that there as {twin.name}.")
     [options] = found
     config = _config(options)
-    tokenizer = _tokenizer(_words_beside(path, encoding), config.max_characters, split_punctuation)
+    # The model reads any word without a list. One gives it words to export, and to predict in more pre-training.
+    words = []
+    if len(lists := list(path.parent.glob("vocab*.txt"))) == 1:
+        log.info(f"Taking the vocabulary from {lists[0]}.")
+        words = [line.split()[0] for line in TextFile(File(lists[0], str(lists[0])), encoding).lines() if line.strip()]
+    tokenizer = _tokenizer(words, config.max_characters, split_punctuation)
     config.vocab_size = len(tokenizer)
     config.pad_token_id = tokenizer.pad_token_id
     config.bos_token_id = tokenizer.cls_token_id
@@ -128,16 +133,6 @@ def _lstm_weights(read: Callable[[str], Tensor], config: HfpElmoConfig) -> dict[
             }
             weights |= {f"{stack}.{depth}.{name}_l0": values for name, values in layer.items()}
     return weights
-
-
-def _words_beside(weights: Path, encoding: str | None) -> list[str]:
-    """Read the word list, if there is one. It gives the model words to export, and to predict in more pre-training."""
-    lists = sorted(weights.parent.glob("vocab*.txt"))
-    if len(lists) != 1:
-        return []
-    log.info(f"Taking the vocabulary from {lists[0]}.")
-    lines = TextFile(File(lists[0], str(lists[0])), encoding).lines()
-    return [line.split()[0] for line in lines if line.strip()]
 
 
 def _tokenizer(words: list[str], max_characters: int, split_punctuation: bool) -> HfpElmoTokenizer:

@@ -97,7 +97,7 @@ class HfpPreTrainedModel(PreTrainedModel):
 
     @classmethod
     def family(cls) -> dict[str, type["HfpPreTrainedModel"]]:
-        """The classes in this family's file, by the name of the Auto class that returns each."""
+        """Return the classes in this family's file, by the name of the Auto class that returns each."""
         members = vars(sys.modules[cls.config_class.__module__]).values()
         return {
             auto_class: member
@@ -106,11 +106,11 @@ class HfpPreTrainedModel(PreTrainedModel):
             for auto_class in member.auto_classes
         }
 
-    def _init_weights(self, module: Any) -> None:
+    def _init_weights(self, module: nn.Module) -> None:
         # transformers calls this only for modules that hold tensors themselves, so each such module knows its own
         # start. Whole-tensor `init` calls skip what a checkpoint has already filled.
-        if hasattr(module, "reset_parameters"):
-            module.reset_parameters()
+        if reset := getattr(module, "reset_parameters", None):
+            reset()
 
     def resize_token_embeddings(
         self, new_num_tokens: int | None = None, pad_to_multiple_of: int | None = None, mean_resizing: bool = True
@@ -131,7 +131,7 @@ class HfpPreTrainedModel(PreTrainedModel):
                 module.resize_vocabulary(size)
         return table
 
-    def save_pretrained(self, save_directory: Any, is_main_process: bool = True, **kwargs: Any) -> None:
+    def save_pretrained(self, save_directory: str | Path, is_main_process: bool = True, **kwargs: object) -> None:
         """Save with the code, and with a map to every head, so that each Auto class works without the package."""
         file = self.config_class.__module__.rpartition(".")[2]
         classes = {"AutoConfig": self.config_class, **self.family()}
@@ -146,10 +146,10 @@ class Backbone(HfpPreTrainedModel):
     """A family's base model."""
 
     auto_classes: ClassVar[tuple[str, ...]] = ("AutoModel",)
-    reader: ClassVar[Any]  # one of head_readers.py, by which the task heads read it
+    pair_encoding: ClassVar[Any]  # one of head_readers.py, by which the task heads read it
 
     def word_vectors(self, input_ids: Tensor, char_ids: Tensor | None = None) -> Tensor:
-        """The context-free vector of each token: [...] -> [..., width]."""
+        """Return the context-free vector of each token: [...] -> [..., width]."""
         return self.embeddings(input_ids)
 
     def wants(self, output: str, asked: bool | None) -> bool:
@@ -183,7 +183,7 @@ class Linear(nn.Linear):
 
 @torch.no_grad()
 def _resized_linear(layer: Linear, outputs: int, mean_resizing: bool) -> Linear:
-    """New outputs start as the mean of the others, or else at random."""
+    """Copy a layer with another number of outputs. New ones start as the mean of the others, or else at random."""
     new = Linear(layer.in_features, outputs, layer.std, layer.bias is not None).to(layer.weight)
     for old_values, new_values in zip(layer.parameters(), new.parameters(), strict=True):
         if mean_resizing:
@@ -202,18 +202,18 @@ def first_token(mask: Tensor) -> Tensor:
     return mask & (mask.long().cumsum(1) == 1)
 
 
-def is_free_to_read(values: Tensor) -> bool:
-    """Reading a value in Python would keep the host waiting for a device, or fix the value in a traced graph."""
+def can_read_without_sync(values: Tensor) -> bool:
+    """Tell whether Python can read the values without waiting for a device, or fixing them in a traced graph."""
     return values.is_cpu and not torch.compiler.is_compiling()
 
 
 def average(total: Tensor, count: Tensor | int, num_items_in_batch: Tensor | None) -> Tensor:
-    """A summed loss over the labels of the whole accumulated batch; 0, not NaN, when there are none."""
+    """Divide a summed loss by the labels of the whole accumulated batch; 0, not NaN, when there are none."""
     count = count if num_items_in_batch is None else num_items_in_batch
     return total / (count.to(total.device).clamp(min=1) if isinstance(count, Tensor) else max(count, 1))
 
 
 def resized(tensor: Tensor, rows: int, fill: float = 0) -> Tensor:
-    """`tensor` cut or extended to `rows` rows."""
+    """Cut or extend a tensor to `rows` rows."""
     extra = tensor.new_full((max(rows - len(tensor), 0), *tensor.shape[1:]), fill)
     return torch.cat([tensor.detach()[:rows], extra])

@@ -19,7 +19,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import ModelOutput, can_return_tuple
 
 from .base import IGNORED, Embedding, Linear, average, real_tokens
-from .head_readers import JointReader, pool
+from .head_readers import JointEncoding, pool
 from .head_sequence import SequenceHead
 from .head_span import SpanHead
 from .head_token import TokenHead
@@ -49,7 +49,7 @@ class HfpBertConfig(TransformerConfig):
 class HfpBertModel(Transformer):
     config_class = HfpBertConfig
     causal: ClassVar[bool] = False
-    reader = JointReader(summary="first")
+    pair_encoding = JointEncoding(summary="first")
 
     def __init__(self, config: HfpBertConfig) -> None:
         super().__init__(config)

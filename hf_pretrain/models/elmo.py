@@ -20,9 +20,9 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import ModelOutput, can_return_tuple
 
-from .base import Backbone, Embedding, Linear, is_free_to_read, real_tokens
+from .base import Backbone, Embedding, Linear, can_read_without_sync, real_tokens
 from .characters import CharacterEncoder
-from .head_readers import SeparateReader
+from .head_readers import SeparateEncoding
 from .head_sequence import SequenceHead
 from .head_span import SpanHead
 from .head_token import TokenHead
@@ -66,7 +66,7 @@ class HfpElmoConfig(LanguageModelConfig):
 
 class HfpElmoModel(Backbone):
     config_class = HfpElmoConfig
-    reader = SeparateReader(contextual=True)
+    pair_encoding = SeparateEncoding(contextual=True)
 
     def __init__(self, config: HfpElmoConfig) -> None:
         super().__init__(config)
@@ -106,7 +106,7 @@ class HfpElmoModel(Backbone):
         real = real_tokens(input_ids, attention_mask)
         tokens = self.word_vectors(input_ids, char_ids)  # [batch, tokens, hidden / 2]
         # Half of a pair is masked while the other is read.
-        steps = max(int(real.sum(1).max()), 1) if is_free_to_read(real) else None
+        steps = max(int(real.sum(1).max()), 1) if can_read_without_sync(real) else None
         forward = self._read(self.forward_layers, tokens, reading_order(real), steps)
         backward = self._read(self.backward_layers, tokens, reading_order(real, backward=True), steps)
         layers = tuple(torch.cat(halves, dim=-1) for halves in zip(forward, backward, strict=True))

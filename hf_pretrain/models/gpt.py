@@ -26,7 +26,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPast, CausalLMOutpu
 from transformers.utils import ModelOutput, can_return_tuple, logging
 
 from .base import Linear
-from .head_readers import JointReader
+from .head_readers import JointEncoding
 from .head_sequence import SequenceHead
 from .head_span import SpanHead
 from .head_token import TokenHead
@@ -47,7 +47,7 @@ class HfpGptConfig(TransformerConfig):
 class HfpGptModel(Transformer):
     config_class = HfpGptConfig
     causal: ClassVar[bool] = True
-    reader = JointReader(summary="last")
+    pair_encoding = JointEncoding(summary="last")
 
     def __init__(self, config: HfpGptConfig) -> None:
         super().__init__(config)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 
 from .base import Backbone, HfpConfig, HfpPreTrainedModel
-from .head_readers import JointReader, Tokens
+from .head_readers import JointEncoding, Tokens
 from .layer_recurrent import BiLstm
 
 
@@ -17,8 +17,8 @@ class TaskHead(HfpPreTrainedModel):
     def __init__(self, config: HfpConfig) -> None:
         super().__init__(config)
         self.backbone = self.backbone_class(config)
-        self.reader = self.backbone_class.reader
-        self.reader.add_layers(self)
+        self.pair_encoding = self.backbone_class.pair_encoding
+        self.pair_encoding.add_layers(self)
         self.dropout = nn.Dropout(config.classifier_dropout)
 
     @property
@@ -40,7 +40,7 @@ class TaskHead(HfpPreTrainedModel):
             return input_ids
         config, embedded = self.config, options.get("inputs_embeds")
         reads_ids = config.tfidf_features or config.spelling_features or config.span_features
-        if embedded is None or reads_ids or not isinstance(self.reader, JointReader):
+        if embedded is None or reads_ids or not isinstance(self.pair_encoding, JointEncoding):
             raise ValueError("This head needs `input_ids`. Only the plain heads of BERT and GPT take `inputs_embeds`.")
         # Each token is numbered by the first place of its vector, so that two of a kind are still seen to be equal.
         marks = embedded.detach().sum(-1)
@@ -48,4 +48,4 @@ class TaskHead(HfpPreTrainedModel):
 
     def encode(self, tokens: Tokens, **options: object) -> tuple[Tensor, BaseModelOutput]:
         """Return a vector for each token, [batch, tokens, hidden], and the backbone's own output."""
-        return self.reader.encode(self, tokens, **options)
+        return self.pair_encoding.encode(self, tokens, **options)

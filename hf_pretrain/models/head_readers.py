@@ -1,6 +1,6 @@
 """How a task head reads its backbone. A pair of texts is encoded jointly, or each text separately.
 
-A reader holds no weights: it adds the layers that it needs to the head, where checkpoints name them.
+A `PairEncoding` holds no weights: it adds the layers that it needs to the head, where checkpoints name them.
 """
 
 from abc import ABC, abstractmethod
@@ -14,7 +14,7 @@ from transformers import PreTrainedModel
 from transformers import initialization as init
 from transformers.modeling_outputs import BaseModelOutput
 
-from .base import Linear, first_token, is_free_to_read, real_tokens
+from .base import Linear, can_read_without_sync, first_token, real_tokens
 
 
 class Tokens(NamedTuple):
@@ -53,7 +53,7 @@ def pool(vectors: Tensor, real: Tensor, pooling: str) -> Tensor:
     return (vectors * real[..., None]).sum(1) / real.sum(1, keepdim=True).clamp(min=1)
 
 
-class Reader(ABC):
+class PairEncoding(ABC):
     @abstractmethod
     def add_layers(self, head: PreTrainedModel) -> None:
         """Give the head what `encode` needs."""
@@ -72,7 +72,7 @@ class Reader(ABC):
 
 
 @dataclass(frozen=True)
-class JointReader(Reader):
+class JointEncoding(PairEncoding):
     """For a backbone that attends across a pair. `summary` is the token that has seen the whole input."""
 
     summary: Literal["first", "last"]
@@ -111,7 +111,7 @@ class JointReader(Reader):
 
 
 @dataclass(frozen=True)
-class SeparateReader(Reader):
+class SeparateEncoding(PairEncoding):
     """Encodes each text of a pair as if it stood alone. The layers of a `contextual` backbone are mixed."""
 
     contextual: bool
@@ -120,7 +120,8 @@ class SeparateReader(Reader):
         head.layer_mix = ScalarMix(head.config.num_hidden_layers + 1) if self.contextual else None
 
     def encode(self, head: PreTrainedModel, tokens: Tokens, **options: object) -> tuple[Tensor, BaseModelOutput]:
-        if not (self.contextual and head.reads_pairs and _may_have_pairs(tokens)):
+        may_be_pairs = self.contextual and head.reads_pairs and tokens.token_type_ids is not None
+        if not may_be_pairs or (can_read_without_sync(tokens.input_ids) and not tokens.second.any()):
             return self._encode_part(head, tokens, tokens.real, options)
         first, second = tokens.first, tokens.second
         opening = first_token(first)  # [CLS], which the second text needs too
@@ -150,12 +151,6 @@ class SeparateReader(Reader):
         u = pool(vectors, tokens.first, "mean")
         v = pool(vectors, tokens.second, "mean")  # 0 for a single text
         return head.combiner(torch.cat([u, v, (u - v).abs(), u * v], dim=-1))
-
-
-def _may_have_pairs(tokens: Tokens) -> bool:
-    if tokens.token_type_ids is None:
-        return False
-    return not is_free_to_read(tokens.input_ids) or bool(tokens.second.any())
 
 
 class ScalarMix(nn.Module):

@@ -20,7 +20,7 @@ class SequenceHead(TaskHead):
 
     def __init__(self, config: HfpConfig) -> None:
         super().__init__(config)
-        width = self.reader.add_pooler(self)
+        width = self.pair_encoding.add_pooler(self)
         self.classifier = Linear(width, config.num_labels, std=0.02)
         self.tfidf = TfidfPath(config) if config.tfidf_features else None
         self.post_init()
@@ -43,7 +43,7 @@ class SequenceHead(TaskHead):
     ) -> SequenceClassifierOutput:
         tokens = Tokens(self.ids_of(input_ids, kwargs), attention_mask, token_type_ids, char_ids)
         vectors, output = self.encode(tokens, **kwargs)
-        pooled = self.reader.summarize(self, vectors, tokens)  # [batch, width]
+        pooled = self.pair_encoding.summarize(self, vectors, tokens)  # [batch, width]
         logits = self.classifier(self.dropout(pooled))  # [batch, labels]
         if self.tfidf is not None:
             logits = logits + self.tfidf(self.tfidf.features(vectors, tokens, self._kept(tokens)))

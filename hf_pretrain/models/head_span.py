@@ -10,7 +10,7 @@ from transformers.utils import can_return_tuple
 
 from .base import IGNORED, HfpConfig, Linear, average
 from .head_base import TaskHead
-from .head_readers import SeparateReader, Tokens
+from .head_readers import SeparateEncoding, Tokens
 from .layer_span_scorer import SpanScorer
 
 
@@ -60,7 +60,7 @@ class SpanHead(TaskHead):
         super().__init__(config)
         self.span_scorer = SpanScorer(config) if config.span_features else None
         if self.span_scorer is None:
-            separate = isinstance(self.reader, SeparateReader)
+            separate = isinstance(self.pair_encoding, SeparateEncoding)
             self.question_reader = QuestionAttention(config.hidden_size) if separate else None
             width = self.add_task_encoder(config.hidden_size)
             # The start and end vectors. A bias would cancel in the softmax over positions.

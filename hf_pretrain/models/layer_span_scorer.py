@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import initialization as init
 
-from .base import Embedding, HfpConfig, Linear, first_token, is_free_to_read
+from .base import Embedding, HfpConfig, Linear, can_read_without_sync, first_token
 from .head_readers import Tokens
 from .layer_lexicon import COMMON_TOKENS, SHAPES, Lexicon
 from .layer_overlap import MATCHES, REGIONS, Text, coverage, match, sentence_bounds, shifted
@@ -211,7 +211,7 @@ def _compacted(mask: Tensor, most: int | None) -> tuple[Tensor, Tensor]:
     order, counts = reading_order(mask), mask.sum(1, keepdim=True)
     length = mask.shape[1]
     chosen = most or length
-    if is_free_to_read(mask):
+    if can_read_without_sync(mask):
         chosen = min(chosen, max(int(counts.max()), 1))
     slots = torch.arange(chosen, device=mask.device)
     return order[:, slots.clamp(max=length - 1)], slots < counts

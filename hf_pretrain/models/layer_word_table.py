@@ -6,7 +6,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import can_return_tuple
 
 from .base import Backbone, HfpConfig
-from .head_readers import SeparateReader
+from .head_readers import SeparateEncoding
 
 
 @strict
@@ -15,7 +15,7 @@ class WordTableConfig(HfpConfig):
 
 
 class WordTable(Backbone):
-    reader = SeparateReader(contextual=False)
+    pair_encoding = SeparateEncoding(contextual=False)
 
     @can_return_tuple
     def forward(

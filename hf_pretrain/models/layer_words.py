@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import initialization as init
 
-from .base import IGNORED, Embedding, is_free_to_read
+from .base import IGNORED, Embedding, can_read_without_sync
 from .layer_recurrent import reading_order, reorder
 from .spelling import SHAPE_FEATURES
 
@@ -27,7 +27,7 @@ class Words:
         self.is_first = real_tokens & (spelling_ids[..., 0] != 0)  # [batch, tokens]
         self.word_of_token = (self.is_first.long().cumsum(1) - 1).clamp(min=0)
         self.first_tokens = reading_order(self.is_first)  # [batch, words]
-        if is_free_to_read(real_tokens):
+        if can_read_without_sync(real_tokens):
             self.first_tokens = self.first_tokens[:, : max(int(self.is_first.sum(1).max()), 1)]
         self.real = self.first(self.is_first)  # [batch, words]
 

@@ -14,7 +14,7 @@ from transformers.utils import can_return_tuple
 from .base import Backbone, HfpConfig
 from .bert import HfpBertModel
 from .gpt import HfpGptModel
-from .head_readers import JointReader, Tokens, pool
+from .head_readers import JointEncoding, Tokens, pool
 from .head_sequence import SequenceHead
 from .head_span import SpanHead
 from .head_token import TokenHead
@@ -78,7 +78,7 @@ class SentencePooler(nn.Module):
 
 
 @dataclass(frozen=True)
-class SentenceReader(JointReader):
+class SentenceEncoding(JointEncoding):
     """Pools as the config says."""
 
     def add_layers(self, head: PreTrainedModel) -> None:
@@ -93,7 +93,7 @@ class SentenceReader(JointReader):
 
 class HfpSentenceEncoderModel(Backbone):
     config_class = HfpSentenceEncoderConfig
-    reader = SentenceReader(summary="first")
+    pair_encoding = SentenceEncoding(summary="first")
 
     def __init__(self, config: HfpSentenceEncoderConfig) -> None:
         super().__init__(config)

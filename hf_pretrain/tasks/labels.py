@@ -53,7 +53,15 @@ def renamed(labels: Iterable[str], label_map: LabelMap | None) -> dict[str, str]
 
 def learn_classes(counts: Counter[str], label_map: LabelMap | None) -> list[str]:
     """Return the class names in id order, each spelt as it usually is, given how often each training label occurs."""
-    _refuse_doubtful_minus_one(counts, label_map)
+    # A few -1 beside 0, 1 and 2 may be the end of a scale or the Hub's mark, and only the user knows which.
+    negative = [label for label in counts if label.startswith("-")]
+    is_doubtful = set(map(_plain, negative)) == {WITHHELD} and {"0", "1", "2"} <= set(map(_plain, counts))
+    is_rare = sum(counts[label] for label in negative) < _RARE * counts.total()
+    if is_doubtful and is_rare and WITHHELD not in _index(map(str, label_map or ())):
+        raise UserError(
+            "A few labels are -1. If that is a class, add --set 'data.label_map={-1: -1}'; "
+            """if it means no label, --set 'data.label_map={-1: ""}'."""
+        )
     labels = list(filter(None, renamed((label for label, _ in counts.most_common()), label_map).values()))
     # pandas writes a column of whole numbers as 1.0 if it has a gap, so two files may spell one id in two ways.
     are_ids = all(re.fullmatch(r"-?\d+(\.0)?", label) for label in labels)
@@ -68,19 +76,6 @@ def learn_classes(counts: Counter[str], label_map: LabelMap | None) -> list[str]
     if all(map(is_whole, names)):
         return sorted(map(str, names), key=lambda name: (int(_plain(name)), name))
     return sorted(map(str, names), key=_key)
-
-
-def _refuse_doubtful_minus_one(counts: Counter[str], label_map: LabelMap | None) -> None:
-    """Refuse a few -1 beside 0, 1 and 2: only the user knows whether they end a scale or are the Hub's mark."""
-    negative = [label for label in counts if label.startswith("-")]
-    if set(map(_plain, negative)) != {WITHHELD} or not {"0", "1", "2"} <= set(map(_plain, counts)):
-        return
-    is_rare = sum(counts[label] for label in negative) < _RARE * counts.total()
-    if is_rare and WITHHELD not in _index(map(str, label_map or ())):
-        raise UserError(
-            "A few labels are -1. If that is a class, add --set 'data.label_map={-1: -1}'; "
-            """if it means no label, --set 'data.label_map={-1: ""}'."""
-        )
 
 
 def misnumbered(label: str, as_id: str | None, likely: str) -> UserError:

@@ -38,7 +38,7 @@ class QuestionAnswering(Task[Question]):
             settings = dataclasses.replace(settings, no_answer=any(row.answers == [] for row in rows))
         return cls(settings, ["start", "end"], lenient=True)
 
-    def allowing(self, answer_lengths: list[int]) -> Self:
+    def with_max_answer_length(self, answer_lengths: list[int]) -> Self:
         """Return this task with room for nearly all answers of these lengths, unless the user has set the limit."""
         longest = self.settings.max_answer_length or max(_ANSWER_TOKENS, int(np.quantile(answer_lengths or 0, 0.99)))
         return self.with_settings(max_answer_length=longest)

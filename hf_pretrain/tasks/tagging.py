@@ -46,17 +46,16 @@ class Tagging(Task[TaggedSentence]):
                 "--set 'data.label_map={0: O, 1: B-PER, ...}'"
             )
         if settings.well_formed is None:
-            well_formed = in_scheme and cls(settings, classes)._obeys_its_scheme(rows)
+            well_formed = False
+            if in_scheme:
+                grammar, sentences = Grammar(classes), cls(settings, classes).label_ids(rows)
+                slips = sum(not grammar.accepts([max(i, 0) for i in ids]) for ids in sentences)
+                well_formed = slips <= _TOLERATED_SLIPS * len(rows)
             settings = dataclasses.replace(settings, well_formed=well_formed)
         lengths = [len(word) for row in rows for word in row.words if is_han(word)]
         if settings.chinese is None and lengths:
             settings = dataclasses.replace(settings, chinese="words" if np.mean(lengths) > 1.1 else "characters")
         return cls(settings, classes, lenient=True)
-
-    def _obeys_its_scheme(self, rows: list[TaggedSentence]) -> bool:
-        grammar = Grammar(self.classes)
-        slips = sum(not grammar.accepts([max(i, 0) for i in ids]) for ids in self.label_ids(rows))
-        return slips <= _TOLERATED_SLIPS * len(rows)
 
     @classmethod
     def read(cls, source: Source, settings: TaskSettings) -> Iterator[TaggedSentence]:

@@ -34,6 +34,11 @@ _INVISIBLE = (
 )
 _SYMBOL = "[\\p{S}\U0001f000-\U0001faff]"  # a word of its own, or an unknown emoji would take its neighbour with it
 _ROLES = dict(zip(("pad", "unk", "cls", "sep", "mask"), vocabulary.SPECIAL_TOKENS, strict=True))
+_CHOOSERS = {
+    "subword": vocabulary.subword_vocabulary,
+    "word_first": vocabulary.word_first_vocabulary,
+    "closed": vocabulary.closed_vocabulary,
+}
 # What tokenizer_config.json records beyond transformers' own fields.
 _OUR_FIELDS = ("whole_words", "segmenter")
 
@@ -87,7 +92,10 @@ def _learn(corpus: Corpus, settings: TokenizerSettings, folder: Path) -> None:
     if undecided and han > _SOME_CHINESE * counts.total() and _is_segmented(corpus):  # so English is read only once
         backend.normalizer = _normalizer(settings, by_character=False, folds_forms=folds_forms)
         counts = count_words(corpus, backend, None)
-    words, pieces = _choose_vocabulary(counts, settings)
+    min_count = settings.min_count or (2 if settings.kind == "subword" else 5)
+    chosen = set(_CHOOSERS[settings.kind](counts, settings.vocab_size, min_count)) - set(vocabulary.SPECIAL_TOKENS)
+    words = [word for word in vocabulary.frequent_words(counts, min_count) if word in chosen]
+    pieces = sorted(chosen.difference(words))
     ids = {token: i for i, token in enumerate([*vocabulary.SPECIAL_TOKENS, *words, *pieces])}
     if settings.kind == "closed":
         backend.model = models.WordLevel(ids, unk_token=_ROLES["unk"])
@@ -97,19 +105,6 @@ def _learn(corpus: Corpus, settings: TokenizerSettings, folder: Path) -> None:
     first = len(vocabulary.SPECIAL_TOKENS)
     fields = {"whole_words": [[first, first + len(words)]], "segmenter": settings.segmenter}
     (folder / "fields.json").write_text(json.dumps(fields))
-
-
-def _choose_vocabulary(counts: Counter[str], settings: TokenizerSettings) -> tuple[list[str], list[str]]:
-    """Return the whole words, most frequent first, and the other tokens in sorted order."""
-    min_count = settings.min_count or (2 if settings.kind == "subword" else 5)
-    choose = {
-        "subword": vocabulary.subword_vocabulary,
-        "word_first": vocabulary.word_first_vocabulary,
-        "closed": vocabulary.closed_vocabulary,
-    }[settings.kind]
-    chosen = set(choose(counts, settings.vocab_size, min_count)) - set(vocabulary.SPECIAL_TOKENS)
-    words = [word for word in vocabulary.frequent_words(counts, min_count) if word in chosen]
-    return words, sorted(chosen.difference(words))
 
 
 def _normalizer(settings: TokenizerSettings, by_character: bool, folds_forms: bool) -> normalizers.Normalizer:

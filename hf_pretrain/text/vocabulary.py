@@ -73,7 +73,7 @@ def _check_room(size: int | None, needed: int) -> None:
 
 def _symbols(counts: Counter[str], size: int | None) -> list[str]:
     """List each character, and `##` with each one that occurs inside a word."""
-    alphabet = _alphabet(_count_characters(counts))
+    alphabet = _alphabet(counts)
     inner = alphabet.intersection("".join(word[1:] for word in counts))
     symbols = alphabet | {f"##{character}" for character in inner}
     _check_room(size, len(SPECIAL_TOKENS) + len(symbols))
@@ -85,17 +85,13 @@ def _symbols(counts: Counter[str], size: int | None) -> list[str]:
     return sorted(symbols)
 
 
-def _count_characters(counts: Counter[str]) -> Counter[str]:
+def _alphabet(counts: Counter[str]) -> set[str]:
     by_count: dict[int, list[str]] = {}
     for word, count in counts.items():
         by_count.setdefault(count, []).append(word)
     characters: Counter[str] = Counter()
     for count, words in by_count.items():
         characters.update({character: n * count for character, n in Counter("".join(words)).items()})
-    return characters
-
-
-def _alphabet(characters: Counter[str]) -> set[str]:
     # An English encyclopaedia quotes thousands of characters once or twice, and they would crowd out its words.
     # They are left out only where they are most of the alphabet, so Chinese keeps its rare characters.
     rarest_first = sorted(characters, key=lambda character: (characters[character], character))

@@ -16,7 +16,10 @@ class DataFiles:
 
     def __init__(self, demo_folder: Path, splits: dict[str, list[Paragraph]]) -> None:
         self.folder = demo_folder / "data"
-        self.contents = {f"{stem}.jsonl": _as_json_lines(rows) for stem, rows in splits.items()}
+        self.contents = {}
+        for stem, rows in splits.items():
+            lines = (json.dumps({"text": row.altered or row.text, "label": row.label}) for row in rows)
+            self.contents[f"{stem}.jsonl"] = "".join(f"{line}\n" for line in lines)
 
     def require_room(self) -> None:
         """Refuse to replace a file that the demo did not write, or that has been edited since."""
@@ -33,7 +36,3 @@ class DataFiles:
             (self.folder / name).write_text(content, "utf-8")
         write_json(self.folder / _WRITTEN, {name: digest(content) for name, content in self.contents.items()})
         return [self.folder / name for name in self.contents]
-
-
-def _as_json_lines(rows: list[Paragraph]) -> str:
-    return "".join(json.dumps({"text": row.altered or row.text, "label": row.label}) + "\n" for row in rows)

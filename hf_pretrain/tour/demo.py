@@ -4,8 +4,6 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
 
 from hf_pretrain import storage
 from hf_pretrain.data.sources import Source
@@ -22,6 +20,7 @@ from hf_pretrain.tour.own_text import own_material
 from hf_pretrain.tour.showing import PICTURE, show
 from hf_pretrain.training.ownership import is_record
 from hf_pretrain.training.recipe import Settings
+from hf_pretrain.training.results import Results
 
 _VOCABULARY = 4000
 _LABELS, _FEW_LABELS = 1000, 200
@@ -33,7 +32,7 @@ _FINETUNING_EPOCHS = 2
 
 def demo(
     output: str | os.PathLike[str] = "runs/demo", *, data: Source | None = None, overwrite: bool = False
-) -> dict[str, Any]:
+) -> Results:
     """Pre-train each family, show what it does, and fine-tune it beside TF-IDF. Return what results.json holds.
 
     Args:
@@ -50,7 +49,10 @@ def demo(
     splits = _splits(paragraphs)
     files = DataFiles(folder, splits)
     files.require_room()
-    _train_tokenizer(splits["train"], folder / "tokenizer", overwrite)  # first: it refuses the demo of another text
+    texts = [row.text for row in splits["train"]]
+    size = _VOCABULARY + len(set().union(*texts))  # Chinese needs thousands of tokens for its characters alone
+    with _warnings_only():  # the tokenizer comes first, since it refuses the demo of another text
+        train_tokenizer(iter(texts), folder / "tokenizer", settings={"tokenizer.vocab_size": size}, overwrite=overwrite)
     text, labels, held_out = files.write()
     held_out_text = None if splits["valid"][0].altered else held_out
 
@@ -79,7 +81,9 @@ def demo(
                 settings=finetuning,
                 overwrite=overwrite,
             )
-        models.append(_summary(family, pretrained, tuned))
+        metrics = pretrained["metrics"] | {"accuracy": tuned["metrics"]["accuracy"]}
+        seconds = pretrained["seconds"] + tuned["seconds"]
+        models.append({"name": family, "metrics": metrics, "parameters": pretrained["parameters"], "seconds": seconds})
     with _warnings_only():
         for model in models:
             model["shows"] = show(model["name"], folder, prompts)
@@ -108,22 +112,6 @@ def _splits(paragraphs: list[Paragraph]) -> dict[str, list[Paragraph]]:
     valid = [paragraph for paragraph in paragraphs if paragraph.held_out]
     unaltered = [row._replace(label="in order", altered=None) if row.altered else row for row in train]
     return {"train": unaltered, "labelled": _spread(train, _LABELS), "valid": _spread(valid, _LABELS)}
-
-
-def _train_tokenizer(rows: list[Paragraph], folder: Path, overwrite: bool) -> None:
-    alphabet = set().union(*(row.text for row in rows))  # Chinese needs thousands of tokens for its characters alone
-    settings = {"tokenizer.vocab_size": _VOCABULARY + len(alphabet)}
-    with _warnings_only():
-        train_tokenizer((row.text for row in rows), folder, settings=settings, overwrite=overwrite)
-
-
-def _summary(family: str, pretrained: dict[str, Any], tuned: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "name": family,
-        "metrics": pretrained["metrics"] | {"accuracy": tuned["metrics"]["accuracy"]},
-        "parameters": pretrained["parameters"],
-        "seconds": pretrained["seconds"] + tuned["seconds"],
-    }
 
 
 def _settings(family: str) -> tuple[Settings, Settings]:

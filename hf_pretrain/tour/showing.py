@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hf_pretrain.exploration.context import senses
-from hf_pretrain.exploration.reading import Reader
+from hf_pretrain.exploration.reading import ExploredModel
 from hf_pretrain.exploration.words import neighbors
 from hf_pretrain.exploration.writing import fill, generate
 from hf_pretrain.tour.material import Prompts
@@ -35,9 +35,9 @@ def show(family: str, folder: Path, prompts: Prompts) -> Results:
 
 
 def _next_tokens(model: Path, opening: str) -> list[str]:
-    reader = Reader(model, "AutoModelForCausalLM")
-    probabilities = reader.run(reader.encode(opening)).logits[0, -1].softmax(-1)
-    probabilities[reader.tokenizer.all_special_ids] = 0
+    explored = ExploredModel(model, "AutoModelForCausalLM")
+    probabilities = explored.run(explored.encode(opening)).logits[0, -1].softmax(-1)
+    probabilities[explored.tokenizer.all_special_ids] = 0
     scores, ids = probabilities.topk(_SHOWN)
-    tokens = reader.tokenizer.convert_ids_to_tokens(ids.tolist())
+    tokens = explored.tokenizer.convert_ids_to_tokens(ids.tolist())
     return [f"{token} {score:.0%}" for token, score in zip(tokens, scores.tolist(), strict=True)]

@@ -3,7 +3,6 @@
 import math
 import re
 from pathlib import Path
-from typing import Any
 
 from huggingface_hub import EvalResult, ModelCardData
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
@@ -14,6 +13,7 @@ from hf_pretrain.training.card_example import usage
 from hf_pretrain.training.card_metadata import published_ancestor
 from hf_pretrain.training.checkpoint import Checkpoint, public_name
 from hf_pretrain.training.model_kinds import kind_of
+from hf_pretrain.training.results import Results
 
 _LABELS_SHOWN = 100
 _LANGUAGES = {"en": "English", "zh": "Chinese"}
@@ -24,11 +24,11 @@ def write_card(
     folder: Path,
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerFast,
-    results: dict[str, Any],
+    results: Results,
     license: str | None = None,
     language: str | None = None,
 ) -> None:
-    """The card of a finished run."""
+    """Write the card of a finished run."""
     language = language or results["data"].get("language")
     # The test rows chose nothing, so theirs is the figure to publish.
     split, scored = ("test", results["test"]) if "test" in results else ("valid", results)
@@ -47,7 +47,13 @@ def write_card(
         metadata.eval_results = [EvalResult(task, "custom", rows_of, *score) for score in finite.items()] or None
     sections += usage(folder.resolve().name, model, tokenizer, language, embeds)
     warnings = [f"**Warning from its training:** {warning}.\n" for warning in results.get("warnings", [])]
-    _write(folder, model, metadata, _origin(results), [*warnings, *sections, *_teacher(results), "## Limits\n", limits])
+    if "teacher" in results:
+        sections += [
+            "## Teacher\n",
+            f"This model was distilled from {_parent(results, 'teacher')}, and inherits its biases and errors. The "
+            "teacher's licence may bind it too: read that before you share it or use it in a product.\n",
+        ]
+    _write(folder, model, metadata, _origin(results), [*warnings, *sections, "## Limits\n", limits])
 
 
 def parents(start: Checkpoint | None, teacher: Checkpoint | None = None) -> dict[str, object]:
@@ -57,11 +63,11 @@ def parents(start: Checkpoint | None, teacher: Checkpoint | None = None) -> dict
     return names | {"published_ancestors": {role: published_ancestor(parent) for role, parent in given.items()}}
 
 
-def _published(results: dict[str, Any], role: str) -> str | None:
+def _published(results: Results, role: str) -> str | None:
     return results.get("published_ancestors", {}).get(role)
 
 
-def _parent(results: dict[str, Any], role: str) -> str:
+def _parent(results: Results, role: str) -> str:
     return parent_name(results[role], _published(results, role))
 
 
@@ -72,8 +78,13 @@ def parent_name(name: str, published: str | None) -> str:
     return code(name) if name.partition("@")[0] == published else f"a model made from {code(published)}"
 
 
-def _facts(model: PreTrainedModel, results: dict[str, Any], language: str | None, license: str | None) -> list[str]:
-    facts = {"Labels": _labels(model), "Language": language and _LANGUAGES.get(language, language), "Licence": license}
+def _facts(model: PreTrainedModel, results: Results, language: str | None, license: str | None) -> list[str]:
+    labels = None
+    if kind_of(type(model).__name__).pipeline_tag.endswith("classification") and model.config.num_labels > 1:
+        names = [code(str(name)) for name in model.config.id2label.values()]
+        more = f" and {len(names) - _LABELS_SHOWN:,} more" if len(names) > _LABELS_SHOWN else ""
+        labels = ", ".join(names[:_LABELS_SHOWN]) + more
+    facts = {"Labels": labels, "Language": language and _LANGUAGES.get(language, language), "Licence": license}
     if rows := results["data"].get("train_rows"):
         facts["Labelled training rows"] = f"{rows:,}"
     if speed := results.get("predictions_per_second"):
@@ -85,16 +96,7 @@ def _facts(model: PreTrainedModel, results: dict[str, Any], language: str | None
     return [*lines, ""] if lines else []
 
 
-def _labels(model: PreTrainedModel) -> str | None:
-    has_classes = kind_of(type(model).__name__).pipeline_tag.endswith("classification") and model.config.num_labels > 1
-    if not has_classes:
-        return None
-    names = [code(str(name)) for name in model.config.id2label.values()]
-    more = f" and {len(names) - _LABELS_SHOWN:,} more" if len(names) > _LABELS_SHOWN else ""
-    return ", ".join(names[:_LABELS_SHOWN]) + more
-
-
-def _scores(scored: dict[str, Any], scores: dict[str, float], rows_of: str, chose_the_model: bool) -> list[str]:
+def _scores(scored: Results, scores: dict[str, float], rows_of: str, chose_the_model: bool) -> list[str]:
     source = f"On {scored['rows']:,} rows of {code(rows_of)}." if "rows" in scored else f"On {code(rows_of)}."
     if chose_the_model:
         source += " These were the validation rows, so the figures may flatter it."
@@ -116,7 +118,7 @@ def _rounded(figures: dict[str, float]) -> dict[str, str]:
     return {name: f"{value:.4g}" for name, value in figures.items()}
 
 
-def _origin(results: dict[str, Any]) -> str:
+def _origin(results: Results) -> str:
     data, base = results["data"], results.get("base_model")
     if "teacher" in results:
         start = f" from {_parent(results, 'base_model')}" if base else ""
@@ -131,16 +133,6 @@ def _origin(results: dict[str, Any]) -> str:
         f"{results['epochs']:.3g} epochs, {results['seconds']:,.0f} seconds on {results['hardware']['device']}. "
         "`recipe.yaml` has every setting and `results.json` every figure."
     )
-
-
-def _teacher(results: dict[str, Any]) -> list[str]:
-    if "teacher" not in results:
-        return []
-    return [
-        "## Teacher\n",
-        f"This model was distilled from {_parent(results, 'teacher')}, and inherits its biases and errors. The "
-        "teacher's licence may bind it too: read that before you share it or use it in a product.\n",
-    ]
 
 
 def write_unscored_card(
@@ -163,12 +155,12 @@ def write_unscored_card(
 
 
 def with_checkpoint(card: str, name: str) -> str:
-    """The card with its example loading `name`."""
+    """Return the card with its example loading `name`."""
     return re.sub(r"(?m)^checkpoint = .*  # this folder, or .*$", lambda _: f"checkpoint = {name!r}", card)
 
 
 def code(text: str) -> str:
-    """A user's words as inline code, so that Markdown and HTML in them stay text."""
+    """Format a user's words as inline code, so that Markdown and HTML in them stay text."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     gap = " " * (len(fence) > 1)
     return f"{fence}{gap}{printable(' '.join(text.split()))}{gap}{fence}"

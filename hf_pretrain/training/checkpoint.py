@@ -28,7 +28,7 @@ from hf_pretrain.models import FAMILIES
 from hf_pretrain.models.sentence_encoder import encoder_class
 from hf_pretrain.storage import read_json, write_json
 from hf_pretrain.training.model_kinds import kind_of
-from hf_pretrain.training.recipe import Recipe
+from hf_pretrain.training.recipe import Recipe, Section
 
 Checkpoint = str | os.PathLike[str]  # a folder or a Hub id
 BASELINE_CONFIG = "baseline.json"  # in place of config.json, in the folder of a TF-IDF baseline
@@ -43,19 +43,19 @@ _MOST_ATTENDED, _MOST_TOKENS = 16_384, 1 << 20
 
 
 def as_checkpoint(given: object) -> Checkpoint:
-    """What a caller passed for a checkpoint, with `~` expanded."""
+    """Check what a caller passed for a checkpoint, and expand `~`."""
     if not isinstance(given, str | os.PathLike):
         raise UserError(f"Give a folder or a Hub id, not a {type(given).__name__}. Its save_pretrained makes a folder.")
     return os.path.expanduser(given)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
 
 
 def as_checkpoints(given: object) -> list[Checkpoint]:
-    """One or several."""
+    """Check what a caller passed for one checkpoint or several, and list them."""
     return list(map(as_checkpoint, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]))
 
 
 def locate(checkpoint: Checkpoint) -> tuple[Checkpoint, str | None]:
-    """The folder or the repository, and the revision if it is named as in `owner/name@revision`."""
+    """Return the folder or the repository, and the revision if it is named as in `owner/name@revision`."""
     repository, _, revision = str(checkpoint).partition("@")
     if Path(checkpoint).exists() or Path(repository).exists() or not revision:
         return checkpoint, None
@@ -73,7 +73,7 @@ def file_of(checkpoint: Checkpoint, name: str) -> Path | None:
 
 
 def is_family(model: Checkpoint) -> bool:
-    """Whether it names one of the six, rather than a checkpoint in a folder of that name."""
+    """Tell whether `model` names one of the six families, rather than a checkpoint in a folder of that name."""
     return model in FAMILIES and not Path(model, "config.json").exists()
 
 
@@ -81,19 +81,19 @@ def is_baseline(checkpoint: Checkpoint) -> bool:
     return Path(checkpoint, BASELINE_CONFIG).is_file() and not Path(checkpoint, "config.json").exists()
 
 
-def read_model_settings(recipe: Recipe, config_class: type[PreTrainedConfig]) -> dict[str, Any]:
+def read_model_settings(recipe: Recipe, config_class: type[PreTrainedConfig]) -> Section:
     if "vocab_size" in recipe.sections["model"]:
         raise UserError("model.vocab_size follows from the tokenizer. Set tokenizer.vocab_size.")
     return recipe.read("model", config_class, _DERIVED)
 
 
-def resolved_model_settings(config: PreTrainedConfig) -> dict[str, Any]:
+def resolved_model_settings(config: PreTrainedConfig) -> Section:
     return {
         field.name: getattr(config, field.name) for field in dataclasses.fields(config) if field.name not in _DERIVED
     }
 
 
-def build_config(config_class: type[PreTrainedConfig], fields: dict[str, Any]) -> PreTrainedConfig:
+def build_config(config_class: type[PreTrainedConfig], fields: Section) -> PreTrainedConfig:
     with checking_model_settings():
         return config_class(**fields)
 
@@ -139,7 +139,7 @@ def load_tokenizer(checkpoint: Checkpoint) -> PreTrainedTokenizerFast:
     return tokenizer
 
 
-def require_rows_for(tokenizer: PreTrainedTokenizerFast, vocab_size: Any) -> None:
+def require_rows_for(tokenizer: PreTrainedTokenizerFast, vocab_size: object) -> None:
     if isinstance(vocab_size, int) and len(tokenizer) > vocab_size:
         raise UserError(
             f"The tokenizer of {tokenizer.name_or_path or 'this model'} has {len(tokenizer):,} tokens, "
@@ -148,7 +148,7 @@ def require_rows_for(tokenizer: PreTrainedTokenizerFast, vocab_size: Any) -> Non
 
 
 def require_feasible_length(length: int, config: PreTrainedConfig) -> None:
-    """Rotary positions set no limit, but attention's memory grows with the square of the length."""
+    """Refuse a length that would not fit: even with rotary positions, attention's memory grows with its square."""
     limit = _MOST_ATTENDED if getattr(config, "positions", None) == "rotary" else _MOST_TOKENS
     if length > limit:
         raise UserError(f"data.max_length can be at most {limit:,} for this model, not {length:,}: more would not fit.")
@@ -177,7 +177,7 @@ def require_memory(auto: Any, config: PreTrainedConfig, copies: int = 1, device:
 def load_with_gaps(
     auto_class: str, checkpoint: Checkpoint, config: PreTrainedConfig | None = None
 ) -> tuple[PreTrainedModel, list[str]]:
-    """The model in float32, and the names of its weights that the checkpoint could not fill."""
+    """Load a model in float32, and name those of its weights that the checkpoint could not fill."""
     config = config or load_config(checkpoint)
     auto = encoder_class(config) if auto_class == "AutoModel" else getattr(transformers, auto_class)
     if type(config) not in auto._model_mapping:
@@ -201,7 +201,7 @@ def load_with_gaps(
 
 @contextmanager
 def _refusing_pickles(checkpoint: Checkpoint) -> Iterator[None]:
-    """Left alone, transformers would have a bot open a pull request on the model's repository, and load from that."""
+    """Refuse pickled weights, for which transformers would have a bot open a pull request, and load from that."""
     refusal = OSError(
         "it has its weights only as a pickle, which could run code, or not at all. On the Hub, a pull request often "
         "has them as safetensors: name it as in owner/name@refs/pr/1. Or, if you trust it, convert it: "
@@ -221,7 +221,7 @@ def _refusing_pickles(checkpoint: Checkpoint) -> Iterator[None]:
 def load_model(
     auto_class: str, checkpoint: Checkpoint, config: PreTrainedConfig | None = None, new_head: bool = False
 ) -> PreTrainedModel:
-    """The model in float32. The backbone must be in the checkpoint, and so must the head unless `new_head` is set."""
+    """Load a model in float32. The checkpoint must hold the backbone, and the head too unless `new_head` is set."""
     model, lacking = load_with_gaps(auto_class, checkpoint, config)
     if new_head and model.base_model is model:  # as in T5's span head, which has no backbone to tell apart
         raise UserError(
@@ -243,9 +243,13 @@ def load_model(
 
 
 def save_checkpoint(
-    model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, folder: Path, keep_names: bool = False, **options: Any
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerFast,
+    folder: Path,
+    keep_names: bool = False,
+    **options: object,
 ) -> None:
-    """With `keep_names` the weights are named as in memory, which Trainer resumes by, not as first published."""
+    """Save a model and its tokenizer. `keep_names` names the weights as in memory, which Trainer resumes by."""
     with quiet_transformers():
         model.save_pretrained(folder, save_original_format=not keep_names, **options)
     data = getattr(model.config, "hfp_data", {})
@@ -285,7 +289,7 @@ def save_tokenizer(
 
 
 def checkpoint_fingerprint(checkpoint: Checkpoint) -> str:
-    """A hash of a folder's weights, config and tokenizer; a Hub id stands for itself."""
+    """Hash a folder's weights, config and tokenizer; a Hub id stands for itself."""
     if not Path(checkpoint).is_dir():
         return str(checkpoint)
     digest = hashlib.sha256()
@@ -297,12 +301,12 @@ def checkpoint_fingerprint(checkpoint: Checkpoint) -> str:
 
 
 def public_name(checkpoint: Checkpoint) -> str:
-    """A Hub id, or a folder's name without its path."""
+    """Return a Hub id, or a folder's name without its path."""
     return Path(checkpoint).resolve().name if Path(checkpoint).is_dir() else str(checkpoint)
 
 
 def distinct_names(checkpoints: Sequence[Checkpoint], taken: Collection[str] = ()) -> list[str]:
-    """Their public names. Where two folders have the same, or one that is `taken`, the parent's is put before it."""
+    """Name the checkpoints. A folder whose name is shared or `taken` gets its parent's name before its own."""
     names = [*map(public_name, checkpoints)]
     return [
         f"{Path(path).resolve().parent.name}/{name}"
@@ -314,7 +318,7 @@ def distinct_names(checkpoints: Sequence[Checkpoint], taken: Collection[str] = (
 
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
-    """Without the loading reports and bars: we check what they would say."""
+    """Silence transformers' loading reports and bars: we check what they would say."""
     logging = transformers.utils.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -348,11 +352,8 @@ def _opening(checkpoint: Checkpoint, *needs_one_of: str) -> Iterator[None]:
                 enable_progress_bars()
             yield
     except (OSError, ValueError, RecursionError, SafetensorError, StrictDataclassError) as error:
-        reason = (
-            str(error.__cause__ if isinstance(error, StrictDataclassError) and error.__cause__ else error)
-            .strip()
-            .splitlines()[0]
-        )
+        cause = error.__cause__ if isinstance(error, StrictDataclassError) and error.__cause__ else error
+        reason = str(cause).strip().splitlines()[0]
         if not path.is_dir():
             raise UserError(f"{checkpoint} is not a folder, and could not be loaded from the Hub: {reason}") from None
         raise UserError(f"Cannot load {checkpoint}: {reason}") from None

@@ -82,7 +82,8 @@ def configured(threads: int) -> Iterator[None]:
     A generator must not yield inside it, or its caller would run under these settings.
     """
     with restoring():
-        _set_threads(threads, threads)
+        torch.set_num_threads(threads)
+        pyarrow.set_cpu_count(threads)
         os.environ.setdefault("RAYON_NUM_THREADS", str(threads))  # the tokenizers library reads it at its first use
         allow_tf32(False)
         yield
@@ -92,7 +93,7 @@ def configured(threads: int) -> Iterator[None]:
 def restoring() -> Iterator[None]:
     """Undo what we, transformers and Accelerate set for the whole process."""
     cudnn = torch.backends.cudnn
-    threads = torch.get_num_threads(), pyarrow.cpu_count()
+    torch_threads, arrow_threads = torch.get_num_threads(), pyarrow.cpu_count()
     variables = {name: os.environ.get(name) for name in _VARIABLES}
     cudnn_flags = cudnn.deterministic, cudnn.benchmark
     deterministic = torch.are_deterministic_algorithms_enabled()
@@ -109,12 +110,8 @@ def restoring() -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
-        _set_threads(*threads)
-
-
-def _set_threads(for_torch: int, for_arrow: int) -> None:
-    torch.set_num_threads(for_torch)
-    pyarrow.set_cpu_count(for_arrow)
+        torch.set_num_threads(torch_threads)
+        pyarrow.set_cpu_count(arrow_threads)
 
 
 @contextmanager

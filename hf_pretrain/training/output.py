@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import yaml
 from filelock import FileLock, Timeout
@@ -24,6 +24,8 @@ from hf_pretrain.training.card import write_card
 from hf_pretrain.training.checkpoint import Checkpoint, quiet_transformers, save_checkpoint
 from hf_pretrain.training.ownership import OUR_FILES
 from hf_pretrain.training.processes import on_main_process
+from hf_pretrain.training.recipe import Section
+from hf_pretrain.training.results import Results
 from hf_pretrain.training.trainer import RunTrainer
 
 _TRAINED = ".trained.json"  # the facts of a run whose weights are saved, until it has its results
@@ -45,7 +47,6 @@ _IN_WORDS = {
     "processes": "the number of processes",
     "command": "the command",
 }
-Section = dict[str, Any]  # {key: value}
 
 
 class Workspace:
@@ -64,7 +65,7 @@ class Workspace:
         """Return the defaults that a resumed run began with, where today's would take work to find; else nothing."""
         return self._defaults.get(section, {})
 
-    def train(self, trainer: RunTrainer, finish: Callable[[], None] = lambda: None) -> dict[str, Any]:
+    def train(self, trainer: RunTrainer, finish: Callable[[], None] = lambda: None) -> Results:
         """Train and `finish` the model, and return the facts of the run."""
         return trainer.run(None, lambda facts: finish())
 
@@ -121,7 +122,8 @@ class OutputFolder(Workspace):
     def _open(self) -> Path | None:
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file. Give --output a folder.")
-        if any(map(self._would_remove, self.reads)):
+        replaced = [path.resolve() for path in self._present()]
+        if any(read == self.path.resolve() or any(map(read.is_relative_to, replaced)) for read in self.reads):
             raise UserError(
                 f"{self.path} holds the checkpoint that this run starts from. Give --output another folder."
             )
@@ -161,9 +163,6 @@ class OutputFolder(Workspace):
         if not self.overwrite and (difference := self._difference()):
             raise UserError(f"{self.path} {difference}. Choose another --output, or add --overwrite to replace it.")
 
-    def _would_remove(self, folder: Path) -> bool:
-        return folder == self.path.resolve() or any(folder.is_relative_to(path.resolve()) for path in self._present())
-
     def _present(self) -> list[Path]:
         return ownership.present(self.path, self.writes)
 
@@ -189,7 +188,7 @@ class OutputFolder(Workspace):
         return f"holds a different run (it differs in {', '.join(changed[:4])})" if changed else None
 
     @on_main_process
-    def finished(self, is_whole: Callable[[dict[str, Any]], bool] = bool) -> dict[str, Any] | None:
+    def finished(self, is_whole: Callable[[Results], bool] = bool) -> Results | None:
         """Return the results if this very run has been completed, and `is_whole` finds nothing lacking in them."""
         results = migrations.read_record(self.path / "results.json") if self._is_finished else None
         if results is None or not is_whole(results):
@@ -235,7 +234,7 @@ class OutputFolder(Workspace):
         record = {"format_version": storage.FORMAT_VERSION, "identity": self.identity, "defaults": self._defaults}
         write_json(self.path / "run.json", record)
 
-    def train(self, trainer: RunTrainer, finish: Callable[[], None] = lambda: None) -> dict[str, Any]:
+    def train(self, trainer: RunTrainer, finish: Callable[[], None] = lambda: None) -> Results:
         """Train, `finish` the model and save it, before anything else can fail. Returns the facts of the run.
 
         If an earlier attempt got that far, the trainer's model is given its weights instead.
@@ -249,15 +248,14 @@ class OutputFolder(Workspace):
                 model.load_state_dict(type(model).from_pretrained(self.path).state_dict())
             return self._facts_of_training()
 
-        def keep(facts: dict[str, Any]) -> None:
+        def keep(facts: Results) -> None:
             finish()
-            self._save(model, tokenizer)
-            on_main_process(write_json)(self.path / _TRAINED, facts)
+            self._save(model, tokenizer, facts)
 
         return trainer.run(self.resume_from, keep)
 
     @on_main_process
-    def _facts_of_training(self) -> dict[str, Any]:
+    def _facts_of_training(self) -> Results:
         """Return the stored facts, with a `temperature` only if the saved weights are scaled by it already."""
         facts = migrations.read_record(self.path / _TRAINED) or {}
         if facts.pop("uncalibrated", None) == _weights_hash(self.path):
@@ -265,9 +263,10 @@ class OutputFolder(Workspace):
         return facts
 
     @on_main_process
-    def _save(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -> None:
+    def _save(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, facts: Results) -> None:
         with storage.atomic_update(self.path) as scratch:
             save_checkpoint(model, tokenizer, scratch)
+        write_json(self.path / _TRAINED, facts)
 
     @on_main_process
     def finish(
@@ -276,15 +275,23 @@ class OutputFolder(Workspace):
         tokenizer: PreTrainedTokenizerFast,
         arguments: RunArguments,
         recipe: dict[str, Section],
-        results: dict[str, Any],
+        results: Results,
         learned: Iterable[int] = (),
-    ) -> dict[str, Any]:
+    ) -> Results:
         """Give the saved model its recipe, card and results. results.json comes last: it marks the run as finished.
 
         `learned` are the keys of the labelled rows that it was trained on.
         """
         stamp = {"format_version": storage.FORMAT_VERSION}
-        results = {**results, **_environment(arguments), **stamp}
+        versions = {name: version(name) for name in ("hf-pretrain", "torch", "transformers", "tokenizers")}
+        machine = {
+            "device": hardware.device_name(arguments.device),
+            "processor": hardware.processor_name(),
+            "processes": processes.count(),
+            "threads": arguments.threads,
+            "precision": arguments.precision,
+        }
+        results = results | {"versions": versions | {"python": platform.python_version()}, "hardware": machine} | stamp
         with storage.atomic_update(self.path) as scratch:
             if "temperature" in results:  # a rerun must be able to tell whether these weights have taken their place
                 calibration = {"temperature": results["temperature"], "uncalibrated": _weights_hash(self.path)}
@@ -336,23 +343,9 @@ def require_summary_folder(folder: Path, key: str) -> None:
 
 
 @on_main_process
-def write_summary(folder: Path, summary: dict[str, Any]) -> dict[str, Any]:
+def write_summary(folder: Path, summary: Results) -> Results:
     return write_json(folder / "results.json", summary | {"format_version": storage.FORMAT_VERSION})
 
 
-def flatten(sections: dict[str, Section]) -> dict[str, Any]:
+def flatten(sections: dict[str, Section]) -> dict[str, object]:
     return {f"{section}.{key}": value for section, values in sections.items() for key, value in values.items()}
-
-
-def _environment(arguments: RunArguments) -> dict[str, object]:
-    return {
-        "versions": {name: version(name) for name in ("hf-pretrain", "torch", "transformers", "tokenizers")}
-        | {"python": platform.python_version()},
-        "hardware": {
-            "device": hardware.device_name(arguments.device),
-            "processor": hardware.processor_name(),
-            "processes": processes.count(),
-            "threads": arguments.threads,
-            "precision": arguments.precision,
-        },
-    }

@@ -22,6 +22,11 @@ def describe(metrics: Mapping[str, object]) -> str:
     return ", ".join(f"{name} {value:.4g}" for name, value in metrics.items() if isinstance(value, float))
 
 
+def scores_in(entry: Mapping[str, float]) -> dict[str, float]:
+    """Pick the validation scores out of an entry of Trainer's log."""
+    return {name.removeprefix("eval_"): value for name, value in entry.items() if name.startswith("eval_")}
+
+
 def announce_device(arguments: RunArguments) -> None:
     """Log the device and the precision, and what would be faster."""
     device, count = arguments.device, processes.count()
@@ -81,8 +86,7 @@ class ProgressDisplay(TrainerCallback):
     def on_evaluate(
         self, args: TrainingArguments, state: TrainerState, *rest: object, metrics: dict[str, float], **_: object
     ) -> None:
-        scores = {name.removeprefix("eval_"): value for name, value in metrics.items() if name.startswith("eval_")}
-        log.info(f"After epoch {state.epoch or 0:.3g}: {describe(scores)}")
+        log.info(f"After epoch {state.epoch or 0:.3g}: {describe(scores_in(metrics))}")
 
     def on_step_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, lr_scheduler: Schedule, **_: object

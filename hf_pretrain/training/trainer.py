@@ -32,7 +32,7 @@ from hf_pretrain.training.loader import build_loader
 from hf_pretrain.training.method import Method, Step
 from hf_pretrain.training.optimizers import MuonWithAdamW, parameter_groups
 from hf_pretrain.training.pacer import Pacer
-from hf_pretrain.training.progress import ProgressDisplay, announce_device
+from hf_pretrain.training.progress import ProgressDisplay, announce_device, scores_in
 from hf_pretrain.training.results import Results
 from hf_pretrain.training.schedule import Schedule
 
@@ -136,6 +136,13 @@ class RunTrainer(Trainer):
     def _conclude(self) -> Results:
         require_finite_weights(self.model, self.state.global_step)
         best = {"best_epoch": self.best.restore(self.model)} if self.best else {}
+        losses = [[entry["step"], entry["loss"]] for entry in self.state.log_history if "loss" in entry]
+        stride = max(1, math.ceil(len(losses) / _CURVE_POINTS))
+        scorings = [
+            {"step": entry["step"], "epoch": entry["epoch"], **scores}
+            for entry in self.state.log_history
+            if (scores := scores_in(entry))
+        ]
         return {
             "seconds": self.lr_scheduler.seconds,
             "steps": self.state.global_step,
@@ -143,8 +150,8 @@ class RunTrainer(Trainer):
             **best,
             "tokens": self.state.num_input_tokens_seen,
             "parameters": self.model.num_parameters(),
-            "training_loss": _loss_curve(self.state.log_history),
-            "validation_curve": _validation_curve(self.state.log_history),
+            "training_loss": losses[:-1:stride] + losses[-1:],  # at even intervals, and at the last step
+            "validation_curve": scorings,
         }
 
     def get_train_dataloader(self) -> DataLoader:
@@ -252,19 +259,3 @@ def _explaining_out_of_memory() -> Iterator[None]:
             "The device ran out of memory. Halve training.per_device_train_batch_size and double "
             "training.gradient_accumulation_steps, which gives the same training."
         ) from None
-
-
-def _loss_curve(log_history: list[dict[str, float]]) -> list[list[float]]:
-    """Return [step, loss] at even intervals, and at the last step."""
-    points = [[entry["step"], entry["loss"]] for entry in log_history if "loss" in entry]
-    stride = max(1, math.ceil(len(points) / _CURVE_POINTS))
-    return points[:-1:stride] + points[-1:]
-
-
-def _validation_curve(log_history: list[dict[str, float]]) -> list[dict[str, float]]:
-    """Return the step, the epoch and the metrics of each scoring during training."""
-    points = []
-    for entry in log_history:
-        if metrics := {name.removeprefix("eval_"): value for name, value in entry.items() if name.startswith("eval_")}:
-            points.append({"step": entry["step"], "epoch": entry["epoch"], **metrics})
-    return points

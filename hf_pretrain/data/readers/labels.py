@@ -35,7 +35,8 @@ def unpack(cell: object) -> Any:
         pass
     # NumPy prints a list as array([...], dtype=object) when it is nested, and without commas when it is not.
     text = re.sub(r"array\((\[.*?\])(,\s*dtype=[^)]+)?\)", r"\1", cell.strip(), flags=re.DOTALL)
-    text = re.sub(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+)(\s+(?=['"\d-]))?""", _with_comma, text)
+    item_and_gap = r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+)(\s+(?=['"\d-]))?"""
+    text = re.sub(item_and_gap, lambda match: match[1] + ("," if match[2] else ""), text)
     try:
         value = ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -179,7 +180,3 @@ def _readings(cell: object) -> dict[str, float]:
             if math.isfinite(value):
                 readings[mark] = value
     return readings
-
-
-def _with_comma(item: re.Match[str]) -> str:
-    return item[1] + ("," if item[2] else "")

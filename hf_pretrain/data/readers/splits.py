@@ -48,14 +48,10 @@ def split_of(name: str) -> str | None:
     return "_".join([*splits, *(word for word in words if word in _QUALIFIERS)])
 
 
-def is_split(name: str) -> bool:
-    """Tell whether a name is a split's usual name and no more, as the class `train_ticket` is not."""
-    return split_of(name) is not None and all(word in (*_SPLITS, *_QUALIFIERS) for word in _words(name))
-
-
 def are_splits(folders: Collection[Path]) -> bool:
     """Tell whether these sibling folders are a data set's splits. `dev` beside `sales` and `support` is a class."""
-    named = [folder for folder in folders if is_split(folder.name)]
+    plain = {*_SPLITS, *_QUALIFIERS}  # a split's name has no other words, as the class `train_ticket` has
+    named = [folder for folder in folders if split_of(folder.name) and plain.issuperset(_words(folder.name))]
     holds_classes = any(child.is_dir() for folder in named for child in folder.iterdir())
     return holds_classes or len(named) >= max(2, len(folders) / 2)
 

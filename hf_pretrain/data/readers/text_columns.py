@@ -103,7 +103,9 @@ def find_label_columns(
         return [table.columns.index("cats")]
     if kind == "class" and len(table.class_names) == 1:
         return list(table.class_names)
-    if _is_cola(table):
+    # CoLA has no header, and three columns that look like classes: source, label, and the linguist's star.
+    has_colas_shape = table.columns == [""] * 4 and set(_values(table, 1)) <= {"0", "1"}
+    if has_colas_shape and all(re.fullmatch(r"\W+", mark) for mark in _values(table, 2)):
         return [1]
     others = table.free_columns(taken=(*texts, ID.find(table)))
     candidates = [column for column in others if _could_be_label(_values(table, column), kind)]
@@ -131,12 +133,3 @@ def _could_be_label(values: list[str], kind: str) -> bool:
     if kind == "number":
         return sum(map(is_number, values)) > len(values) / 2
     return len(set(values)) <= max(len(values) / 2, 20) and max(map(len, values)) <= 100
-
-
-def _is_cola(table: Table) -> bool:
-    """Recognise CoLA, which has no header, and three columns like classes: source, label, and the linguist's star."""
-    return (
-        table.columns == [""] * 4
-        and set(_values(table, 1)) <= {"0", "1"}
-        and all(re.fullmatch(r"\W+", mark) for mark in _values(table, 2))
-    )

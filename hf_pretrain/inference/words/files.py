@@ -84,22 +84,17 @@ def _clip(text: str) -> str:
 
 def _lines(opened: Table | TextFile, delimiter: str | None) -> Iterator[Line]:
     """Yield the lines that are neither empty nor comments, without the empty cells at their ends."""
-    for where, raw_cells in _raw_lines(opened, delimiter):
+    if isinstance(opened, Table):
+        raw = (Line(opened.where(row), list(map(cell_text, row.cells))) for row in opened.rows())
+    else:
+        split = partial(split_line, delimiter=delimiter) if delimiter else str.split
+        raw = (Line(f"{opened.name}, line {i}", split(_clip(text))) for i, text in enumerate(opened.lines(), 1))
+    for where, raw_cells in raw:
         cells = [cell.strip() for cell in raw_cells]
         while cells and not cells[-1]:
             cells.pop()
         if cells and not cells[0].startswith(_COMMENT_MARK):
             yield Line(where, cells)
-
-
-def _raw_lines(opened: Table | TextFile, delimiter: str | None) -> Iterator[Line]:
-    if isinstance(opened, Table):
-        for row in opened.rows():
-            yield Line(opened.where(row), [cell_text(cell) for cell in row.cells])
-        return
-    for number, text in enumerate(map(_clip, opened.lines()), 1):
-        cells = split_line(text, delimiter) if delimiter else text.split()
-        yield Line(f"{opened.name}, line {number}", cells)
 
 
 def _is_heading(cells: list[str]) -> bool:
