@@ -1,4 +1,4 @@
-# A sentence encoder's vectors from a small, fast model, for search in your own domain. It needs no labels.
-# The rate, batch size and number of epochs follow the student and the corpus unless `training` sets them.
+# A sentence encoder for search in your own domain, with no labels: from the text alone, or from a teacher.
+# The rate, batch size and number of epochs follow the model and the corpus unless `training` sets them.
 data:
   task: embedding

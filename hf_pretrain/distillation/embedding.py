@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 
 import numpy as np
 import torch.nn.functional as F
@@ -16,7 +15,6 @@ from sklearn.preprocessing import normalize
 from torch import Tensor, nn
 from transformers import PreTrainedModel, set_seed
 
-from hf_pretrain import storage
 from hf_pretrain.data.readers import TextExample, read_texts
 from hf_pretrain.data.sources import Source, find_parts
 from hf_pretrain.data.splitting import sample
@@ -47,6 +45,7 @@ from hf_pretrain.training.card import parents
 from hf_pretrain.training.method import Method, Step
 from hf_pretrain.training.output import OutputFolder
 from hf_pretrain.training.projection import principal_components
+from hf_pretrain.training.sentence_modules import set_up_for_sentences, write_modules
 from hf_pretrain.training.trainer import RunTrainer
 
 _SHARDS_TO_PROJECT_BY = 40
@@ -138,8 +137,7 @@ def _run(
         examples, partial(pad, pad_token_id=model.config.pad_token_id), batch_size, seed, examples.lengths
     )
     trainer = RunTrainer(model, codec.tokenizer, arguments, batches, CosineLoss(), None, plan.callbacks)
-    codec.tokenizer.model_max_length = codec.max_length  # where sentence-transformers cuts a text
-    codec.tokenizer.split_special_tokens = codec.tokenizer.init_kwargs["split_special_tokens"] = True
+    set_up_for_sentences(codec.tokenizer, codec.max_length)
     facts = folder.train(trainer)
 
     student = Network(Embedding(plan.data, []), codec, model)
@@ -156,7 +154,7 @@ def _run(
     }
     resolved = {"data": asdict(plan.data) | {"task": EMBEDDING}, "training": resolved_training(arguments, training)}
     recipe = plan.as_given(plan.recipe.sections | resolved)
-    _write_modules(plan.output, model.config.get_text_config().hidden_size)
+    write_modules(plan.output, model.config.get_text_config().hidden_size)
     return folder.finish(model, codec.tokenizer, arguments, recipe, results)
 
 
@@ -177,15 +175,3 @@ def _scores(teacher: Network, student: Network, rows: list[TextExample], seed: i
     }
     note = "Recall is of the text that the teacher finds nearest, and the correlation is with its cosines."
     return {"metrics": metrics, "rows": len(rows), "note": note}
-
-
-def _write_modules(folder: Path, width: int) -> None:
-    """What sentence-transformers reads, in the form that all its releases know."""
-    paths = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
-    modules = [
-        {"idx": i, "name": str(i), "path": path, "type": f"sentence_transformers.models.{kind}"}
-        for i, (kind, path) in enumerate(paths.items())
-    ]
-    pooling = {"word_embedding_dimension": width, "pooling_mode_mean_tokens": True}
-    storage.write_json(folder / paths["Pooling"] / "config.json", pooling)
-    storage.write_json(folder / "modules.json", modules)

@@ -20,9 +20,9 @@ from hf_pretrain.tasks.sequence import SequenceTask
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.task import Task
 from hf_pretrain.text.tokenizer import with_normalizer
+from hf_pretrain.training.sentence_modules import LONGEST_SENTENCE
 
 _WINDOWS_AT_ONCE = 256
-_LONGEST_SENTENCE = 8192  # tokens, for a sentence encoder that sets no limit
 
 
 class SequenceCodec(Codec[TextExample]):
@@ -126,7 +126,7 @@ class EmbeddingCodec(SequenceCodec):
     def usual_length(self) -> int:
         if self.encoder is None:
             return super().usual_length
-        return self.encoder.max_length or _LONGEST_SENTENCE
+        return self.encoder.max_length or LONGEST_SENTENCE
 
     def inputs(self, rows: list[TextExample]) -> Iterator[Inputs]:
         if self.encoder is None:

@@ -4,8 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from hf_pretrain.data.sources import Source
+from hf_pretrain.encoding.sentence_encoders import read_encoder
 from hf_pretrain.pretraining.families import objective_for
 from hf_pretrain.pretraining.settings import CorpusSettings
+from hf_pretrain.pretraining.whole_text import whole_text_objective
 from hf_pretrain.text.store import encode_corpus
 from hf_pretrain.training.arguments import inference_device
 from hf_pretrain.training.checkpoint import Checkpoint, load_config, load_model, load_tokenizer
@@ -17,11 +19,14 @@ def evaluate_text(model: Checkpoint, data: Source, settings: Settings | None) ->
     plan = Recipe.of("evaluate", settings or {})
     device = inference_device(plan)
     config, tokenizer = load_config(model), load_tokenizer(model)
-    objective_class = objective_for(config)
+    encoder = read_encoder(model)
+    takes_the_mean = encoder is not None and encoder.pooling == "mean" and not (encoder.dense or encoder.prompt)
+    objective_class = whole_text_objective(config) if takes_the_mean else objective_for(config)
     usual = getattr(config, "hfp_data", {}).get("max_length") or getattr(config, "max_position_embeddings", 512)
     corpus_settings = replace(CorpusSettings(usual), **plan.read("data", CorpusSettings))
     corpus_settings.check_fits(config)
-    corpus = corpus_settings.open(data)
-    network = load_model("AutoModelForPreTraining", model, config).to(device)
+    corpus = corpus_settings.open(data, objective_class.corpus_class)
+    network = load_model(objective_class.auto_class, model, config).to(device)
     store, _ = encode_corpus(corpus, tokenizer)
-    return {"metrics": objective_class(network, tokenizer, corpus_settings).validate(store), "tokens": len(store)}
+    metrics = objective_class(network, tokenizer, corpus_settings).validate(store)
+    return {"metrics": metrics, "tokens": len(store)} | ({"note": objective_class.note} if objective_class.note else {})

@@ -37,8 +37,9 @@ def choose(
     size = sizing.choose_size(arguments, flops, len(store), resume_from) if plan.chooses_size else sizing.SIZES[0]
     given, weights = plan.training_at(size), _non_embedding_weights(plan, size)
     batch_size = given.get("per_device_train_batch_size") or arguments.per_device_train_batch_size
-    step_tokens = batch_size * plan.data.max_length * arguments.gradient_accumulation_steps * count()
-    usual_epochs = plan.objective.default_epochs(len(store))
+    example_tokens = plan.objective.example_tokens(store, plan.data.max_length)
+    step_tokens = batch_size * example_tokens * arguments.gradient_accumulation_steps * count()
+    usual_epochs = plan.objective.epochs_for(store, plan.data.max_length, batch_size)
 
     training: dict[str, Any] = {}
     if arguments.max_steps > 0:
@@ -52,10 +53,11 @@ def choose(
     follows_its_paper = plan.is_published or plan.objective.ends_by_epochs
     keeps_the_best = plan.start_from is not None or not follows_its_paper
     if keeps_the_best and held_out is not None and given.get("eval_strategy") != "no":
+        metric = plan.objective.best_metric
         if "eval_strategy" in given:
-            training["metric_for_best_model"] = "loss"
+            training["metric_for_best_model"] = metric
         elif steps := _steps_between_scorings(plan, tokens, len(store), len(held_out), step_tokens):
-            training |= {"eval_strategy": "steps", "eval_steps": steps, "metric_for_best_model": "loss"}
+            training |= {"eval_strategy": "steps", "eval_steps": steps, "metric_for_best_model": metric}
     if follows_its_paper:
         return Choice(size, {}, training, tokens)
 

@@ -26,7 +26,9 @@ class SpeltBlocks(Blocks):
         self.spellings = np.array([tokenizer.spell(word) for word in words], np.int16)
 
     def __getitem__(self, index: Any) -> Any:
-        ids = super().__getitem__(index)["input_ids"]
+        return self.spell(super().__getitem__(index)["input_ids"])
+
+    def spell(self, ids: np.ndarray) -> dict[str, np.ndarray]:
         return {"input_ids": np.where(ids < self.known, ids, self.unknown), "char_ids": self.spellings[ids]}
 
 

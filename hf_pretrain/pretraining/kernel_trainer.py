@@ -10,10 +10,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
+from hf_pretrain.pretraining.kernels.base import Kernel
 from hf_pretrain.training import processes
 from hf_pretrain.training.batches import Batch
 from hf_pretrain.training.trainer import RunTrainer
+
+Memory = dict[Tensor, dict[str, Tensor]]  # the optimiser's state, for each weight
 
 _OVERSHOOT = 1.8  # below 2, an error still shrinks from step to step
 
@@ -36,14 +40,49 @@ def _keeping_in_step(tables: list[Tensor]) -> Iterator[None]:
         table.add_(start)
 
 
+class FoldingKernel(Kernel):
+    """Trains rows of its own in `memory`, and makes the model's weights of them whenever those are needed.
+
+    Its steps cost less than exchanging their rows would, so every process takes the whole of each.
+    """
+
+    def fold(self, memory: Memory) -> None:
+        raise NotImplementedError
+
+
+class _Folding(TrainerCallback):
+    """Has a `FoldingKernel` write the model's weights before they are scored, saved or returned."""
+
+    def __init__(self, trainer: RunTrainer) -> None:
+        self.trainer = trainer
+        self.folded_at = -1  # the step
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
+        if control.should_evaluate or self.trainer.checkpointer.due:
+            self.on_train_end(args, state, control)
+
+    on_epoch_end = on_step_end
+
+    def on_train_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
+        if self.folded_at != state.global_step and not self.trainer.pacer.stopping:  # a signal should not wait
+            self.trainer.train_dataset.fold(self.trainer.optimizer.state)
+            self.folded_at = state.global_step
+
+
 class KernelTrainer(RunTrainer):
+    def train(self, resume_from_checkpoint: str | None = None) -> object:
+        if isinstance(self.train_dataset, FoldingKernel):
+            self.add_callback(_Folding(self))  # after the callbacks that ask to score or to save
+        return super().train(resume_from_checkpoint)
+
     def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=self.args.learning_rate)  # it sees no gradients
         return self.optimizer
 
     def training_step(self, model: nn.Module, batch: Batch, num_items_in_batch: Any = None) -> Tensor:
         rate = self.optimizer.param_groups[0]["lr"]
-        with _keeping_in_step(self._tables) if processes.count() > 1 else nullcontext():
+        is_divided = processes.count() > 1 and not isinstance(self.train_dataset, FoldingKernel)
+        with _keeping_in_step(self._tables) if is_divided else nullcontext():
             loss, size = self.train_dataset.step(**batch["inputs"], rate=rate, memory=self.optimizer.state)
         self.pacer.tokens += size
         return torch.tensor(loss / self.current_gradient_accumulation_steps)

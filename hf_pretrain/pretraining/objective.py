@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,11 +14,12 @@ from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerF
 from hf_pretrain.messages import UserError
 from hf_pretrain.pretraining.kernels.base import Kernel
 from hf_pretrain.pretraining.settings import CorpusSettings
-from hf_pretrain.text.corpus import Boundary
+from hf_pretrain.text.corpus import Boundary, Corpus
 from hf_pretrain.text.store import TokenStore
 from hf_pretrain.text.tokenizer import with_template
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.batches import Collator, Example, Examples
+from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.method import Method
 
 _MOST_EPOCHS = 100
@@ -27,6 +29,10 @@ _VALIDATION_TOKENS = 4096  # in a batch. Fixed, like the seed, so that no settin
 class Objective(Method, ABC):
     continues_text: ClassVar[bool] = False  # whether a single text is left open, with no closing [SEP]
     ends_by_epochs: ClassVar[bool] = False  # whether more than `default_epochs` are of no use, whatever time there is
+    auto_class: ClassVar[str] = "AutoModelForPreTraining"  # that gives the model which it trains
+    corpus_class: ClassVar[type[Corpus]] = Corpus
+    best_metric: ClassVar[str] = "loss"  # by which the best weights are kept
+    note: ClassVar[str | None] = None  # on what the metrics mean
 
     def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, data: CorpusSettings) -> None:
         self.model = model
@@ -48,10 +54,30 @@ class Objective(Method, ABC):
         return 3.0
 
     @classmethod
+    def epochs_for(cls, store: TokenStore, max_length: int, batch_size: int) -> float:
+        """Choose the epochs where the recipe has none. Most objectives go by the corpus's size alone."""
+        return cls.default_epochs(len(store))
+
+    @classmethod
+    def example_tokens(cls, store: TokenStore, max_length: int) -> int:
+        """Return the number of tokens in an example, on average."""
+        return max_length
+
+    @classmethod
+    def can_score(cls, held_out: TokenStore) -> bool:
+        return True
+
+    @classmethod
     def adapt_tokenizer(cls, tokenizer: PreTrainedTokenizerFast, config: PreTrainedConfig) -> PreTrainedTokenizerFast:
         adapted = with_template(tokenizer, closes_text=not cls.continues_text)
         adapted.model_max_length = getattr(config, "max_position_embeddings", adapted.model_max_length)
         return adapted
+
+    def set_up(self, start_from: Checkpoint | None) -> None:
+        """Ready the model and the tokenizer for a run."""
+
+    def write_beside(self, folder: Path) -> None:
+        """Write any further files that the trained model needs."""
 
     @abstractmethod
     def examples(self, store: TokenStore) -> Examples: ...

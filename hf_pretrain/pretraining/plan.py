@@ -19,9 +19,11 @@ from hf_pretrain.models.head_base import TaskHead
 from hf_pretrain.models.layer_transformer import TransformerConfig
 from hf_pretrain.pretraining import initial_vectors, sizing
 from hf_pretrain.pretraining.continuing import with_gentle_rates
+from hf_pretrain.pretraining.embedding_recipe import EMBEDDING, is_embedding, with_embedding_defaults
 from hf_pretrain.pretraining.families import objective_for
 from hf_pretrain.pretraining.objective import Objective
 from hf_pretrain.pretraining.settings import CorpusSettings
+from hf_pretrain.pretraining.whole_text import WholeText, whole_text_objective
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.tokenizer import TokenizerSettings
 from hf_pretrain.training import checkpoint as checkpoints
@@ -80,7 +82,7 @@ class Plan:
         sections = {
             "model": model_section(self.config),
             "tokenizer": asdict(self.tokenizer),
-            "data": asdict(self.data),
+            "data": self.data_section(),
             "training": dict(self.training),
         }
         if source := self.training.get("initial_vectors"):
@@ -92,6 +94,9 @@ class Plan:
             "--tokenizer": _fingerprint(self.tokenizer_from),
             "--from": _fingerprint(self.start_from),
         }
+
+    def data_section(self) -> dict[str, object]:
+        return asdict(self.data) | ({"task": EMBEDDING} if issubclass(self.objective, WholeText) else {})
 
     def tokenizer_section(self) -> Section:
         """The settings that take effect. Few do on a tokenizer that is trained already."""
@@ -122,12 +127,14 @@ def recipe_for(
     The built-in recipes improve, but a run in `output` goes on under the one that it began with.
     """
     today = Recipe.load(name)
+    if embeds := is_embedding(today):
+        today = with_embedding_defaults(today, start_from, settings)
     if str(name) not in built_in_recipes():
         return today
     has_work = output.is_dir() and bool(resuming.checkpoints(output) or (output / "config.json").exists())
     run = migrations.read_run(output) if has_work and not overwrite else None
     if run is None:
-        return today if start_from is None else with_gentle_rates(today, start_from, settings)
+        return today if start_from is None or embeds else with_gentle_rates(today, start_from, settings)
     begun = run.defaults.get("recipe", {})
     return Recipe(**begun) if begun.get("name") == today.name else today
 
@@ -160,6 +167,8 @@ def resolve(
         chooses_size = False
 
     objective = objective_for(config)
+    if is_embedding(written):
+        objective, recipe = whole_text_objective(config), recipe.without("data.task")
     tokenizer = TokenizerSettings(**objective.tokenizer_defaults(config) | recipe.read("tokenizer", TokenizerSettings))
     is_new_and_built_in = bool(smallest) and start_from is None and recipe.name in built_in_recipes()
     asks_for_next_sentence = "model.next_sentence" in overrides or (

@@ -80,9 +80,9 @@ def pretrain(
         join_processes(plan.training)
         arguments = build_arguments(plan.training_at(sizing.SIZES[0]), output)
         require_memory(plan.config, arguments, vocab_size=2)  # before the long wait for the vocabulary
-        corpus = plan.data.open(data)
+        corpus = plan.data.open(data, plan.objective.corpus_class)
         corpus.require_apart_from(output)
-        valid_corpus = None if valid is None else plan.data.open(valid)
+        valid_corpus = None if valid is None else plan.data.open(valid, plan.objective.corpus_class)
 
         identity = plan.identity(corpus, valid_corpus)
         reads = [plan.start_from, plan.tokenizer_from]
@@ -101,12 +101,13 @@ def _prepare(
 ) -> _Prepared:
     """Encode the text and build the model. `arguments` are for the smallest size, and the result's for the chosen."""
     set_seed(arguments.seed)
+    auto_class = plan.objective.auto_class
     if plan.start_from is None:
         tokenizer = _new_tokenizer(plan, corpus, folder.resume_from)
     else:
-        model, tokenizer = continued_model(plan.start_from, plan.config, corpus, plan.tokenizer)
+        model, tokenizer = continued_model(plan.start_from, plan.config, corpus, plan.tokenizer, auto_class)
     folder.require_the_tokenizer(tokenizer)
-    store, held_out = _encode(corpus, valid, tokenizer)
+    store, held_out = _encode(corpus, valid, tokenizer, plan.objective)
 
     choice = budget.choose(plan, arguments, store, held_out, folder.resume_from)
     defaults = folder.defaults("training", choice.training)
@@ -114,12 +115,13 @@ def _prepare(
     config = plan.config_at(choice.size, folder.defaults("model", choice.model))
     budget.announce(config, len(tokenizer), len(store), arguments)
     if plan.start_from is None:
-        model = new_model(config, tokenizer, arguments)
+        model = new_model(config, tokenizer, arguments, auto_class)
     seconds = 0.0
     if arguments.initial_vectors is not None and folder.resume_from is None:
         seconds = init_embeddings(model, tokenizer, store, arguments, choice.tokens)
 
     objective = plan.objective(model, tokenizer, plan.data)
+    objective.set_up(plan.start_from)
     if plan.inherits_next_sentence and isinstance(objective, MaskedLM):
         today = {"drops_next_sentence": not objective.can_pair_sentences(store)}
         if folder.defaults("objective", today)["drops_next_sentence"]:
@@ -138,11 +140,13 @@ def _new_tokenizer(plan: Plan, corpus: Corpus, resume_from: Path | None) -> PreT
 
 
 def _encode(
-    corpus: Corpus, valid: Corpus | None, tokenizer: PreTrainedTokenizerFast
+    corpus: Corpus, valid: Corpus | None, tokenizer: PreTrainedTokenizerFast, objective: type[Objective]
 ) -> tuple[TokenStore, TokenStore | None]:
     store, held_out = encode_corpus(corpus, tokenizer, hold_out=valid is None)
     if valid is not None:
         return store, encode_corpus(valid, tokenizer)[0]
+    if held_out is not None and not objective.can_score(held_out):
+        store, held_out = encode_corpus(corpus, tokenizer)
     if held_out is None:
         log.info("The corpus is too small to hold any out, so there will be no held-out score. --valid gives one.")
     return store, held_out
@@ -159,7 +163,7 @@ def _train(
     trainer.seconds_before = prepared.seconds
     if is_continued and held_out is not None:
         trainer.initial_scores = objective.validate(held_out)
-        baseline["initial_loss"] = trainer.initial_scores["loss"]
+        baseline |= {f"initial_{name}": trainer.initial_scores[name] for name in (objective.best_metric, "loss")}
     log.info(f"{model.config.model_type}: {model.num_parameters():,} parameters.")
     facts = folder.train(trainer)
     if held_out is None:
@@ -200,6 +204,7 @@ def _provenance(plan: Plan, corpus: Corpus, valid: Corpus | None, prepared: _Pre
     else:
         valid_name = None
     return {
+        **({"note": plan.objective.note} if plan.objective.note and valid_name else {}),
         "recipe": plan.name,
         **parents(plan.start_from),
         "data": {
@@ -217,9 +222,10 @@ def _finish(plan: Plan, prepared: _Prepared, results: dict[str, Any], folder: Ou
     recipe = {
         "model": model_section(model.config),
         "tokenizer": plan.tokenizer_section(),
-        "data": asdict(plan.data),
+        "data": plan.data_section(),
         "training": resolved_training(prepared.arguments, plan.training),
     }
     if plan.inherits_next_sentence:  # a recipe that named it would ask for it
         del recipe["model"]["next_sentence"]
+    prepared.objective.write_beside(folder.path)
     return folder.finish(model, tokenizer, prepared.arguments, recipe, results)

@@ -29,5 +29,5 @@ class CorpusSettings:
             limit = config.max_position_embeddings
             raise UserError(f"data.max_length cannot exceed model.max_position_embeddings, which is {limit}.")
 
-    def open(self, source: Source) -> Corpus:
-        return Corpus(source, text_column=self.text_column, encoding=self.encoding)
+    def open(self, source: Source, corpus_class: type[Corpus] = Corpus) -> Corpus:
+        return corpus_class(source, text_column=self.text_column, encoding=self.encoding)

@@ -46,6 +46,8 @@ class CorpusSource(NamedTuple):
 class Corpus:
     """Streams its sources any number of times. Missing ones fail here, and unreadable ones before the first passage."""
 
+    kept_whole = Boundary.SENTENCE  # what holding text out does not cut
+
     def __init__(self, sources: Source, *, text_column: str | None = None, encoding: str | None = None) -> None:
         self._parts = find_parts(sources)
         named = sources if isinstance(sources, list | tuple) else [sources]
@@ -76,11 +78,14 @@ class Corpus:
             raise UserError(f"{output} is the folder of the text. Give --output another, which may be inside it.")
 
     def __iter__(self) -> Iterator[Passage]:
-        passages = itertools.chain.from_iterable(source.read() for source in self._sources)
+        passages = self._passages()
         first = next(passages, None)
         if first is None:
             raise UserError(f"The corpus is empty: there is no text in {self.name or 'an empty list of files'}.")
         return itertools.chain([first], passages)
+
+    def _passages(self) -> Iterator[Passage]:
+        return itertools.chain.from_iterable(source.read() for source in self._sources)
 
     def by_source(self) -> list[CorpusSource]:
         """Return each file, table or stream on its own."""

@@ -91,7 +91,7 @@ def encode_corpus(
             train_writer = _Writer(folder / "kept", tokenizer, files)
             held_out_writer = _Writer(folder / "held_out", tokenizer, files)
             previous = None
-            for sentences, may_hold_out in _holding_out(encoder.sentences(corpus)):
+            for sentences, may_hold_out in _holding_out(encoder.sentences(corpus), corpus.kept_whole):
                 writer = held_out_writer if hold_out and may_hold_out else train_writer
                 writer.add(sentences, follows=writer is previous)
                 previous = writer
@@ -119,7 +119,7 @@ def end_token(tokenizer: PreTrainedTokenizerFast) -> int:
     return tokenizer.eos_token_id if tokenizer.sep_token_id is None else tokenizer.sep_token_id
 
 
-def _holding_out(blocks: Iterator[Sentences]) -> Iterator[tuple[Sentences, bool]]:
+def _holding_out(blocks: Iterator[Sentences], kept_whole: Boundary) -> Iterator[tuple[Sentences, bool]]:
     """Runs of sentences, and whether each may be held out.
 
     The k-th stretch to be held out is number 25k + k²/4. That samples the whole corpus without knowing its length:
@@ -128,17 +128,18 @@ def _holding_out(blocks: Iterator[Sentences]) -> Iterator[tuple[Sentences, bool]
     stretches = 0
     k = 1
     for block in blocks:
-        bounds = block.bounds.tolist()
+        cuts = np.union1d(0, np.flatnonzero(block.boundaries >= kept_whole))  # sentences at which a stretch may begin
+        bounds = block.bounds[cuts].tolist()
         sentence_count = len(block.boundaries)
         yielded = 0  # sentences of this block
         start = 0
-        while (end := bisect_left(bounds, bounds[start] + _STRETCH_TOKENS, start)) < sentence_count:
+        while (end := bisect_left(bounds, bounds[start] + _STRETCH_TOKENS, start)) < len(cuts):
             stretches += 1
             if stretches >= 25 * k + k**2 // 4:
-                if yielded < start:
-                    yield block.part(yielded, start), False
-                yield block.part(start, end), True
-                yielded = end
+                if yielded < cuts[start]:
+                    yield block.part(yielded, cuts[start]), False
+                yield block.part(cuts[start], cuts[end]), True
+                yielded = cuts[end]
                 k += 1
             start = end
         yield block.part(yielded, sentence_count), False

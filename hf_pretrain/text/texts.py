@@ -6,20 +6,41 @@ import statistics
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import chain, islice, pairwise
 
 from hf_pretrain.data.chinese import HAN
+from hf_pretrain.data.sources import Lines
+from hf_pretrain.messages import UserError
+from hf_pretrain.text.cache import digest
 from hf_pretrain.text.corpus import Boundary, Corpus, Passage
 
-_LONGEST = 1 << 15  # characters. A text that is longer is cut into passages.
+_LONGEST = 1 << 17  # characters. A text that is longer is cut into passages.
 _PASSAGE, _LEAST_PARAGRAPH = 1500, 400  # characters
 _SAMPLED_LINES, _SAMPLED_CHARACTERS = 5000, 1 << 21  # from which a file's layout is told
-_LEAST_FILES = 8  # for each to be a text
+_LEAST_FILES, _SMALL_FILE = 8, 1 << 15  # so many files of fewer characters are a text each
 _LINES_PER_STRAY_BLANK = 8  # blank lines that come more often than this are meant
 _WIDEST_WRAP = 100
 _STOP = re.compile(r"""(?:[.!?]["'”’)]*(?: |$)|[。！？][”’」』]?)""")
 _CONTENT_WORD = re.compile(rf"[{HAN}]{{2}}|[^\W{HAN}]{{5,}}")
 _BREAK_IN_CHINESE = re.compile(rf"(?<=[{HAN}，。])\n(?=[{HAN}，。])")
+
+
+class TextCorpus(Corpus):
+    """A corpus whose documents are its whole texts, each as one passage."""
+
+    kept_whole = Boundary.DOCUMENT
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(super().fingerprint, [isinstance(part, Lines) and part.are_documents for part in self._parts])
+
+    def _passages(self) -> Iterator[Passage]:
+        texts = whole_texts(self)
+        first = list(islice(texts, 2))
+        if len(first) == 1:
+            raise UserError(f"There is only one text in {self.name}. To tell texts apart, give two or more.")
+        return (Passage(text, Boundary.DOCUMENT) for text in chain(first, texts))
 
 
 def whole_texts(corpus: Corpus) -> Iterator[str]:
@@ -30,8 +51,8 @@ def whole_texts(corpus: Corpus) -> Iterator[str]:
     """
     sources = corpus.by_source()
     plain = [read for unit, read in sources if unit is None]
-    sizes = [sum(len(passage.text) for passage in _sample(read(), _LONGEST)) for read in plain[: 4 * _LEAST_FILES]]
-    files_are_texts = len(plain) >= _LEAST_FILES and statistics.median(sizes) < _LONGEST
+    sizes = [sum(len(passage.text) for passage in _sample(read(), _SMALL_FILE)) for read in plain[: 4 * _LEAST_FILES]]
+    files_are_texts = len(plain) >= _LEAST_FILES and statistics.median(sizes) < _SMALL_FILE
     taken: Counter[str] = Counter()
     for unit, read in sources:
         passages = read()
@@ -42,7 +63,7 @@ def whole_texts(corpus: Corpus) -> Iterator[str]:
             texts = _joined(passages, opens, longest=math.inf if unit == "string" else _LONGEST)
         elif files_are_texts:
             unit, texts = "file", _joined(passages, math.inf)
-        elif len(sample) == 1:
+        elif all(passage.boundary < Boundary.LINE for passage in sample[1:]):
             unit, texts = "passage", _joined(passages, Boundary.LINE, longest=_PASSAGE)
         elif full := _full_line(sample):
             unit, texts = "paragraph of wrapped lines", _paragraphs(passages, full)
@@ -53,8 +74,8 @@ def whole_texts(corpus: Corpus) -> Iterator[str]:
         for text, is_whole in texts:
             taken[unit if is_whole else "passage of a long text"] += 1
             yield text
-    kinds = " or ".join(f"a {unit} ({count:,})" for unit, count in taken.most_common())
-    corpus.announce(f"{corpus.name}: a text is {kinds}." if taken else f"{corpus.name} has no text.")
+    if kinds := " or ".join(f"a {unit} ({count:,})" for unit, count in taken.most_common()):
+        corpus.announce(f"{corpus.name}: a text is {kinds}.")
 
 
 def _sample(passages: Iterator[Passage], characters: int) -> list[Passage]:
