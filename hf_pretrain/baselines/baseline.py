@@ -53,7 +53,7 @@ class Baseline(Predictor[Row]):
         return chinese.segmenter(self.segmenter)
 
     def run(self, rows: list[Row]) -> tuple[Logits, Counts]:
-        """A baseline reads a text of any length, and so loses nothing."""
+        """Return the rows' logits, and empty counts: a baseline reads a text of any length, and so loses nothing."""
         parts = list(map(self.logits, chunks_of(rows, _ROWS_AT_ONCE)))
         return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else list(chain(*parts)), Counts()
 

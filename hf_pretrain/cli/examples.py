@@ -28,6 +28,6 @@ EXAMPLES = {
 
 
 def with_example(command: str) -> dict[str, Any]:
-    """For `add_parser`."""
+    """Return the arguments of `add_parser` that end a command's help with its example."""
     epilog = f"example:\n  hf-pretrain {EXAMPLES[command]}"
     return {"epilog": epilog, "formatter_class": argparse.RawDescriptionHelpFormatter}

@@ -71,7 +71,7 @@ def show_log() -> None:
 
 
 def silence_other_ranks() -> None:
-    """Of the processes that train together, the first prints the log and the results."""
+    """Let only the first of the processes that train together print the log and the results."""
     if os.environ.get("RANK", "0") != "0":
         log.setLevel(logging.ERROR)
         sys.stdout = io.StringIO()

@@ -95,7 +95,16 @@ def choose_encoding(file: File, requested: str | None = None) -> str:
         return requested
 
     encoding = match.encoding if match else "utf_8"  # with no match, the error names the line that is not UTF-8
-    _check_text(file, encoding)
+    if _is_binary(file, encoding):
+        raise UserError(
+            f"{file.name}, line 1: this is binary data, not text. "
+            "Unpack it or leave it out; if it is text after all, set data.encoding."
+        )
+    if line := _first_bad_line(file, encoding):
+        raise UserError(
+            f"{file.name}, line {line}: not valid {_ENCODINGS[encoding]}. "
+            "Mend that line, save the file as UTF-8, or name its encoding with --set data.encoding=NAME."
+        )
     if match and len(tied := [each.encoding for each in matches if _ties_with(each, match)]) > 1:
         raise UserError(
             f"{file.name} reads equally well as {' and as '.join(_ENCODINGS[name] for name in tied)}. "
@@ -123,19 +132,6 @@ def _ties_with(match: CharsetMatch, best: CharsetMatch) -> bool:
     has_the_same_ascii = str(match).encode("ascii", "ignore") == str(best).encode("ascii", "ignore")
     is_as_coherent = match.coherence >= best.coherence - 0.02 or has_the_same_ascii
     return match.chaos < best.chaos + (0.005 if is_as_coherent else 0)
-
-
-def _check_text(file: File, encoding: str) -> None:
-    if _is_binary(file, encoding):
-        raise UserError(
-            f"{file.name}, line 1: this is binary data, not text. "
-            "Unpack it or leave it out; if it is text after all, set data.encoding."
-        )
-    if line := _first_bad_line(file, encoding):
-        raise UserError(
-            f"{file.name}, line {line}: not valid {_ENCODINGS[encoding]}. "
-            "Mend that line, save the file as UTF-8, or name its encoding with --set data.encoding=NAME."
-        )
 
 
 def _is_binary(file: File, encoding: str) -> bool:

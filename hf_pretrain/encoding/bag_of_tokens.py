@@ -29,7 +29,7 @@ class Bags(NamedTuple):
     starts: np.ndarray  # [texts] no text is without a term
 
     def totals(self, values: np.ndarray) -> np.ndarray:
-        """For each term, the sum of `values` over its text."""
+        """Give each term the sum of `values` over its text."""
         return np.add.reduceat(values, self.starts)[self.texts]
 
     def tfidf(self, idf: Tensor) -> np.ndarray:
@@ -112,12 +112,12 @@ def _bags(keys: np.ndarray, texts: np.ndarray) -> Bags:
 
 
 def _run_bounds(values: np.ndarray) -> np.ndarray:
-    """Where each run of equal values starts, and then where the last ends."""
+    """Return where each run of equal values starts, and then where the last ends."""
     return np.concatenate(([True], values[1:] != values[:-1], [True])).nonzero()[0]
 
 
 def _vectors_of(backbone: WordTable, ids: np.ndarray) -> tuple[Tensor, np.ndarray]:
-    """A table of word vectors, and the row of each id in it."""
+    """Return a table of word vectors, and the row of each id in it."""
     if type(backbone).word_vectors is WordTable.word_vectors:
         return backbone.embeddings.weight.detach(), ids
     distinct, rows = np.unique(ids, return_inverse=True)  # GloVe adds two tables
@@ -125,7 +125,7 @@ def _vectors_of(backbone: WordTable, ids: np.ndarray) -> tuple[Tensor, np.ndarra
 
 
 def _bigram_rows(path: TfidfPath, ids: np.ndarray, texts: np.ndarray) -> np.ndarray:
-    """The row of each token with the one before it; 0 at the start of a text, and for a bigram that has none."""
+    """Find the row of each token with the one before it; 0 at the start of a text, and for a bigram with none."""
     keys = bigram_key(ids[:-1], ids[1:])
     slots = path.bigram_slots.numpy()
     rows = slots[slot_of(keys, len(slots))]

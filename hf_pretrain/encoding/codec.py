@@ -41,7 +41,12 @@ class Codec(ABC, Generic[Row]):
         if getattr(config, "pad_token_id", None) is None:
             config.pad_token_id = tokenizer.pad_token_id
         require_rows_for(tokenizer, getattr(config, "vocab_size", None))
-        self.max_length = self._max_length()
+        limit = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", None) or 10**9)
+        self.max_length: int = settings.max_length or min(limit, self.usual_length)
+        if self.max_length > limit and getattr(config, "positions", None) != "rotary":
+            raise UserError(f"This model reads at most {limit} tokens. Lower data.max_length.")
+        if settings.max_length:
+            require_feasible_length(settings.max_length, config)
         self._added_tokens = tokenizer.num_special_tokens_to_add()
         spells = "char_ids" in tokenizer.model_input_names  # and so reads any word
         self._unknown_id = (
@@ -54,17 +59,6 @@ class Codec(ABC, Generic[Row]):
     @property
     def usual_length(self) -> int:
         return 512
-
-    def _max_length(self) -> int:
-        positions = getattr(self.config, "max_position_embeddings", None) or 10**9
-        limit = min(self.tokenizer.model_max_length, positions)
-        asked = self.settings.max_length
-        if asked is None:
-            return min(limit, self.usual_length)
-        if asked > limit and getattr(self.config, "positions", None) != "rotary":
-            raise UserError(f"This model reads at most {limit} tokens. Lower data.max_length.")
-        require_feasible_length(asked, self.config)
-        return asked
 
     @abstractmethod
     def examples(self, task: Task[Row], rows: list[Row]) -> tuple[list[Features], Counts]:

@@ -120,7 +120,7 @@ class TaggingCodec(Codec[TaggedSentence]):
         return [logits.get(row, no_words) for row in range(len(rows))]
 
     def _windows(self, rows: list[TaggedSentence]) -> tuple[list[Features], list[list[_WordPlace]]]:
-        """The windows of all rows, and the place of each word."""
+        """Return the windows of all rows, and the place of each word."""
         sentences = [list(map(self.tokenizable, row.words)) for row in rows]
         lead = " " if isinstance(self.tokenizer.backend_tokenizer.model, BPE) else ""  # such a word starts with a space
         encoded = self.tokenize(
@@ -149,7 +149,7 @@ class TaggingCodec(Codec[TaggedSentence]):
         return features
 
     def tokenizable(self, word: str) -> str:
-        """A word that the tokenizer would drop, such as a zero-width space, still needs a token to carry its tag."""
+        """Replace a word that the tokenizer would drop, such as a zero-width space, since its tag needs a token."""
         word = _OPENING.sub("", word)
         if word.isalnum() or self.tokenizer.backend_tokenizer.encode(word, add_special_tokens=False).ids:
             return word
@@ -157,7 +157,7 @@ class TaggingCodec(Codec[TaggedSentence]):
 
 
 def _inner_labels(classes: list[str]) -> dict[int, int]:
-    """For a word's label, that of its later parts, where the tags can say it. `pipeline` reads `U.S.` as four words."""
+    """Map a word's label to that of its later parts, where the tags can say it. `pipeline` reads `U.S.` as four."""
     parsed = [parse_tag(tag) for tag in classes]
     marks_ends = any(place in "ES" for place, _ in parsed)
     inner = {}
@@ -170,7 +170,7 @@ def _inner_labels(classes: list[str]) -> dict[int, int]:
 
 
 def _first_tokens(encoding: Encoding, window: int, starts: list[int]) -> Iterator[tuple[int, _WordPlace]]:
-    """Each word of a window, with its place there. `starts` are the words' first characters in the sentence."""
+    """Yield each word of a window, with its place there. `starts` are the words' first characters in the sentence."""
     firsts: dict[int, tuple[int, int]] = {}  # the character and the position
     ends: dict[int, int] = {}
     for position, ((start, end), part) in enumerate(zip(encoding.offsets, encoding.sequence_ids, strict=True)):

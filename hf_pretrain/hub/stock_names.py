@@ -23,7 +23,7 @@ class Architecture:
     is_importable: bool = True
 
     def their_names(self, weight: str) -> list[str]:
-        """`backbone.blocks.3.expand.bias` -> [`transformer.h.3.mlp.c_fc.bias`]."""
+        """Translate a weight's name: `backbone.blocks.3.expand.bias` is [`transformer.h.3.mlp.c_fc.bias`]."""
         module, _, kind = weight.rpartition(".")
         block = "".join(re.findall(r"\d+", module))
         theirs = self.modules[re.sub(r"\d+", "N", module)]

@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 
 from hf_pretrain import storage
 from hf_pretrain.data.readers.examples import Row
-from hf_pretrain.data.sources import Part, Source, find_parts
+from hf_pretrain.data.sources import Source, find_parts
 from hf_pretrain.encoding.kinds import task_of
 from hf_pretrain.encoding.predictor import Predictor
 from hf_pretrain.finetuning.sources import rereadable
@@ -101,7 +101,14 @@ def _evaluate_backbone(model: Checkpoint, data: Source, settings: Settings) -> R
     own = {key: settings[key] for field in fields(BenchmarkSettings) if (key := f"data.{field.name}") in settings}
     options = BenchmarkSettings(**Recipe.of("evaluate", own).read("data", BenchmarkSettings))
     parts = find_parts(data)
-    if "data.text_column" not in settings and (benchmarks := _benchmarks(parts, options)):
+    read = {}
+    if "data.text_column" not in settings and options.kind != "text":
+        read = {part.name: read_benchmark(part, options.kind, options.encoding) for part in parts}
+    if benchmarks := {name: benchmark for name, benchmark in read.items() if benchmark is not None}:
+        if others := [name for name in read if name not in benchmarks]:
+            raise UserError(f"{next(iter(benchmarks))} is a word benchmark and {others[0]} is not. Score them apart.")
+        for name, benchmark in benchmarks.items() if options.kind is None else ():
+            log.info(f"{name}: read as word {type(benchmark).__name__.lower()}. Set data.kind if that is wrong.")
         plan = Recipe.of("evaluate", settings)
         plan.read("data", BenchmarkSettings)
         inference_device(plan)
@@ -109,19 +116,6 @@ def _evaluate_backbone(model: Checkpoint, data: Source, settings: Settings) -> R
     from hf_pretrain.inference.text_scoring import evaluate_text
 
     return evaluate_text(model, parts, {key: value for key, value in settings.items() if key != "data.kind"})
-
-
-def _benchmarks(parts: list[Part], options: BenchmarkSettings) -> dict[str, Analogies | Similarities]:
-    """Read the word benchmarks, by name. There are none if the parts are ordinary text."""
-    if options.kind == "text":
-        return {}
-    read = {part.name: read_benchmark(part, options.kind, options.encoding) for part in parts}
-    found = {name: benchmark for name, benchmark in read.items() if benchmark is not None}
-    if found and (others := [name for name in read if name not in found]):
-        raise UserError(f"{next(iter(found))} is a word benchmark and {others[0]} is not. Score them apart.")
-    for name, benchmark in found.items() if options.kind is None else ():
-        log.info(f"{name}: read as word {type(benchmark).__name__.lower()}. Set data.kind if that is wrong.")
-    return found
 
 
 def _score_words(

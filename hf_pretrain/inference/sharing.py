@@ -71,7 +71,7 @@ class Turns:
 
     @classmethod
     def after_fork_in_child(cls) -> None:
-        """OpenMP's threads do not survive a fork, and torch would wait for them. Its own loaders do the same."""
+        """Go down to one thread, as torch's loaders do: OpenMP's do not survive a fork, and it would wait for them."""
         if cls._held:
             cls.is_in_forked_child = True
             torch.set_num_threads(1)

@@ -24,7 +24,7 @@ FAMILIES: dict[str, type[Backbone]] = {
 
 
 def family_of(config: transformers.PreTrainedConfig) -> str | None:
-    """The key in `FAMILIES`; None for a stock model."""
+    """Return a config's key in `FAMILIES`, or None for a stock model."""
     return next((name for name, each in FAMILIES.items() if each.config_class.model_type == config.model_type), None)
 
 

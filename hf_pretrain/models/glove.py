@@ -83,7 +83,7 @@ class HfpGloveForPreTraining(HfpPreTrainedModel):
         self.post_init()
 
     def cell_weights(self, counts: Tensor) -> Tensor:
-        """f(X)."""
+        """Return f(X), the weight of each cell in the loss."""
         return (counts / self.config.x_max).clamp(max=1) ** self.config.alpha
 
     @can_return_tuple
@@ -96,7 +96,7 @@ class HfpGloveForPreTraining(HfpPreTrainedModel):
         num_items_in_batch: Tensor | None = None,
         **kwargs: object,
     ) -> GloveOutput:
-        """Each argument is [cells]: the word i, the context j, and their count X_ij."""
+        """Predict log counts. Each argument is [cells]: the word i, the context j, and their count X_ij."""
         products = (self.backbone.embeddings(input_ids) * self.backbone.context_embeddings(context_ids)).sum(-1)
         log_counts = products + self.objective.word[input_ids] + self.objective.context[context_ids]
         if labels is None:

@@ -91,7 +91,7 @@ class TokenHead(TaskHead):
         return drop_words(vectors, self.config.word_dropout) if self.training else vectors
 
     def _tag(self, inputs: Tensor, real: Tensor, labels: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        """The logits [batch, positions, labels] and, given labels, the summed loss."""
+        """Return the logits [batch, positions, labels] and, given labels, the summed loss."""
         if labels is not None and self.config.adversarial_step and self.training and torch.is_grad_enabled():
             inputs = inputs + self._perturbation(inputs, real, labels)
         scores = self._scores(inputs, real, self.dropout)
@@ -109,7 +109,7 @@ class TokenHead(TaskHead):
         return F.cross_entropy(scores.flatten(0, 1).float(), labels.flatten(), reduction="sum")
 
     def _perturbation(self, inputs: Tensor, real: Tensor, labels: Tensor) -> Tensor:
-        """The change that harms each sentence most, of those whose root mean square norm is `adversarial_step`."""
+        """Find the change that harms each sentence most, of those whose root mean square norm is `adversarial_step`."""
         inputs = inputs.detach().requires_grad_()
         loss = self._total_loss(self._scores(inputs, real, nn.Identity()), real, labels)
         [gradient] = torch.autograd.grad(loss, inputs)
@@ -118,7 +118,7 @@ class TokenHead(TaskHead):
         return (norms[:, None, None] * direction).to(inputs.dtype)
 
     def _continued(self, logits: Tensor) -> Tensor:
-        """A word's logits as its later pieces give them: I-X before B-X, or `pipeline` would part the word."""
+        """Turn a word's logits into its later pieces': I-X before B-X, or `pipeline` would part the word."""
         names = [str(self.config.id2label[i]) for i in range(self.config.num_labels)]
         ids = {name: i for i, name in enumerate(names)}
         swapped = {"B-": "I-", "I-": "B-"}

@@ -51,12 +51,12 @@ class Crf(nn.Module):
         return (_GAIN * self.transitions.float()).clamp(-_MOST_TRANSITION, _MOST_TRANSITION).exp()
 
     def _messages(self, weights: Tensor, factors: Tensor) -> Tensor:
-        """What reaches each position from those before it, for `weights` [chains, batch, positions, labels]."""
+        """Return what reaches each position from those before it, for `weights` [chains, batch, positions, labels]."""
         with torch.autocast(weights.device.type, enabled=False):
             return self.sweep(weights.permute(2, 0, 1, 3), factors).permute(1, 2, 0, 3)
 
     def sweep(self, weights: Tensor, factors: Tensor) -> Tensor:
-        """The forward algorithm along the first axis. It rescales at each step, which is faster than adding logs."""
+        """Run the forward algorithm along the first axis, rescaling at each step, which is faster than adding logs."""
         messages = [torch.ones_like(weights[0])]
         for weight in weights.unbind(0)[:-1]:
             messages.append(self.step(messages[-1], weight, factors))
@@ -64,6 +64,6 @@ class Crf(nn.Module):
 
     @staticmethod
     def step(message: Tensor, weight: Tensor, factors: Tensor) -> Tensor:
-        """The next message, [chains, batch, labels]. `factors` is [chains, labels, labels]."""
+        """Return the next message, [chains, batch, labels]. `factors` is [chains, labels, labels]."""
         belief = message * weight
         return torch.bmm(belief / belief.sum(-1, keepdim=True), factors)

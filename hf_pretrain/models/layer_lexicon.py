@@ -136,5 +136,5 @@ def _shape(token: str) -> int:
 
 
 def _stem(token: str) -> str:
-    """A word's first letters, which in many languages its forms share. Short English words lose their ending first."""
+    """Keep a word's first letters, which in many languages its forms share, less a short English word's ending."""
     return _ENDING.sub("", token.lower())[:_STEM_LETTERS] if token.isalpha() else token

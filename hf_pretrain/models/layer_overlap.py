@@ -38,7 +38,7 @@ def shifted(values: Tensor, by: int) -> Tensor:
 
 
 def match(passage: Text, question: Text) -> tuple[Tensor, Tensor]:
-    """How well two tokens match, [batch, passage, MATCHES, question], and their cosine, [batch, passage, question]."""
+    """Return how tokens match, [batch, passage, MATCHES, question], and their cosine, [batch, passage, question]."""
     real = passage.real[:, :, None] & question.real[:, None]
     same_word = real & (passage.words[:, :, None] == question.words[:, None])
     same_stem = real & (passage.stems[:, :, None] == question.stems[:, None]) & (question.stems[:, None] > 0)
@@ -50,7 +50,7 @@ def match(passage: Text, question: Text) -> tuple[Tensor, Tensor]:
 
 
 def sentence_bounds(passage: Text) -> tuple[Tensor, Tensor]:
-    """Where each token's sentence begins, and where the next does: [batch, passage] each."""
+    """Return where each token's sentence begins, and where the next does: [batch, passage] each."""
     shapes = passage.shapes * passage.real
     kinds = shapes % len(Shape)  # of a whole word or a piece alike
     is_number = ((kinds >= int(Shape.SHORT_NUMBER)) & (kinds <= int(Shape.NUMBER))).long()
@@ -74,7 +74,7 @@ def coverage(matches: Tensor, start: Tensor, stop: Tensor) -> Tensor:
     rows = torch.arange(batch, device=start.device)[:, None] * (length + 1)
 
     def at(values: Tensor, positions: Tensor) -> Tensor:
-        """Whole rows are picked several times faster than `gather` picks their elements."""
+        """Pick whole rows, which is several times faster than `gather` on their elements."""
         return F.embedding(rows + positions, values.flatten(0, 1))
 
     sentence = at(totals.flatten(2), stop) - at(totals.flatten(2), start)

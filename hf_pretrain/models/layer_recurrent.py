@@ -18,7 +18,7 @@ def reading_order(real: Tensor, backward: bool = False) -> Tensor:
 
 
 def reorder(values: Tensor, order: Tensor) -> Tensor:
-    """`values` [batch, tokens, ...] at the positions `order` [batch, chosen]."""
+    """Take `values` [batch, tokens, ...] at the positions `order` [batch, chosen]."""
     if values.dim() == 3 and not values.requires_grad and not torch.compiler.is_exporting():
         # Whole vectors are copied several times as fast as their elements are gathered.
         rows = order + values.shape[1] * torch.arange(len(order), device=order.device)[:, None]
@@ -87,7 +87,7 @@ class Lstm(nn.LSTM):
             return self(inputs)[0]
 
     def step(self, from_input: Tensor, state: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-        """The next state and cell, given the input's part of the gates, [batch, 4 cells]."""
+        """Return the next state and cell, given the input's part of the gates, [batch, 4 cells]."""
         gates = from_input + F.linear(state, self.weight_hh_l0)
         input_gate, forget_gate, candidate, output_gate = gates.chunk(4, dim=-1)
         cell = _clip(forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh(), self.cell_clip)

@@ -72,7 +72,7 @@ class _LinearCrossEntropy(torch.autograd.Function):
 
 @torch.no_grad()
 def sample_tokens(log_weights: Tensor, count: int, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """`count` different tokens, and the log chance that each of the vocabulary had (Duffield et al. 2007)."""
+    """Draw `count` different tokens, with the log chance that each of the vocabulary had (Duffield et al. 2007)."""
     noise = torch.rand_like(log_weights) if noise is None else noise
     priorities, tokens = (log_weights - noise.log()).topk(count + 1)
     return tokens[:-1], (log_weights - priorities[-1]).clamp(max=0)
@@ -134,7 +134,7 @@ class LanguageModel(HfpPreTrainedModel):
     def token_loss(
         self, hidden: Tensor, targets: Tensor, num_items_in_batch: Tensor | None, sampling_noise: Tensor | None = None
     ) -> Tensor:
-        """The mean negative log-probability of `targets` [...] given `hidden` [..., width].
+        """Return the mean negative log-probability of `targets` [...] given `hidden` [..., width].
 
         Only while training, and with `sampled_softmax`, is it an estimate. `sampling_noise` [vocab] holds the uniform
         numbers that draw its sample, so that the batches of one step can share it; `forward` takes it as a keyword.
@@ -158,7 +158,7 @@ class LanguageModel(HfpPreTrainedModel):
 
 
 def neighbour_labels(labels: Tensor, attention_mask: Tensor | None, offset: int = 1) -> Tensor:
-    """What each position predicts: the next label (`offset` 1) or the previous (-1). Padding predicts nothing."""
+    """Give each position its target: the next label (`offset` 1) or the previous (-1). Padding predicts nothing."""
     shifted = F.pad(labels, (-offset, offset), value=IGNORED)
     if attention_mask is None:
         return shifted

@@ -89,7 +89,7 @@ class SpanScorer(nn.Module):
         init.zeros_(self.length_bias)
 
     def forward(self, vectors: Tensor, tokens: Tokens, words: Tensor) -> SpanDistribution:
-        """`vectors` are the backbone's, [batch, tokens, hidden]. `words` are equal where the tokens are."""
+        """Score spans from the backbone's `vectors` [batch, tokens, hidden]. `words` are equal where the tokens are."""
         question, passage = self._split(vectors, tokens, words)
         matches, cosine = match(passage, question)
         kind, weights = self._read_question(question, matches[:, :, 1].sum(1))
@@ -108,7 +108,7 @@ class SpanScorer(nn.Module):
         return SpanDistribution(self._score_spans(scores, kind, passage.real), no_answer.float(), tokens)
 
     def _split(self, vectors: Tensor, tokens: Tokens, words: Tensor) -> tuple[Text, Text]:
-        """The questions and the passages. Vectors are centred and scaled, so any backbone's will do."""
+        """Part the questions from the passages. Vectors are centred and scaled, so any backbone's will do."""
         ids, first = tokens.input_ids, tokens.first
         rarity = (self.lexicon.passage_rarity[ids].float() * tokens.real)[..., None]
         center = (vectors * rarity).sum(1, keepdim=True) / rarity.sum(1, keepdim=True).clamp(min=1e-6)
@@ -133,11 +133,11 @@ class SpanScorer(nn.Module):
         return embedded + self.shape_embeddings(text.shapes)
 
     def _drop(self, values: Tensor) -> Tensor:
-        """Dropout of the same units at every token, which neighbours cannot make up for."""
+        """Drop out the same units at every token, which neighbours cannot make up for."""
         return values * self.dropout(torch.ones_like(values[:, :1])) if self.training else values
 
     def _read_question(self, question: Text, occurrences: Tensor) -> tuple[Tensor, Tensor]:
-        """The kind of question, [batch, 1, width], and what each token counts for, [batch, question, weightings]."""
+        """Return the question's kind, [batch, 1, width], and each token's weights, [batch, question, weightings]."""
         ids, real = question.input_ids, question.real[..., None]
         passage_rarity = self.lexicon.passage_rarity[ids].float()
         question_rarity = self.lexicon.question_rarity[ids].float()
@@ -207,7 +207,7 @@ class SpanScorer(nn.Module):
 
 
 def _compacted(mask: Tensor, most: int | None) -> tuple[Tensor, Tensor]:
-    """The positions of the first `most` tokens of `mask`, then any others, and which are which: [batch, chosen]."""
+    """Return the positions of the first `most` tokens of `mask`, then others, and which are which: [batch, chosen]."""
     order, counts = reading_order(mask), mask.sum(1, keepdim=True)
     length = mask.shape[1]
     chosen = most or length

@@ -85,7 +85,7 @@ def pick(hidden: Tensor, positions: Tensor | None) -> Tensor:
 
 
 def rotation(position_ids: Tensor, width: int) -> tuple[Tensor, Tensor]:
-    """The cosines and signed sines of rotary positions (Su et al. 2021), each [batch, 1, tokens, width]."""
+    """Return the cosines and signed sines of rotary positions (Su et al. 2021), each [batch, 1, tokens, width]."""
     frequencies = 10000 ** (-torch.arange(0, width, 2, device=position_ids.device) / width)
     angles = position_ids[:, None, :, None] * frequencies
     return torch.cat([angles.cos(), angles.cos()], dim=-1), torch.cat([-angles.sin(), angles.sin()], dim=-1)
@@ -106,7 +106,7 @@ class Attention(nn.Module):
         cache: Cache | None,
         output_attentions: bool,
     ) -> tuple[Tensor, Tensor | None]:
-        """`mask` is [batch, 1, queries, keys]; None means every key, or every earlier one if causal."""
+        """Attend under `mask` [batch, 1, queries, keys]. None means every key, or every earlier one if causal."""
         projected = self.qkv(hidden).unflatten(-1, (3, self.config.num_attention_heads, -1))
         query, key, value = (part.transpose(1, 2) for part in projected.unbind(2))  # [batch, heads, tokens, width]
         query, key = self._prepare(query, rotary), self._prepare(key, rotary)

@@ -36,11 +36,11 @@ class Words:
         return self.first(of_tokens).masked_fill(~self.real, IGNORED)
 
     def first(self, values: Tensor) -> Tensor:
-        """The value at each word's first token."""
+        """Take the value at each word's first token."""
         return reorder(values, self.first_tokens)
 
     def mean(self, vectors: Tensor) -> Tensor:
-        """The mean of each word's vectors."""
+        """Average each word's vectors."""
         weights = self.real_tokens.to(vectors.dtype)
         counts = weights.new_zeros(self.real.shape).scatter_add(1, self.word_of_token, weights)
         index = self.word_of_token[..., None].expand_as(vectors)
@@ -49,7 +49,7 @@ class Words:
         return sums / counts.clamp(min=1)[..., None]
 
     def spread(self, values: Tensor) -> Tensor:
-        """Each word's value at all of its tokens."""
+        """Repeat each word's value at all of its tokens."""
         return reorder(values, self.word_of_token)
 
 
@@ -104,7 +104,7 @@ class SpellingEmbedding(nn.Module):
 
 
 def drop_words(vectors: Tensor, fraction: float) -> Tensor:
-    """`vectors` [batch, words, width] with a random `fraction` of them set to 0. The others keep their scale."""
+    """Set a random `fraction` of the `vectors` [batch, words, width] to 0. The others keep their scale."""
     if not fraction:
         return vectors
     return vectors * (torch.rand(*vectors.shape[:2], 1, device=vectors.device) >= fraction)

@@ -175,7 +175,7 @@ class HuffmanTree(Decisions):
         return (links // 2).clamp(min=0), (1 - 2 * (links % 2)) * (links != ROOT)
 
     def resize_vocabulary(self, size: int) -> None:
-        """A new word splits the leaf of a rare one, so every trained decision keeps its meaning."""
+        """Let each new word split the leaf of a rare one, so every trained decision keeps its meaning."""
         known = len(self.counts)
         hosts = self.counts.argsort(stable=True).tolist()
         self.vectors = nn.Parameter(resized(self.vectors, size - 1))
@@ -251,7 +251,7 @@ class HfpWord2VecForPreTraining(HfpPreTrainedModel):
         num_items_in_batch: Tensor | None = None,
         **kwargs: object,
     ) -> Word2VecOutput:
-        """The loss per centre word. `labels` are the centres: `input_ids`, with -100 at those to leave out.
+        """Return the loss per centre word. `labels` are the centres: `input_ids`, with -100 at those to leave out.
 
         `reach` [batch, tokens] and `negatives` [batch, tokens, negatives] are drawn here unless they are given.
         """

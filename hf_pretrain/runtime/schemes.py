@@ -10,7 +10,7 @@ SCHEME_TAG = re.compile(r"(?i)O|([BIESMLU])(?:[-_](.+))?|(.+)[-_]([BIESMLU])")
 
 
 def parse_tag(tag: str) -> tuple[str, str]:
-    """Its place in an entity, as one of BIESO, and the entity's kind. A tag from no scheme is outside."""
+    """Return a tag's place in an entity, as one of BIESO, and the entity's kind. A tag of no scheme is outside."""
     match = SCHEME_TAG.fullmatch(tag)
     if not match or not (place := match[1] or match[4]):
         return "O", ""
@@ -18,7 +18,7 @@ def parse_tag(tag: str) -> tuple[str, str]:
 
 
 def entity_spans(parsed: Iterable[tuple[str, str]]) -> list[tuple[str, int, int]]:
-    """The kind, first word and last word of each entity, as conlleval reads them: one may open with I- or E-."""
+    """Find each entity's kind, first word and last word, as conlleval does: one may open with I- or E-."""
     spans: list[tuple[str, int, int]] = []
     open_kind = None
     for position, (place, kind) in enumerate(parsed):
@@ -52,7 +52,7 @@ class Grammar:
         return np.unique(openings.searchsorted(faults, side="right") - 1).tolist()
 
     def best(self, logits: np.ndarray) -> list[int]:
-        """The likeliest sequence that it accepts, for `logits` [words, tags], by Viterbi's algorithm."""
+        """Find the likeliest sequence that the grammar accepts, for `logits` [words, tags], by Viterbi's algorithm."""
         if self.accepts(greedy := logits.argmax(1)):
             return greedy.tolist()
         cost = np.where(self._allowed, 0, -1e9)

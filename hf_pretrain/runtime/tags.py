@@ -44,7 +44,7 @@ class TagDecoder:
         ]
 
     def _entities(self, words: list[str], text: str, tags: list[str], probabilities: list[float]) -> list[Prediction]:
-        """An entity's score is the mean of its words', as in `pipeline`."""
+        """List a sentence's entities, each with the mean score of its words, as in `pipeline`."""
         if not self.parsed or not (spans := entity_spans(map(self.parsed.__getitem__, tags))):
             return []
         starts = word_starts(words[: spans[-1][2] + 1], text)

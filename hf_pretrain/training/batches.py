@@ -90,18 +90,15 @@ class ShuffledBatches(Batches):
             positions = slice(index * self.size, (index + 1) * self.size)
             return shuffled(len(self.examples), positions, self.seed, self.epoch)
         if self._planned_epoch != self.epoch:
-            self._group_by_length(self.lengths)
+            # Shuffle the examples, sort them within large groups, and shuffle the batches that this gives.
+            random = np.random.default_rng((self.seed, self.epoch))
+            order = random.permutation(len(self.examples))
+            groups = np.arange(len(order)) // (self.size * _SORTED_TOGETHER)
+            self._order = order[np.lexsort((self.lengths[order], groups))]
+            self._starts = self.size * random.permutation(len(self))
+            self._planned_epoch = self.epoch
         start = self._starts[index]
         return self._order[start : start + self.size]
-
-    def _group_by_length(self, lengths: np.ndarray) -> None:
-        """Shuffle the examples, sort them within large groups, and shuffle the batches that this gives."""
-        random = np.random.default_rng((self.seed, self.epoch))
-        order = random.permutation(len(self.examples))
-        groups = np.arange(len(order)) // (self.size * _SORTED_TOGETHER)
-        self._order = order[np.lexsort((lengths[order], groups))]
-        self._starts = self.size * random.permutation(len(self))
-        self._planned_epoch = self.epoch
 
 
 def _count_tokens(inputs: Mapping[str, Tensor]) -> int:

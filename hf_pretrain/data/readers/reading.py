@@ -58,7 +58,14 @@ class Report:
 
 
 def read_parts(source: Source, read: Callable[[Part, Report], Iterator[Kind]], labelled: bool) -> Iterator[Kind]:
-    parts = _parts_of_one_split(source, labelled)
+    """Yield the examples that `read` finds in each part of a source, which must be of one split."""
+    parts = find_parts(source, one_line_each=not labelled)  # each string is owed exactly one prediction
+    parts = list(filter(is_slot_file, parts)) or parts
+    if isinstance(source, str | os.PathLike) and exists(os.fspath(source)) and Path(source).is_dir():
+        paths = [part.path.relative_to(source) for part in parts if isinstance(part, File)]
+        splits = {split for path in paths for name in path.parts if (split := split_of(name))}
+        if len(splits) > 1:  # read as one, they would put the test rows into training
+            raise UserError(f"{source} holds several splits ({', '.join(sorted(splits))}). Give the path of one.")
     report = Report()
     found = False
     for part in parts:
@@ -119,15 +126,3 @@ def parallel_lines(words: Part, sibling: str | None, encoding: str | None) -> It
             raise UserError(f"{words.name} has {len(lines)} lines and {path} has {len(others)}. They must match.")
     for number, (line, other) in enumerate(zip(lines, others, strict=True), 1):
         yield f"{words.name}, line {number}", line, other
-
-
-def _parts_of_one_split(source: Source, labelled: bool) -> list[Part]:
-    parts = find_parts(source, one_line_each=not labelled)  # each string is owed exactly one prediction
-    if slot_files := [part for part in parts if is_slot_file(part)]:
-        parts = slot_files
-    if isinstance(source, str | os.PathLike) and exists(os.fspath(source)) and Path(source).is_dir():
-        paths = [part.path.relative_to(source) for part in parts if isinstance(part, File)]
-        splits = {split for path in paths for name in path.parts if (split := split_of(name))}
-        if len(splits) > 1:  # read as one, they would put the test rows into training
-            raise UserError(f"{source} holds several splits ({', '.join(sorted(splits))}). Give the path of one.")
-    return parts

@@ -46,7 +46,7 @@ class WordSpace:
         return cosines
 
     def solves(self, questions: Sequence[Sequence[str]]) -> list[bool]:
-        """For each `a b c d`, whether d is the nearest word to b - a + c, those three apart."""
+        """Tell for each `a b c d` whether d is the nearest word to b - a + c, those three apart."""
         right: list[bool] = []
         batch_size = max(1, _SCORES_AT_ONCE // len(self.words))
         for start in range(0, len(questions), batch_size):

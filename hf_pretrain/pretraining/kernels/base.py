@@ -43,6 +43,6 @@ def in_threads(work: Callable[[Item], Outcome], items: Iterable[Item], threads: 
 
 
 def move_to_huge_pages(model: nn.Module) -> None:
-    """NumPy asks Linux for huge pages, and torch does not. Rows that are read at random then come a fifth sooner."""
+    """Move the weights to huge pages, which NumPy asks Linux for and torch does not: rows come a fifth sooner."""
     for weight in model.parameters():
         weight.data = torch.from_numpy(weight.detach().numpy().copy())

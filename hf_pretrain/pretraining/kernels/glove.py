@@ -91,7 +91,7 @@ def deal_to_tiles(
 
 @cache
 def updater(width: int) -> Callable[..., float]:
-    """The training loop for vectors `width` wide. It is compiled once for each width and then cached on disk.
+    """Return the training loop for vectors `width` wide. It is compiled once for each width, and cached on disk.
 
     With g the gradient of half a cell's loss: `sum += (rate g)^2; weight -= rate g / sqrt(sum)`. The sums start at 1.
     """

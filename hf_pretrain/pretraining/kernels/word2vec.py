@@ -63,7 +63,7 @@ def alias_table(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @compiled()
 def tree_paths(leaf_links: np.ndarray, node_links: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each word's links, from its leaf to the root, end to end; and [vocab + 1] where each word's start.
+    """Return each word's links, from its leaf to the root, end to end; and [vocab + 1] where each word's start.
 
     Following the links while training would leave the CPU waiting for each in turn.
     """
@@ -95,7 +95,7 @@ def _below(bits: np.uint64, limit: int) -> np.int64:
 def draw(
     tokens: np.ndarray, boundaries: np.ndarray, starts: np.ndarray, length: int, sampling: Sampling, state: np.uint64
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The blocks at `starts` as the words that survive, their windows [words, 2] and their negatives [words, k]."""
+    """Draw the words of the blocks at `starts` that survive, their windows [words, 2] and negatives [words, k]."""
     keep, continues, fragment_share, stay, alias, window, shrink_windows, count = sampling
     words = np.empty(len(starts) * length + 1, np.int32)
     windows = np.empty((len(words), 2), np.int32)
@@ -124,7 +124,7 @@ def draw(
 
 @njit(inline="always")
 def _pulls_and_losses(scores: Any) -> tuple[Any, Any]:
-    """For signed scores s: sigmoid(-s), which is the size of the gradient, and -log sigmoid(s)."""
+    """For signed scores s, return sigmoid(-s), which is the size of the gradient, and -log sigmoid(s)."""
     pulls = 1 / (1 + exp(scores))
     small = minimum(1 - pulls, pulls)
     beyond_hinge = small * (0.9994 + small * (0.5213 + small * (0.1616 + 0.6803 * small)))  # -log(1 - small)
@@ -140,7 +140,7 @@ def _nodes_to_copy(nodes: int, paths: np.ndarray) -> int:
 
 @cache
 def updater(width: int, cbow: bool) -> Callable[..., float]:
-    """The training loop for vectors `width` wide. It is compiled once for each kind, and then cached on disk.
+    """Return the training loop for vectors `width` wide. It is compiled once for each kind, and cached on disk.
 
     A centre's work is three small matrix products, on copies of its rows: the scores of its vectors h against its
     decisions' vectors u, and the two gradients. Going pair by pair instead leaves the CPU waiting on each sigmoid.
