@@ -149,7 +149,7 @@ def _run(plan: Plan, data: DistillationData, folder: OutputFolder, predictions: 
     if data.tunes_teacher:
         cost += operations(teacher.network.model, tokens / student.facts["epochs"], trained=False)
     out_of_fold = HeldOutLogits(network.task)
-    if len(affordable_folds(splits, cost, at_least=0)) >= len(folds):
+    if not data.corpus.held_out or len(affordable_folds(splits, cost, at_least=0)) >= len(folds):
         for fold, own in folds:
             own.weights = labeler.weights
             out_of_fold.parts.append((fold.valid, _logits_out_of_fold(plan, data, fold, own, text, answered)))

@@ -105,6 +105,14 @@ def test_the_training_text_is_the_corpus_but_for_its_held_out_part(teacher, aske
     assert set(taught) == set(train["text"]) - set(weighed_on)
 
 
+def test_a_student_with_no_corpus_to_agree_on_is_cross_validated_whatever_it_costs(teacher, pretrained, tmp_path):
+    student = pretrained("word2vec")
+    options = {"train": rows(classification, 40, seed=1), "settings": {"training.max_steps": 2}}
+    results = hf_pretrain.distill("classification", teacher(classification), student, tmp_path, **options)
+    assert (results["data"]["train_rows"], results["folds"]) == (40, 1)
+    assert "accuracy" in results["metrics"]
+
+
 def test_a_run_stopped_at_each_stage_ends_as_if_it_never_was(blank_teacher, asked, tmp_path, monkeypatch):
     def run(name):
         return distill(blank_teacher, tmp_path / name, lines(100), train=rows(classification, 40, seed=1))
