@@ -77,7 +77,8 @@ class Procedure:
         sources = {name: rereadable(source) for name, source in given.items() if source is not None}
         evaluator = Evaluator(plan, sources, overwrite)
         parts = None if corpus is None else find_parts(corpus)
-        return cls(plan, sources, evaluator, parts, DomainText(parts, evaluator.data, evaluator.splits))
+        text = DomainText(parts, evaluator.data, evaluator.splits, may_be_empty=not plan.families)
+        return cls(plan, sources, evaluator, parts, text)
 
     @property
     def _split_settings(self) -> dict[str, object]:

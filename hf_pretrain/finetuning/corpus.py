@@ -36,9 +36,10 @@ class DomainText:
         corpus: The user's unlabelled text, if there is any.
         data: All the labelled rows.
         splits: Which of those are scored. Their texts are left out, whatever their case and spacing.
+        may_be_empty: Whether nothing is to be pre-trained on it.
     """
 
-    def __init__(self, corpus: Source | None, data: LabelledData, splits: Splits) -> None:
+    def __init__(self, corpus: Source | None, data: LabelledData, splits: Splits, may_be_empty: bool = False) -> None:
         given = None if corpus is None else find_parts(corpus, one_line_each=True)
         self.name = None if given is None else source_name(given)
         self.count = self.characters = 0
@@ -50,7 +51,7 @@ class DomainText:
         self.parts = find_parts(
             self._documents(_texts(data.rows["train"]), unlabelled, _texts(scored), _texts(splits.train))
         )
-        if not self.count:
+        if not (self.count or may_be_empty):
             raise UserError("There is no text to pre-train on, since all of it is scored. Give --corpus other text.")
         self.fingerprint = Corpus(self.parts).fingerprint
         own = "".join(f"{text}\n" for text in _texts(splits.train[:1000]))
