@@ -155,7 +155,7 @@ def test_a_mistake_gets_a_short_error_and_leaves_nothing(run, pretrained, corpus
 def test_rows_in_both_splits_and_cut_rows_are_counted(run, pretrained, tmp_path):
     (tmp_path / "train.csv").write_text(REVIEWS + "cats " * 50 + ",=1+1\n")
     (tmp_path / "dev.csv").write_text("text,label\nthe cats 3,=1+1\nthe owls,=1+1\nthe bees,new\n")
-    settings = "--set", "training.max_steps=1", "data.max_length=16", "data.windows=false"
+    settings = "--set", "training.max_steps=1", "data.max_length=16"
     _, _, err = run(
         "finetune",
         "classification",

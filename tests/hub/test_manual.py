@@ -49,11 +49,13 @@ PAGES = [page for page in [HELP, *CHECKOUT.glob("README*.md"), *CHECKOUT.glob("d
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder, text = tmp_path_factory.mktemp("manual"), corpus_text(20) + WORDS * 9
-    sentences = [zip(row["tokens"], row["tags"], strict=True) for row in rows(tagging, 40, seed=0)]
+    sentences = [zip(row["tokens"], row["tags"], strict=True) for row in rows(tagging, 80, seed=0)]
+    tagged = ["".join(f"{word} {tag}\n" for word, tag in each) for each in sentences]
     contents = {
         "corpus/all.txt wikipedia.txt": text,
-        "new.txt new-reviews.txt": "the cats\nthe poets\n",
-        "train.conll dev.conll": "\n".join("".join(f"{word} {tag}\n" for word, tag in each) for each in sentences),
+        "new.txt new-reviews.txt texts.txt": "\n".join(rows(classification, 60, seed=2)["text"]),
+        "train.conll": "\n".join(tagged[:40]),
+        "dev.conll": "\n".join(tagged[40:]),
         "questions-words.txt": ": people\nman king woman queen\n",
         "wordsim353.tsv": "cats\tdogs\t8\nking\tqueen\t9\ncats\tsoup\t1\n",
     }
