@@ -1,7 +1,6 @@
 """Scoring a pre-trained checkpoint on text."""
 
 from dataclasses import replace
-from typing import Any
 
 from hf_pretrain.data.sources import Source
 from hf_pretrain.encoding.sentence_encoders import read_encoder
@@ -12,10 +11,11 @@ from hf_pretrain.text.store import encode_corpus
 from hf_pretrain.training.arguments import inference_device
 from hf_pretrain.training.checkpoint import Checkpoint, load_config, load_model, load_tokenizer
 from hf_pretrain.training.recipe import Recipe, Settings
+from hf_pretrain.training.results import Results
 
 
-def evaluate_text(model: Checkpoint, data: Source, settings: Settings | None) -> dict[str, Any]:
-    """A pre-trained checkpoint's own objective on `data`, in blocks of the length that it was trained on."""
+def evaluate_text(model: Checkpoint, data: Source, settings: Settings | None) -> Results:
+    """Compute a pre-trained checkpoint's own objective on `data`, in blocks of the length that it was trained on."""
     plan = Recipe.of("evaluate", settings or {})
     device = inference_device(plan)
     config, tokenizer = load_config(model), load_tokenizer(model)

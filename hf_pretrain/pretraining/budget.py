@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from transformers import AutoModelForPreTraining, PreTrainedConfig
@@ -14,6 +14,7 @@ from hf_pretrain.pretraining.plan import Plan
 from hf_pretrain.text.store import TokenStore
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.processes import count, on_main_process
+from hf_pretrain.training.recipe import Section
 
 _MOST_DECAY, _DECAY_TIMES_STEPS = 0.1, 50  # a short run needs a faster decay, to feel it at all
 _DROPOUT, _TOKENS_MEMORISED_PER_WEIGHT = 0.2, 2
@@ -24,15 +25,15 @@ _TOKENS_PER_SCORED_TOKEN = 15  # that are trained on between two scorings, so th
 
 class Choice(NamedTuple):
     size: sizing.Size
-    model: dict[str, Any]
-    training: dict[str, Any]  # defaults, which the recipe's own settings override
+    model: Section
+    training: Section  # defaults, which the recipe's own settings override
     tokens: float  # that the run will read; under max_minutes, an estimate
 
 
 def choose(
     plan: Plan, arguments: RunArguments, store: TokenStore, held_out: TokenStore | None, resume_from: Path | None
 ) -> Choice:
-    """`arguments` are those of the smallest size."""
+    """Choose all that the recipe leaves open, given the `arguments` of the smallest size."""
     flops = _flops(arguments)
     size = sizing.choose_size(arguments, flops, len(store), resume_from) if plan.chooses_size else sizing.SIZES[0]
     given, weights = plan.training_at(size), _non_embedding_weights(plan, size)
@@ -41,7 +42,7 @@ def choose(
     step_tokens = batch_size * example_tokens * arguments.gradient_accumulation_steps * count()
     usual_epochs = plan.objective.epochs_for(store, plan.data.max_length, batch_size)
 
-    training: dict[str, Any] = {}
+    training: Section = {}
     if arguments.max_steps > 0:
         tokens = float(arguments.max_steps * step_tokens)
     else:
@@ -80,16 +81,15 @@ def _steps_between_scorings(
 
 @on_main_process
 def _flops(arguments: RunArguments) -> float:
-    """What the time allows."""
+    """Estimate how many floating-point operations the time allows."""
     if arguments.max_minutes is None or arguments.kernels:
         return math.inf
-    return (
-        60 * arguments.max_minutes * sizing.matmul_flops(arguments.device, arguments.bf16 or arguments.fp16) * count()
-    )
+    speed = sizing.matmul_flops(arguments.device, arguments.bf16 or arguments.fp16)
+    return 60 * arguments.max_minutes * speed * count()
 
 
 def _non_embedding_weights(plan: Plan, size: sizing.Size) -> int:
-    """Those that every token meets, which a table's are not."""
+    """Count the weights that every token meets, which a table's are not."""
     if plan.chooses_size:
         return size.weights
     with torch.device("meta"):

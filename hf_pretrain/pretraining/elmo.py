@@ -13,6 +13,7 @@ from hf_pretrain.pretraining.objective import Blocks
 from hf_pretrain.text.store import TokenStore
 from hf_pretrain.text.tokenizer import our_fields
 from hf_pretrain.training.batches import Examples
+from hf_pretrain.training.recipe import Section
 
 
 class SpeltBlocks(Blocks):
@@ -37,7 +38,7 @@ class BothDirections(NextToken):
     directions: ClassVar[int] = 2
 
     @classmethod
-    def tokenizer_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
+    def tokenizer_defaults(cls, config: PreTrainedConfig) -> Section:
         return {"kind": "closed"} if config.token_input == "characters" else {}
 
     @classmethod

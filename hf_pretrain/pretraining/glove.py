@@ -15,12 +15,13 @@ from transformers import PreTrainedConfig
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.glove import HfpGloveForPreTraining
 from hf_pretrain.pretraining.kernels.base import Kernel, in_threads, move_to_huge_pages
-from hf_pretrain.pretraining.objective import Objective, epochs_for_corpus, require_neighbours
+from hf_pretrain.pretraining.objective import WordVectorObjective, epochs_for_corpus, require_neighbours
 from hf_pretrain.text.cache import cached
 from hf_pretrain.text.store import TokenStore, mapped, parts
 from hf_pretrain.training import processes
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.batches import Example, pad
+from hf_pretrain.training.recipe import Section
 
 # Each word belongs to a stripe, and a tile is the cells of one stripe of words and one of contexts.
 # A tile's vectors fit in the cache, and tiles that share no stripe share no weights.
@@ -33,7 +34,7 @@ _CELLS_WORTH_THREADS = 20_000  # in a step. Fewer take less time than handing ou
 
 
 class GloveCollator:
-    """For GloVe: stacks co-occurrence cells, each an `input_ids`, a `context_ids` and a count `labels`."""
+    """Stacks GloVe's co-occurrence cells, each an `input_ids`, a `context_ids` and a count `labels`."""
 
     def __call__(self, examples: list[Example]) -> dict[str, Tensor]:
         if "context_ids" not in examples[0]:
@@ -43,7 +44,7 @@ class GloveCollator:
 
 
 def _allocate(folder: Path, most_bytes: float, length: int, dtype: np.dtype) -> np.ndarray:
-    """An array to fill: in memory if it is small enough, and otherwise in a temporary file."""
+    """Return an array to fill: in memory if it is small enough, and otherwise in a temporary file."""
     size = int(length) * dtype.itemsize
     if size <= most_bytes:
         return np.empty(length, dtype)
@@ -126,14 +127,14 @@ class GloveKernel(Kernel):
         return self.train_on(tiles, rate, memory) / max(size, 1), size
 
     def remembered(self, memory: dict[Tensor, dict[str, Tensor]]) -> list[Tensor]:
-        """AdaGrad's sums."""
+        """Return AdaGrad's sums."""
         for weight in self.weights:
             if not memory.get(weight):
                 memory[weight] = {"sum": torch.ones_like(weight)}
         return [memory[weight]["sum"] for weight in self.weights]
 
     def train_on(self, tiles: list[np.ndarray], rate: float, memory: dict[Tensor, dict[str, Tensor]]) -> float:
-        """One AdaGrad step on each cell in turn. Returns the summed loss."""
+        """Take one AdaGrad step on each cell in turn, and return the summed loss."""
         weights = tuple(weight.detach().numpy() for weight in self.weights)
         sums = tuple(values.numpy() for values in self.remembered(memory))
         constants = np.array([np.log(self.model.config.x_max), self.model.config.alpha, rate], np.float32)
@@ -141,16 +142,11 @@ class GloveKernel(Kernel):
         return sum(in_threads(lambda tile: self.update(tile, weights, sums, *constants), tiles, threads))
 
 
-class Glove(Objective):
-    ends_by_epochs = True
+class Glove(WordVectorObjective):
     unit: ClassVar[str] = "cells"
 
     @classmethod
-    def tokenizer_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
-        return {"kind": "word_first"}
-
-    @classmethod
-    def training_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
+    def training_defaults(cls, config: PreTrainedConfig) -> Section:
         return {"kernels": True, "learning_rate": 0.05}
 
     @classmethod
@@ -168,7 +164,7 @@ class Glove(Objective):
         return GloveKernel(self.model, self.examples(store), arguments)
 
     def score(self, held_out: TokenStore) -> dict[str, float]:
-        """The objective on the held-out text's own counts, per unit of weight f(X).
+        """Compute the objective on the held-out text's own counts, per unit of weight f(X).
 
         A shorter text has smaller counts throughout, and squeezes their range because none can fall below one
         sighting. So the predictions are first given the best scale and offset: two numbers fitted to the text.
@@ -189,7 +185,3 @@ class Glove(Objective):
         covariance = max(covariances[1, 2].item(), 0)  # a negative scale is no fit
         explained = covariance**2 / prediction_variance if prediction_variance > 0 else 0
         return {"loss": target_variance - explained}
-
-    def baseline(self, training: TokenStore, held_out: TokenStore) -> dict[str, float]:
-        require_neighbours(held_out, "held-out")
-        return {"initial_loss": self.validate(held_out)["loss"]}

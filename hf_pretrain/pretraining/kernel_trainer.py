@@ -6,7 +6,6 @@ rate and whatever a kernel needs to remember.
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -79,7 +78,7 @@ class KernelTrainer(RunTrainer):
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=self.args.learning_rate)  # it sees no gradients
         return self.optimizer
 
-    def training_step(self, model: nn.Module, batch: Batch, num_items_in_batch: Any = None) -> Tensor:
+    def training_step(self, model: nn.Module, batch: Batch, num_items_in_batch: Tensor | None = None) -> Tensor:
         rate = self.optimizer.param_groups[0]["lr"]
         is_divided = processes.count() > 1 and not isinstance(self.train_dataset, FoldingKernel)
         with _keeping_in_step(self._tables) if is_divided else nullcontext():

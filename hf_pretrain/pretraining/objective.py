@@ -21,6 +21,7 @@ from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.batches import Collator, Example, Examples
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.method import Method
+from hf_pretrain.training.recipe import Section
 
 _MOST_EPOCHS = 100
 _VALIDATION_TOKENS = 4096  # in a batch. Fixed, like the seed, so that no setting changes the held-out masks.
@@ -41,16 +42,16 @@ class Objective(Method, ABC):
         self.max_length = data.max_length
 
     @classmethod
-    def tokenizer_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
+    def tokenizer_defaults(cls, config: PreTrainedConfig) -> Section:
         return {}
 
     @classmethod
-    def training_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
+    def training_defaults(cls, config: PreTrainedConfig) -> Section:
         return {}
 
     @classmethod
     def default_epochs(cls, tokens: int) -> float:
-        """For a corpus of this size, where the recipe has none. A causal model learns its text by heart in more."""
+        """Choose the epochs for a corpus, where the recipe has none. In more, a causal model learns it by heart."""
         return 3.0
 
     @classmethod
@@ -86,19 +87,19 @@ class Objective(Method, ABC):
     def collator(self) -> Collator: ...
 
     def target_counts(self, store: TokenStore) -> Tensor:
-        """[vocab]: how often each token is to be predicted."""
+        """Count how often each token is to be predicted: [vocab]."""
         return torch.tensor(store.counts)
 
     def run_collator(self) -> Collator:
-        """The collator of our own runs, whose batches need not survive being split among devices."""
+        """Return the collator of our own runs, whose batches need not survive being split among devices."""
         return self.collator()
 
     @abstractmethod
     def score(self, held_out: TokenStore) -> dict[str, float]:
-        """The metrics of the model, which is in evaluation mode, on `held_out`."""
+        """Return the metrics of the model, which is in evaluation mode, on `held_out`."""
 
     def baseline(self, training: TokenStore, held_out: TokenStore) -> dict[str, float]:
-        """What a model that has learned nothing about context would score. It is asked for before training."""
+        """Return what a model that has learned nothing about context would score. Call this before training."""
         probabilities = (training.counts + 1) / (training.counts + 1).sum()
         return {"unigram_loss": float(-(held_out.counts * np.log(probabilities)).sum() / held_out.counts.sum())}
 
@@ -139,13 +140,27 @@ class Blocks(Sequence[Example]):
         return {"input_ids": np.concatenate([self.before, self.store.tokens[self.span(index)], self.after])}
 
 
+class WordVectorObjective(Objective):
+    """What word2vec and GloVe share: whole words as tokens, and an untrained model as the baseline."""
+
+    ends_by_epochs = True
+
+    @classmethod
+    def tokenizer_defaults(cls, config: PreTrainedConfig) -> Section:
+        return {"kind": "word_first"}
+
+    def baseline(self, training: TokenStore, held_out: TokenStore) -> dict[str, float]:
+        require_neighbours(held_out, "held-out")
+        return {"initial_loss": self.validate(held_out)["loss"]}
+
+
 def epochs_for_corpus(tokens: int, least: int) -> float:
-    """Word vectors need more epochs of a smaller corpus: 45 of 100,000 tokens, and half as many of four times that."""
+    """Give word vectors more epochs of a smaller corpus: 45 of 100,000 tokens, and half as many of four times that."""
     return float(min(max(least, round(45 * math.sqrt(100_000 / tokens))), _MOST_EPOCHS))
 
 
 def require_neighbours(store: TokenStore, part: str) -> None:
-    """Word vectors are learned, and scored, from words that share a line."""
+    """Refuse a text in which no words share a line, since word vectors are learned and scored from those that do."""
     if store.boundaries.min() >= Boundary.LINE:
         raise UserError(f"No line of the {part} text has two words. Put a sentence or more on each line.")
 

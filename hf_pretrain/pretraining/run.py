@@ -4,10 +4,8 @@ import math
 import os
 from dataclasses import asdict, dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any
 
-from transformers import PreTrainedTokenizerFast, set_seed
+from transformers import set_seed
 
 from hf_pretrain.data.sources import Source
 from hf_pretrain.messages import log
@@ -36,6 +34,7 @@ from hf_pretrain.training.card import parents
 from hf_pretrain.training.checkpoint import Checkpoint, load_tokenizer
 from hf_pretrain.training.output import OutputFolder
 from hf_pretrain.training.recipe import Settings
+from hf_pretrain.training.results import Results
 from hf_pretrain.training.trainer import Callbacks, RunTrainer, checked_callbacks
 
 
@@ -59,7 +58,7 @@ def pretrain(
     callbacks: Callbacks = (),
     settings: Settings | None = None,
     overwrite: bool = False,
-) -> dict[str, Any]:
+) -> Results:
     """Pre-train the model of `recipe` on `data`, save it in `output`, and return what results.json holds.
 
     Args:
@@ -103,11 +102,19 @@ def _prepare(
     set_seed(arguments.seed)
     auto_class = plan.objective.auto_class
     if plan.start_from is None:
-        tokenizer = _new_tokenizer(plan, corpus, folder.resume_from)
+        stored = folder.resume_from or plan.tokenizer_from  # another release might learn a resumed run's differently
+        tokenizer = learn_with_phrases(corpus, plan.tokenizer) if stored is None else load_tokenizer(stored)
+        tokenizer = plan.objective.adapt_tokenizer(tokenizer, plan.config)
     else:
         model, tokenizer = continued_model(plan.start_from, plan.config, corpus, plan.tokenizer, auto_class)
     folder.require_the_tokenizer(tokenizer)
-    store, held_out = _encode(corpus, valid, tokenizer, plan.objective)
+    store, held_out = encode_corpus(corpus, tokenizer, hold_out=valid is None)
+    if valid is not None:
+        held_out, _ = encode_corpus(valid, tokenizer)
+    elif held_out is not None and not plan.objective.can_score(held_out):
+        store, held_out = encode_corpus(corpus, tokenizer)
+    if held_out is None:
+        log.info("The corpus is too small to hold any out, so there will be no held-out score. --valid gives one.")
 
     choice = budget.choose(plan, arguments, store, held_out, folder.resume_from)
     defaults = folder.defaults("training", choice.training)
@@ -132,29 +139,9 @@ def _prepare(
     return _Prepared(objective, store, held_out, arguments, seconds)
 
 
-def _new_tokenizer(plan: Plan, corpus: Corpus, resume_from: Path | None) -> PreTrainedTokenizerFast:
-    """Learn or load the tokenizer. A resumed run keeps its own, which another release might learn differently."""
-    stored = resume_from or plan.tokenizer_from
-    tokenizer = learn_with_phrases(corpus, plan.tokenizer) if stored is None else load_tokenizer(stored)
-    return plan.objective.adapt_tokenizer(tokenizer, plan.config)
-
-
-def _encode(
-    corpus: Corpus, valid: Corpus | None, tokenizer: PreTrainedTokenizerFast, objective: type[Objective]
-) -> tuple[TokenStore, TokenStore | None]:
-    store, held_out = encode_corpus(corpus, tokenizer, hold_out=valid is None)
-    if valid is not None:
-        return store, encode_corpus(valid, tokenizer)[0]
-    if held_out is not None and not objective.can_score(held_out):
-        store, held_out = encode_corpus(corpus, tokenizer)
-    if held_out is None:
-        log.info("The corpus is too small to hold any out, so there will be no held-out score. --valid gives one.")
-    return store, held_out
-
-
 def _train(
     prepared: _Prepared, folder: OutputFolder, callbacks: Callbacks, is_continued: bool
-) -> tuple[dict[str, float], dict[str, Any]]:
+) -> tuple[dict[str, float], Results]:
     """Train the model, and return its held-out metrics and the facts of the run."""
     objective, store, held_out = prepared.objective, prepared.store, prepared.held_out
     model = objective.model
@@ -197,12 +184,8 @@ def _trainer(prepared: _Prepared, callbacks: Callbacks) -> RunTrainer:
 
 
 def _provenance(plan: Plan, corpus: Corpus, valid: Corpus | None, prepared: _Prepared) -> dict[str, object]:
-    if valid is not None:
-        valid_name = valid.name
-    elif prepared.held_out is not None:
-        valid_name = f"a held-out part of {corpus.name}"
-    else:
-        valid_name = None
+    held_out_name = None if prepared.held_out is None else f"a held-out part of {corpus.name}"
+    valid_name = held_out_name if valid is None else valid.name
     return {
         **({"note": plan.objective.note} if plan.objective.note and valid_name else {}),
         "recipe": plan.name,
@@ -217,7 +200,7 @@ def _provenance(plan: Plan, corpus: Corpus, valid: Corpus | None, prepared: _Pre
     }
 
 
-def _finish(plan: Plan, prepared: _Prepared, results: dict[str, Any], folder: OutputFolder) -> dict[str, Any]:
+def _finish(plan: Plan, prepared: _Prepared, results: Results, folder: OutputFolder) -> Results:
     model, tokenizer = prepared.objective.model, prepared.objective.tokenizer
     recipe = {
         "model": model_section(model.config),

@@ -61,7 +61,7 @@ def continued_model(
 
 @torch.no_grad()
 def _add_rows(model: PreTrainedModel, vocab_size: int, spellings: list[list[int]]) -> None:
-    """A new word starts as the mean of the pieces that used to spell it, in every table that has a row for it."""
+    """Start each new word as the mean of the pieces that used to spell it, in every table that has a row for it."""
     with checkpoints.quiet_transformers():
         model.resize_token_embeddings(vocab_size, mean_resizing=False)
     new_rows = slice(vocab_size - len(spellings), vocab_size)

@@ -13,12 +13,13 @@ from hf_pretrain.messages import log
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.models.word2vec import HfpWord2VecForPreTraining, HuffmanTree
 from hf_pretrain.pretraining.kernels.base import Kernel, in_threads, move_to_huge_pages
-from hf_pretrain.pretraining.objective import Objective, epochs_for_corpus, require_neighbours
+from hf_pretrain.pretraining.objective import WordVectorObjective, epochs_for_corpus, require_neighbours
 from hf_pretrain.text.corpus import Boundary
 from hf_pretrain.text.store import TokenStore, parts
 from hf_pretrain.training import processes
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.batches import Example, Examples, pad, shuffled
+from hf_pretrain.training.recipe import Section
 
 _LEAST_STEPS = 20  # in an epoch, so that the rate decays smoothly on a small corpus too
 _CHUNK_TOKENS = 1 << 14  # what is drawn for a chunk stays in the cache, and the threads finish together
@@ -47,9 +48,11 @@ class Subsampling(NamedTuple):
 
 
 class Word2VecCollator:
-    """For word2vec: subsamples `input_ids` by the model's token counts, and pads. The model draws the rest.
+    """Subsamples word2vec's `input_ids`, and pads them. The model draws the windows and the negatives.
 
-    `tokenizer` tells words from fragments, for the config's `fragment_share`.
+    Args:
+        model: The model, whose token counts decide what is thinned out.
+        tokenizer: Tells words from fragments, for the config's `fragment_share`.
     """
 
     def __init__(self, model: HfpWord2VecForPreTraining, tokenizer: PreTrainedTokenizerFast | None = None) -> None:
@@ -143,7 +146,7 @@ class Word2VecKernel(Kernel):
         return loss, int(np.minimum(self.length, len(self.store) - starts).sum())
 
     def train_blocks(self, starts: np.ndarray, rate: float, key: tuple[int, ...]) -> float:
-        """The mean loss of the blocks at `starts`. `key` seeds their draws."""
+        """Train on the blocks at `starts`, and return their mean loss. `key` seeds their draws."""
         chunks = np.array_split(starts, max(self.threads, len(starts) * self.length // _CHUNK_TOKENS))
         seeds = np.random.SeedSequence((self.seed, *key)).spawn(len(chunks))
         outcomes = in_threads(lambda i: self._train(chunks[i], seeds[i], rate), range(len(chunks)), self.threads)
@@ -160,7 +163,7 @@ class Word2VecKernel(Kernel):
         return self.train_on(words, windows, negatives, rate), len(words)
 
     def train_on(self, words: np.ndarray, windows: np.ndarray, negatives: np.ndarray, rate: float) -> float:
-        """One SGD step on each centre's loss in turn. `windows` [words, 2] holds where each context starts and ends."""
+        """Take an SGD step on each centre in turn. `windows` [words, 2] holds where each context starts and ends."""
         mean = self.model.config.context_pooling == "mean"
         tables = (
             weight.detach().numpy() for weight in (self.model.backbone.embeddings.weight, self.model.objective.vectors)
@@ -168,15 +171,9 @@ class Word2VecKernel(Kernel):
         return self.update(*tables, words, windows, negatives, *self.paths, mean, np.float32(rate))
 
 
-class Word2Vec(Objective):
-    ends_by_epochs = True
-
+class Word2Vec(WordVectorObjective):
     @classmethod
-    def tokenizer_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
-        return {"kind": "word_first"}
-
-    @classmethod
-    def training_defaults(cls, config: PreTrainedConfig) -> dict[str, Any]:
+    def training_defaults(cls, config: PreTrainedConfig) -> Section:
         fast = (config.architecture, config.objective) == ("cbow", "negative_sampling")
         return {"kernels": True, "learning_rate": 0.05 if fast else 0.025}
 
@@ -196,7 +193,7 @@ class Word2Vec(Objective):
         return Word2VecKernel(self.model, store, self.max_length, arguments, self.tokenizer)
 
     def score(self, held_out: TokenStore) -> dict[str, float]:
-        """The training loss per centre word, on lines spread evenly over the held-out text, with fixed draws."""
+        """Compute the loss per centre word, on lines spread evenly over the held-out text, with fixed draws."""
         lines, collator = Lines(held_out, 64), self.collator()
         chosen = [lines[i] for i in range(0, len(lines), max(1, len(lines) // _SCORED_LINES))]
         chosen.sort(key=lambda line: len(line["input_ids"]))
@@ -210,7 +207,3 @@ class Word2Vec(Objective):
             total += self.model(**placed).token_losses.sum().item()
             centres += int(batch["attention_mask"].sum())
         return {"loss": total / max(centres, 1)}
-
-    def baseline(self, training: TokenStore, held_out: TokenStore) -> dict[str, float]:
-        require_neighbours(held_out, "held-out")
-        return {"initial_loss": self.validate(held_out)["loss"]}

@@ -3,11 +3,12 @@
 import hashlib
 import io
 import itertools
+import logging
 import os
 import re
 from collections.abc import Callable, Iterator
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -73,7 +74,7 @@ class Corpus:
         return digest.hexdigest()[:32]
 
     def require_apart_from(self, output: Path) -> None:
-        """A rerun would read the first run's files as text."""
+        """Refuse the text's own folder as the output, since a rerun would read the first run's files as text."""
         if os.path.realpath(output) in self._folders:
             raise UserError(f"{output} is the folder of the text. Give --output another, which may be inside it.")
 
@@ -110,20 +111,18 @@ class Corpus:
         if len(opened.columns) > 1 and opened.title(column) not in self._announced:  # once for all the shards
             self._announced.add(opened.title(column))
             log.info(f"{opened.name}: text from column {opened.title(column)}.")
-        rows_are_lines = _rows_are_lines(opened)
+        # WikiText is a text file in disguise: a line a row, with blank rows between documents.
+        texts = [text_at(opened, row, 0, "\n").strip() for row in opened.sample] if len(opened.columns) == 1 else []
+        rows_are_lines = "" in texts and not any("\n" in text for text in texts)
         unit = "line" if rows_are_lines else "row"
-        return CorpusSource(unit, lambda: _table_passages(opened, column, rows_are_lines, self._warn_once))
+        warn = partial(self.announce, level=logging.WARNING)
+        return CorpusSource(unit, lambda: _table_passages(opened, column, rows_are_lines, warn))
 
-    def announce(self, message: str) -> None:
+    def announce(self, message: str, level: int = logging.INFO) -> None:
         """Log something about the corpus, once however often it is read."""
         if message not in self._announced:
             self._announced.add(message)
-            log.info(message)
-
-    def _warn_once(self, message: str) -> None:
-        if message not in self._announced:
-            self._announced.add(message)
-            log.warning(message)
+            log.log(level, message)
 
 
 def _file_passages(file: TextFile, has_tags: bool) -> Iterator[Passage]:
@@ -135,7 +134,7 @@ def _file_passages(file: TextFile, has_tags: bool) -> Iterator[Passage]:
 
 
 def _between_tags(passages: Iterator[Passage]) -> Iterator[Passage]:
-    """WikiExtractor puts each article between `<doc ...>` and `</doc>`, with blank lines between its paragraphs."""
+    """Begin a document at each `<doc ...>` or `</doc>`, between which WikiExtractor puts an article."""
     opens = False
     for passage in passages:
         if _DOCUMENT_TAG.fullmatch(passage.text):
@@ -143,14 +142,6 @@ def _between_tags(passages: Iterator[Passage]) -> Iterator[Passage]:
         else:
             yield passage._replace(boundary=Boundary.DOCUMENT) if opens else passage
             opens = False
-
-
-def _rows_are_lines(table: Table) -> bool:
-    """Whether the table is a text file in disguise, as WikiText is: a line a row, blank rows between documents."""
-    if len(table.columns) > 1:
-        return False
-    texts = [text_at(table, row, 0, "\n").strip() for row in table.sample]
-    return "" in texts and not any("\n" in text for text in texts)
 
 
 def _table_passages(table: Table, column: int, rows_are_lines: bool, warn: Callable[[str], None]) -> Iterator[Passage]:
@@ -184,7 +175,7 @@ def _passages(stream: IO[str], boundary: Boundary, after_blank: Boundary) -> Ite
 
 
 def _cut(text: str) -> tuple[str, str]:
-    """Cuts in the second half, so that every piece is long and the rest always fits in the next."""
+    """Cut a text in its second half, so that every piece is long and the rest always fits in the next."""
     for pattern in _CUTS:
         if match := pattern.match(text, len(text) // 2):
             return text[: match.end()], text[match.end() :]

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -24,14 +23,14 @@ _WARN_UNKNOWN = 0.02  # the fraction of the tokens
 
 
 def mapped(path: Path, dtype: DTypeLike) -> np.ndarray:
-    """A file as a read-only array. An empty one cannot be mapped."""
+    """Map a file as a read-only array. An empty one cannot be mapped."""
     if path.stat().st_size == 0:
         return np.frombuffer(b"", dtype)
     return np.memmap(path, dtype, mode="r").view(np.ndarray)
 
 
 def parts(length: int, size: int | None = None) -> Iterator[slice]:
-    """Slices of a mapped array that are small enough to compute with."""
+    """Yield slices of a mapped array that are small enough to compute with."""
     size = size or _PART
     return (slice(start, min(start + size, length)) for start in range(0, length, size))
 
@@ -56,11 +55,11 @@ class TokenStore:
     def __len__(self) -> int:
         return len(self.tokens)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["TokenStore"], tuple[Path]]:
         return TokenStore, (self.folder,)  # a data-loading process maps the files again
 
     def index(self, key: object, numbers: Callable[[], Iterable[np.ndarray]]) -> np.ndarray:
-        """The whole numbers that come in parts from `numbers`, as one array that is cached and mapped from disk."""
+        """Join the parts that `numbers` gives into one array of integers, which is cached and mapped from disk."""
 
         def build(folder: Path) -> None:
             with (folder / "index.int64").open("wb") as file:
@@ -69,7 +68,7 @@ class TokenStore:
         return mapped(cached("index", (self.cache_key, key), build) / "index.int64", np.int64)
 
     def positions(self, boundary: Boundary) -> np.ndarray:
-        """Of the tokens that open at least `boundary`, and then of the store's end."""
+        """Return the positions of the tokens that open at least `boundary`, and then that of the store's end."""
         found = (part.start + np.flatnonzero(self.boundaries[part] >= boundary) for part in parts(len(self)))
         return self.index(int(boundary), lambda: chain(found, [np.array([len(self)])]))
 
@@ -81,7 +80,7 @@ class TokenStore:
 def encode_corpus(
     corpus: Corpus, tokenizer: PreTrainedTokenizerFast, hold_out: bool = False
 ) -> tuple[TokenStore, TokenStore | None]:
-    """The corpus's store and, if `hold_out` is set and there is text to spare, a second with the text held out."""
+    """Return the corpus's store and, if `hold_out` is set and there is text to spare, that of a held-out part."""
     keep_unknown = "char_ids" in tokenizer.model_input_names  # a model that reads spellings needs every word's
 
     def build(folder: Path) -> None:
@@ -102,10 +101,8 @@ def encode_corpus(
     folder = cached("tokens", (corpus.fingerprint, fingerprint(tokenizer), hold_out, keep_unknown), build)
     store = TokenStore(folder / "kept")
     loses_words = tokenizer.unk_token_id not in (None, end_token(tokenizer)) and not keep_unknown
-    if loses_words:
-        unknown = store.counts[tokenizer.unk_token_id] / len(store)
-        if unknown > _WARN_UNKNOWN:
-            log.warning(f"{unknown:.1%} of the tokens of {corpus.name} are unknown to the tokenizer.")
+    if loses_words and (unknown := store.counts[tokenizer.unk_token_id] / len(store)) > _WARN_UNKNOWN:
+        log.warning(f"{unknown:.1%} of the tokens of {corpus.name} are unknown to the tokenizer.")
     if not (folder / "held_out" / "facts.json").exists():
         return store, None
     return store, TokenStore(folder / "held_out")
@@ -120,7 +117,7 @@ def end_token(tokenizer: PreTrainedTokenizerFast) -> int:
 
 
 def _holding_out(blocks: Iterator[Sentences], kept_whole: Boundary) -> Iterator[tuple[Sentences, bool]]:
-    """Runs of sentences, and whether each may be held out.
+    """Yield runs of sentences, and whether each may be held out.
 
     The k-th stretch to be held out is number 25k + k²/4. That samples the whole corpus without knowing its length:
     nothing under 6,000 tokens, 4% of a small text, and a fraction that falls as the text grows.
