@@ -23,7 +23,7 @@ _TEXT = "files, folders, globs, - for standard input, or a Hub dataset id"
 _CHECKPOINT = "a folder or a Hub id"
 _TASKS = "classification, regression, nli, tagging, qa"
 _RECIPES = {
-    "pretrain": "nnlm, word2vec, glove, elmo, bert, gpt, or another that `hf-pretrain recipes` lists",
+    "pretrain": "nnlm, word2vec, glove, elmo, bert, gpt, embedding, or another that `hf-pretrain recipes` lists",
     "finetune": f"the task: {_TASKS}, glue, or one of GLUE's, such as glue/sst2",
     "distill": f"the task: {_TASKS} or embedding",
     "compare": f"the task: {_TASKS}",

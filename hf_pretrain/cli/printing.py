@@ -66,7 +66,9 @@ def print_recipes(recipes: dict[str, Path]) -> None:
     rows = []
     for name, path in recipes.items():
         text = path.read_text("utf-8")
-        command = "pretrain" if "model_type" in text else "distill" if "task: embedding" in text else "finetune"
+        command = (
+            "pretrain" if "model_type" in text else "pretrain, distill" if "task: embedding" in text else "finetune"
+        )
         rows.append((name, command, text.partition("\n")[0].lstrip("# ")))
     print_table(("recipe", "command", "what it is"), sorted(rows, key=lambda row: row[1], reverse=True), left=3)
 

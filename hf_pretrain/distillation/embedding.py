@@ -36,7 +36,6 @@ from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import real_tokens
 from hf_pretrain.models.head_readers import pool
 from hf_pretrain.tasks.sequence import Embedding
-from hf_pretrain.tasks.settings import EMBEDDING
 from hf_pretrain.tasks.task import Results
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import build_arguments, resolved_training
@@ -45,6 +44,7 @@ from hf_pretrain.training.card import parents
 from hf_pretrain.training.method import Method, Step
 from hf_pretrain.training.output import OutputFolder
 from hf_pretrain.training.projection import principal_components
+from hf_pretrain.training.recipe import EMBEDDING
 from hf_pretrain.training.sentence_modules import set_up_for_sentences, write_modules
 from hf_pretrain.training.trainer import RunTrainer
 

@@ -15,14 +15,14 @@ from hf_pretrain.finetuning.plan import FinetuningPlan, plan_finetuning, read_ta
 from hf_pretrain.finetuning.procedure import Finetuning
 from hf_pretrain.messages import UserError
 from hf_pretrain.pretraining import plan as pretraining
-from hf_pretrain.tasks.settings import EMBEDDING, TaskSettings
+from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.task import Results
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import FOR_EVERY_STAGE, hardware_settings, read_training
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.output import flatten
 from hf_pretrain.training.ownership import OUR_FILES
-from hf_pretrain.training.recipe import Recipe, Section, Settings
+from hf_pretrain.training.recipe import EMBEDDING, Recipe, Section, Settings
 from hf_pretrain.training.trainer import Callbacks
 
 # The models that a run keeps beside the student, each in a folder of this name.

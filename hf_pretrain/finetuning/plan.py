@@ -13,12 +13,12 @@ from hf_pretrain.messages import UserError, suggest
 from hf_pretrain.models.base import HfpConfig
 from hf_pretrain.models.layer_transformer import TransformerConfig
 from hf_pretrain.models.sentence_encoder import HfpSentenceEncoderConfig
-from hf_pretrain.tasks.settings import EMBEDDING, TaskSettings
+from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.text.tokenizer import TokenizerSettings
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import RunArguments, read_training
 from hf_pretrain.training.output import flatten
-from hf_pretrain.training.recipe import Recipe, Section, Settings
+from hf_pretrain.training.recipe import EMBEDDING, Recipe, Section, Settings
 
 _FIXED_TOKENIZER_SETTINGS = [name for name in asdict(TokenizerSettings()) if name != "segmenter"]
 _WRAPPER_KEYS = {"pooling", "normalize", "paper_heads", "tfidf_features", "word_dropout"}
@@ -68,7 +68,7 @@ def read_task(recipe: Recipe) -> TaskSettings:
             f"{recipe.name} is a pre-training recipe. Use `pretrain`, or a recipe such as `classification`."
         )
     if recipe.sections["data"].get("task") == EMBEDDING:
-        raise UserError(f"{recipe.name} has no labels to learn from. Give it to `distill`, with a teacher.")
+        raise UserError(f"{recipe.name} has no labels to learn from. Give it to `pretrain`, or to `distill`.")
     if recipe.sections["training"].get("initial_vectors"):
         raise UserError("training.initial_vectors is for `pretrain`. To start from a file of vectors, `import` it.")
     given = recipe.read("data", TaskSettings)

@@ -9,9 +9,8 @@ from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import read_training
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.output import flatten
-from hf_pretrain.training.recipe import Recipe, Settings
+from hf_pretrain.training.recipe import EMBEDDING, Recipe, Settings
 
-EMBEDDING = "embedding"
 _TABLE = {"model.hidden_size": 128, "data.max_length": 2048, "training.per_device_train_batch_size": 256}
 _KERNEL_RATE, _NEW_TABLE_RATE, _TRAINED_TABLE_RATE = 2.0, 0.02, 0.01
 _IN_ORDER = {"training.per_device_train_batch_size": 64}

@@ -19,7 +19,7 @@ from hf_pretrain.models.head_base import TaskHead
 from hf_pretrain.models.layer_transformer import TransformerConfig
 from hf_pretrain.pretraining import initial_vectors, sizing
 from hf_pretrain.pretraining.continuing import with_gentle_rates
-from hf_pretrain.pretraining.embedding_recipe import EMBEDDING, is_embedding, with_embedding_defaults
+from hf_pretrain.pretraining.embedding_recipe import is_embedding, with_embedding_defaults
 from hf_pretrain.pretraining.families import objective_for
 from hf_pretrain.pretraining.objective import Objective
 from hf_pretrain.pretraining.settings import CorpusSettings
@@ -31,7 +31,7 @@ from hf_pretrain.training import migrations, resuming
 from hf_pretrain.training.arguments import read_training
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.output import flatten
-from hf_pretrain.training.recipe import Recipe, Section, Settings, built_in_recipes
+from hf_pretrain.training.recipe import EMBEDDING, Recipe, Section, Settings, built_in_recipes
 
 _WIDEST_KERNEL = 4096  # a kernel's code grows with its width
 

@@ -25,7 +25,6 @@ REMEMBERED = (
     "label_map",
     "trained_columns",
 )
-EMBEDDING = "embedding"  # the task of a recipe that only `distill` takes
 TRAINING_ONLY = ("max_train_rows", "valid_share", "folds")
 
 

@@ -33,7 +33,7 @@ def write_card(
     # The test rows chose nothing, so theirs is the figure to publish.
     split, scored = ("test", results["test"]) if "test" in results else ("valid", results)
     scores = {metric: value for metric, value in scored["metrics"].items() if isinstance(value, float)}
-    embeds = "teacher" in results and kind_of(type(model).__name__).auto_class == "AutoModel"
+    embeds = model.base_model is model and kind_of(type(model).__name__).auto_class == "AutoModel"
     metadata = _metadata(folder, model, _published(results, "base_model") or _published(results, "teacher"), embeds)
     metadata.language, metadata.license = language, license
     sections = _facts(model, results, language, license)
@@ -109,6 +109,8 @@ def _scores(scored: Results, scores: dict[str, float], rows_of: str, chose_the_m
     body = [[column.get(name, "") for column in columns.values()] for name in scores]
     rows = [list(columns), ["---"] * len(columns), *body]
     lines = ["## Scores\n", f"{source}\n", *(f"| {' | '.join(row)} |" for row in rows), ""]
+    if "recall_at_1" in scores:
+        lines.append(f"{scored['note']}\n")
     if scored.get("calibration_error") is not None:
         lines.append(f"The calibration error of its scores is {scored['calibration_error']:.3f}.\n")
     return lines

@@ -16,6 +16,7 @@ from hf_pretrain import storage
 from hf_pretrain.messages import UserError, suggest
 
 SECTIONS = ("model", "tokenizer", "data", "training")
+EMBEDDING = "embedding"  # the `data.task` of a recipe for a sentence encoder, which `pretrain` and `distill` take
 _MOST_BYTES = 1 << 18
 _DEEPEST = 20
 # What people type for a setting, gensim's users above all, where the nearest spelling would lead them astray.

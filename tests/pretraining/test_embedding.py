@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from huggingface_hub import metadata_load
 from support import WIDTH, assert_same_weights, model_and_tokenizer
 from transformers import AutoModel, AutoTokenizer, TrainerCallback
 
@@ -61,6 +62,7 @@ def test_sentence_transformers_gives_our_vectors(table):
     sentences = [*texts(3), "marab [SEP] unheard"]
     theirs = library.SentenceTransformer(str(table[0]), device="cpu").encode(sentences)
     np.testing.assert_allclose(vectors(table[0], sentences), theirs, atol=1e-5)
+    assert metadata_load(table[0] / "README.md")["library_name"] == "sentence-transformers"
 
 
 def test_an_interrupted_run_and_its_saved_recipe_give_the_same_table(table, tmp_path):

@@ -57,6 +57,9 @@ def cases(folder, backbone, count):
     settings |= {"word2vec": batch | {"training.max_steps": 400}, "glove": {"training.max_steps": 128}}
     for recipe, changes in settings.items():
         yield "pretrain", [recipe, text, str(out / recipe)], {"valid": text, "settings": shrunk(recipe, changes)}
+    for name, start in {"table": None, "encoder": str(backbone)}.items():
+        options = {"start_from": start, "settings": {"training.max_steps": 3, "training.use_cpu": True}}
+        yield "pretrain", ["embedding", text, str(out / name)], options
     tuning = SGD | batch | {"training.max_steps": 5, "training.eval_strategy": "epoch"}
     tuning |= {"model.classifier_dropout": 0, "model.word_dropout": 0}  # each process draws its own
     for recipe in ("classification", "qa"):
@@ -95,6 +98,12 @@ def test_two_processes_make_the_updates_of_one_with_twice_the_batch(name, runs):
     assert (two["tokens"], two.get("rows")) == (one["tokens"], one.get("rows"))
     if name != "glove":
         assert two["training_loss"][-1] == pytest.approx(one["training_loss"][-1], rel=1e-4)
+
+
+def test_a_table_of_whole_texts_is_the_same_in_two_processes(runs):
+    assert_same_weights(*(AutoModel.from_pretrained(runs / count / "table") for count in "12"), atol=1e-4)
+    one, two = results(runs, "table")
+    assert two["tokens"] == one["tokens"]
 
 
 def test_word2vec_learns_as_much_in_two_processes(runs):

@@ -217,12 +217,13 @@ def _neighbour_graph(vectors: Tensor) -> sparse.csr_matrix:
     """[texts, texts]: the links between each and its nearest, both ways, in rows that sum to 1."""
     count = len(vectors)
     most = min(_NEIGHBOURS, 1 + count // _NEIGHBOURS**2 * 2)  # few texts have few neighbours on their subject
-    nearest = []
-    for part in parts(count, 256):
-        scores = vectors[part] @ vectors.T
+    nearest = torch.empty(count, most, dtype=torch.long)
+    block = torch.empty(256, count)  # used again, or the freed blocks would fragment the heap
+    for part in parts(count, len(block)):
+        scores = torch.mm(vectors[part], vectors.T, out=block[: part.stop - part.start])
         scores.diagonal(part.start).fill_(-torch.inf)
-        nearest.append(scores.topk(most).indices.numpy().ravel())
-    links = (np.ones(count * most, np.float32), np.concatenate(nearest), np.arange(count + 1) * most)
+        nearest[part] = scores.topk(most).indices
+    links = (np.ones(count * most, np.float32), nearest.numpy().ravel(), np.arange(count + 1) * most)
     graph = sparse.csr_matrix(links, (count, count))
     graph = graph + graph.T
     graph.data /= np.repeat(norm(graph, 1, axis=1), np.diff(graph.indptr))
