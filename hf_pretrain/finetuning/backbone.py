@@ -24,13 +24,13 @@ from hf_pretrain.pretraining import plan as pretraining
 from hf_pretrain.pretraining.run import pretrain
 from hf_pretrain.storage import FORMAT_VERSION
 from hf_pretrain.tasks.settings import EMBEDDING, TaskSettings
-from hf_pretrain.tasks.task import Results
 from hf_pretrain.text.cache import require_writable_cache
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import FOR_EVERY_STAGE
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.migrations import read_record, read_run
 from hf_pretrain.training.recipe import Recipe, Settings
+from hf_pretrain.training.results import Results
 
 # The folders of the two stages.
 PRETRAINED, WHOLE_TEXTS = "pretrained", "embedding"
@@ -110,7 +110,16 @@ def pretrain_for_task(
     results = (is_outdated and read_record(backbone / "results.json")) or pretrain(
         recipe, text.parts, backbone, start_from=None if is_new else model, settings=own, overwrite=is_outdated
     )
-    return Backbone(backbone, Unlabelled(text.sample if reads_whole_texts else []), results)
+    if not learns_table:
+        return Backbone(backbone, Unlabelled(text.sample if reads_whole_texts else []), results)
+
+    log.info("\nPre-training a table on whole texts.")
+    time = {} if minutes is None else {"training.max_minutes": minutes * _WHOLE_TEXT_SHARE}
+    of_table = pretrain(EMBEDDING, text.parts, folder / WHOLE_TEXTS, tokenizer=backbone, settings=shared | time)
+    seconds = results["seconds"] + of_table["seconds"]
+    return Backbone(
+        backbone, Unlabelled(text.sample, whole_text_vectors(folder / WHOLE_TEXTS)), results | {"seconds": seconds}
+    )
 
 
 def whole_text_vectors(checkpoint: Checkpoint) -> np.ndarray | None:
