@@ -23,13 +23,13 @@ from hf_pretrain.models.layer_word_table import WordTableConfig
 from hf_pretrain.pretraining import plan as pretraining
 from hf_pretrain.pretraining.run import pretrain
 from hf_pretrain.storage import FORMAT_VERSION
-from hf_pretrain.tasks.settings import EMBEDDING, TaskSettings
+from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.text.cache import require_writable_cache
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import FOR_EVERY_STAGE
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.migrations import read_record, read_run
-from hf_pretrain.training.recipe import Recipe, Settings
+from hf_pretrain.training.recipe import EMBEDDING, Recipe, Settings
 from hf_pretrain.training.results import Results
 
 # The folders of the two stages.
