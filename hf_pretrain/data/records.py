@@ -16,7 +16,6 @@ from hf_pretrain.messages import UserError, log
 
 if TYPE_CHECKING:
     import pyarrow as pa
-    from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
 _BATCH_ROWS = 1000
 _MOST_KEYS = 20_000  # each is a cell in every row
@@ -112,7 +111,7 @@ def _rows_of_arrow(
             yield Row(next(numbers), ArrowCells(cells, table, position))
 
 
-def _sheet_rows(sheet: "ReadOnlyWorksheet") -> list[Row]:
+def _sheet_rows(sheet: Any) -> list[Row]:
     sheet.reset_dimensions()  # some programs write a wrong size, and rows beyond it would be lost
     grid = [list(map(_sheet_cell, cells)) for cells in sheet.iter_rows(values_only=True)]
     while grid and is_blank(grid[-1]):  # formatted, but never filled

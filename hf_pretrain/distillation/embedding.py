@@ -64,7 +64,7 @@ class CosineLoss(Method):
 
 
 def distill_embedding(plan: Plan, sources: dict[str, Source], corpus: Source | None, overwrite: bool) -> Results:
-    """`sources` need no labels. Without a `corpus`, the training text stands for it."""
+    """Teach a student its teacher's vectors. `sources` need no labels. Without a `corpus`, they stand for it."""
     _require_encoder(plan)
     sources = dict(sources)
     train = sources.pop("train", None)
@@ -92,7 +92,7 @@ def _read(plan: Plan, source: Source) -> Iterator[TextExample]:
 
 
 def _vectors(network: Network[TextExample], rows: list[TextExample]) -> np.ndarray:
-    """[rows, width], of unit length."""
+    """Return the rows' vectors [rows, width], at unit length."""
     return normalize(network.logits(rows))
 
 
@@ -159,7 +159,7 @@ def _run(
 
 
 def _scores(teacher: Network, student: Network, rows: list[TextExample], seed: int) -> Results:
-    """How far the student orders these texts by likeness as the teacher does."""
+    """Measure how far the student orders these texts by likeness as the teacher does."""
     rows = sample(rows, _SCORED_ROWS, seed)
     if len(rows) <= _NEIGHBORS:
         return {"metrics": {}}

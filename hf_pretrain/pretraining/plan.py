@@ -59,11 +59,11 @@ class Plan:
 
     @property
     def is_published(self) -> bool:
-        """Then it trains as its paper did, with none of our choices."""
+        """Whether the model trains as its paper's did, with none of our choices."""
         return self.config.paper_heads
 
     def config_at(self, size: sizing.Size, changes: Mapping[str, object]) -> PreTrainedConfig:
-        """For a new model. `size` counts only if the plan chooses it."""
+        """Return the config of a new model. `size` counts only if the plan chooses it."""
         if self.chooses_size:
             return checkpoints.build_config(type(self.config), {**self.model_settings, **size.fields, **changes})
         config = copy.deepcopy(self.config)
@@ -71,7 +71,7 @@ class Plan:
         return config
 
     def training_at(self, size: sizing.Size) -> Section:
-        """What `build_arguments` takes. A Transformer's batch follows its size, unless the recipe sets it."""
+        """Return what `build_arguments` takes. A Transformer's batch follows its size, unless the recipe sets it."""
         defaults: Section = {"ddp_find_unused_parameters": False}
         if isinstance(self.config, TransformerConfig):
             defaults["per_device_train_batch_size"] = max(1, size.batch_tokens // self.data.max_length)
@@ -99,7 +99,7 @@ class Plan:
         return asdict(self.data) | ({"task": EMBEDDING} if issubclass(self.objective, WholeText) else {})
 
     def tokenizer_section(self) -> Section:
-        """The settings that take effect. Few do on a tokenizer that is trained already."""
+        """Return the tokenizer's settings that take effect. Few do on a tokenizer that is trained already."""
         settings = asdict(self.tokenizer)
         if self.learns_tokenizer:
             return settings
@@ -175,6 +175,10 @@ def resolve(
         model_settings.get("next_sentence") and recipe.name not in built_in_recipes()
     )
     has_next_sentence = start_from is not None and getattr(config, "next_sentence", False)
+    data = CorpusSettings(**recipe.read("data", CorpusSettings))
+    training = objective.training_defaults(config) | read_training(recipe)
+    if training.get("kernels"):
+        training.setdefault("use_cpu", True)
     plan = Plan(
         name=recipe.name,
         objective=objective,
@@ -184,8 +188,8 @@ def resolve(
         chooses_dropout=is_new_and_built_in and model_settings.get("dropout") == 0 and "model.dropout" not in overrides,
         inherits_next_sentence=has_next_sentence and not asks_for_next_sentence,
         tokenizer=tokenizer,
-        data=CorpusSettings(**recipe.read("data", CorpusSettings)),
-        training=MappingProxyType(_training(recipe, objective.training_defaults(config))),
+        data=data,
+        training=MappingProxyType(training),
         tokenizer_from=tokenizer_from,
         start_from=start_from,
     )
@@ -209,7 +213,7 @@ def _config_class(recipe: Recipe) -> type[PreTrainedConfig]:
 def _continued_config(
     checkpoint: Checkpoint, recipe: Recipe, model_settings: Section, overrides: Settings
 ) -> PreTrainedConfig:
-    """The checkpoint's config, changed by the overrides but not by the rest of the recipe."""
+    """Return the checkpoint's config, changed by the overrides but not by the rest of the recipe."""
     earlier = checkpoints.load_config(checkpoint)
     objective_for(earlier)  # refuses a stock model
     model_type = recipe.sections["model"]["model_type"]
@@ -217,7 +221,10 @@ def _continued_config(
         raise UserError(
             f"{checkpoint} is an {earlier.model_type} model, but the recipe {recipe.name} is for {model_type}."
         )
-    kept = _backbone_fields(earlier)
+    kept = {field.name: getattr(earlier, field.name) for field in dataclasses.fields(earlier)}
+    if issubclass(CLASSES.get((earlier.architectures or [""])[0], object), TaskHead):
+        usual = type(earlier)()  # what fine-tuning chose for a task's head goes with that head
+        kept |= {name: getattr(usual, name) for name in HEAD_FIELDS}
     changes = {name: value for name, value in model_settings.items() if f"model.{name}" in overrides}
     fields = kept | changes
     unused = [f"model.{name}" for name, value in model_settings.items() if value != fields[name]]
@@ -230,28 +237,11 @@ def _continued_config(
     return config
 
 
-def _backbone_fields(config: PreTrainedConfig) -> Section:
-    """Return a config's fields, less what fine-tuning chose for a task's head, which goes with that head."""
-    fields = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
-    model_class = CLASSES.get((config.architectures or [""])[0], object)
-    if not issubclass(model_class, TaskHead):
-        return fields
-    usual = type(config)()
-    return fields | {name: getattr(usual, name) for name in HEAD_FIELDS}
-
-
 def _shapes(config: PreTrainedConfig) -> dict[str, torch.Size]:
-    """The weights that a config calls for, but for the next-sentence task's, which may be added or dropped."""
+    """List the weights that a config calls for, but for the next-sentence task's, which may be added or dropped."""
     with torch.device("meta"):
         weights = AutoModelForPreTraining.from_config(config).named_parameters()
     return {name: weight.shape for name, weight in weights if not name.startswith(("pooler.", "next_sentence."))}
-
-
-def _training(recipe: Recipe, defaults: Section) -> Section:
-    training = defaults | read_training(recipe)
-    if training.get("kernels") and "use_cpu" not in training:
-        return training | {"use_cpu": True}
-    return training
 
 
 def _check_tokenizer(plan: Plan, overrides: Settings) -> None:
