@@ -71,7 +71,7 @@ def test_the_card_has_what_one_chooses_a_model_by(pretrained, tmp_path):
     card, test = ModelCard.load(tmp_path / "README.md"), results["test"]
     assert (card.data.license, card.data.language) == ("mit", "en")
     figures = test["metrics"]["accuracy"], *test["interval"]["accuracy"], test["baseline"]["accuracy"]
-    row = "| accuracy | {:.4g} | {:.3f} to {:.3f} | {:.4g} |".format(*figures)
+    row = "| accuracy | {:.4g} | {:.3f} to {:.3f} | 1 | {:.4g} |".format(*figures)  # TF-IDF makes no mistake
     for fact in ("`animal`, `trade`", "rows:** 90", "On 50 rows", "rows a second", row):
         assert fact in card.text
     assert not any(text in card.text for text in data["train"]["text"])

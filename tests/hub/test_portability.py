@@ -42,7 +42,7 @@ def test_moved_checkpoints_load_and_save_again(pretrained, saved, corpus_file, f
     sources = {family: pretrained(family) for family in FAMILIES if family != "gpt"}
     sources |= {"gpt": tmp_path / "run/checkpoint-2", "elmo": saved("elmo-characters", "AutoModelForQuestionAnswering")}
     sources["nnlm"] = tmp_path / "by hand"
-    for part in model_and_tokenizer("nnlm", corpus_file, "AutoModelForSequenceClassification"):
+    for part in model_and_tokenizer("nnlm", corpus_file):
         part.save_pretrained(sources["nnlm"])
     moved = [shutil.copytree(folder, tmp_path / "moved" / family) for family, folder in sources.items()]
     here = {}
