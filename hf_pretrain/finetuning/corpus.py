@@ -44,15 +44,8 @@ class DomainText:
         self.name = None if given is None else source_name(given)
         self.count = self.characters = 0
         self.sample: list[TextExample] = []
-        scored = [*splits.valid, *(row for name, rows in data.rows.items() if name != "train" for row in rows)]
-        # Under cross-validation every row is scored. Without a corpus, their text is nevertheless all there is.
-        scored += [row for fold in splits.folds for row in fold.valid] if given else []
         unlabelled = self._texts_in(given, splits) if given else iter(())
-        self.parts = find_parts(
-            self._documents(_texts(data.rows["train"]), unlabelled, _texts(scored), _texts(splits.train))
-        )
-        if not (self.count or may_be_empty):
-            raise UserError("There is no text to pre-train on, since all of it is scored. Give --corpus other text.")
+        self.parts = find_parts(self._documents(unlabelled, data, splits))
         self.fingerprint = Corpus(self.parts).fingerprint
         own = "".join(f"{text}\n" for text in _texts(splits.train[:1000]))
         found = chinese.census(own)
@@ -76,30 +69,37 @@ class DomainText:
             return whole_texts(opened)
         return whole_texts(Corpus(corpus, encoding=settings.encoding))
 
-    def _documents(
-        self, own: Iterable[str], unlabelled: Iterable[str], scored: Iterable[str], labelled: Iterable[str]
-    ) -> Iterator[str]:
+    def _documents(self, unlabelled: Iterable[str], data: LabelledData, splits: Splits) -> Iterator[str]:
         """Yield each new text as a document, and keep an even sample of those that have no label."""
-        excluded, has_label = ({text_key([text]) for text in texts} for texts in (scored, labelled))
-        seen: set[int] = set()
+        scored = [*splits.valid, *(row for name, rows in data.rows.items() if name != "train" for row in rows)]
+        has_label = {text_key([text]) for text in _texts(splits.train)}
+        excluded = {text_key([text]) for text in _texts(scored)} - has_label
+        own, seen = list(_texts(data.rows["train"])), set[int]()
         generator, candidates, left_out = random.Random(0), 0, 0
-        for texts in (own, unlabelled):
-            for text in texts:
-                key = text_key([text])
-                left_out += texts is unlabelled and key in excluded and key not in has_label
-                if key in excluded or key in seen:
-                    continue
-                seen.add(key)
-                text = " ".join(text.split())
-                self.count, self.characters = self.count + 1, self.characters + len(text)
-                yield f"{text}\n\n"
-                if key not in has_label:
-                    candidates += 1
-                    row = TextExample(text[:_CHARACTERS_A_TEXT], None, None, self.name or "", None)
-                    if candidates <= _SAMPLED_TEXTS:
-                        self.sample.append(row)
-                    elif (place := generator.randrange(candidates)) < _SAMPLED_TEXTS:
-                        self.sample[place] = row
+
+        def texts() -> Iterator[tuple[str, bool]]:
+            """Yield each text, and whether it is the corpus's. Under cross-validation the training rows are scored."""
+            yield from ((text, False) for text in (() if splits.folds else own))
+            yield from ((text, True) for text in unlabelled)
+            if splits.folds and self.characters < sum(map(len, own)):  # too little to do without them
+                yield from ((text, False) for text in own)
+
+        for text, is_of_corpus in texts():
+            key = text_key([text])
+            left_out += is_of_corpus and key in excluded
+            if key in excluded or key in seen or (is_of_corpus and key in has_label):
+                continue
+            seen.add(key)
+            text = " ".join(text.split())
+            self.count, self.characters = self.count + 1, self.characters + len(text)
+            yield f"{text}\n\n"
+            if key not in has_label:
+                candidates += 1
+                row = TextExample(text[:_CHARACTERS_A_TEXT], None, None, self.name or "", None)
+                if candidates <= _SAMPLED_TEXTS:
+                    self.sample.append(row)
+                elif (place := generator.randrange(candidates)) < _SAMPLED_TEXTS:
+                    self.sample[place] = row
         generator.shuffle(self.sample)
         del self.sample[np.cumsum([len(row.text) for row in self.sample]).searchsorted(_SAMPLED_CHARACTERS) :]
         if left_out:

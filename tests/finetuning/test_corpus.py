@@ -14,7 +14,11 @@ from toy_tasks import qa, rows, tagging
 
 import hf_pretrain
 from hf_pretrain import UserError
+from hf_pretrain.finetuning.corpus import DomainText
 from hf_pretrain.finetuning.self_training import FoldLogits, balancing_bias, ridge, self_train
+from hf_pretrain.finetuning.splits import Eligibility, LabelledData
+from hf_pretrain.tasks.classification import Classification
+from hf_pretrain.tasks.settings import TaskSettings
 
 SMALL = {"model.hidden_size": 16, "training.threads": 1}
 WORDS = ["".join(random.Random(number).choices(string.ascii_lowercase, k=6)) for number in range(300)]
@@ -89,6 +93,14 @@ def test_other_tasks_take_running_text_and_a_family(make, corpus_file, tmp_path)
     assert results["data"]["corpus"] == "corpus.txt"
     assert json.loads((tmp_path / "pretrained" / "results.json").read_text())["data"]["train_tokens"] > 5000
     assert not (tmp_path / "embedding").exists()
+
+
+@pytest.mark.parametrize(("texts", "expected"), [(2, 32), (900, 900)])
+def test_cross_validated_rows_stay_out_of_a_corpus_that_can_do_without_them(texts, expected, corpus):
+    labelled = texts_on_topics(30, 0)
+    data = LabelledData.read(Classification, TaskSettings("classification"), {"train": Dataset.from_list(labelled)})
+    given = iter(corpus[:texts] + [row["text"] for row in labelled])
+    assert DomainText(given, data, data.split(0, Eligibility())).count == expected
 
 
 def test_ridge_is_scikit_learns():
