@@ -45,7 +45,7 @@ def tokens_of(store, tokenizer):
 @pytest.mark.parametrize("split_punctuation", [True, False])
 def test_the_store_holds_what_the_tokenizer_gives(kind, chinese, split_punctuation, monkeypatch):
     monkeypatch.setattr(chunks, "_BLOCK_CHARACTERS", 300)
-    monkeypatch.setattr(encoder, "_CACHED_CHUNKS", 200)
+    monkeypatch.setattr(encoder, "_CACHED_BYTES", 20_000)
     rng = random.Random(f"{kind}{chinese}{split_punctuation}")
     settings = tokenizer_module.TokenizerSettings(kind, chinese=chinese, split_punctuation=split_punctuation)
     tokenizer = tokenizer_module.learn_tokenizer(corpus_of(random_documents(rng, 20)), settings)
