@@ -13,15 +13,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from scipy import optimize, sparse
 from scipy.special import log_softmax, softmax
 
 from hf_pretrain.messages import log
+from hf_pretrain.training.sparse_products import ridge
 
 _LEAST_LABELS, _MOST_LABELS = 16, 2000
 _SHARPNESS = 2.0  # of the guesses' logits
 _SINKHORN_ITERATIONS = 8
-_RIDGE_PENALTY, _RIDGE_ITERATIONS = 1.0, 8
+_RIDGE_ITERATIONS = 8
 _BOUNDS = ((0, 3), (0, 30))  # of a and b
 _MOST_SHIFT = 4  # times what sampling explains, between the labelled and the unlabelled texts' mean predictions
 
@@ -70,7 +72,7 @@ def self_train(
     shares = class_shares(own_targets) if _are_alike(folds) else None
     if shares is None:
         log.info("The corpus is unlike the labelled rows, so its classes are not taken to have the same shares.")
-    counts = sparse.vstack([labelled, unlabelled], "csr")
+    counts = sparse.vstack([labelled, unlabelled], "csr", np.float32)
 
     def learn(rows: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the balance and the student's weights, from some of the labelled `rows` and a classifier's logits."""
@@ -83,7 +85,9 @@ def self_train(
             sharp += balancing_bias(sharp, shares, 2 * _SINKHORN_ITERATIONS)
         wanted = np.vstack([own_targets[rows], softmax(sharp, axis=1)])
         features = counts[np.concatenate([rows, np.arange(len(targets), counts.shape[0])])]
-        weights[:, known] = ridge(features, wanted - wanted.mean(0), _RIDGE_PENALTY, _RIDGE_ITERATIONS)
+        weights[:, known] = ridge(
+            features, torch.from_numpy(wanted - wanted.mean(0)).float(), _RIDGE_ITERATIONS
+        ).numpy()
         return balance, weights
 
     every_row, parts = np.arange(len(targets)), []
@@ -126,17 +130,3 @@ def _are_alike(folds: Sequence[FoldLogits]) -> bool:
     gaps = np.concatenate([softmax(fold.guessed, axis=1) - softmax(fold.unlabelled, axis=1).mean(0) for fold in folds])
     of_sampling = gaps.var(0).sum() * (1 / len(gaps) + 1 / len(folds[0].unlabelled))
     return bool(np.square(gaps.mean(0)).sum() <= _MOST_SHIFT * of_sampling)
-
-
-def ridge(features: sparse.csr_array, targets: np.ndarray, penalty: float, iterations: int) -> np.ndarray:
-    """Take so many conjugate-gradient steps from zero, for all columns at once, which scikit-learn cannot."""
-    weights, residual = np.zeros((features.shape[1], targets.shape[1]), np.float32), features.T @ targets
-    direction, size = residual.copy(), np.square(residual).sum(0)
-    for _ in range(iterations):
-        product = features.T @ (features @ direction) + penalty * direction
-        step = size / ((direction * product).sum(0) + 1e-20)
-        weights += step * direction
-        residual -= step * product
-        size, last = np.square(residual).sum(0), size
-        direction = residual + size / (last + 1e-20) * direction
-    return weights

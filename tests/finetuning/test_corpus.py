@@ -6,6 +6,7 @@ import string
 
 import numpy as np
 import pytest
+import torch
 import transformers
 from datasets import Dataset
 from scipy import sparse
@@ -15,10 +16,11 @@ from toy_tasks import qa, rows, tagging
 import hf_pretrain
 from hf_pretrain import UserError
 from hf_pretrain.finetuning.corpus import DomainText
-from hf_pretrain.finetuning.self_training import FoldLogits, balancing_bias, ridge, self_train
+from hf_pretrain.finetuning.self_training import FoldLogits, balancing_bias, self_train
 from hf_pretrain.finetuning.splits import Eligibility, LabelledData
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.settings import TaskSettings
+from hf_pretrain.training.sparse_products import ridge
 
 SMALL = {"model.hidden_size": 16, "training.threads": 1}
 WORDS = ["".join(random.Random(number).choices(string.ascii_lowercase, k=6)) for number in range(300)]
@@ -104,10 +106,10 @@ def test_cross_validated_rows_stay_out_of_a_corpus_that_can_do_without_them(text
 
 
 def test_ridge_is_scikit_learns():
-    features = sparse.random_array((60, 30), density=0.2, rng=0, dtype=np.float32).tocsr()
+    features = sparse.random(60, 30, 0.2, "csr", np.float32, random_state=0)
     targets = np.random.default_rng(0).standard_normal((60, 3), np.float32)
-    expected = Ridge(2.0, fit_intercept=False).fit(features.toarray(), targets).coef_.T
-    np.testing.assert_allclose(ridge(features, targets, 2.0, 30), expected, atol=1e-4)
+    expected = Ridge(1.0, fit_intercept=False).fit(features.toarray(), targets).coef_.T
+    np.testing.assert_allclose(ridge(features, torch.from_numpy(targets), 30), expected, atol=1e-4)
 
 
 def test_the_balance_gives_each_class_its_share():

@@ -21,6 +21,7 @@ from hf_pretrain.text.store import parts
 from hf_pretrain.training import processes
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.batches import shuffled
+from hf_pretrain.training.sparse_products import ridge, times
 
 _SHORT_TEXT = 64  # distinct tokens. Texts with fewer on average have bigrams as terms too.
 _MOST_BIGRAMS = 100_000
@@ -141,11 +142,11 @@ class WholeTextKernel(FoldingKernel):
         table, sums = self.remembered(memory)
         terms, halves = _used_columns(halves)
         rows_of = self.rows_of[terms]
-        vectors = _times(halves, _times(rows_of, table)).requires_grad_()
+        vectors = times(halves, times(rows_of, table)).requires_grad_()
         loss = info_nce(vectors)
         [gradient] = torch.autograd.grad(loss * len(vectors), vectors)
         used, rows_of = _used_columns(rows_of)
-        gradient = _times(rows_of.T.tocsr(), _times(halves.T.tocsr(), gradient))
+        gradient = times(rows_of.T.tocsr(), times(halves.T.tocsr(), gradient))
         rows = torch.from_numpy(used)
         sums[rows] += torch.linalg.vector_norm(gradient, dim=1).square_()
         steps = -rate * (sums[rows] + 1e-12).rsqrt_()
@@ -155,22 +156,22 @@ class WholeTextKernel(FoldingKernel):
     @torch.no_grad()
     def fold(self, memory: Memory) -> None:
         """Fit a row to each token, so that the plain mean of a text's rows is that of its neighbourhood's vectors."""
-        term_vectors = _times(self.rows_of, self.remembered(memory)[0])
+        term_vectors = times(self.rows_of, self.remembered(memory)[0])
         counts = sparse.vstack(list(self._counts_in_parts(self._sample(_FOLDED_TEXTS))), "csr")
-        own = F.normalize(_times(_weighted(counts, self.idf), term_vectors))
+        own = F.normalize(times(_weighted(counts, self.idf), term_vectors))
         own = target = F.normalize(own - own.mean(0))
         graph = _neighbour_graph(own)
         for _ in range(_SPREADS):
-            target = torch.lerp(own, _times(graph, target), _FROM_NEIGHBOURS)
+            target = torch.lerp(own, times(graph, target), _FROM_NEIGHBOURS)
         target = F.normalize(target)
 
         root_idf = np.sqrt(self.idf[: self.vocab])
         texts = _weighted(counts[:, : self.vocab], root_idf)
         texts.data /= np.repeat(norm(texts, axis=1), np.diff(texts.indptr))
         start = term_vectors[: self.vocab] * torch.from_numpy(root_idf)[:, None]
-        reached = _times(texts, start)
+        reached = times(texts, start)
         factor = (reached * target).sum() / reached.square().sum().clamp(min=1e-20)
-        rows = factor * start + _ridge(texts, target - factor * reached)
+        rows = factor * start + ridge(texts, target - factor * reached, _RIDGE_ITERATIONS)
         self.weight.copy_(rows * torch.from_numpy(root_idf * self.burst)[:, None])
 
 
@@ -207,12 +208,6 @@ def _used_columns(matrix: sparse.csr_matrix) -> tuple[np.ndarray, sparse.csr_mat
     return used, sparse.csr_matrix((matrix.data, places[matrix.indices], matrix.indptr), (matrix.shape[0], len(used)))
 
 
-def _times(matrix: sparse.csr_matrix, dense: Tensor) -> Tensor:
-    """Multiply by torch's bag of embeddings, which unlike SciPy uses wide registers."""
-    columns, starts, values = map(torch.from_numpy, (matrix.indices, matrix.indptr, matrix.data))
-    return F.embedding_bag(columns, dense, starts, mode="sum", per_sample_weights=values, include_last_offset=True)
-
-
 def _neighbour_graph(vectors: Tensor) -> sparse.csr_matrix:
     """[texts, texts]: the links between each and its nearest, both ways, in rows that sum to 1."""
     count = len(vectors)
@@ -228,18 +223,3 @@ def _neighbour_graph(vectors: Tensor) -> sparse.csr_matrix:
     graph = graph + graph.T
     graph.data /= np.repeat(norm(graph, 1, axis=1), np.diff(graph.indptr))
     return graph
-
-
-def _ridge(inputs: sparse.csr_matrix, targets: Tensor) -> Tensor:
-    """Regress with a penalty of 1, by conjugate gradients from zero, each column on its own."""
-    transposed = inputs.T.tocsr()
-    residual = _times(transposed, targets)
-    weights, direction, size = torch.zeros_like(residual), residual.clone(), residual.square().sum(0)
-    for _ in range(_RIDGE_ITERATIONS):
-        product = _times(transposed, _times(inputs, direction)).add_(direction)
-        step = size / ((direction * product).sum(0) + 1e-20)
-        weights.addcmul_(direction, step)
-        residual.addcmul_(product, -step)
-        size, last = residual.square().sum(0), size
-        direction.mul_(size / (last + 1e-20)).add_(residual)
-    return weights
