@@ -62,7 +62,7 @@ class WholeTextKernel(FoldingKernel):
         # A plain mean counts every repeat, so a token that comes in bursts is scaled down to its sublinear total.
         self.burst = ((sublinear + 1) / (counts + 1))[: self.vocab].astype(np.float32)
         spelt = tokenizer.convert_ids_to_tokens(list(range(self.vocab)))
-        self.rows_of = _rows_of_terms(np.where(self.is_term, np.array(spelt, object), None).tolist(), texts > 0)
+        self.rows_of = _rows_of_terms([token if self.is_term[i] else None for i, token in enumerate(spelt)], texts > 0)
 
     def _sample(self, texts: int) -> np.ndarray:
         """Return the spans of so many texts, or of fewer if they are long."""
