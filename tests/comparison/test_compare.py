@@ -8,6 +8,7 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+import yaml
 from datasets import Dataset
 from scipy import stats
 from support import WIDTH
@@ -76,7 +77,8 @@ def test_the_six_are_pretrained_on_the_training_rows_alone(tmp_path):
     for family in FAMILIES:
         folder, model = tmp_path / "candidates" / family, models[family]
         assert model["seconds"] > model["pretraining_seconds"] > 0
-        assert "max_minutes: 0.002" in (folder / "pretrained/recipe.yaml").read_text()
+        recipes = [yaml.safe_load((folder / name / "recipe.yaml").read_text()) for name in ("pretrained", "embedding")]
+        assert sum(recipe["training"]["max_minutes"] for recipe in recipes) == pytest.approx(0.002)
         identity = json.loads((folder / "pretrained/run.json").read_text())["identity"]
         assert (identity.get("training.num_train_epochs") == 20) == (family not in ("word2vec", "glove"))
         assert "zebras" not in (folder / "pretrained/tokenizer.json").read_text()
