@@ -16,7 +16,9 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, get_
 
 import hf_pretrain
 from hf_pretrain.cli import process
-from hf_pretrain.data.readers import ReadOptions, TextExample, find_splits, read_texts
+from hf_pretrain.data.readers.examples import ReadOptions, TextExample
+from hf_pretrain.data.readers.splits import find_splits
+from hf_pretrain.data.readers.texts import read_texts
 from hf_pretrain.tasks.glue import GLUE
 
 EPOCHS = {"sst2": 2, "mrpc": 4, "stsb": 4, "rte": 4, "qnli": 3}

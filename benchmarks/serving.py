@@ -30,7 +30,8 @@ from sklearn.pipeline import make_pipeline
 from transformers import pipeline
 
 import hf_pretrain
-from hf_pretrain.data.readers import ReadOptions, read_texts
+from hf_pretrain.data.readers.examples import ReadOptions
+from hf_pretrain.data.readers.texts import read_texts
 
 TEXTS, SINGLE_TEXTS = 30_000, 2000
 

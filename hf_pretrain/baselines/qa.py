@@ -13,7 +13,7 @@ from hf_pretrain.baselines.baseline import Baseline
 from hf_pretrain.baselines.linear import fit_logistic
 from hf_pretrain.baselines.terms import WORD, bigrams, count, count_words, split_words, storable, word_shape
 from hf_pretrain.baselines.tfidf import Tfidf
-from hf_pretrain.data.readers import Question
+from hf_pretrain.data.readers.examples import Question
 from hf_pretrain.tasks.qa import QuestionAnswering, WindowLogits, located_answers
 from hf_pretrain.text.sentences import split_sentences
 

@@ -9,7 +9,7 @@ from hf_pretrain.baselines.baseline import Baseline
 from hf_pretrain.baselines.linear import fit_svm
 from hf_pretrain.baselines.terms import count, storable, word_shape
 from hf_pretrain.baselines.tfidf import Tfidf
-from hf_pretrain.data.readers import TaggedSentence
+from hf_pretrain.data.readers.examples import TaggedSentence
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.tasks.tagging import Tagging
 

@@ -20,8 +20,7 @@ from scipy.special import softmax
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from hf_pretrain.data.readers import Answer
-from hf_pretrain.data.readers.examples import Question, Row, TaggedSentence, TextExample
+from hf_pretrain.data.readers.examples import Answer, Question, Row, TaggedSentence, TextExample
 from hf_pretrain.encoding.inputs import Features
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.finetuning.convex import LINKS

@@ -15,7 +15,8 @@ from sklearn.preprocessing import normalize
 from torch import Tensor, nn
 from transformers import PreTrainedModel, set_seed
 
-from hf_pretrain.data.readers import TextExample, read_texts
+from hf_pretrain.data.readers.examples import TextExample
+from hf_pretrain.data.readers.texts import read_texts
 from hf_pretrain.data.sources import Source, find_parts
 from hf_pretrain.data.splitting import sample
 from hf_pretrain.distillation import defaults, family

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hf_pretrain.data.readers import Question
+from hf_pretrain.data.readers.examples import Question
 from hf_pretrain.encoding.codec import Codec, Outputs
 from hf_pretrain.encoding.inputs import Counts, Features, Inputs, Place
 from hf_pretrain.messages import UserError, log

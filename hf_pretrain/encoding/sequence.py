@@ -9,7 +9,7 @@ import numpy as np
 from tokenizers import models, normalizers
 from transformers import BatchEncoding, PreTrainedConfig, PreTrainedTokenizerFast
 
-from hf_pretrain.data.readers import TextExample
+from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.encoding.codec import Codec, Outputs
 from hf_pretrain.encoding.inputs import Counts, Features, Inputs, Place, chunks_of
 from hf_pretrain.encoding.sentence_encoders import SentenceEncoder

@@ -12,7 +12,7 @@ from tokenizers import Encoding
 from tokenizers.models import BPE
 from transformers import BatchEncoding
 
-from hf_pretrain.data.readers import TaggedSentence
+from hf_pretrain.data.readers.examples import TaggedSentence
 from hf_pretrain.encoding.codec import Codec, Outputs
 from hf_pretrain.encoding.inputs import Counts, Features, Inputs, Place, chunks_of
 from hf_pretrain.messages import UserError

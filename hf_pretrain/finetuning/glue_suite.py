@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean
 
 from hf_pretrain import storage
-from hf_pretrain.data.readers import find_splits
+from hf_pretrain.data.readers.splits import find_splits
 from hf_pretrain.data.sources import Source
 from hf_pretrain.encoding.network import open_network
 from hf_pretrain.messages import UserError, log

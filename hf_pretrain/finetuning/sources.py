@@ -4,9 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from hf_pretrain.data.readers import find_splits
 from hf_pretrain.data.readers.examples import texts_of
-from hf_pretrain.data.readers.splits import split_of
+from hf_pretrain.data.readers.splits import find_splits, split_of
 from hf_pretrain.data.sources import Part, Source, find_parts
 from hf_pretrain.finetuning.splits import Splits
 from hf_pretrain.messages import UserError, printable

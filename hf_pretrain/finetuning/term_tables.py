@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.preprocessing import normalize
 from transformers import PreTrainedConfig, PreTrainedTokenizerFast
 
-from hf_pretrain.data.readers import TextExample
+from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.data.splitting import text_key
 from hf_pretrain.encoding.inputs import Features
 from hf_pretrain.models.layer_tfidf import TfidfPath, bigram_key, slot_of

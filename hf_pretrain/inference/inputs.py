@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from hf_pretrain.data.readers import Question, TaggedSentence, TextExample
-from hf_pretrain.data.readers.examples import Row
+from hf_pretrain.data.readers.examples import Question, Row, TaggedSentence, TextExample
 from hf_pretrain.data.readers.reading import Report
 from hf_pretrain.data.readers.running_text import split_sentence
 from hf_pretrain.data.sources import is_missing

@@ -6,8 +6,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from hf_pretrain.data.readers import TextExample
-from hf_pretrain.data.readers.examples import Label
+from hf_pretrain.data.readers.examples import Label, TextExample
 from hf_pretrain.data.readers.labels import is_number
 from hf_pretrain.data.tables import name_key
 from hf_pretrain.messages import UserError, log

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from hf_pretrain.data.readers import ClassName
+from hf_pretrain.data.readers.examples import ClassName
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.settings import LabelMap
 

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from transformers import PreTrainedConfig
 
-from hf_pretrain.data.readers import Question, read_questions
-from hf_pretrain.data.readers.examples import Example
+from hf_pretrain.data.readers.examples import Example, Question
+from hf_pretrain.data.readers.questions import read_questions
 from hf_pretrain.data.sources import Source
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.runtime.classes import Prediction

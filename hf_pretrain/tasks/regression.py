@@ -5,8 +5,7 @@ from typing import Self, cast
 import numpy as np
 from transformers import PreTrainedConfig
 
-from hf_pretrain.data.readers import TextExample
-from hf_pretrain.data.readers.examples import Label
+from hf_pretrain.data.readers.examples import Label, TextExample
 from hf_pretrain.messages import UserError
 from hf_pretrain.runtime.classes import Prediction, decode_numbers
 from hf_pretrain.tasks.scoring import Scoring

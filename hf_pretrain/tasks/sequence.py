@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Literal, NoReturn
 
 import numpy as np
 
-from hf_pretrain.data.readers import TextExample, read_texts
+from hf_pretrain.data.readers.examples import TextExample
+from hf_pretrain.data.readers.texts import read_texts
 from hf_pretrain.data.sources import Source
 from hf_pretrain.messages import UserError
 from hf_pretrain.runtime.classes import Prediction, decode_vectors

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
-from hf_pretrain.data.readers import ReadOptions
+from hf_pretrain.data.readers.examples import ReadOptions
 from hf_pretrain.messages import UserError
 
 GlueName = Literal["cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli", "rte", "wnli"]

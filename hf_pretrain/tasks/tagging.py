@@ -10,8 +10,9 @@ from typing import Self
 import numpy as np
 
 from hf_pretrain.data.chinese import is_han
-from hf_pretrain.data.readers import TaggedSentence, Tagger, read_tagged
-from hf_pretrain.data.readers.running_text import text_of
+from hf_pretrain.data.readers.examples import TaggedSentence
+from hf_pretrain.data.readers.running_text import Tagger, text_of
+from hf_pretrain.data.readers.tagged import read_tagged
 from hf_pretrain.data.sources import Source
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import IGNORED

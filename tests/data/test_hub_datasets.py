@@ -2,7 +2,7 @@
 
 import pytest
 
-from hf_pretrain.data.readers import find_splits
+from hf_pretrain.data.readers.splits import find_splits
 from hf_pretrain.data.sources import find_parts
 from hf_pretrain.messages import UserError
 

@@ -6,7 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from hf_pretrain.data.readers import ReadOptions, read_questions, read_tagged, read_texts
+from hf_pretrain.data.readers.examples import ReadOptions
+from hf_pretrain.data.readers.questions import read_questions
+from hf_pretrain.data.readers.tagged import read_tagged
+from hf_pretrain.data.readers.texts import read_texts
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.settings import TaskSettings

@@ -3,7 +3,8 @@ import json
 import datasets
 import pytest
 
-from hf_pretrain.data.readers import Answer, ReadOptions, read_questions
+from hf_pretrain.data.readers.examples import Answer, ReadOptions
+from hf_pretrain.data.readers.questions import read_questions
 from hf_pretrain.messages import UserError
 
 CONTEXT = " Anna sings. Bob hums, and Anna's dog [1] barks."

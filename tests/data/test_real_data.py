@@ -2,7 +2,11 @@
 
 import pytest
 
-from hf_pretrain.data.readers import ReadOptions, find_splits, read_questions, read_tagged, read_texts
+from hf_pretrain.data.readers.examples import ReadOptions
+from hf_pretrain.data.readers.questions import read_questions
+from hf_pretrain.data.readers.splits import find_splits
+from hf_pretrain.data.readers.tagged import read_tagged
+from hf_pretrain.data.readers.texts import read_texts
 
 BINARY = {"0", "1"}
 TWO_WAY = {"entailment", "not_entailment"}

@@ -3,7 +3,9 @@ from pathlib import Path
 import datasets
 import pytest
 
-from hf_pretrain.data.readers import ReadOptions, find_splits, read_texts
+from hf_pretrain.data.readers.examples import ReadOptions
+from hf_pretrain.data.readers.splits import find_splits
+from hf_pretrain.data.readers.texts import read_texts
 from hf_pretrain.messages import UserError
 
 

@@ -3,7 +3,9 @@ import random
 import datasets
 import pytest
 
-from hf_pretrain.data.readers import ReadOptions, Tagger, read_tagged
+from hf_pretrain.data.readers.examples import ReadOptions
+from hf_pretrain.data.readers.running_text import Tagger
+from hf_pretrain.data.readers.tagged import read_tagged
 from hf_pretrain.messages import UserError
 
 SENTENCES = [(["Anna", "sings"], ["B-PER", "O"]), (["in", "Oslo"], ["O", "B-LOC"])]

@@ -6,7 +6,8 @@ from pathlib import Path
 import datasets
 import pytest
 
-from hf_pretrain.data.readers import ReadOptions, read_texts
+from hf_pretrain.data.readers.examples import ReadOptions
+from hf_pretrain.data.readers.texts import read_texts
 from hf_pretrain.messages import UserError
 
 

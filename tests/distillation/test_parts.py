@@ -7,7 +7,7 @@ from scipy.special import softmax
 from sklearn.decomposition import PCA
 from support import tiny_model
 
-from hf_pretrain.data.readers import TaggedSentence, TextExample
+from hf_pretrain.data.readers.examples import TaggedSentence, TextExample
 from hf_pretrain.distillation.distillers import ClassDistiller, NumberDistiller, SoftLabels, TagDistiller, fit_blend
 from hf_pretrain.distillation.store import ExampleStore
 from hf_pretrain.tasks.classification import Classification

@@ -8,7 +8,7 @@ import torch
 from support import model_and_tokenizer, scrambled, tiny_config, tokenizer_for
 from transformers import BertTokenizer, GPT2Tokenizer
 
-from hf_pretrain.data.readers import TextExample
+from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.encoding.bag_of_tokens import reads_bags
 from hf_pretrain.encoding.look_up import LookUp, splits_at_spaces
 from hf_pretrain.encoding.network import Network, task_and_codec

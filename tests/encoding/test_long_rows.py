@@ -8,7 +8,7 @@ import transformers
 from toy_tasks import FILLERS, rows, tagging
 
 import hf_pretrain
-from hf_pretrain.data.readers import TaggedSentence, TextExample
+from hf_pretrain.data.readers.examples import TaggedSentence, TextExample
 from hf_pretrain.encoding import tagging as tagging_codec
 from hf_pretrain.encoding.inputs import chunks_of
 from hf_pretrain.encoding.network import open_network

@@ -9,7 +9,7 @@ from datasets import Dataset
 from toy_tasks import FILLERS
 
 import hf_pretrain
-from hf_pretrain.data.readers import TextExample
+from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.encoding.network import open_network
 from hf_pretrain.runtime import windows
 

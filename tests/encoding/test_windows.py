@@ -9,7 +9,7 @@ import torch
 from transformers import AutoTokenizer, GPT2Tokenizer
 
 import hf_pretrain
-from hf_pretrain.data.readers import Answer, Question, TaggedSentence
+from hf_pretrain.data.readers.examples import Answer, Question, TaggedSentence
 from hf_pretrain.encoding.kinds import TASKS
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.models.base import IGNORED

@@ -18,7 +18,9 @@ from toy_tasks import classification, nli, qa, regression, rows, several, taggin
 import hf_pretrain
 from hf_pretrain import UserError
 from hf_pretrain.data import writing
-from hf_pretrain.data.readers import ReadOptions, read_tagged, read_texts
+from hf_pretrain.data.readers.examples import ReadOptions
+from hf_pretrain.data.readers.tagged import read_tagged
+from hf_pretrain.data.readers.texts import read_texts
 from hf_pretrain.data.tables import Record
 
 BRIEF = {"training.max_steps": 2}

@@ -8,7 +8,7 @@ import transformers
 from toy_tasks import tagging
 
 import hf_pretrain
-from hf_pretrain.data.readers import TaggedSentence
+from hf_pretrain.data.readers.examples import TaggedSentence
 from hf_pretrain.data.readers.reading import Report
 from hf_pretrain.data.readers.running_text import Tagger, split_sentence
 from hf_pretrain.encoding.network import open_network

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from hf_pretrain import UserError
-from hf_pretrain.data.readers import ClassName, TextExample
 from hf_pretrain.data.readers.class_folders import find_class_folders
+from hf_pretrain.data.readers.examples import ClassName, TextExample
 from hf_pretrain.finetuning.splits import Eligibility, LabelledData
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.labels import LabelMatcher, learn_classes
