@@ -14,13 +14,9 @@ from typing import Any
 
 def register_with_transformers() -> None:
     if "transformers" in sys.modules:
-        _register()
+        importlib.import_module("hf_pretrain.models")  # which registers them
     elif _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
-
-
-def _register() -> None:
-    importlib.import_module("hf_pretrain.models")
 
 
 class _Finder:
@@ -52,7 +48,7 @@ class _Loader:
         self.loader.exec_module(module)
         if _FINDER in sys.meta_path:
             sys.meta_path.remove(_FINDER)
-        _register()
+        importlib.import_module("hf_pretrain.models")  # which registers them
 
 
 _FINDER = _Finder()

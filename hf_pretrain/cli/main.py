@@ -5,7 +5,6 @@ import errno
 import io
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
@@ -144,9 +143,15 @@ def _settings(arguments: argparse.Namespace) -> dict[str, str]:
     return dict(setting.split("=", 1) for setting in arguments.set)
 
 
+def _options(arguments: argparse.Namespace, *single: str) -> dict[str, Any]:
+    """Return a command's arguments as its function takes them. Of those named in `single`, one value is no list."""
+    options = {name: value for name, value in vars(arguments).items() if name not in ("run", "set", "json")}
+    options |= {name: values[0] for name in single if (values := options[name]) and len(values) == 1}
+    return options | ({"settings": _settings(arguments)} if "set" in arguments else {})
+
+
 def _demo(arguments: argparse.Namespace) -> None:
-    results = hf_pretrain.demo(arguments.output, data=arguments.data, overwrite=arguments.overwrite)
-    printing.print_demo(results, Path(arguments.output))
+    printing.print_demo(hf_pretrain.demo(**_options(arguments)), Path(arguments.output))
 
 
 def _recipes(arguments: argparse.Namespace) -> None:
@@ -157,26 +162,17 @@ def _recipes(arguments: argparse.Namespace) -> None:
 
 
 def _tokenizer(arguments: argparse.Namespace) -> None:
-    options = {"settings": _settings(arguments), "overwrite": arguments.overwrite}
-    tokenizer = hf_pretrain.train_tokenizer(arguments.data, arguments.output, **options)
+    tokenizer = hf_pretrain.train_tokenizer(**_options(arguments))
     print(f"A tokenizer of {len(tokenizer):,} tokens is in {arguments.output}.")
 
 
 def _pretrain(arguments: argparse.Namespace) -> None:
-    options = {name: getattr(arguments, name) for name in ("valid", "tokenizer", "start_from", "overwrite")}
-    results = hf_pretrain.pretrain(
-        arguments.recipe, arguments.data, arguments.output, settings=_settings(arguments), **options
-    )
-    printing.print_results(results)
+    printing.print_results(hf_pretrain.pretrain(**_options(arguments)))
     log.info(f"The model is in {arguments.output}.")
 
 
 def _finetune(arguments: argparse.Namespace) -> None:
-    options = {name: getattr(arguments, name) for name in ("data", "overwrite")}
-    options |= {name: _one_or_all(getattr(arguments, name)) for name in ("train", "valid", "test", "corpus", "seeds")}
-    results = hf_pretrain.finetune(
-        arguments.recipe, arguments.model, arguments.output, settings=_settings(arguments), **options
-    )
+    results = hf_pretrain.finetune(**_options(arguments, "train", "valid", "test", "corpus", "seeds"))
     if "seeds" in results:
         printing.print_seeds(results)
     else:
@@ -185,42 +181,32 @@ def _finetune(arguments: argparse.Namespace) -> None:
 
 
 def _distill(arguments: argparse.Namespace) -> None:
-    options = {name: getattr(arguments, name) for name in ("teacher", "model", "output", "overwrite")}
-    options |= {name: _one_or_all(getattr(arguments, name)) for name in ("train", "corpus", "valid", "test")}
-    printing.print_distillation(hf_pretrain.distill(arguments.recipe, settings=_settings(arguments), **options))
+    printing.print_distillation(hf_pretrain.distill(**_options(arguments, "train", "corpus", "valid", "test")))
     log.info(f"The student is in {arguments.output}.")
 
 
-def _one_or_all(sources: list[Any] | None) -> Any:
-    return sources[0] if sources and len(sources) == 1 else sources
-
-
 def _evaluate(arguments: argparse.Namespace) -> None:
-    options = {"int8": arguments.int8, "settings": _settings(arguments)}
-    results = hf_pretrain.evaluate(arguments.model, _one_or_all(arguments.data), **options)
+    results = hf_pretrain.evaluate(**_options(arguments, "data"))
     (printing.print_json if arguments.json else printing.print_results)(results)
 
 
 def _predict(arguments: argparse.Namespace) -> None:
-    options = {name: getattr(arguments, name) for name in ("top_k", "int8", "overwrite")}
-    run = partial(hf_pretrain.predict, arguments.model, _one_or_all(arguments.data), settings=_settings(arguments))
+    predictions = hf_pretrain.predict(**_options(arguments, "data"))
     if arguments.output is not None:
-        log.info(f"The predictions are in {run(output=arguments.output, **options)}.")
+        log.info(f"The predictions are in {predictions}.")
         return
-    for prediction in run(**options):
+    for prediction in predictions:
         printing.print_json(prediction)
         if arguments.data == ["-"]:  # whose writer may be waiting for this answer
             sys.stdout.flush()
 
 
 def _import(arguments: argparse.Namespace) -> None:
-    options = {"settings": _settings(arguments), "overwrite": arguments.overwrite}
-    print(hf_pretrain.import_model(arguments.source, arguments.output, **options))
+    print(hf_pretrain.import_model(**_options(arguments)))
 
 
 def _export(arguments: argparse.Namespace) -> None:
-    options = {"int8": arguments.int8, "data": _one_or_all(arguments.data), "overwrite": arguments.overwrite}
-    print(hf_pretrain.export_model(arguments.model, arguments.format, arguments.output, **options))
+    print(hf_pretrain.export_model(**_options(arguments, "data")))
 
 
 def _push(arguments: argparse.Namespace) -> None:
@@ -231,10 +217,7 @@ def _push(arguments: argparse.Namespace) -> None:
 
 
 def _compare(arguments: argparse.Namespace) -> None:
-    names = ("output", "corpus", "models", "teacher", "minutes", "random_twins", "overwrite")
-    options = {name: getattr(arguments, name) for name in names}
-    options |= {name: _one_or_all(getattr(arguments, name)) for name in ("train", "valid", "test")}
-    results = hf_pretrain.compare(arguments.recipe, settings=_settings(arguments), **options)
+    results = hf_pretrain.compare(**_options(arguments, "train", "valid", "test"))
     printing.print_comparison(results, output_path(arguments.output))
     log.info(f"The report is {Path(arguments.output, 'report.html')}.")
 
