@@ -15,7 +15,7 @@ from hf_pretrain.hub.extras import require_extra
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.characters import HfpElmoTokenizer
 from hf_pretrain.models.elmo import HfpElmoConfig, HfpElmoModel
-from hf_pretrain.text.tokenizer import our_fields, with_template
+from hf_pretrain.pretraining.elmo import BothDirections
 from hf_pretrain.training.checkpoint import build_config
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -44,7 +44,7 @@ def read_elmo(path: Path, encoding: str | None, split_punctuation: bool) -> tupl
     if len(lists := list(path.parent.glob("vocab*.txt"))) == 1:
         log.info(f"Taking the vocabulary from {lists[0]}.")
         words = [line.split()[0] for line in TextFile(File(lists[0], str(lists[0])), encoding).lines() if line.strip()]
-    tokenizer = _tokenizer(words, config.max_characters, split_punctuation)
+    tokenizer = _tokenizer(words, config, split_punctuation)
     config.vocab_size = len(tokenizer)
     config.pad_token_id = tokenizer.pad_token_id
     config.bos_token_id = tokenizer.cls_token_id
@@ -135,16 +135,10 @@ def _lstm_weights(read: Callable[[str], Tensor], config: HfpElmoConfig) -> dict[
     return weights
 
 
-def _tokenizer(words: list[str], max_characters: int, split_punctuation: bool) -> HfpElmoTokenizer:
+def _tokenizer(words: list[str], config: HfpElmoConfig, split_punctuation: bool) -> HfpElmoTokenizer:
     tokens = dict.fromkeys([*_SPECIAL_TOKENS.values(), *words])
     backend = Tokenizer(models.WordLevel({token: i for i, token in enumerate(tokens)}, _SPECIAL_TOKENS["unk_token"]))
     backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer() if split_punctuation else pre_tokenizers.WhitespaceSplit()
     spans = [[len(_SPECIAL_TOKENS), len(tokens)]]
     bare = PreTrainedTokenizerFast(tokenizer_object=backend, whole_words=spans, **_SPECIAL_TOKENS)
-    plain = with_template(bare, closes_text=True)
-    return HfpElmoTokenizer(
-        tokenizer_object=plain.backend_tokenizer,
-        max_characters=max_characters,
-        **plain.special_tokens_map,
-        **our_fields(plain),
-    )
+    return BothDirections.adapt_tokenizer(bare, config)

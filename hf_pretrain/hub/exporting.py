@@ -18,14 +18,8 @@ from hf_pretrain.hub.write_vectors import write_vectors
 from hf_pretrain.messages import UserError, log, suggest
 from hf_pretrain.storage import output_path, read_json, write_json
 from hf_pretrain.tasks.sequence import Embedding
-from hf_pretrain.training.checkpoint import (
-    Checkpoint,
-    as_checkpoint,
-    load_config,
-    load_model,
-    load_tokenizer,
-    save_tokenizer,
-)
+from hf_pretrain.training import checkpoint as checkpoints
+from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.recipe import Recipe
 
 FORMATS = ("word2vec", "word2vec-binary", "glove", "transformers", "onnx")
@@ -54,7 +48,7 @@ def export_model(
         raise UserError(f"There is no format {format}. {suggest(str(format), FORMATS)}")
     if format != "onnx" and (int8 or data is not None):
         raise UserError("--int8 and --data go with --format onnx. Leave them out.")
-    model, output = as_checkpoint(model), output_path(output)
+    model, output = checkpoints.as_checkpoint(model), output_path(output)
     if format == "transformers":
         with new_folder(output, overwrite, model) as folder:
             export_stock(model, folder)
@@ -62,14 +56,14 @@ def export_model(
         _export_onnx(model, output, int8, data, overwrite)
     else:
         with new_file(output, overwrite, model) as path:
-            backbone, tokenizer = load_model("AutoModel", model), load_tokenizer(model)
+            backbone, tokenizer = checkpoints.load_model("AutoModel", model), checkpoints.load_tokenizer(model)
             write_vectors(backbone, tokenizer, path, header=format != "glove", binary=format == "word2vec-binary")
     return output
 
 
 def _export_onnx(checkpoint: Checkpoint, output: Path, int8: bool, data: Source | None, overwrite: bool) -> None:
     require_extra("onnx", "onnxscript", "onnxruntime")
-    config = load_config(checkpoint)
+    config = checkpoints.load_config(checkpoint)
     if data is not None:
         network = open_network(checkpoint, {"training.use_cpu": True})
         if isinstance(network.task, Embedding):
@@ -78,8 +72,8 @@ def _export_onnx(checkpoint: Checkpoint, output: Path, int8: bool, data: Source 
         network.task.dry_run(rows)
     graph_only = output.suffix.lower() == ".onnx"
     with (new_file if graph_only else new_folder)(output, overwrite, checkpoint) as path:
-        model = load_model(task_head(config) or "AutoModel", checkpoint, config)
-        tokenizer = load_tokenizer(checkpoint)
+        model = checkpoints.load_model(task_head(config) or "AutoModel", checkpoint, config)
+        tokenizer = checkpoints.load_tokenizer(checkpoint)
         if not graph_only:
             config.to_json_file(path / "config.json")
             _save_reading(task_and_codec(config, tokenizer, Recipe.of("export", {}), checkpoint)[1], path)
@@ -95,7 +89,7 @@ def _export_onnx(checkpoint: Checkpoint, output: Path, int8: bool, data: Source 
 
 def _save_reading(codec: Codec[Row], folder: Path) -> None:
     """Save beside a graph all that makes its inputs what they are in `load`, also for `tokenizers` alone."""
-    save_tokenizer(codec.tokenizer, folder, codec.max_length, codec.split_special_tokens)
+    checkpoints.save_tokenizer(codec.tokenizer, folder, codec.max_length, codec.split_special_tokens)
     if codec.split_special_tokens:
         # tokenizer.json has no such switch, but finds in a text only the tokens that it lists.
         state, pieces = read_json(folder / "tokenizer.json") or {}, codec.tokenizer.backend_tokenizer.model

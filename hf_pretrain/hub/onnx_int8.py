@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
 from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.encoding.network import Network
+from hf_pretrain.hub.write_onnx import Graph
 from hf_pretrain.messages import log
 
 if TYPE_CHECKING:
@@ -108,23 +107,6 @@ def _inputs(node: "NodeProto") -> Iterator[str]:
 
 def report_scores(path: Path, network: Network[Row], rows: list[Row]) -> None:
     metric, exact = next(iter(network.metrics(rows).items()))
-    found = replace(network, model=_Graph(path)).metrics(rows)[metric]
+    found = replace(network, model=Graph(path)).metrics(rows)[metric]
     report = log.warning if found < exact - _TOLERATED_LOSS else log.info
     report(f"On {len(rows):,} rows, the graph's {metric} is {found:.4f}, and the checkpoint's is {exact:.4f}.")
-
-
-class _Graph:
-    """As much of a model as a `Network` uses."""
-
-    training = False
-    device = torch.device("cpu")
-
-    def __init__(self, path: Path) -> None:
-        import onnxruntime
-
-        self.session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-
-    def __call__(self, **batch: torch.Tensor) -> SimpleNamespace:
-        arrays = self.session.run(None, {each.name: batch[each.name].numpy() for each in self.session.get_inputs()})
-        names = [each.name for each in self.session.get_outputs()]
-        return SimpleNamespace(**{name: torch.from_numpy(array) for name, array in zip(names, arrays, strict=True)})

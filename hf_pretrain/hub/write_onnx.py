@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 import torch.nn.functional as F
@@ -23,8 +24,6 @@ _MOST_BYTES = 2 * 10**9  # a single ONNX file holds 2 GiB, its graph included
 @torch.no_grad()
 def write_onnx(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, path: Path) -> None:
     """Write a graph whose inputs are all that the tokenizer returns, and check it on a shape that was not traced."""
-    import onnxruntime
-
     if 4 * model.num_parameters() > _MOST_BYTES:
         raise UserError(f"{model.num_parameters():,} parameters are more than one ONNX file can hold.")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
@@ -51,10 +50,24 @@ def write_onnx(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, path:
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
     program.save(path, external_data=False)
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    arrays = session.run(outputs, {name: values.numpy() for name, values in other.items()})
-    found = {name: torch.from_numpy(array) for name, array in zip(outputs, arrays, strict=True)}
-    require_same(expected, found, other.attention_mask, "ONNX")
+    require_same(expected, vars(Graph(path)(**other)), other.attention_mask, "ONNX")
+
+
+class Graph:
+    """Runs a graph, and is as much of a model as a `Network` uses."""
+
+    training = False
+    device = torch.device("cpu")
+
+    def __init__(self, path: Path) -> None:
+        import onnxruntime
+
+        self.session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+
+    def __call__(self, **batch: torch.Tensor) -> SimpleNamespace:
+        arrays = self.session.run(None, {each.name: batch[each.name].numpy() for each in self.session.get_inputs()})
+        names = [each.name for each in self.session.get_outputs()]
+        return SimpleNamespace(**{name: torch.from_numpy(array) for name, array in zip(names, arrays, strict=True)})
 
 
 class _Positional(nn.Module):
