@@ -9,14 +9,8 @@ from pathlib import Path
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.text.cache import digest
-from hf_pretrain.training.checkpoint import (
-    Checkpoint,
-    as_checkpoint,
-    as_checkpoints,
-    checkpoint_fingerprint,
-    distinct_names,
-    is_family,
-)
+from hf_pretrain.training import checkpoint as checkpoints
+from hf_pretrain.training.checkpoint import Checkpoint
 
 FOLDER = "candidates"
 MAJORITY = "majority"
@@ -38,7 +32,7 @@ class Candidate:
 
     @cached_property
     def fingerprint(self) -> str:
-        return self.name if self.checkpoint is None else checkpoint_fingerprint(self.checkpoint)
+        return self.name if self.checkpoint is None else checkpoints.checkpoint_fingerprint(self.checkpoint)
 
 
 @dataclass(frozen=True)
@@ -51,17 +45,17 @@ class Student(Candidate):
     @cached_property
     def fingerprint(self) -> str:
         assert self.checkpoint is not None
-        return digest(checkpoint_fingerprint(self.checkpoint), self.teacher.fingerprint)
+        return digest(checkpoints.checkpoint_fingerprint(self.checkpoint), self.teacher.fingerprint)
 
 
 def list_candidates(models: Checkpoint | Sequence[Checkpoint] | None, teacher: Checkpoint | None) -> list[Candidate]:
     """List the `models` in the order of their training: the `teacher` first, and each other before its student."""
-    teachers = [] if teacher is None else [as_checkpoint(teacher)]
-    given = list(dict.fromkeys([*teachers, *as_checkpoints(models or FAMILIES)]))
-    names = distinct_names(given, taken=(MAJORITY, TFIDF))
+    teachers = [] if teacher is None else [checkpoints.as_checkpoint(teacher)]
+    given = list(dict.fromkeys([*teachers, *checkpoints.as_checkpoints(models or FAMILIES)]))
+    names = checkpoints.distinct_names(given, taken=(MAJORITY, TFIDF))
     candidates = []
     for model, name in zip(given, names, strict=True):
-        candidates.append(Candidate(str(model), None) if is_family(model) else Candidate(name, model))
+        candidates.append(Candidate(str(model), None) if checkpoints.is_family(model) else Candidate(name, model))
     if teachers:
         first, *others = candidates
         if first.checkpoint is None:

@@ -27,13 +27,11 @@ def confusion(scoring: Scoring) -> dict[str, object]:
             for answers, guess in zip(scoring.labels, scoring.guesses, strict=True)
         )
         actual = sorted({truth for truth, _ in cells})
-        predicted = _OUTCOMES
     elif isinstance(scoring.metric, NumberMetric):
         actual, cells = _number_cells(scoring)
-        predicted = actual
     else:
         actual, cells = _class_cells(scoring)
-        predicted = actual
+    predicted = _OUTCOMES if isinstance(scoring.metric, AnswerMetric) else actual
     return {
         "unit": "words" if isinstance(scoring.metric, TagMetric) else "rows",
         "actual": actual,

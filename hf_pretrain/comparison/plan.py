@@ -44,10 +44,6 @@ class Plan:
     def families(self) -> list[str]:
         return [candidate.name for candidate in self.candidates if candidate.checkpoint is None]
 
-    @property
-    def segmenter(self) -> str | None:
-        return self.recipe.read("tokenizer", TokenizerSettings).get("segmenter")
-
     def pretraining_settings(self, family: str) -> dict[str, object]:
         wanted = {*FOR_EVERY_STAGE, *_model_keys(family)}
         return {key: value for key, value in self.settings.items() if key in wanted or key.startswith("tokenizer.")}
@@ -118,11 +114,7 @@ def resolve(
         raise UserError("--corpus and --minutes are for pre-training, and --models names no family, such as bert.")
     if (plan.output / "config.json").exists():
         raise UserError(f"{plan.output} holds a model. Give the comparison a folder of its own with --output.")
-    _check_pretraining_settings(plan)
-    return plan
 
-
-def _check_pretraining_settings(plan: Plan) -> None:
     offered = {key for family in plan.families for key in _model_keys(family)}
     for key in filter(_is_for_pretraining_only, plan.settings):
         if not plan.families:
@@ -130,9 +122,10 @@ def _check_pretraining_settings(plan: Plan) -> None:
         if key.startswith("model.") and key not in offered:
             raise unknown_setting(key, [name.removeprefix("model.") for name in offered])
     for family in plan.families:
-        recipe = Recipe.of(family, plan.pretraining_settings(family))
-        TokenizerSettings(**recipe.read("tokenizer", TokenizerSettings))
-        read_model_settings(recipe, FAMILIES[family].config_class)
+        shape = Recipe.of(family, plan.pretraining_settings(family))
+        TokenizerSettings(**shape.read("tokenizer", TokenizerSettings))
+        read_model_settings(shape, FAMILIES[family].config_class)
+    return plan
 
 
 def _is_for_pretraining_only(key: str) -> bool:

@@ -30,6 +30,7 @@ from hf_pretrain.inference.loaded import open_predictor
 from hf_pretrain.inference.report import describe
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.tasks.task import Results
+from hf_pretrain.text.tokenizer import TokenizerSettings
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import hardware_settings, inference_threads
 from hf_pretrain.training.checkpoint import Checkpoint
@@ -90,7 +91,7 @@ class Procedure:
         start = time.perf_counter()
         baseline = fit_baseline(self.evaluator.task, self.evaluator.train)
         seconds = time.perf_counter() - start
-        baseline.segmenter = self.plan.segmenter
+        baseline.segmenter = self.plan.recipe.read("tokenizer", TokenizerSettings).get("segmenter")
         folder = self.plan.output / TFIDF_FOLDER
         save_baseline(baseline, folder)
         write_learned(folder, map(row_key, self.evaluator.train), ())

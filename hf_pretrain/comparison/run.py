@@ -66,8 +66,7 @@ def compare(
                 require_inputs(filter(None, reads))
             procedure.evaluator.eligibility.record_in(folder)
             folder.begin()
-            entries = _run_all(procedure, said)
-            results = _results(procedure, entries)
+            results = _run_all(procedure, said)
             write_page(plan.output / PAGE, results)
             results = storage.write_json(plan.output / "results.json", results)
     if not results["finished"]:
@@ -82,11 +81,11 @@ def _covers(plan: Plan, results: Results) -> bool:
     return results.get("finished") == fingerprints and not lacks_twins
 
 
-def _run_all(procedure: Procedure, said: set[str]) -> list[Entry]:
-    """Train and score each model in turn. One that fails does not stop the others."""
-    jobs = {MAJORITY: procedure.evaluator.majority, TFIDF: procedure.run_baseline}
-    jobs |= {each.name: partial(procedure.run, each) for each in procedure.plan.candidates}
-    metric = procedure.evaluator.metric
+def _run_all(procedure: Procedure, said: set[str]) -> Results:
+    """Train and score each model in turn, and rank them. One that fails does not stop the others."""
+    plan, evaluator = procedure.plan, procedure.evaluator
+    jobs = {MAJORITY: evaluator.majority, TFIDF: procedure.run_baseline}
+    jobs |= {each.name: partial(procedure.run, each) for each in plan.candidates}
     said_of_the_data = set(said)
     entries = []
     for name, job in jobs.items():
@@ -94,16 +93,12 @@ def _run_all(procedure: Procedure, said: set[str]) -> list[Entry]:
         log.info(f"\n{name}")
         try:
             entry = job()
-            log.info(f"{name}: {metric} {entry.record['metrics'][metric]:.4f}")
+            log.info(f"{name}: {evaluator.metric} {entry.record['metrics'][evaluator.metric]:.4f}")
         except Exception as error:
             entry = Entry({"name": name, "error": reason(error)})
             log.warning(f"{name} failed, and the others go on: {reason(error)}")
         entries.append(entry)
-    return entries
 
-
-def _results(procedure: Procedure, entries: list[Entry]) -> Results:
-    plan, evaluator = procedure.plan, procedure.evaluator
     succeeded = {entry.record["name"] for entry in entries if entry.resampled is not None}
     sources = {name: source_name(source) for name, source in procedure.sources.items()}
     return {

@@ -1,6 +1,7 @@
 """All that a distillation reads: labelled rows if there are any, the corpus, and the task that they are for."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 from hf_pretrain.data import chinese
@@ -42,7 +43,16 @@ class DistillationData:
         labelled = LabelledData.read(TASKS[plan.data.task].task, plan.data, sources)
         eligibility = eligibility or find_eligibility(labelled, plan.reads, plan.output, overwrite)
         splits, tunes_teacher = _split(plan, labelled, eligibility)
-        transfer_set = _corpus(plan, labelled, splits, sources, corpus)
+        scored = splits.valid + [row for name, rows in labelled.rows.items() if name != "train" for row in rows]
+        if corpus is None:
+            held_out = set() if "valid" in sources else {group_key(row) for row in splits.valid}
+            own = [row for row in labelled.rows["train"] if group_key(row) not in held_out]
+            transfer_set = TransferSet(source_name(sources["train"]), lambda: own, scored, holds_out=False)
+        else:  # without validation rows some of it is held out, to show how well the student agrees
+            parts = find_parts(corpus, one_line_each=True)
+            segment = chinese.segmenter(plan.recipe.sections["tokenizer"].get("segmenter"))
+            read = partial(splits.task.read_unlabelled, parts, segment)
+            transfer_set = TransferSet(source_name(parts), read, scored, holds_out=not splits.valid)
         return cls(sources, labelled, eligibility, splits, transfer_set, corpus is not None, tunes_teacher)
 
     def identity(self) -> dict[str, str]:
@@ -67,20 +77,3 @@ def _split(plan: Plan, labelled: LabelledData, eligibility: Eligibility) -> tupl
     teacher.require_its_labels(plan, task, splits.train)
     task.lenient = True
     return replace(splits, task=task), False
-
-
-def _corpus(
-    plan: Plan, labelled: LabelledData, splits: Splits, sources: dict[str, Source], given: Source | None
-) -> TransferSet:
-    """Open the corpus. Without validation rows some of it is held out, to show how well the student agrees."""
-    task = splits.task
-    scored = splits.valid + [row for name, rows in labelled.rows.items() if name != "train" for row in rows]
-    if given is None:
-        held_out = set() if "valid" in sources else {group_key(row) for row in splits.valid}
-        own = [row for row in labelled.rows["train"] if group_key(row) not in held_out]
-        return TransferSet(source_name(sources["train"]), lambda: own, scored, holds_out=False)
-    parts = find_parts(given, one_line_each=True)
-    segment = chinese.segmenter(plan.recipe.sections["tokenizer"].get("segmenter"))
-    return TransferSet(
-        source_name(parts), lambda: task.read_unlabelled(parts, segment), scored, holds_out=not splits.valid
-    )

@@ -110,10 +110,6 @@ class SoftLabels(Method):
 class ClassDistiller(TaskDistiller[TextExample]):
     task: Classification
 
-    @property
-    def _problem_type(self) -> str:
-        return str(self.task.problem_type)
-
     def labelled(self, row: TextExample, answer: np.ndarray) -> TextExample:
         return self._with_classes(row, np.flatnonzero(answer > 0) if self.task.multi_label else [int(answer.argmax())])
 
@@ -130,14 +126,14 @@ class ClassDistiller(TaskDistiller[TextExample]):
         return self.task.indicators([[self.task.class_ids[name] for name in names] for names in labels])
 
     def log_likelihoods(self, of_teacher: Answers, of_untaught: Answers, rows: list[TextExample]) -> list[float]:
-        return self._blend_log_likelihoods(
-            self._problem_type, np.stack(of_teacher), np.stack(of_untaught), self._indicators(rows)
-        )
+        first, second = np.stack(of_teacher), np.stack(of_untaught)
+        return self._blend_log_likelihoods(str(self.task.problem_type), first, second, self._indicators(rows))
 
     def with_soft_labels(
         self, features: list[Features], rows: list[TextExample], answers: Answers | None
     ) -> list[Features]:
-        targets = self._indicators(rows) if answers is None else LINKS[self._problem_type].predict(np.stack(answers))
+        link = LINKS[str(self.task.problem_type)]
+        targets = self._indicators(rows) if answers is None else link.predict(np.stack(answers))
         return [item | {"labels": target} for item, target in zip(features, targets, strict=True)]
 
     def method(self) -> Method:

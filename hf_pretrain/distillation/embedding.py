@@ -19,7 +19,7 @@ from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.data.readers.texts import read_texts
 from hf_pretrain.data.sources import Source, find_parts
 from hf_pretrain.data.splitting import sample
-from hf_pretrain.distillation import defaults, family
+from hf_pretrain.distillation import family
 from hf_pretrain.distillation.answers import TeacherCache
 from hf_pretrain.distillation.corpus import TransferSet, as_text, digest_of
 from hf_pretrain.distillation.plan import WRITES, Plan
@@ -30,12 +30,14 @@ from hf_pretrain.encoding.kinds import task_of
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.encoding.sentence_encoders import SentenceEncoder, read_pooling
 from hf_pretrain.encoding.sequence import EmbeddingCodec
+from hf_pretrain.finetuning.defaults import epochs_for_steps, width_factor
 from hf_pretrain.finetuning.sources import source_name
 from hf_pretrain.finetuning.splits import data_seed
 from hf_pretrain.inference.report import describe
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import real_tokens
 from hf_pretrain.models.head_readers import pool
+from hf_pretrain.models.layer_word_table import WordTableConfig
 from hf_pretrain.tasks.sequence import Embedding
 from hf_pretrain.tasks.task import Results
 from hf_pretrain.training import checkpoint as checkpoints
@@ -52,6 +54,7 @@ from hf_pretrain.training.trainer import RunTrainer
 _SHARDS_TO_PROJECT_BY = 40
 _SCORED_ROWS = 2000
 _NEIGHBORS = 10
+_STEPS, _MOST_EPOCHS = 2200, 10
 
 
 class CosineLoss(Method):
@@ -66,7 +69,10 @@ class CosineLoss(Method):
 
 def distill_embedding(plan: Plan, sources: dict[str, Source], corpus: Source | None, overwrite: bool) -> Results:
     """Teach a student its teacher's vectors. `sources` need no labels. Without a `corpus`, they stand for it."""
-    _require_encoder(plan)
+    if task_of(checkpoints.load_config(plan.teacher)) is not None:
+        raise UserError(f"The teacher {plan.teacher} has a task's head. For `embedding`, give a sentence encoder.")
+    if read_pooling(plan.teacher) is None:
+        log.warning(f"{plan.teacher} is no sentence encoder, so the mean of its tokens' vectors stands for a text.")
     sources = dict(sources)
     train = sources.pop("train", None)
     if (train is None) == (corpus is None):
@@ -79,13 +85,6 @@ def distill_embedding(plan: Plan, sources: dict[str, Source], corpus: Source | N
     names = {"valid": f"a held-out part of {texts.name}"} | {name: source_name(each) for name, each in sources.items()}
     with OutputFolder(plan.output, identity, overwrite, plan.reads, WRITES) as folder:
         return folder.finished() or _run(plan, texts, {"valid": texts.held_out} | scored, names, folder)
-
-
-def _require_encoder(plan: Plan) -> None:
-    if task_of(checkpoints.load_config(plan.teacher)) is not None:
-        raise UserError(f"The teacher {plan.teacher} has a task's head. For `embedding`, give a sentence encoder.")
-    if read_pooling(plan.teacher) is None:
-        log.warning(f"{plan.teacher} is no sentence encoder, so the mean of its tokens' vectors stands for a text.")
 
 
 def _read(plan: Plan, source: Source) -> Iterator[TextExample]:
@@ -130,7 +129,10 @@ def _run(
     examples = ExampleStore(encoded(), folder.path)
     counts.warn("training inputs")
 
-    today = defaults.embedding_defaults(model, plan.student_training(), len(examples))
+    rate = 1e-2 if isinstance(model.config, WordTableConfig) else 1e-3 * width_factor(model.config)
+    today = {"learning_rate": rate, "warmup_steps": 0.1, "per_device_train_batch_size": 64}
+    if plan.training.get("max_steps", -1) < 0:
+        today["num_train_epochs"] = float(epochs_for_steps(_STEPS, _MOST_EPOCHS, today | plan.training, len(examples)))
     training = folder.defaults("training", today) | plan.student_training()
     arguments = build_arguments(training, folder.path)
     batch_size, seed = arguments.per_device_train_batch_size, data_seed(plan.training)

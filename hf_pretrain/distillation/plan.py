@@ -57,10 +57,6 @@ class Plan:
     tuned: dict[str, Tuned] = field(default_factory=dict)  # the TEACHER or UNTAUGHT stage, if a comparison has run it
 
     @property
-    def student_name(self) -> str:
-        return str(self.student) if self.family else checkpoints.public_name(self.student)
-
-    @property
     def reads(self) -> list[Checkpoint]:
         return [self.teacher] if self.family else [self.teacher, self.student]
 
@@ -73,7 +69,7 @@ class Plan:
         return {
             "command": "distill",
             "--teacher": checkpoints.checkpoint_fingerprint(self.teacher),
-            "--model": self.student_name if self.family else checkpoints.checkpoint_fingerprint(self.student),
+            "--model": str(self.student) if self.family else checkpoints.checkpoint_fingerprint(self.student),
             **{f"given.{key}": str(value).lower() for key, value in given.items()},
             **flatten({"data": asdict(self.data), "training": self.training}),
         }
