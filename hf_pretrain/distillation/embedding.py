@@ -46,10 +46,10 @@ from hf_pretrain.training.batches import ShuffledBatches, pad
 from hf_pretrain.training.card import parents
 from hf_pretrain.training.method import Method, Step
 from hf_pretrain.training.output import OutputFolder
-from hf_pretrain.training.projection import principal_components
 from hf_pretrain.training.recipe import EMBEDDING
 from hf_pretrain.training.sentence_modules import set_up_for_sentences, write_modules
 from hf_pretrain.training.trainer import RunTrainer
+from hf_pretrain.training.word_vectors import principal_components
 
 _SHARDS_TO_PROJECT_BY = 40
 _SCORED_ROWS = 2000

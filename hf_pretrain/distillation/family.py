@@ -19,7 +19,7 @@ from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.phrases import learn_with_phrases
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.checkpoint import save_checkpoint
-from hf_pretrain.training.projection import principal_components
+from hf_pretrain.training.word_vectors import principal_components
 
 _MIN_COUNT = 2
 _TABLE_DEVIATION = 0.3

@@ -147,11 +147,8 @@ def _choose_parts(
     units = np.where(sizes > 1e-4, 1 / sizes.clip(_LEAST_SIZE), 0)  # 0 for what is constant
     kernels = kernels * units[:, None, None]
     is_dense = np.array([not sparse.issparse(block.values) for block in blocks])
-    return (
-        kernels,
-        units,
-        _search(kernels, is_dense, targets[rows], targets.mean(0) if blocks[0].centered else None, link),
-    )
+    means = targets.mean(0) if blocks[0].centered else None
+    return kernels, units, _search(kernels, is_dense, targets[rows], means, link)
 
 
 def _fit_all_rows(

@@ -156,12 +156,7 @@ def _chosen_in_pretraining(config: PreTrainedConfig) -> set[str]:
 
 
 def training_defaults(
-    model: PreTrainedModel,
-    data: TaskSettings,
-    given: Section,
-    inputs: int,
-    new_head: bool,
-    self_trained: bool = False,
+    model: PreTrainedModel, data: TaskSettings, given: Section, inputs: int, new_head: bool, self_trained: bool = False
 ) -> Section:
     task = _task_kind(data)
     backbone = _backbone_kind(model.config, task, paper_head=not getattr(model.config, _main_switch(task), False))

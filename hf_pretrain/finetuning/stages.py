@@ -10,21 +10,12 @@ from hf_pretrain.data.readers.examples import Example
 from hf_pretrain.data.splitting import row_key, sample
 from hf_pretrain.encoding.inputs import Features
 from hf_pretrain.encoding.network import Network
-from hf_pretrain.finetuning import defaults
+from hf_pretrain.finetuning import defaults, start
 from hf_pretrain.finetuning.calibration import fit_temperature
 from hf_pretrain.finetuning.corpus import Unlabelled
 from hf_pretrain.finetuning.cross_validation import HeldOutLogits
 from hf_pretrain.finetuning.plan import FinetuningPlan
 from hf_pretrain.finetuning.splits import ENOUGH_TO_SCORE, Splits
-from hf_pretrain.finetuning.start import (
-    fold_in_scale,
-    freeze_backbone,
-    freeze_tables,
-    has_its_head,
-    load_for_training,
-    reset_output_layer,
-    start_head,
-)
 from hf_pretrain.messages import UserError, suggest
 from hf_pretrain.tasks.overlap import evaluate_with_overlap
 from hf_pretrain.tasks.regression import Regression
@@ -61,14 +52,14 @@ def load(
     plan: FinetuningPlan, checkpoint: Checkpoint, task: Task[Example], rows: list[Example], folder: Workspace
 ) -> Learner:
     """Load the checkpoint under the head of `task`, whose `rows` settle what the settings leave open."""
-    new_head = not has_its_head(plan, task)
+    new_head = not start.has_its_head(plan, task)
     today = defaults.model_defaults(plan) if new_head else {}
     changes = folder.defaults("model", today) | plan.model
     set_seed(plan.seed)
-    network, has_new_labels = load_for_training(plan, checkpoint, changes, task, rows)
+    network, has_new_labels = start.load_for_training(plan, checkpoint, changes, task, rows)
     defaults.warn_of_idle_settings(plan, network.model.config)
     if has_new_labels:
-        reset_output_layer(network.model)
+        start.reset_output_layer(network.model)
     learning = network
     if isinstance(network.task, Regression):
         learning = replace(network, task=network.task.standardised(output_layer(network.model).bias is not None))
@@ -96,13 +87,13 @@ def prepare(
     training = folder.defaults("training", today) | plan.training
     arguments = build_arguments(_keeping_the_best(splits, training), folder.path)
     if learner.has_new_head or arguments.fit_head:
-        start_head(learner.network, features, rows, unlabelled or Unlabelled([]), arguments, folder.resume_from)
+        start.start_head(learner.network, features, rows, unlabelled or Unlabelled([]), arguments, folder.resume_from)
     elif (tfidf := getattr(model, "tfidf", None)) is not None:
         tfidf.forget_bigrams(tfidf.rows_with_each_bigram() == 1)  # from which a row could be read back
     if arguments.freeze_backbone:
-        freeze_backbone(model, arguments.device)
+        start.freeze_backbone(model, arguments.device)
     elif arguments.embedding_learning_rate == 0 and not folder.recorded("optimizer").get("holds_frozen_tables"):
-        freeze_tables(model)
+        start.freeze_tables(model)
 
     recipe = {
         "model": learner.changes,
@@ -130,7 +121,7 @@ def train(
     valid = splits.unseen_valid or splits.valid  # the latter only where the user insists on scoring during training
     validate = partial(network.metrics, valid) if valid else None
     trainer = RunTrainer(network.model, network.codec.tokenizer, arguments, batches, method, validate, callbacks)
-    facts = folder.train(trainer, finish=partial(fold_in_scale, network))
+    facts = folder.train(trainer, finish=partial(start.fold_in_scale, network))
     if (mix := getattr(network.model, "layer_mix", None)) is not None:
         facts |= {"layer_weights": mix.weights.softmax(0).tolist(), "layer_scale": mix.scale.item()}
     return facts

@@ -1,7 +1,6 @@
 """BERT fills in masked tokens and, if its config asks, tells the next sentence from a random one."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -53,20 +52,17 @@ class MaskedLMCollator:
         choice, fate, pick = draws.unbind(-1)  # uniform numbers, [batch, tokens] each
         chosen = choice < self.mask_rate
         if self.whole_words:  # each token takes the draw of its word's number
-            chosen = chosen.gather(1, (self._word_starts(examples, ids).cumsum(1) - 1).clamp(min=0))
+            starts = ~self._continues[ids]
+            for row, example in zip(starts, examples, strict=True):
+                if "word_ids" in example:
+                    words = np.asarray(example["word_ids"], float)  # None, at a special token, becomes NaN
+                    row[1 : len(words)] = torch.from_numpy(words[1:] != words[:-1])
+            chosen = chosen.gather(1, (starts.cumsum(1) - 1).clamp(min=0))
         chosen &= self._ordinary[ids]
         random_ids = self._replacements[(pick * len(self._replacements)).long()]
         random_or_kept = torch.where(fate < 0.9, random_ids, ids)
         corrupted = torch.where(fate < 0.8, self.tokenizer.mask_token_id, random_or_kept)
         return batch | {"input_ids": torch.where(chosen, corrupted, ids), "labels": ids.masked_fill(~chosen, IGNORED)}
-
-    def _word_starts(self, examples: Sequence[Example], ids: Tensor) -> Tensor:
-        starts = ~self._continues[ids]
-        for row, example in zip(starts, examples, strict=True):
-            if "word_ids" in example:
-                words = np.asarray(example["word_ids"], float)  # None, at a special token, becomes NaN
-                row[1 : len(words)] = torch.from_numpy(words[1:] != words[:-1])
-        return starts
 
 
 def _with_scored_positions(collator: Collator, examples: list[Example]) -> dict[str, Tensor]:

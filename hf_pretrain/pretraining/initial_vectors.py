@@ -21,8 +21,7 @@ from hf_pretrain.text.store import TokenStore
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.batches import shuffled
-from hf_pretrain.training.projection import principal_components
-from hf_pretrain.training.word_vectors import token_vectors
+from hf_pretrain.training.word_vectors import principal_components, token_vectors
 
 SKIPGRAM = "word2vec"  # the value of training.initial_vectors that names no file
 

@@ -54,10 +54,6 @@ class Plan:
     start_from: Checkpoint | None
 
     @property
-    def learns_tokenizer(self) -> bool:
-        return self.tokenizer_from is None and self.start_from is None
-
-    @property
     def is_published(self) -> bool:
         """Whether the model trains as its paper's did, with none of our choices."""
         return self.config.paper_heads
@@ -101,7 +97,7 @@ class Plan:
     def tokenizer_section(self) -> Section:
         """Return the tokenizer's settings that take effect. Few do on a tokenizer that is trained already."""
         settings = asdict(self.tokenizer)
-        if self.learns_tokenizer:
+        if self.tokenizer_from is None and self.start_from is None:
             return settings
         names = ["add_words", "min_count"] if self.tokenizer.add_words else ["add_words"]
         return {name: settings[name] for name in names}

@@ -144,9 +144,17 @@ def _train(
 ) -> tuple[dict[str, float], Results]:
     """Train the model, and return its held-out metrics and the facts of the run."""
     objective, store, held_out = prepared.objective, prepared.store, prepared.held_out
-    model = objective.model
+    model, tokenizer, arguments = objective.model, objective.tokenizer, prepared.arguments
     baseline = {} if held_out is None else objective.baseline(store, held_out)
-    trainer = _trainer(prepared, callbacks)
+    validate = None if held_out is None else partial(objective.validate, held_out)
+    if arguments.kernels:
+        kernel = objective.kernel(store, arguments)
+        trainer: RunTrainer = KernelTrainer(model, tokenizer, arguments, kernel, objective, validate, callbacks)
+    else:
+        seed = arguments.seed if arguments.data_seed is None else arguments.data_seed
+        batch_size = arguments.per_device_train_batch_size
+        batches = ShuffledBatches(objective.examples(store), objective.run_collator(), batch_size, seed)
+        trainer = RunTrainer(model, tokenizer, arguments, batches, objective, validate, callbacks)
     trainer.seconds_before = prepared.seconds
     if is_continued and held_out is not None:
         trainer.initial_scores = objective.validate(held_out)
@@ -168,19 +176,6 @@ def _train(
     elif metrics["loss"] > metrics.get("unigram_loss", math.inf):
         log.warning("The held-out loss is no better than the baseline: the model needs more text, or more training.")
     return metrics, facts
-
-
-def _trainer(prepared: _Prepared, callbacks: Callbacks) -> RunTrainer:
-    objective, store, arguments = prepared.objective, prepared.store, prepared.arguments
-    model, tokenizer = objective.model, objective.tokenizer
-    validate = None if prepared.held_out is None else partial(objective.validate, prepared.held_out)
-    if arguments.kernels:
-        kernel = objective.kernel(store, arguments)
-        return KernelTrainer(model, tokenizer, arguments, kernel, objective, validate, callbacks)
-    seed = arguments.seed if arguments.data_seed is None else arguments.data_seed
-    batch_size = arguments.per_device_train_batch_size
-    batches = ShuffledBatches(objective.examples(store), objective.run_collator(), batch_size, seed)
-    return RunTrainer(model, tokenizer, arguments, batches, objective, validate, callbacks)
 
 
 def _provenance(plan: Plan, corpus: Corpus, valid: Corpus | None, prepared: _Prepared) -> dict[str, object]:

@@ -15,19 +15,9 @@ MODEL_FILES = (
     "config.json generation_config.json model.safetensors model-*-of-*.safetensors model.safetensors.index.json "
     "tokenizer.json tokenizer_config.json"
 ).split()
-OUR_FILES = (
-    "results.json",
-    "run.json",
-    "recipe.yaml",
-    "README.md",
-    *MODEL_FILES,
-    "modules.json",
-    "sentence_bert_config.json",
-    "config_sentence_transformers.json",
-    "1_Pooling",
-    "[0-9]_Dense",
-    lineage.FILE,
-)
+_RUN_FILES = ("results.json", "run.json", "recipe.yaml", "README.md")
+_ENCODER_FILES = "modules.json sentence_bert_config.json config_sentence_transformers.json 1_Pooling [0-9]_Dense"
+OUR_FILES = (*_RUN_FILES, *MODEL_FILES, *_ENCODER_FILES.split(), lineage.FILE)
 
 _WORKING_FILES = (".lock", ".trained.json", ".best.safetensors", "out-of-fold.json")
 _BASELINE_FILES = ("baseline.json", "baseline.safetensors", "terms.json", lineage.FILE, *_WORKING_FILES)

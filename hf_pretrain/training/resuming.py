@@ -9,11 +9,8 @@ from hf_pretrain.messages import log
 
 def checkpoints(folder: Path) -> dict[int, Path]:
     """Return a run's checkpoints by step, the newest first."""
-    found = {}
-    for path in folder.glob("checkpoint-*"):
-        step = path.name.removeprefix("checkpoint-")
-        if step.isdecimal():
-            found[int(step)] = path
+    steps = {path: path.name.removeprefix("checkpoint-") for path in folder.glob("checkpoint-*")}
+    found = {int(step): path for path, step in steps.items() if step.isdecimal()}
     return dict(sorted(found.items(), reverse=True))
 
 

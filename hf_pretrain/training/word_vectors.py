@@ -1,5 +1,7 @@
 """A model's context-free word vectors: what is exported, scored on word benchmarks and searched for neighbours."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
@@ -34,3 +36,12 @@ def token_vectors(model: PreTrainedModel, ids: list[int], char_ids: list[list[in
     if not isinstance(model, Backbone):
         return model.get_input_embeddings()(tokens).cpu().numpy()
     return model.word_vectors(tokens, None if char_ids is None else tokens.new_tensor(char_ids)).cpu().numpy()
+
+
+def principal_components(sample: np.ndarray, width: int) -> Callable[[np.ndarray], np.ndarray]:
+    """Return the projection that keeps the most of `sample` [count, its width]. Columns beyond its own are 0."""
+    mean = sample.mean(0)
+    _, directions = np.linalg.eigh(np.cov(sample - mean, rowvar=False, bias=True))
+    basis = np.zeros((len(mean), width), np.float32)
+    basis[:, : len(mean)] = directions[:, ::-1][:, :width]
+    return lambda vectors: (vectors - mean) @ basis

@@ -15,7 +15,7 @@ from hf_pretrain.tasks.regression import Regression
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.tagging import Tagging
 from hf_pretrain.training.method import Step
-from hf_pretrain.training.projection import principal_components
+from hf_pretrain.training.word_vectors import principal_components
 
 
 def labelled(labels):
