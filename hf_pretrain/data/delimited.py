@@ -8,16 +8,8 @@ from collections.abc import Collection, Iterable, Iterator
 from types import ModuleType
 from typing import NamedTuple
 
+from hf_pretrain.data import headers
 from hf_pretrain.data.decoding import TextFile
-from hf_pretrain.data.headers import (
-    count_filled,
-    count_names,
-    find_layout,
-    find_named_header,
-    sample_of,
-    table_from_grid,
-    usual_width,
-)
 from hf_pretrain.data.tables import Row, Table, is_blank, unescaped
 from hf_pretrain.messages import UserError, log
 
@@ -67,7 +59,7 @@ def read_delimited(file: TextFile, names: Collection[str], *, surely_table: bool
     if delimiter is None:
         return None
     quoted = _honours_quotes(file, delimiter, names)
-    table = table_from_grid(file.name, lambda: _split(file.lines(), delimiter, quoted), names, "line")
+    table = headers.table_from_grid(file.name, lambda: _split(file.lines(), delimiter, quoted), names, "line")
     if not table.predicted:  # in another's file, a ' may be the text's own
         table.may_have_escapes = True
         return table
@@ -118,27 +110,29 @@ def _choose_delimiter(head: str, names: Collection[str], surely_table: bool) -> 
 
 
 def _score(head: str, delimiter: str, quoted: bool, names: Collection[str], surely_table: bool) -> _Score:
-    sample = sample_of(_split(io.StringIO(head), delimiter, quoted, strict=False))
-    header = find_named_header(sample, names)
+    sample = headers.sample_of(_split(io.StringIO(head), delimiter, quoted, strict=False))
+    header = headers.find_named_header(sample, names)
     if header and len(header.cells) > 1:
         body = [row for row in sample if row.number >= header.number]
-        score = _Score(count_names(header, names), _fraction_of_width(body, len(header.cells)))
+        score = _Score(headers.count_names(header, names), _fraction_of_width(body, len(header.cells)))
         # Prose has lines such as "Text, however, is ...", so one name is not enough to make it a table.
         min_fraction = 0.5 if score.known_names > 1 else 1
         is_prose = score.known_names == 1 and f"{delimiter} " in head.split("\n")[header.number - 1]
         convincing = surely_table or (len(body) > 1 and score.regular_fraction >= min_fraction and not is_prose)
         return score if convincing else _NO_FIT
 
-    width = usual_width(sample)
+    width = headers.usual_width(sample)
     if width < 2:
         return _NO_FIT
     fraction = _fraction_of_width(sample, width)
     if surely_table:
         first_line = head.lstrip().partition("\n")[0]
-        is_one_named_column = not set(first_line) & set(_DELIMITERS) and count_names(Row(1, [first_line]), names) > 0
+        is_one_named_column = (
+            not set(first_line) & set(_DELIMITERS) and headers.count_names(Row(1, [first_line]), names) > 0
+        )
         convincing = fraction >= _MIN_REGULAR_FRACTION and not is_one_named_column
     else:  # tabs must stand between cells, and not just indent paragraphs
-        with_several_cells = sum(count_filled(row) > 1 for row in sample)
+        with_several_cells = sum(headers.count_filled(row) > 1 for row in sample)
         convincing = delimiter == "\t" and fraction == 1 and len(sample) > 1 and with_several_cells > len(sample) / 2
     return _Score(0, fraction) if convincing else _NO_FIT
 
@@ -178,7 +172,7 @@ def _honours_quotes(file: TextFile, delimiter: str, names: Collection[str]) -> b
 
 def _warn_of_stray_quotes(file: TextFile, delimiter: str, width: int) -> None:
     """Warn of a cell that may hide several rows: each of its lines fits the columns, and has another row's label."""
-    sample = sample_of(_split(file.lines(), delimiter, quoted=True))
+    sample = headers.sample_of(_split(file.lines(), delimiter, quoted=True))
     known = [{row.cells[column] for row in sample if len(row.cells) == width} - {""} for column in range(width)]
     suspects = []
     for number, cells in _split(file.lines(), delimiter, quoted=True):
@@ -199,8 +193,8 @@ class _Fit:
 
     def __init__(self, file: TextFile, delimiter: str, names: Collection[str], *, quoted: bool) -> None:
         self.name = file.name
-        sample = sample_of(_split(file.lines(), delimiter, quoted))
-        self.columns, header_number = find_layout(sample, names)
+        sample = headers.sample_of(_split(file.lines(), delimiter, quoted))
+        self.columns, header_number = headers.find_layout(sample, names)
         # A spreadsheet pads its header too, where some row runs over into columns with no name.
         room = next((len(row.cells) for row in sample if row.number == header_number), len(self.columns))
         self.has_quotes = self.has_stray_quotes = self.has_long_rows = False

@@ -7,7 +7,6 @@ import hashlib
 import io
 import lzma
 import re
-import sys
 import tempfile
 import weakref
 import zlib
@@ -87,10 +86,6 @@ def spool(blocks: Iterable[bytes], name: str) -> File:
     return file
 
 
-def standard_input() -> File:
-    return _spool_stream(sys.stdin)
-
-
 def files_at(path: Path) -> list[File]:
     """List the file at `path`, or all the files under it that are not hidden, in the order of their names."""
     if path.is_dir():
@@ -99,7 +94,7 @@ def files_at(path: Path) -> list[File]:
         return [file for child in children if not (child.is_dir() and is_output(child)) for file in files_at(child)]
     if path.is_fifo():
         with path.open("rb") as stream:
-            return [_spool_stream(stream, str(path))]
+            return [spool_stream(stream, str(path))]
     return [File(path, printable(str(path)))]  # a name from another system's zip file need not be valid text
 
 
@@ -110,7 +105,7 @@ def is_output(folder: Path) -> bool:
 
 
 @functools.cache
-def _spool_stream(stream: Any, name: str = "standard input") -> File:
+def spool_stream(stream: Any, name: str = "standard input") -> File:
     """Keep a stream in a file, once, so that a second reader of standard input does not find it empty."""
     stream = getattr(stream, "buffer", stream)
     blocks = iter(lambda: stream.read(BLOCK_BYTES) or None, None)

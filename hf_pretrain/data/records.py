@@ -84,8 +84,7 @@ def read_workbook(file: File, names: Collection[str]) -> Table:
     """Read the first sheet with a header that holds one of `names`, or else the first that is not empty."""
     import openpyxl
 
-    with file.open() as stream, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about styles and extensions, which are not read
+    with file.open() as stream, warnings.catch_warnings(action="ignore"):  # of styles and extensions, not read here
         try:
             workbook = openpyxl.load_workbook(stream, read_only=True, data_only=True)
             sheets = {

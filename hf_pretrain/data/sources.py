@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from hf_pretrain.data.file import File, files_at, is_output, spool, standard_input
+from hf_pretrain.data.file import File, files_at, is_output, spool, spool_stream
 from hf_pretrain.data.hub_datasets import load_from_hub, parse_hub_id
 from hf_pretrain.messages import UserError
 
@@ -121,7 +121,7 @@ def no_such_file(name: str) -> UserError:
 
 def _parts_named(name: str, *, may_be_hub_id: bool) -> list[Part]:
     if name == "-":
-        return [standard_input()]
+        return [spool_stream(sys.stdin)]
     expanded = os.path.expanduser(name)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     matches = [expanded] if exists(expanded) else sorted(glob.glob(expanded, recursive=True))  # noqa: PTH207
     if matches != [expanded]:

@@ -18,14 +18,8 @@ _LONGEST_PASSAGE = 1_000_000  # characters: a long novel
 
 class QuestionAnsweringCodec(Codec[Question]):
     auto_class = "AutoModelForQuestionAnswering"
-
-    @property
-    def usual_length(self) -> int:
-        return 384
-
-    @property
-    def truncation(self) -> str:
-        return "have a question that was cut, to leave room for the passage"
+    usual_length = 384
+    truncation = "have a question that was cut, to leave room for the passage"
 
     def examples(self, task: Task[Question], rows: list[Question]) -> tuple[list[Features], Counts]:
         """Encode the windows. One that lacks the whole answer points at its first token, as if there were none."""

@@ -102,7 +102,9 @@ def _sentences(word: str, given: Iterable[str], data: Source | None) -> list[str
         raise UserError("The word is empty. Give the word first, and then the sentences.")
     texts = [given] if isinstance(given, str) else list(given)
     if data is not None:
-        texts += islice(_sentences_with(word, Corpus(data)), _CORPUS_SENTENCES)
+        near = (each for passage in Corpus(data) if _find(word, passage.text) for each in split_sentences(passage.text))
+        found = (each.strip() for each in near if len(each) <= _LONGEST_SENTENCE and _find(word, each))
+        texts += islice(found, _CORPUS_SENTENCES)
     elif not texts and word.lower() == "bank":
         texts = list(_BANKS)
     for text in texts:
@@ -111,15 +113,6 @@ def _sentences(word: str, given: Iterable[str], data: Source | None) -> list[str
     if len(texts) < 2:
         raise UserError(f"This needs two or more sentences with {word!r}. Give them in quotes, or a text with --data.")
     return texts
-
-
-def _sentences_with(word: str, corpus: Corpus) -> Iterator[str]:
-    for passage in corpus:
-        if not _find(word, passage.text):
-            continue
-        for sentence in split_sentences(passage.text):
-            if len(sentence) <= _LONGEST_SENTENCE and _find(word, sentence):
-                yield sentence.strip()
 
 
 def _vector_in(text: str, word: str, explored: ExploredModel, layer: int | None) -> np.ndarray:

@@ -7,7 +7,7 @@ from transformers import BatchEncoding
 from transformers.utils import ModelOutput
 
 from hf_pretrain.data import chinese
-from hf_pretrain.messages import UserError, require_count
+from hf_pretrain.messages import UserError
 from hf_pretrain.text.tokenizer import our_fields
 from hf_pretrain.training.checkpoint import Checkpoint, load_model, load_tokenizer, public_name
 
@@ -36,11 +36,6 @@ class ExploredModel:
     @torch.no_grad()
     def run(self, encoded: BatchEncoding, **options: bool) -> ModelOutput:
         return self.model(**encoded, **options)
-
-
-def require_positive(**values: int) -> None:
-    for name, value in values.items():
-        require_count(f"--{name}", value)
 
 
 def numbered(

@@ -6,10 +6,10 @@ import numpy as np
 
 from hf_pretrain.drawing import Picture, require_picture_path
 from hf_pretrain.exploration import pictures
-from hf_pretrain.exploration.reading import ExploredModel, require_positive
+from hf_pretrain.exploration.reading import ExploredModel
 from hf_pretrain.inference.loaded import LoadedModel, word_vectors_of
 from hf_pretrain.inference.words.vectors import WordVectors
-from hf_pretrain.messages import each_message_once
+from hf_pretrain.messages import each_message_once, require_count
 from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint
 
 
@@ -47,7 +47,7 @@ def analogy(model: Checkpoint, a: str, b: str, c: str, *, top: int = 10, plot: P
 def _nearest(
     model: Checkpoint, positive: list[str], negative: list[str], top: int, plot: Picture | None
 ) -> list[Neighbor]:
-    require_positive(top=top)
+    require_count("--top", top)
     require_picture_path(plot)
     if isinstance(model, LoadedModel):
         vectors = word_vectors_of(model)

@@ -7,8 +7,8 @@ import torch
 import transformers
 
 from hf_pretrain.encoding.kinds import task_of
-from hf_pretrain.exploration.reading import ExploredModel, require_positive
-from hf_pretrain.messages import UserError
+from hf_pretrain.exploration.reading import ExploredModel
+from hf_pretrain.messages import UserError, require_count
 from hf_pretrain.text.store import start_token
 from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_config, quiet_transformers
 
@@ -41,7 +41,7 @@ def fill(model: Checkpoint, text: str, *, top: int = 5) -> list[list[Filler]]:
         text: Has `[MASK]` in the place of one word or more.
         top: How many tokens to return for each.
     """
-    require_positive(top=top)
+    require_count("--top", top)
     explored = _open(model, "AutoModelForMaskedLM", "fill in a mask. Give a BERT")
     tokenizer = explored.tokenizer
     text = re.sub(r"(?i)\[mask\]", lambda _: tokenizer.mask_token, text)
@@ -70,7 +70,7 @@ def generate(model: Checkpoint, prompt: str = "", *, tokens: int = 50, temperatu
         temperature: Higher gives more variety, and 0 always takes the likeliest token.
         seed: Of the draws.
     """
-    require_positive(tokens=tokens)
+    require_count("--tokens", tokens)
     if not temperature >= 0:
         raise UserError(f"--temperature must be 0 or more, not {temperature}.")
     explored = _open(model, "AutoModelForCausalLM", "continue a text. Give a GPT or an NNLM")

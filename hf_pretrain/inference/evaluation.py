@@ -19,15 +19,9 @@ from hf_pretrain.inference.words.files import Analogies, Similarities, read_benc
 from hf_pretrain.messages import UserError, each_message_once, log
 from hf_pretrain.tasks.overlap import evaluate_with_overlap
 from hf_pretrain.tasks.sequence import Embedding
+from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import inference_device, inference_threads
-from hf_pretrain.training.checkpoint import (
-    Checkpoint,
-    as_checkpoint,
-    is_baseline,
-    load_config,
-    load_model,
-    load_tokenizer,
-)
+from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.hardware import configured
 from hf_pretrain.training.lineage import read_learned
 from hf_pretrain.training.recipe import Recipe, Settings, checked_settings
@@ -59,13 +53,13 @@ def evaluate(model: Model, data: Source, *, int8: bool = False, settings: Settin
     settings = checked_settings(settings)
     with each_message_once():
         if _has_task(model) and "data.kind" not in settings:
-            folder = model.name_or_path if isinstance(model, PreTrainedModel) else as_checkpoint(model)
+            folder = model.name_or_path if isinstance(model, PreTrainedModel) else checkpoints.as_checkpoint(model)
             results = _evaluate_task(predictor_of(model, settings, on_cpu=int8), folder, data, int8)
         elif int8:
             raise UserError("int8 is scored on a task, and this model has no head for one. Leave it out.")
         else:
             with configured(inference_threads(settings)):
-                results = _evaluate_backbone(as_checkpoint(model), data, settings)
+                results = _evaluate_backbone(checkpoints.as_checkpoint(model), data, settings)
     return results | {"format_version": storage.FORMAT_VERSION}
 
 
@@ -74,8 +68,8 @@ def _has_task(model: Model) -> bool:
         return not isinstance(predictor_of(model).task, Embedding)
     if isinstance(model, PreTrainedModel):
         return task_of(model.config) is not None
-    checkpoint = as_checkpoint(model)
-    return is_baseline(checkpoint) or task_of(load_config(checkpoint)) is not None
+    checkpoint = checkpoints.as_checkpoint(model)
+    return checkpoints.is_baseline(checkpoint) or task_of(checkpoints.load_config(checkpoint)) is not None
 
 
 def _evaluate_task(model: Predictor[Row], folder: Checkpoint | None, data: Source, int8: bool) -> Results:
@@ -124,7 +118,7 @@ def _score_words(
     from hf_pretrain.inference.words.benchmarks import score_benchmark
     from hf_pretrain.inference.words.space import WordSpace
 
-    table = word_table(load_model("AutoModel", model), load_tokenizer(model), options.max_words)
+    table = word_table(checkpoints.load_model("AutoModel", model), checkpoints.load_tokenizer(model), options.max_words)
     space, files = WordSpace(*table, options.ignore_case), {}
     for name, benchmark in benchmarks.items():
         try:

@@ -1,7 +1,8 @@
 """`predict`: a result for each row of the user's data, as it is computed or in a file; and one question's answer."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, overload
 
@@ -9,12 +10,13 @@ from transformers import PreTrainedTokenizerFast
 
 from hf_pretrain import storage
 from hf_pretrain.data.file import File
+from hf_pretrain.data.readers.examples import Example
 from hf_pretrain.data.sources import Source, find_parts
+from hf_pretrain.data.tables import ArrowCells, Record
 from hf_pretrain.data.writing import WRITERS, write_vectors
 from hf_pretrain.encoding.inputs import chunks_of
 from hf_pretrain.inference import answering
 from hf_pretrain.inference.agreement import checking_agreement
-from hf_pretrain.inference.columns import beside_inputs
 from hf_pretrain.inference.inputs import rows_of
 from hf_pretrain.inference.int8 import in_int8
 from hf_pretrain.inference.loaded import Model, predictor_of
@@ -74,7 +76,7 @@ def predict(  # type: ignore[misc]
             # Of several labels, even the likeliest may be left out of `label`.
             first = 1 if getattr(predictor.task, "multi_label", False) else 2
             ranks = range(first, top_k + 1) if top_k and suffix not in (".jsonl", ".parquet") else None
-            WRITERS[suffix](scratch, beside_inputs(answering.answers(predictor, chunks, top_k), ranks))
+            WRITERS[suffix](scratch, _beside_inputs(answering.answers(predictor, chunks, top_k), ranks))
     return path
 
 
@@ -112,3 +114,33 @@ def answer_question(
     rows, _ = rows_of({"question": question, "passage": passage}, None, predictor.task, predictor.segment)
     [(_, prediction)] = answering.answers(predictor, [rows], None)
     return prediction
+
+
+def _beside_inputs(predicted: Iterable[tuple[Example, Prediction]], ranks: range | None) -> Iterator[Record]:
+    """Join each row's own cells to its prediction's.
+
+    Args:
+        predicted: Each row, with its prediction.
+        ranks: For a format with no lists, the places in `top_k` that get columns: `label_2`, `score_2` and so on.
+    """
+    for row, prediction in predicted:
+        given = row.record or Record((), ())
+        ours = {name: value for name, value in prediction.items() if name not in ("id", "path")}
+        if ranks is not None:
+            ranked, names = ours.pop("top_k"), list(ours)
+            for rank in ranks:
+                found = ranked[rank - 1] if rank <= len(ranked) else {}
+                ours |= {f"{name}_{rank}": found.get(name) for name in names}
+        origin = given.cells if isinstance(given.cells, ArrowCells) else None
+        yield Record(_header(tuple(given.columns), tuple(ours)), [*given.cells, *ours.values()], origin)
+
+
+@lru_cache(maxsize=16)
+def _header(given: tuple[str, ...], ours: tuple[str, ...]) -> Sequence[str]:
+    """Join the headers. Where the input has a `label` too, ours is `predicted_label`. Unnamed columns get numbers."""
+    header = list(given) if any(given) else [str(number) for number in range(1, len(given) + 1)]
+    for name in ours:
+        while name.casefold() in map(str.casefold, header):
+            name = f"predicted_{name}"
+        header.append(name)
+    return header

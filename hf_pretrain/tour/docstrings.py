@@ -56,8 +56,7 @@ def paragraphs() -> list[Paragraph]:
 def _prose(source: str) -> Iterator[str]:
     for literal in _DOCSTRING.findall(source):  # parsing whole files would take ten times as long
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
+            with warnings.catch_warnings(action="ignore"):
                 docstring = ast.literal_eval(literal.strip())
         except (SyntaxError, ValueError):  # the code between two strings, rather than a string
             continue

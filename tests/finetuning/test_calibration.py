@@ -15,7 +15,7 @@ from toy_tasks import classification, qa, rows, tagging
 import hf_pretrain
 from hf_pretrain.cli.printing import print_results
 from hf_pretrain.finetuning import stages
-from hf_pretrain.tasks.reliability import calibration_error, coverage, reliability
+from hf_pretrain.tasks.scoring import calibration_error, coverage, reliability
 
 
 def test_the_figures_are_scikit_learns():
