@@ -90,24 +90,16 @@ def _print_scores(results: Results) -> None:
     if "files" in results:
         _print_word_benchmarks(results["files"])
         return
-    baseline = results.get("baseline", {})
-    intervals = _intervals(results)
-    exact, tfidf = results.get("float32", {}), results.get("tfidf", {})
-    unseen = results.get("without_overlap", {}).get("metrics", {})
-    rows = [
-        (name, value, exact.get(name), intervals.get(name), unseen.get(name), tfidf.get(name), baseline.get(name))
-        for name, value in results["metrics"].items()
-    ]
-    header = (
-        "metric",
-        "int8" if exact else "value",
-        "float32",
-        "95% interval",
-        "unseen rows",
-        "TF-IDF",
-        "majority baseline",
-    )
-    print_table(header, rows)
+    columns = {
+        "int8" if results.get("float32") else "value": results["metrics"],
+        "float32": results.get("float32", {}),
+        "95% interval": _intervals(results),
+        "unseen rows": results.get("without_overlap", {}).get("metrics", {}),
+        "TF-IDF": results.get("tfidf", {}),
+        "majority baseline": results.get("baseline", {}),
+    }
+    rows = [(name, *(column.get(name) for column in columns.values())) for name in results["metrics"]]
+    print_table(("metric", *columns), rows)
     if classes := sorted(results.get("per_class", {}).items(), key=lambda item: -item[1]["support"]):
         print()
         print_table(

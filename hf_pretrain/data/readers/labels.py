@@ -5,12 +5,13 @@ import json
 import math
 import re
 import unicodedata
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from hf_pretrain.data.readers.examples import ClassName
+from hf_pretrain.data.readers.examples import ClassName, Label
 from hf_pretrain.data.tables import Row, Table, cell_text, unescaped
-from hf_pretrain.messages import UserError
+from hf_pretrain.messages import UserError, log
 
 _NO_LABEL = ("", "-")  # SNLI and OCNLI put a dash where their annotators disagreed
 _FLAGS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}
@@ -23,6 +24,24 @@ def _number_pattern(decimal_mark: str, thousands_mark: str) -> re.Pattern[str]:
 
 
 _NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}  # by decimal mark
+
+
+def label_reader(
+    table: Table, columns: list[int] | None, kind: str | None, separator: str | None
+) -> Callable[[Row], Label]:
+    """Return what reads a row's label from these columns. `kind` is `class` or `number`."""
+    if columns is None:
+        return lambda row: None
+    if kind == "number":
+        if len(columns) > 1:
+            raise UserError("Regression predicts one number, but data.label_column names several columns.")
+        return _NumberColumn(table, columns[0]).read
+    if len(columns) > 1:
+        return lambda row: _read_flags(table, row, columns)
+    if length := _flag_list_length(table, columns[0]):
+        log.info(f"{table.name}: each label is a 0 or a 1 for each of {length} classes, which are numbered from 0.")
+        return lambda row: _read_flag_list(table, row, columns[0], length)
+    return lambda row: _read_classes(table, row, columns[0], separator)
 
 
 def unpack(cell: object) -> Any:
@@ -72,7 +91,7 @@ def split_classes(text: str, separator: str | None) -> str | tuple[str, ...] | N
     return tuple(name for name in names if name)
 
 
-def read_classes(table: Table, row: Row, column: int, separator: str | None) -> str | tuple[str, ...] | None:
+def _read_classes(table: Table, row: Row, column: int, separator: str | None) -> str | tuple[str, ...] | None:
     cell = unpack(unescaped(row.cells[column]) if table.may_have_escapes else row.cells[column])
     if isinstance(cell, dict) and all(is_number(value) or not cell_text(value) for value in cell.values()):
         return _chosen_categories(cell)
@@ -94,7 +113,7 @@ def _chosen_categories(scores: dict[str, object]) -> str | tuple[str, ...] | Non
     return chosen[0] if len(chosen) == 1 else chosen
 
 
-def read_flags(table: Table, row: Row, columns: list[int]) -> tuple[str, ...] | None:
+def _read_flags(table: Table, row: Row, columns: list[int]) -> tuple[str, ...] | None:
     """Return the names of the columns that hold a 1. An empty cell is a 0, unless all are empty."""
     values = {table.title(column): cell_text(row.cells[column]).strip().lower() for column in columns}
     if all(value in (*_NO_LABEL, "-1") for value in values.values()):
@@ -105,7 +124,7 @@ def read_flags(table: Table, row: Row, columns: list[int]) -> tuple[str, ...] | 
     return tuple(name for name, value in values.items() if _FLAGS.get(value))
 
 
-def flag_list_length(table: Table, column: int) -> int | None:
+def _flag_list_length(table: Table, column: int) -> int | None:
     """Count the classes, if each cell has a 0 or a 1 for each, as `[0, 1, 1]` has."""
     cells = [unpack(row.cells[column]) for row in table.sample if cell_text(row.cells[column]).strip() not in _NO_LABEL]
     if not cells or column in table.class_names:
@@ -116,7 +135,7 @@ def flag_list_length(table: Table, column: int) -> int | None:
     return None if could_be_ids else len(cells[0])
 
 
-def read_flag_list(table: Table, row: Row, column: int, length: int) -> tuple[str, ...] | None:
+def _read_flag_list(table: Table, row: Row, column: int, length: int) -> tuple[str, ...] | None:
     """Return the positions of the 1s in a row's list, from 0."""
     if cell_text(row.cells[column]).strip() in _NO_LABEL:
         return None
@@ -134,7 +153,7 @@ def is_number(cell: object) -> bool:
     return bool(_readings(cell))
 
 
-class NumberColumn:
+class _NumberColumn:
     def __init__(self, table: Table, column: int) -> None:
         self._table = table
         self._column = column

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Literal
 
 from hf_pretrain.data.columns import header_names, text_at
@@ -11,33 +11,16 @@ from hf_pretrain.data.decoding import TextFile
 from hf_pretrain.data.delimited import read_delimited
 from hf_pretrain.data.file import File
 from hf_pretrain.data.formats import open_records
+from hf_pretrain.data.readers import reading
 from hf_pretrain.data.readers.class_folders import find_class_folders, read_class_folders
-from hf_pretrain.data.readers.examples import Label, ReadOptions, TextExample
+from hf_pretrain.data.readers.examples import ReadOptions, TextExample
 from hf_pretrain.data.readers.fasttext import is_fasttext, read_fasttext
-from hf_pretrain.data.readers.labels import (
-    NumberColumn,
-    clean,
-    flag_list_length,
-    read_classes,
-    read_flag_list,
-    read_flags,
-    split_classes,
-)
+from hf_pretrain.data.readers.labels import clean, label_reader, split_classes
 from hf_pretrain.data.readers.layouts import TEXT_LAYOUTS, unknown_layout
-from hf_pretrain.data.readers.reading import (
-    ID,
-    Report,
-    accepted_rows,
-    is_slot_file,
-    line_record,
-    parallel_lines,
-    read_parts,
-    row_id,
-    verdict_column,
-)
+from hf_pretrain.data.readers.reading import ID, Report
 from hf_pretrain.data.readers.text_columns import ROLES, find_label_columns, find_text_columns
 from hf_pretrain.data.sources import Part, Source
-from hf_pretrain.data.tables import Record, Row, Table
+from hf_pretrain.data.tables import Record, Table
 from hf_pretrain.messages import UserError, log
 
 _TOTAL = re.compile(r"((grand )?total|sum|[合总總][计計])[:：]?", re.IGNORECASE)
@@ -55,7 +38,7 @@ def read_texts(
         return read_class_folders(classes, options.encoding, labelled)
 
     def examples_in(part: Part, report: Report) -> Iterator[TextExample]:
-        if is_slot_file(part) and label == "class" and not pair:
+        if reading.is_slot_file(part) and label == "class" and not pair:
             return _from_slot_file(part, options, labelled)
         opened = open_records(part, names, options.encoding)
         if isinstance(opened, TextFile) and isinstance(part, File):
@@ -84,7 +67,7 @@ def read_texts(
                 total += number
                 yield example
 
-    return _warn_of_twins(read_parts(source, read, labelled))
+    return _warn_of_twins(reading.read_parts(source, read, labelled))
 
 
 def _as_tabbed_text(part: Part, table: Table, options: ReadOptions) -> TextFile | None:
@@ -116,7 +99,7 @@ def _from_lines(file: TextFile, pair: bool | None) -> Iterator[TextExample]:
     for number, line in enumerate(file.lines(), 1):
         where = f"{file.name}, line {number}"
         if not pair:
-            yield TextExample(line.strip(), None, None, where, None, line_record(line))
+            yield TextExample(line.strip(), None, None, where, None, reading.line_record(line))
             continue
         if line.strip() and ("\t" not in line or line.rstrip().count("\t") > 1):
             raise UserError(f"{where}: this task takes two texts. Put one tab between them, or give a table.")
@@ -126,9 +109,9 @@ def _from_lines(file: TextFile, pair: bool | None) -> Iterator[TextExample]:
 
 
 def _from_slot_file(part: Part, options: ReadOptions, labelled: bool) -> Iterator[TextExample]:
-    for where, text, intent in parallel_lines(part, "label" if labelled else None, options.encoding):
+    for where, text, intent in reading.parallel_lines(part, "label" if labelled else None, options.encoding):
         label = split_classes(clean(intent), options.label_separator)
-        yield TextExample(text, None, label, where, None, line_record(text))
+        yield TextExample(text, None, label, where, None, reading.line_record(text))
 
 
 def _from_table(
@@ -142,28 +125,11 @@ def _from_table(
     first, second = find_text_columns(table, options, pair)
     labels = find_label_columns(table, options, label, (first, second)) if label else None
     report.columns(table, options, {"text": first, "second text": second, "label": labels})
-    read_label = _label_reader(table, labels, label, options.label_separator)
+    read_label = label_reader(table, labels, label, options.label_separator)
     id_column = ID.find(table)
-    is_judged = labels is not None and verdict_column(table) not in labels
-    for row in accepted_rows(table, report) if is_judged else table.rows():
+    is_judged = labels is not None and reading.verdict_column(table) not in labels
+    for row in reading.accepted_rows(table, report) if is_judged else table.rows():
         text = text_at(table, row, first).strip()
         second_text = None if second is None else text_at(table, row, second).strip()
         record = None if label else Record(table.columns, row.cells)
-        yield TextExample(text, second_text, read_label(row), table.where(row), row_id(row, id_column), record)
-
-
-def _label_reader(
-    table: Table, columns: list[int] | None, kind: str | None, separator: str | None
-) -> Callable[[Row], Label]:
-    if columns is None:
-        return lambda row: None
-    if kind == "number":
-        if len(columns) > 1:
-            raise UserError("Regression predicts one number, but data.label_column names several columns.")
-        return NumberColumn(table, columns[0]).read
-    if len(columns) > 1:
-        return lambda row: read_flags(table, row, columns)
-    if length := flag_list_length(table, columns[0]):
-        log.info(f"{table.name}: each label is a 0 or a 1 for each of {length} classes, which are numbered from 0.")
-        return lambda row: read_flag_list(table, row, columns[0], length)
-    return lambda row: read_classes(table, row, columns[0], separator)
+        yield TextExample(text, second_text, read_label(row), table.where(row), reading.row_id(row, id_column), record)
