@@ -4,11 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from hf_pretrain.data.readers.examples import Row, length_of
 from hf_pretrain.messages import log
-from hf_pretrain.training.batches import pad
 
 Features = dict[str, np.ndarray]  # one input of the model, perhaps with its labels
 
@@ -80,17 +78,3 @@ def chunks_of(rows: Iterable[Row], size: int = _ROWS_AT_ONCE) -> Iterator[list[R
             chunk, characters = [], 0
     if chunk:
         yield chunk
-
-
-def batches_of(
-    features: list[Features], tokens: int, pad_token_id: int, device: torch.device
-) -> Iterator[tuple[list[int], dict[str, torch.Tensor]]]:
-    """Yield padded batches of like length and of about so many `tokens`, each with the numbers of its inputs."""
-    lengths = [len(item["input_ids"]) for item in features]
-    order = sorted(range(len(features)), key=lambda i: -lengths[i])
-    start = 0
-    while start < len(order):
-        chosen = order[start : start + max(1, tokens // lengths[order[start]])]
-        batch = pad([features[i] for i in chosen], pad_token_id)
-        yield chosen, {name: values.to(device) for name, values in batch.items()}
-        start += len(chosen)

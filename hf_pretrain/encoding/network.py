@@ -14,7 +14,7 @@ from transformers.utils import ModelOutput
 from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.encoding.bag_of_tokens import bag_logits, reads_bags
 from hf_pretrain.encoding.codec import Codec, Outputs
-from hf_pretrain.encoding.inputs import Counts, Features, Inputs, Place, batches_of
+from hf_pretrain.encoding.inputs import Counts, Features, Inputs, Place
 from hf_pretrain.encoding.kinds import TASKS, task_of
 from hf_pretrain.encoding.look_up import PackedInputs
 from hf_pretrain.encoding.predictor import Predictor
@@ -28,6 +28,7 @@ from hf_pretrain.tasks.settings import TRAINING_ONLY, TaskSettings
 from hf_pretrain.tasks.tagging import Tagging
 from hf_pretrain.tasks.task import Logits, Task
 from hf_pretrain.training.arguments import inference_device
+from hf_pretrain.training.batches import pad
 from hf_pretrain.training.checkpoint import Checkpoint, load_config, load_model, load_tokenizer
 from hf_pretrain.training.recipe import Recipe, Settings
 
@@ -65,11 +66,18 @@ class Network(Predictor[Row]):
         return self.codec.by_row(rows, outputs), counts
 
     def batches(self, features: list[Features]) -> Iterator[tuple[list[int], dict[str, Tensor]]]:
-        """Yield batches on the model's device, each with the numbers of its inputs."""
+        """Yield padded batches of like length on the model's device, each with the numbers of its inputs."""
         # Over a table, the steps of a tagger's LSTM and CRF set the time, and wide steps are fewer.
         is_cheap = isinstance(self.task, Tagging) and isinstance(self.codec.config, WordTableConfig)
         tokens = _TOKENS_IN_A_BATCH * (2 if is_cheap else 1)
-        return batches_of(features, tokens, self.codec.config.pad_token_id, self.model.device)
+        lengths = [len(item["input_ids"]) for item in features]
+        order = sorted(range(len(features)), key=lambda i: -lengths[i])
+        start = 0
+        while start < len(order):
+            chosen = order[start : start + max(1, tokens // lengths[order[start]])]
+            batch = pad([features[i] for i in chosen], self.codec.config.pad_token_id)
+            yield chosen, {name: values.to(self.model.device) for name, values in batch.items()}
+            start += len(chosen)
 
     @torch.no_grad()
     def _outputs(self, inputs: Inputs) -> Any:

@@ -11,12 +11,12 @@ from transformers import PreTrainedTokenizerFast
 
 from hf_pretrain.data.decoding import TextFile
 from hf_pretrain.data.file import File
-from hf_pretrain.hub.extras import require_extra
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.characters import HfpElmoTokenizer
 from hf_pretrain.models.elmo import HfpElmoConfig, HfpElmoModel
 from hf_pretrain.pretraining.elmo import BothDirections
 from hf_pretrain.training.checkpoint import build_config
+from hf_pretrain.training.requirements import require_extra
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SPECIAL_TOKENS = {

@@ -10,7 +10,6 @@ from hf_pretrain.encoding.network import open_network, task_and_codec
 from hf_pretrain.encoding.sequence import EmbeddingCodec
 from hf_pretrain.hub.contents import task_head
 from hf_pretrain.hub.destination import new_file, new_folder
-from hf_pretrain.hub.extras import require_extra
 from hf_pretrain.hub.onnx_int8 import quantize, report_scores
 from hf_pretrain.hub.stock import export_stock
 from hf_pretrain.hub.write_onnx import write_onnx
@@ -21,6 +20,7 @@ from hf_pretrain.tasks.sequence import Embedding
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.recipe import Recipe
+from hf_pretrain.training.requirements import require_extra
 
 FORMATS = ("word2vec", "word2vec-binary", "glove", "transformers", "onnx")
 

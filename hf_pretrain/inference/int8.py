@@ -2,10 +2,11 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode, wrap_torch_function
@@ -14,9 +15,15 @@ from transformers import PreTrainedModel
 from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.encoding.predictor import Predictor
-from hf_pretrain.messages import UserError
+from hf_pretrain.inference.answering import lacks_text
+from hf_pretrain.inference.words.space import unit
+from hf_pretrain.messages import UserError, log
+from hf_pretrain.tasks.regression import Regression
+from hf_pretrain.tasks.sequence import Embedding
 
 LEAST_WEIGHTS = 1 << 16  # of a layer that gains more by the product than it loses by the rounding
+_CHECKED_ROWS = 32
+_ENOUGH = 0.9
 _SUMS = {"scaled_dot_product_attention", "softmax", "matmul", "__matmul__", "bmm", "einsum", "linear", "conv1d"}
 
 
@@ -109,3 +116,29 @@ class Int8Linear(nn.Module):
         outputs = self.product((tokens - low).div_(width)).mul_(width)
         outputs.addcmul_(low, self.sums).add_(self.bias)
         return outputs.view(*inputs.shape[:-1], outputs.shape[1])
+
+
+def checking_agreement(
+    rounded: Predictor[Row], exact: Predictor[Row], chunks: Iterator[list[Row]]
+) -> Iterator[list[Row]]:
+    """Yield the same chunks and, for want of labels to score on, say how far the two models agree on the first rows."""
+    if first := next(chunks, None):
+        if rows := [row for row in first if not lacks_text(row, exact.task.settings)][:_CHECKED_ROWS]:
+            with exact.in_use():
+                measure, value = _agreement(rounded, exact, rows)
+            remedy = "" if value >= _ENOUGH else " Leave out int8, or score it with `evaluate --int8`."
+            report = log.info if value >= _ENOUGH else log.warning
+            report(f"On the first {len(rows)} rows, int8's {measure} with float32 is {value:.2f}.{remedy}")
+        yield first
+    yield from chunks
+
+
+def _agreement(rounded: Predictor[Row], exact: Predictor[Row], rows: list[Row]) -> tuple[str, float]:
+    task = exact.task
+    if isinstance(task, Embedding):
+        return "mean cosine", float((unit(rounded.logits(rows)) * unit(exact.logits(rows))).sum(1).mean())
+    first, second = (list(map(task.guess, model.predict(rows))) for model in (rounded, exact))
+    if isinstance(task, Regression):
+        ours, theirs = np.array([first, second], float)
+        return "R²", float(1 - np.square(ours - theirs).mean() / (np.var(theirs) or np.square(theirs).mean() or 1))
+    return "agreement", float(np.mean([ours == theirs for ours, theirs in zip(first, second, strict=True)]))

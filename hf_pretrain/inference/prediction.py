@@ -16,9 +16,8 @@ from hf_pretrain.data.tables import ArrowCells, Record
 from hf_pretrain.data.writing import WRITERS, write_vectors
 from hf_pretrain.encoding.inputs import chunks_of
 from hf_pretrain.inference import answering
-from hf_pretrain.inference.agreement import checking_agreement
 from hf_pretrain.inference.inputs import rows_of
-from hf_pretrain.inference.int8 import in_int8
+from hf_pretrain.inference.int8 import checking_agreement, in_int8
 from hf_pretrain.inference.loaded import Model, predictor_of
 from hf_pretrain.inference.standard_input import arriving_rows, can_follow
 from hf_pretrain.messages import UserError

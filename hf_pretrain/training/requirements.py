@@ -1,4 +1,4 @@
-"""The `training` settings that need a package which may not be installed."""
+"""The packages that may not be installed, which only some `training` settings and some conversions need."""
 
 from importlib.util import find_spec
 
@@ -45,3 +45,8 @@ def _missing(setting: str, module: str) -> UserError:
     return UserError(
         f"{setting} needs a package. Run: pip install {_DISTRIBUTIONS.get(module, module.replace('_', '-'))}"
     )
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise UserError(f"This needs {' and '.join(missing)}. Run: pip install 'hf-pretrain[{extra}]'")

@@ -2,12 +2,16 @@
 
 import copy
 import math
+import signal
+import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 
 import torch
+from accelerate.data_loader import prepare_data_loader
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from transformers import (
@@ -28,7 +32,6 @@ from hf_pretrain.training.best import BestWeights
 from hf_pretrain.training.checkpoint import quiet_transformers
 from hf_pretrain.training.checkpointer import Checkpointer, require_all_weights
 from hf_pretrain.training.divergence import DivergenceCheck, require_finite_weights
-from hf_pretrain.training.loader import build_loader
 from hf_pretrain.training.method import Method, Step
 from hf_pretrain.training.optimizers import MuonWithAdamW, parameter_groups
 from hf_pretrain.training.pacer import Pacer
@@ -38,6 +41,7 @@ from hf_pretrain.training.schedule import Schedule
 
 _ENDLESS = 10**9  # steps, for a run that only the clock ends
 _CURVE_POINTS = 100
+_SECONDS_TO_SAVE = 600  # how long a worker outlives SIGTERM
 
 Callbacks = Sequence[TrainerCallback | type[TrainerCallback]]
 
@@ -155,7 +159,26 @@ class RunTrainer(Trainer):
         }
 
     def get_train_dataloader(self) -> DataLoader:
-        return build_loader(self.train_dataset, self.args)
+        """Return the loader that makes the batches, in workers if there are any, and puts them on the device."""
+        args = self.args
+        start_method = args.dataloader_multiprocessing_context or ("fork" if sys.platform == "linux" else None)
+        loader = DataLoader(
+            self.train_dataset,
+            collate_fn=itemgetter(0),  # an item is a whole batch
+            num_workers=args.dataloader_num_workers,
+            pin_memory=args.dataloader_pin_memory,
+            prefetch_factor=args.dataloader_prefetch_factor,
+            multiprocessing_context=start_method if args.dataloader_num_workers else None,
+            worker_init_fn=_outlast_the_signal,
+        )
+        return prepare_data_loader(
+            loader,
+            args.device,
+            num_processes=1,  # the batches are this process's already
+            process_index=0,
+            put_on_device=True,
+            non_blocking=args.dataloader_pin_memory,
+        )
 
     def set_initial_training_values(self, args: RunArguments, dataloader: DataLoader) -> tuple[int, ...]:
         if args.max_steps < 0 and args.num_train_epochs is None:
@@ -259,3 +282,10 @@ def _explaining_out_of_memory() -> Iterator[None]:
             "The device ran out of memory. Halve training.per_device_train_batch_size and double "
             "training.gradient_accumulation_steps, which gives the same training."
         ) from None
+
+
+def _outlast_the_signal(worker: int) -> None:
+    """Let a worker outlive the signal that a scheduler sends to a whole job, or the run could not save."""
+    if sys.platform != "win32":
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, lambda *_: signal.alarm(_SECONDS_TO_SAVE))

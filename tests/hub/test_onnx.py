@@ -39,6 +39,6 @@ def test_the_graph_matches_torch(variant, auto_class, output, changes, saved, tm
 
 
 def test_a_missing_library_names_its_extra(monkeypatch, tmp_path):
-    monkeypatch.setattr("hf_pretrain.hub.extras.find_spec", lambda module: None)
+    monkeypatch.setattr("hf_pretrain.training.requirements.find_spec", lambda module: None)
     with pytest.raises(UserError, match=r"hf-pretrain\[onnx\]"):
         export_model(tmp_path, "onnx", tmp_path / "model.onnx")
