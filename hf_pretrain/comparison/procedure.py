@@ -21,7 +21,7 @@ from hf_pretrain.distillation import plan as distillation
 from hf_pretrain.distillation.plan import TEACHER, UNTAUGHT, Tuned
 from hf_pretrain.distillation.run import run_distillation
 from hf_pretrain.encoding.network import Network
-from hf_pretrain.finetuning.backbone import Backbone, pretrain_for_task
+from hf_pretrain.finetuning.backbone import pretrain_for_task
 from hf_pretrain.finetuning.corpus import DomainText, Unlabelled
 from hf_pretrain.finetuning.procedure import Finetuning
 from hf_pretrain.finetuning.sources import rereadable
@@ -104,7 +104,14 @@ class Procedure:
         """Train, save and score a candidate, and its twin from random weights if that is asked for."""
         if isinstance(candidate, Student):
             return self._run_student(candidate)
-        backbone, unlabelled, pretraining = self._backbone(candidate)
+        if candidate.checkpoint is None:
+            folder, settings = self.plan.output / candidate.folder, self.plan.pretraining_settings(candidate.name)
+            backbone, unlabelled, pretraining = pretrain_for_task(
+                candidate.name, self.text, self.evaluator.task.settings, folder, settings, self.plan.minutes
+            )
+        else:
+            self.evaluator.require_unseen_rows(candidate.checkpoint)
+            backbone, unlabelled, pretraining = candidate.checkpoint, Unlabelled([]), {}
         kind = _SharedFinetuning if self.plan.teacher else Finetuning
         tuned = self._finetune(kind, backbone, candidate.folder / "finetuned", unlabelled)
         entry = self._score_run(candidate.name, tuned.folder, tuned.results)
@@ -142,16 +149,6 @@ class Procedure:
         entry.record["seconds"] += teacher.results["seconds"] + answering + untaught.results["seconds"]
         entry.record |= {"teacher": student.teacher.name, "pretraining_seconds": None, "pretraining_loss": None}
         return entry
-
-    def _backbone(self, candidate: Candidate) -> Backbone:
-        """Return the checkpoint to fine-tune, with the results of its pre-training if that is done here."""
-        if candidate.checkpoint is not None:
-            self.evaluator.require_unseen_rows(candidate.checkpoint)
-            return Backbone(candidate.checkpoint, Unlabelled([]), {})
-        folder, settings = self.plan.output / candidate.folder, self.plan.pretraining_settings(candidate.name)
-        return pretrain_for_task(
-            candidate.name, self.text, self.evaluator.task.settings, folder, settings, self.plan.minutes
-        )
 
     def _add_gain(self, candidate: Candidate, backbone: Checkpoint, entry: Entry) -> None:
         """Fine-tune the same architecture and tokenizer from random weights, and record the lead of `entry`."""

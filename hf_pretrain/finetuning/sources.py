@@ -19,25 +19,20 @@ def find_sources(
     data: Any, train: Source | None, valid: Source | None, test: Source | None, glue: str | None
 ) -> dict[str, Source]:
     """Those of `train`, `valid`, `mismatched` and `test` that there are. The test split of `data` is never used."""
-    splits = {"train": train} if data is None else _splits_of(data, glue)
+    if isinstance(data, str | os.PathLike):
+        splits: dict[str, Any] = find_splits(data, glue)
+    else:
+        splits = data if isinstance(data, dict) else {"train": train if data is None else data}
+    if "train" not in splits:
+        raise UserError(
+            f"{source_name(data)} has no training split, only {', '.join(splits)}. Name a file with --train."
+        )
     chosen = {"train": splits["train"], "valid": valid}
     if valid is None:
         chosen["valid"] = next((splits[name] for name in _VALIDATION_NAMES if name in splits), None)
         chosen["mismatched"] = splits.get("validation_mismatched")
     chosen["test"] = test
     return {name: source for name, source in chosen.items() if source is not None}
-
-
-def _splits_of(data: Source, glue: str | None) -> dict[str, Source]:
-    if isinstance(data, str | os.PathLike):
-        splits: dict[str, Source] = find_splits(data, glue)
-    else:
-        splits = dict(data) if isinstance(data, dict) else {"train": data}
-    if "train" not in splits:
-        raise UserError(
-            f"{source_name(data)} has no training split, only {', '.join(splits)}. Name a file with --train."
-        )
-    return splits
 
 
 def rereadable(source: Source) -> Source:

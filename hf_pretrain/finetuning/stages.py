@@ -25,7 +25,7 @@ from hf_pretrain.training.arguments import RunArguments, build_arguments, resolv
 from hf_pretrain.training.batches import Examples, ShuffledBatches, pad
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.method import Method
-from hf_pretrain.training.model_kinds import output_layer, scale_logits
+from hf_pretrain.training.model_kinds import kind_of, output_layer, scale_logits
 from hf_pretrain.training.output import Workspace
 from hf_pretrain.training.recipe import Section
 from hf_pretrain.training.trainer import Callbacks, RunTrainer
@@ -52,7 +52,8 @@ def load(
     plan: FinetuningPlan, checkpoint: Checkpoint, task: Task[Example], rows: list[Example], folder: Workspace
 ) -> Learner:
     """Load the checkpoint under the head of `task`, whose `rows` settle what the settings leave open."""
-    new_head = not start.has_its_head(plan, task)
+    is_of_its_kind = kind_of((plan.config.architectures or [""])[0]).auto_class == plan.kind.codec.auto_class
+    new_head = not (is_of_its_kind and task.fits_head(plan.config))  # or else training goes on from the old one
     today = defaults.model_defaults(plan) if new_head else {}
     changes = folder.defaults("model", today) | plan.model
     set_seed(plan.seed)

@@ -31,7 +31,7 @@ from hf_pretrain.text.tokenizer import our_fields, with_normalizer
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.checkpoint import Checkpoint
-from hf_pretrain.training.model_kinds import kind_of, output_layer, scale_logits
+from hf_pretrain.training.model_kinds import output_layer, scale_logits
 from hf_pretrain.training.recipe import Section
 
 _WINDOWS_TO_STANDARDISE_BY = 256  # a few thousand words, which settle a mean and a deviation
@@ -79,12 +79,6 @@ def load_for_training(
         return Network(task, codec, load_wrapped(codec.auto_class, checkpoint, config, encoder)), has_new_labels
     model = checkpoints.load_model(codec.auto_class, checkpoint, config, new_head=True)
     return Network(task, codec, model), has_new_labels
-
-
-def has_its_head(plan: FinetuningPlan, task: Task[Row]) -> bool:
-    """Tell whether the plan's checkpoint was fine-tuned for this very task, so that training goes on from there."""
-    is_of_its_kind = kind_of((plan.config.architectures or [""])[0]).auto_class == plan.kind.codec.auto_class
-    return is_of_its_kind and task.fits_head(plan.config)
 
 
 def reset_output_layer(model: PreTrainedModel) -> None:
@@ -136,7 +130,10 @@ def start_head(
     if "labels" not in features[0]:
         raise UserError("training.fit_head is for classes, numbers and tags, not for answers. Leave it out.")
     if not isinstance(model, HfpPreTrainedModel):
-        _switch_off_head_dropout(model)
+        # A stock head's features differ little between texts, and a fitted layer would magnify the noise in them.
+        for module in set(model.modules()).difference(model.base_model.modules()):
+            if isinstance(module, nn.Dropout):
+                module.p = 0.0
     if arguments.freeze_backbone:  # its dropout would only lead the head away from the features that it was fitted to
         model.base_model.register_forward_pre_hook(_in_evaluation_mode)
     if resume_from is None:
@@ -147,14 +144,6 @@ def start_head(
 
 def _in_evaluation_mode(module: nn.Module, inputs: object) -> None:
     module.eval()
-
-
-def _switch_off_head_dropout(model: PreTrainedModel) -> None:
-    """A stock head's features differ little between texts, and a fitted layer would magnify the noise in them."""
-    in_backbone = set(model.base_model.modules())
-    for module in model.modules():
-        if isinstance(module, nn.Dropout) and module not in in_backbone:
-            module.p = 0.0
 
 
 def freeze_tables(model: PreTrainedModel) -> None:

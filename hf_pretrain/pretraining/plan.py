@@ -28,7 +28,7 @@ from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.tokenizer import TokenizerSettings
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training import migrations, resuming
-from hf_pretrain.training.arguments import read_training
+from hf_pretrain.training.arguments import RunArguments, read_training, resolved_training
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.output import flatten
 from hf_pretrain.training.recipe import EMBEDDING, Recipe, Section, Settings, built_in_recipes
@@ -90,6 +90,14 @@ class Plan:
             "--tokenizer": _fingerprint(self.tokenizer_from),
             "--from": _fingerprint(self.start_from),
         }
+
+    def resolved_recipe(self, config: PreTrainedConfig, arguments: RunArguments) -> dict[str, Section]:
+        """Return every setting of the run that trained a model of `config` under `arguments`, for recipe.yaml."""
+        model = model_section(config)
+        if self.inherits_next_sentence:  # a recipe that named it would ask for it
+            del model["next_sentence"]
+        recipe = {"model": model, "tokenizer": self.tokenizer_section(), "data": self.data_section()}
+        return recipe | {"training": resolved_training(arguments, self.training)}
 
     def data_section(self) -> dict[str, object]:
         return asdict(self.data) | ({"task": EMBEDDING} if issubclass(self.objective, WholeText) else {})

@@ -14,7 +14,7 @@ from hf_pretrain.pretraining.bert import MaskedLM
 from hf_pretrain.pretraining.initial_vectors import init_embeddings
 from hf_pretrain.pretraining.kernel_trainer import KernelTrainer
 from hf_pretrain.pretraining.objective import Objective
-from hf_pretrain.pretraining.plan import Plan, model_section, recipe_for, resolve
+from hf_pretrain.pretraining.plan import Plan, recipe_for, resolve
 from hf_pretrain.pretraining.start import continued_model, new_model, require_memory
 from hf_pretrain.storage import output_path
 from hf_pretrain.text.corpus import Corpus
@@ -22,13 +22,7 @@ from hf_pretrain.text.language import language_of
 from hf_pretrain.text.phrases import learn_with_phrases
 from hf_pretrain.text.store import TokenStore, encode_corpus
 from hf_pretrain.training import hardware
-from hf_pretrain.training.arguments import (
-    RunArguments,
-    build_arguments,
-    join_processes,
-    resolved_training,
-    thread_count,
-)
+from hf_pretrain.training.arguments import RunArguments, build_arguments, join_processes, thread_count
 from hf_pretrain.training.batches import ShuffledBatches
 from hf_pretrain.training.card import parents
 from hf_pretrain.training.checkpoint import Checkpoint, load_tokenizer
@@ -92,7 +86,10 @@ def pretrain(
             prepared = _prepare(plan, corpus, valid_corpus, arguments, folder)
             metrics, facts = _train(prepared, folder, callbacks, is_continued=start_from is not None)
             results = {"metrics": metrics, **_provenance(plan, corpus, valid_corpus, prepared), **facts}
-            return _finish(plan, prepared, results, folder)
+            model, objective = prepared.objective.model, prepared.objective
+            objective.write_beside(folder.path)
+            resolved = plan.resolved_recipe(model.config, prepared.arguments)
+            return folder.finish(model, objective.tokenizer, prepared.arguments, resolved, results)
 
 
 def _prepare(
@@ -193,17 +190,3 @@ def _provenance(plan: Plan, corpus: Corpus, valid: Corpus | None, prepared: _Pre
             "valid_tokens": 0 if prepared.held_out is None else len(prepared.held_out),
         },
     }
-
-
-def _finish(plan: Plan, prepared: _Prepared, results: Results, folder: OutputFolder) -> Results:
-    model, tokenizer = prepared.objective.model, prepared.objective.tokenizer
-    recipe = {
-        "model": model_section(model.config),
-        "tokenizer": plan.tokenizer_section(),
-        "data": plan.data_section(),
-        "training": resolved_training(prepared.arguments, plan.training),
-    }
-    if plan.inherits_next_sentence:  # a recipe that named it would ask for it
-        del recipe["model"]["next_sentence"]
-    prepared.objective.write_beside(folder.path)
-    return folder.finish(model, tokenizer, prepared.arguments, recipe, results)

@@ -13,13 +13,9 @@ import torch
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")  # a container's: "200000 100000" is two cores, and "max 100000" is all
 # What `configured` sets, and what Trainer sets for `full_determinism`.
 _VARIABLES = (
-    "RAYON_NUM_THREADS",
-    "CUDA_LAUNCH_BLOCKING",
-    "CUBLAS_WORKSPACE_CONFIG",
-    "ASCEND_LAUNCH_BLOCKING",
-    "HCCL_DETERMINISTIC",
-    "FLASH_ATTENTION_DETERMINISTIC",
-)
+    "RAYON_NUM_THREADS CUDA_LAUNCH_BLOCKING CUBLAS_WORKSPACE_CONFIG ASCEND_LAUNCH_BLOCKING HCCL_DETERMINISTIC "
+    "FLASH_ATTENTION_DETERMINISTIC"
+).split()
 
 
 def placement(use_cpu: bool | None) -> tuple[bool, bool]:

@@ -223,11 +223,8 @@ def _from_text(text: str, classes: Sequence[object]) -> object:
         return text
     if str not in classes:
         return parsed
-    if parsed is None and text != "null":
-        return text
-    if type(parsed) in classes and not isinstance(parsed, str):
-        return parsed
-    return text
+    is_of_another_class = type(parsed) in classes and not isinstance(parsed, str)
+    return parsed if is_of_another_class and (parsed is not None or text == "null") else text
 
 
 def _choices(kind: object) -> list[object]:

@@ -1,7 +1,6 @@
 """Which columns hold the text, its pair and the label in a table for classification or regression."""
 
 import re
-from collections.abc import Iterator
 from typing import Literal
 
 from hf_pretrain.data.columns import TEXT, Role, column_called, prose_columns
@@ -57,7 +56,9 @@ def find_text_columns(table: Table, options: ReadOptions, pair: bool | None) -> 
     if pair and table.columns == ["", ""] and first in (None, 0) and second in (None, 1):
         return 0, 1
 
-    for one, other in _named_pairs(table):
+    keys = set(map(name_key, table.columns))
+    for names in (names for names in _PAIRS if keys.issuperset(map(name_key, names))):
+        one, other = (column_called(table, name, "data.text_column") for name in names)
         if pair is False:
             _FIRST.only(table, [one, other])  # raises: the user has to say which
         if first in (None, one) and second in (None, other):
@@ -79,13 +80,6 @@ def find_text_columns(table: Table, options: ReadOptions, pair: bool | None) -> 
     if second is None:
         second = _SECOND.only(table, [column for column in prose if column != first])
     return first, second
-
-
-def _named_pairs(table: Table) -> Iterator[tuple[int, int]]:
-    keys = set(map(name_key, table.columns))
-    for first, second in _PAIRS:
-        if name_key(first) in keys and name_key(second) in keys:
-            yield column_called(table, first, "data.text_column"), column_called(table, second, "data.text_column")
 
 
 def find_label_columns(
