@@ -198,7 +198,7 @@ def test_the_command_prints_the_three_side_by_side(teacher, tmp_path, capsys):
     for model in json.loads((tmp_path / "run/results.json").read_text())["models"]:
         assert "{:.3f} to {:.3f}".format(*model["interval"]["f1"]) in printed
         assert any(
-            line.startswith(model["name"]) and f"{model['metrics']['f1']:.4f}" in line for line in printed.split("\n")
+            line.startswith(model["name"]) and f"{model['metrics']['f1']:.3f}" in line for line in printed.split("\n")
         )
 
 
