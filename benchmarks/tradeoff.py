@@ -34,7 +34,7 @@ def main() -> None:
     stem, threads = arguments.runs / arguments.data.name, arguments.threads
     student = Path(f"{stem}-word2vec-student")
     systems = {"scikit-learn": (scikit_learn_model(arguments.data).predict, GREY)}
-    systems |= {family: (ours(Path(f"{stem}-{family}-tuned"), threads), COLOURS[0]) for family in FAMILIES}
+    systems |= {family: (ours(Path(f"{stem}-1000-{family}"), threads), COLOURS[0]) for family in FAMILIES}
     systems["MiniLM, the teacher"] = ours(student / "teacher", threads), COLOURS[1]
     systems["word2vec, its student"] = ours(student, threads), COLOURS[1]
 
