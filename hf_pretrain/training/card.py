@@ -130,9 +130,10 @@ def _origin(results: Results) -> str:
         text = f"the unlabelled text of {code(data['corpus'])} and the labels of " if "corpus" in data else ""
         start = _parent(results, "base_model") if base else "random weights"
         learned = f"trained from {start} on {text}{code(data['train'])}"
+    before = f", after {seconds:,.0f} of pre-training" if (seconds := results.get("pretraining_seconds")) else ""
     return (
         f"{learned} by hf-pretrain's recipe {code(results['recipe'])}: {results['steps']:,} steps, "
-        f"{results['epochs']:.3g} epochs, {results['seconds']:,.0f} seconds on {results['hardware']['device']}. "
+        f"{results['epochs']:.3g} epochs, {results['seconds']:,.0f} seconds on {results['hardware']['device']}{before}. "
         "`recipe.yaml` has every setting and `results.json` every figure."
     )
 
