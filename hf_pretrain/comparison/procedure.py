@@ -77,8 +77,8 @@ class Procedure:
         given = {"train": train, "valid": valid, "test": test}
         sources = {name: rereadable(source) for name, source in given.items() if source is not None}
         evaluator = Evaluator(plan, sources, overwrite)
-        parts = None if corpus is None else find_parts(corpus)
-        text = DomainText(parts, evaluator.data, evaluator.splits, may_be_empty=not plan.families)
+        parts = None if corpus is None else find_parts(corpus, one_line_each=True)
+        text = DomainText(parts, evaluator.data, evaluator.splits)
         return cls(plan, sources, evaluator, parts, text)
 
     @property

@@ -39,6 +39,7 @@ _CHARACTERS, _MOST_EPOCHS = 5_000_000, 10  # that a language model reads, unless
 _MOST_EPOCHS_BY_THE_CLOCK = 20  # in more, it would learn a small corpus by heart
 _WHOLE_TEXT_SHARE = 0.3  # of the minutes
 _ADDED_WORDS = 20_000  # of the corpus, at most, to a table of word vectors
+_MIN_COUNT = 5  # of a word that is a token of its own
 _LEAST_TEXTS = 32  # among which a half has to find its other half
 
 
@@ -84,7 +85,8 @@ def pretrain_for_task(
     config, is_new = config_for_task(model, settings), checkpoints.is_family(model)
     is_table = isinstance(config, WordTableConfig)
     is_encoder = not is_new and read_encoder(model) is not None
-    counts_terms = not config.paper_heads and settings.get("model.tfidf_features", True)
+    has_paper_head = settings.get("model.paper_heads", config.paper_heads)
+    counts_terms = not has_paper_head and settings.get("model.tfidf_features", True)
     reads_whole_texts = task.task in ("classification", "regression") and not task.pair and counts_terms
     learns_table = reads_whole_texts and text.count >= _LEAST_TEXTS and not (is_table and is_encoder)
     shared = {key: settings[key] for key in FOR_EVERY_STAGE if key in settings and key.startswith("training.")}
@@ -96,8 +98,11 @@ def pretrain_for_task(
         epochs = round(min(_CHARACTERS / text.characters, _MOST_EPOCHS), 4)
         own["training.num_train_epochs"] = epochs if minutes is None else _MOST_EPOCHS_BY_THE_CLOCK
     if is_new:
-        if reads_whole_texts and getattr(config, "token_input", None) != "characters":
-            own |= {"tokenizer.kind": "word_first", "tokenizer.min_count": 5}  # the head counts words, not pieces
+        has_table = getattr(config, "token_input", None) != "characters"
+        if max(text.words.values(), default=0) < _MIN_COUNT:  # as in a list of names: only pieces of words recur
+            own |= {"tokenizer.kind": "subword", "tokenizer.min_count": 2} if has_table else {"tokenizer.min_count": 1}
+        elif reads_whole_texts and has_table:  # the head counts words, not pieces
+            own |= {"tokenizer.kind": "word_first", "tokenizer.min_count": _MIN_COUNT}
         if text.is_by_character and "tokenizer.segmenter" not in settings:
             own["tokenizer.chinese"] = "characters"  # a segmented corpus's words would never turn up
         own |= _shape(settings)

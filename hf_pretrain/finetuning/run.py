@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from hf_pretrain.data.sources import Source
+from hf_pretrain.data.splitting import row_key
+from hf_pretrain.encoding.kinds import task_of
 from hf_pretrain.encoding.sentence_encoders import read_pooling
 from hf_pretrain.finetuning.backbone import (
     PRETRAINED,
@@ -23,12 +25,21 @@ from hf_pretrain.finetuning.plan import plan_finetuning, read_recipe, read_task
 from hf_pretrain.finetuning.procedure import Finetuning
 from hf_pretrain.finetuning.seeds import run_seeds, seeds_of
 from hf_pretrain.finetuning.sources import find_sources, rereadable
-from hf_pretrain.finetuning.splits import LabelledData
+from hf_pretrain.finetuning.splits import LabelledData, Splits
+from hf_pretrain.finetuning.stages import keeping_the_best
 from hf_pretrain.messages import UserError, each_message_once, log
 from hf_pretrain.storage import output_path
 from hf_pretrain.tasks.glue import HUB_ID
+from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.training import checkpoint as checkpoints
-from hf_pretrain.training.arguments import RunArguments, hardware_settings, join_processes, read_training, thread_count
+from hf_pretrain.training.arguments import (
+    RunArguments,
+    build_arguments,
+    hardware_settings,
+    join_processes,
+    read_training,
+    thread_count,
+)
 from hf_pretrain.training.card import parents
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.hardware import configured
@@ -87,6 +98,9 @@ def finetune(
     ):
         raise UserError("The nine tasks need --data, the folder that has a folder for each, and no other data.")
     sources = {} if is_suite else find_sources(data, train, valid, test, task_settings.glue)
+    if corpus is not None:
+        corpus = rereadable(corpus, one_line_each=True)
+        Corpus(corpus).require_apart_from(folder)
 
     def run(recipe: Recipe, folder: Path) -> Results:
         if is_suite:
@@ -104,7 +118,6 @@ def finetune(
         return run(loaded_recipe, folder)
     chosen = seeds_of(seeds, first=({"seed": RunArguments.seed} | read_training(loaded_recipe))["seed"])
     sources = {name: rereadable(source) for name, source in sources.items()}
-    corpus = None if corpus is None else rereadable(corpus)
     return run_seeds(chosen, folder, lambda seed, own: run(loaded_recipe.setting("training.seed", seed), own))
 
 
@@ -138,6 +151,9 @@ def _pretrain_and_finetune(
             if finished := folder.finished():
                 return finished
             require_inputs(reads)
+            build_arguments(keeping_the_best(splits, plan.training), output)  # a mistake is found before any work
+            if task_of(plan.config) == plan.data.task and splits.task.fits_head(plan.config):
+                _require_little_loss(model, eligibility.learned.difference(map(row_key, data.rows["train"])), splits)
             eligibility.record_in(folder)
             folder.begin()
             minutes = plan.training.get("max_minutes")
@@ -160,6 +176,17 @@ def _pretrain_and_finetune(
                 "training": prepared.recipe["training"] | {"max_minutes": minutes},
             }
             return finetuning.finish(folder, replace(prepared, recipe=prepared.recipe | whole), results)
+
+
+def _require_little_loss(model: Checkpoint, forgotten: frozenset[int], splits: Splits) -> None:
+    """Adapting a fine-tuned model drops its head. Refuse if that loses more labels than this run teaches."""
+    loss = f"--corpus adapts the backbone of {model} and starts a new head"
+    if len(forgotten) > len(splits.train):
+        raise UserError(
+            f"{loss}, which would lose the {len(forgotten):,} rows that it has learned. "
+            "Add those to --train, or leave out --corpus."
+        )
+    log.warning(f"{loss}, which knows only the rows of --train.")
 
 
 def _finetune_glue(

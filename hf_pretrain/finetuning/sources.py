@@ -35,10 +35,10 @@ def find_sources(
     return {name: source for name, source in chosen.items() if source is not None}
 
 
-def rereadable(source: Source) -> Source:
+def rereadable(source: Source, one_line_each: bool = False) -> Source:
     """A pipe or an iterator can be read only once. A folder keeps its name, by which its splits are checked."""
     is_folder = isinstance(source, str | os.PathLike) and os.path.isdir(source)  # noqa: PTH112
-    return source if is_folder else find_parts(source)
+    return source if is_folder else find_parts(source, one_line_each)
 
 
 def describe_data(sources: dict[str, Source], splits: Splits) -> Results:
@@ -57,8 +57,8 @@ def source_name(source: Any) -> str:
     if isinstance(source, Part):
         return source_name(source.name)
     if isinstance(source, list | tuple):
-        first = source_name(source[0])
-        return first if len(source) == 1 else f"{first} and {len(source) - 1} more"
+        first = source_name(source[0]) if source else "an empty list"
+        return first if len(source) <= 1 else f"{first} and {len(source) - 1} more"
     if hasattr(source, "columns"):
         return "the DataFrame"
     if not isinstance(source, str | os.PathLike):

@@ -86,7 +86,7 @@ def prepare(
         unrecorded = migrations.unrecorded_training(folder.path, model, plan.data.task, plan.training, len(features))
         today = unrecorded or today
     training = folder.defaults("training", today) | plan.training
-    arguments = build_arguments(_keeping_the_best(splits, training), folder.path)
+    arguments = build_arguments(keeping_the_best(splits, training), folder.path)
     if learner.has_new_head or arguments.fit_head:
         start.start_head(learner.network, features, rows, unlabelled or Unlabelled([]), arguments, folder.resume_from)
     elif (tfidf := getattr(model, "tfidf", None)) is not None:
@@ -170,7 +170,8 @@ def score_folds(out_of_fold: HeldOutLogits, temperature: float = 1.0) -> Results
     return out_of_fold.task.evaluate(out_of_fold.predictions(temperature)) | {"folds": len(out_of_fold.parts)}
 
 
-def _keeping_the_best(splits: Splits, training: Section) -> Section:
+def keeping_the_best(splits: Splits, training: Section) -> Section:
+    """Return `training` with the settings that keep the best epoch, where there are rows to choose it by."""
     if not splits.valid:
         return training
     names = list(splits.task.dry_run(splits.valid).metrics())

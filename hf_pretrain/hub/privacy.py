@@ -86,7 +86,7 @@ def traces_of_data(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -
     if not isinstance(model, HfpPreTrainedModel):
         return traces
     if (tfidf := getattr(model, "tfidf", None)) is not None:
-        traces.append("which tokens the training rows had, how often, and under which labels")
+        traces.append("which tokens the training rows and any corpus had, how often, and under which labels")
         rows = tfidf.rows_with_each_bigram()
         pairs, of_one_row = int((rows > 0).sum()), int((rows == 1).sum())
         if of_one_row or migrations.counts_repeats_as_rows(config):

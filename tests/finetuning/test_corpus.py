@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import string
 
 import numpy as np
@@ -15,11 +16,14 @@ from toy_tasks import qa, rows, tagging
 
 import hf_pretrain
 from hf_pretrain import UserError
+from hf_pretrain.data.readers.examples import texts_of
 from hf_pretrain.finetuning.corpus import DomainText
 from hf_pretrain.finetuning.self_training import FoldLogits, balancing_bias, self_train
 from hf_pretrain.finetuning.splits import Eligibility, LabelledData
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.settings import TaskSettings
+from hf_pretrain.tasks.tagging import Tagging
+from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.training.sparse_products import ridge
 
 SMALL = {"model.hidden_size": 16, "training.threads": 1}
@@ -103,6 +107,85 @@ def test_cross_validated_rows_stay_out_of_a_corpus_that_can_do_without_them(text
     data = LabelledData.read(Classification, TaskSettings("classification"), {"train": Dataset.from_list(labelled)})
     given = iter(corpus[:texts] + [row["text"] for row in labelled])
     assert DomainText(given, data, data.split(0, Eligibility())).count == expected
+
+
+def text_of(train, corpus, task=Classification):
+    """Return the texts that would be pre-trained on, and the splits."""
+    data = LabelledData.read(task, TaskSettings(task.__name__.lower()), {"train": train})
+    splits = data.split(0, Eligibility())
+    return [passage.text for passage in Corpus(DomainText(corpus, data, splits).parts)], splits
+
+
+@pytest.mark.parametrize("task", [Classification, Tagging])
+def test_the_training_file_as_corpus_gives_away_no_label_and_no_scored_row(task, tmp_path):
+    layouts = {
+        Classification: lambda row: f"__label__{row['label']} {row['text']}\n",
+        Tagging: lambda row: "".join(f"{word} B-{row['label']}\n" for word in row["text"].split()) + "\n",
+    }
+    (file := tmp_path / "rows.txt").write_text("".join(map(layouts[task], texts_on_topics(400, 0))))
+    texts, splits = text_of(file, file, task)
+    assert splits.valid and sorted(texts) == sorted(texts_of(row)[0] for row in splits.train)
+
+
+@pytest.mark.parametrize("count", [30, 400])
+def test_a_scored_row_is_left_out_of_a_document(count, corpus, tmp_path):
+    labelled = texts_on_topics(count, 0)
+    documents = (f"{one}\n{row['text']}\n{one.title()} too\n\n" for row, one in zip(labelled, corpus, strict=False))
+    (file := tmp_path / "documents.txt").write_text("".join(documents))
+    texts, splits = text_of(Dataset.from_list(labelled), file)
+    whole = "\n".join(texts)
+    assert corpus[0] in whole and not any(row.text in whole for row in splits.valid or splits.train)
+
+
+def test_rows_with_no_label_stand_in_for_the_cross_validated_ones(corpus):
+    train = Dataset.from_list(texts_on_topics(30, 0) + [{"text": text, "label": None} for text in corpus[:100]])
+    assert text_of(train, train)[0] == text_of(train, None)[0] == corpus[:100]
+
+
+def test_running_text_for_pairs_may_begin_with_a_blank_line(corpus):
+    train = Dataset.from_list([row | {"text_pair": "the other"} for row in texts_on_topics(30, 0)])
+    assert text_of(train, iter(["", *corpus]))[0] == corpus
+
+
+@pytest.mark.parametrize("empty", [[], iter([]), iter([" "])])
+def test_an_empty_corpus_is_refused(empty):
+    with pytest.raises(UserError, match="corpus is empty"):
+        text_of(Dataset.from_list(texts_on_topics(30, 0)), empty)
+
+
+def test_a_string_of_several_lines_is_one_text_with_seeds_too(corpus, tmp_path, monkeypatch):
+    def stop(model, text, *_):
+        raise InterruptedError(text.count)
+
+    monkeypatch.setattr("hf_pretrain.finetuning.run.pretrain_for_task", stop)
+    with pytest.raises(InterruptedError, match=r"^80$"):
+        classify("word2vec", tmp_path, [text.replace(" ", "\n") for text in corpus[:50]], seeds=2)
+
+
+def test_words_that_never_recur_are_learned_by_their_pieces(tmp_path):
+    names = [{"text": word + end, "label": end} for word, end in zip(WORDS, ["son", "ova"] * 30, strict=False)]
+    train, valid = Dataset.from_list(names[:40]), Dataset.from_list(names[40:])
+    settings = SMALL | {"training.max_steps": 2}
+    results = hf_pretrain.finetune("classification", "word2vec", tmp_path, train=train, valid=valid, settings=settings)
+    assert results["metrics"]["accuracy"] > 0.8
+
+
+def test_a_mistake_is_found_before_overwrite_removes_the_model(run, corpus, tmp_path):
+    folder = shutil.copytree(run[0], tmp_path / "run")
+    with pytest.raises(UserError, match="metric_for_best_model"):
+        classify("word2vec", folder, corpus, settings={"training.metric_for_best_model": "acc"}, overwrite=True)
+    assert (folder / "model.safetensors").exists()
+
+
+def test_adapting_does_not_trade_a_head_for_fewer_labels(run, corpus, tmp_path):
+    with pytest.raises(UserError, match="would lose the 30 rows"):
+        classify(run[0], tmp_path, corpus, train=Dataset.from_list(texts_on_topics(20, 7)), settings={})
+
+
+def test_the_folder_of_the_corpus_is_no_output(tmp_path):
+    (tmp_path / "texts.txt").write_text("some text")
+    with pytest.raises(UserError, match="folder of the text"):
+        hf_pretrain.finetune("classification", "word2vec", tmp_path, train="rows.csv", corpus=tmp_path)
 
 
 def test_ridge_is_scikit_learns():
