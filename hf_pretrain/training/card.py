@@ -133,8 +133,8 @@ def _origin(results: Results) -> str:
     before = f", after {seconds:,.0f} of pre-training" if (seconds := results.get("pretraining_seconds")) else ""
     return (
         f"{learned} by hf-pretrain's recipe {code(results['recipe'])}: {results['steps']:,} steps, "
-        f"{results['epochs']:.3g} epochs, {results['seconds']:,.0f} seconds on {results['hardware']['device']}{before}. "
-        "`recipe.yaml` has every setting and `results.json` every figure."
+        f"{results['epochs']:.3g} epochs, {results['seconds']:,.0f} seconds on {results['hardware']['device']}"
+        f"{before}. `recipe.yaml` has every setting and `results.json` every figure."
     )
 
 
