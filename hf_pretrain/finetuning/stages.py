@@ -143,6 +143,9 @@ def calibrate_and_score(
             scale_logits(network.model, 1 / temperature)
             facts = facts | {"temperature": temperature}
     results = score(network, splits) | score_folds(out_of_fold, facts.get("temperature", 1.0))
+    if out_of_fold.parts:  # whose models read text as this one does
+        _, counts = network.run([row for rows, _ in out_of_fold.parts for row in rows])
+        results |= {"truncated": counts.truncated, "unknown_tokens": counts.unknown_share}
     return results | facts | {"predictions_per_second": network.rows_per_second(splits.valid or timed)}
 
 
