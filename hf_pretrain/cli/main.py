@@ -99,12 +99,14 @@ def _parser() -> argparse.ArgumentParser:
     add = command("evaluate", _evaluate, "Score a model on labelled data, text or a word benchmark.", "model", "set")
     add("--data", **many, required=True, metavar="FILE", help=_TEXT)
     add("--json", action="store_true", help="print JSON, shaped like results.json")
+    add("--abstain", type=float, metavar="SHARE", help="score abstaining, on rows of known and unknown classes")
     add("--int8", action="store_true", help="score the model in 8-bit integers, beside float32")
 
     add = command("predict", _predict, "Give a result for each input.", "model", "overwrite", "set")
     add("--data", **many, required=True, metavar="FILE", help=_TEXT)
     add("--output", metavar="FILE", help=".csv, .tsv, .xlsx, .jsonl, .parquet or .npy (default: print JSON Lines)")
     add("--top-k", type=int, metavar="K", help="give the K best classes or answers")
+    add("--abstain", type=float, metavar="SHARE", help="give no label to unfamiliar texts, and to this share of others")
     add("--int8", action="store_true", help="multiply 8-bit integers, which is faster on a CPU and a little less exact")
 
     add = command("import", _import, "Convert published weights or word vectors to a checkpoint.", "output", "set")

@@ -29,7 +29,7 @@ from hf_pretrain.finetuning.sources import describe_data, find_sources, rereadab
 from hf_pretrain.finetuning.splits import Eligibility, Fold, Splits
 from hf_pretrain.inference.report import ModelReport, describe
 from hf_pretrain.messages import each_message_once, log
-from hf_pretrain.tasks.task import Logits, Results
+from hf_pretrain.tasks.task import Results
 from hf_pretrain.training.arguments import build_arguments, thread_count
 from hf_pretrain.training.card import parents
 from hf_pretrain.training.checkpoint import Checkpoint
@@ -152,7 +152,8 @@ def _run(plan: Plan, data: DistillationData, folder: OutputFolder, predictions: 
     if not data.corpus.held_out or len(affordable_folds(splits, cost, at_least=0)) >= len(folds):
         for fold, own in folds:
             own.weights = labeler.weights
-            out_of_fold.parts.append((fold.valid, _logits_out_of_fold(plan, data, fold, own, text, answered)))
+            other = _student_of_fold(plan, data, fold, own, text, answered)
+            out_of_fold.add(other.prepared.learner.finished, fold.valid, other.rows)
 
     results = _results(plan, data, student, labeler, out_of_fold, answered)
     if predictions and folds:
@@ -162,10 +163,10 @@ def _run(plan: Plan, data: DistillationData, folder: OutputFolder, predictions: 
     return folder.finish(network.model, network.codec.tokenizer, prepared.arguments, recipe, results, learned)
 
 
-def _logits_out_of_fold(
+def _student_of_fold(
     plan: Plan, data: DistillationData, fold: Fold, labeler: PseudoLabeler, text: list[Part], answered: int
-) -> Logits:
-    """Teach another student, through models that have not learned the fold's rows, and return its logits for them."""
+) -> Student:
+    """Teach another student, through models that have not learned the fold's rows."""
     with training_for(fold, data.splits) as workspace:
         plan = replace(plan, training=plan.training | UNWATCHED, output=workspace.path, callbacks=())
         backbone = plan.student
@@ -174,8 +175,7 @@ def _logits_out_of_fold(
             backbone = family.with_vectors_of(labeler.of_teacher.teacher, plan, text, arguments)
         answers = labeler.stream(data.corpus.without(fold.valid), answered)
         splits = Splits(data.splits.task, fold.train, [])
-        other = train_student(plan, backbone, labeler.distiller, answers, answered, splits, workspace).prepared
-        return other.learner.finished.logits(fold.valid)
+        return train_student(plan, backbone, labeler.distiller, answers, answered, splits, workspace)
 
 
 def _finetune(
@@ -232,8 +232,11 @@ def _results(
 ) -> Results:
     network = student.prepared.learner.finished
     plain = replace(network, task=network.task.with_settings(label_map=None))  # for rows labelled in its own names
-    results = stages.calibrate_and_score(student.prepared, data.splits, out_of_fold, student.facts, timed=student.rows)
-    if held_out := data.corpus.held_out:
+    held_out = data.corpus.held_out
+    results = stages.calibrate_and_score(
+        student.prepared, data.splits, out_of_fold, student.facts, timed=student.rows, unlabelled=held_out
+    )
+    if held_out:
         results["agreement"] = plain.metrics(labeler.label(held_out).rows)
     corpus = data.corpus.describe(answered) | {"train_truncated": results.pop("train_truncated")}
     return results | {

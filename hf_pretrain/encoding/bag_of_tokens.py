@@ -101,6 +101,13 @@ def bag_logits(head: SequenceHead, tokens: PackedInputs) -> np.ndarray:
     return logits.numpy()
 
 
+@torch.inference_mode()
+def bag_means(head: SequenceHead, tokens: PackedInputs) -> np.ndarray:
+    """Return [texts, hidden]: the mean of each text's word vectors."""
+    bags = _bags(tokens.ids, np.arange(len(tokens)).repeat(tokens.lengths))
+    return bags.weighted_sums(*_vectors_of(head.backbone, bags.keys), bags.counts / bags.totals(bags.counts)).numpy()
+
+
 def _bags(keys: np.ndarray, texts: np.ndarray) -> Bags:
     ordered = texts << _KEY_BITS | keys
     ordered.sort()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
+from zipfile import BadZipFile
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerF
 from transformers.utils import ModelOutput
 
 from hf_pretrain.data.readers.examples import Row
-from hf_pretrain.encoding.bag_of_tokens import bag_logits, reads_bags
+from hf_pretrain.encoding.bag_of_tokens import bag_logits, bag_means, reads_bags
 from hf_pretrain.encoding.codec import Codec, Outputs
 from hf_pretrain.encoding.inputs import Counts, Features, Inputs, Place
 from hf_pretrain.encoding.kinds import TASKS, task_of
@@ -21,15 +22,18 @@ from hf_pretrain.encoding.predictor import Predictor
 from hf_pretrain.encoding.sentence_encoders import SentenceEncoder, read_encoder
 from hf_pretrain.encoding.sequence import EmbeddingCodec
 from hf_pretrain.messages import UserError
+from hf_pretrain.models.head_readers import pool
 from hf_pretrain.models.layer_word_table import WordTableConfig
 from hf_pretrain.models.sentence_encoder import SentencePooler
+from hf_pretrain.runtime.familiarity import FILE, Familiarity
+from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.sequence import Embedding
 from hf_pretrain.tasks.settings import TRAINING_ONLY, TaskSettings
 from hf_pretrain.tasks.tagging import Tagging
 from hf_pretrain.tasks.task import Logits, Task
 from hf_pretrain.training.arguments import inference_device
 from hf_pretrain.training.batches import pad
-from hf_pretrain.training.checkpoint import Checkpoint, load_config, load_model, load_tokenizer
+from hf_pretrain.training.checkpoint import Checkpoint, file_of, load_config, load_model, load_tokenizer
 from hf_pretrain.training.recipe import Recipe, Settings
 
 _TOKENS_IN_A_BATCH = 2048
@@ -40,6 +44,7 @@ class Network(Predictor[Row]):
     codec: Codec[Row]
     model: PreTrainedModel
     checkpoint: Checkpoint | None = None  # only its files tell that a model is a sentence encoder
+    familiarity: Familiarity | None = None  # of a classifier that can abstain
 
     @property
     def segment(self) -> Callable[[str], str]:
@@ -65,6 +70,18 @@ class Network(Predictor[Row]):
             counts = counts.plus(inputs.counts)
         return self.codec.by_row(rows, outputs), counts
 
+    def run_with_vectors(self, rows: list[Row]) -> tuple[tuple[np.ndarray, np.ndarray], Counts]:
+        """Return a classifier's logits with each row's `text_vectors`, which for a long text are its first window's."""
+        outputs: Outputs = []
+        counts, vectors, classes = Counts(), None, len(self.task.classes)
+        for inputs in self.codec.inputs(rows):
+            found = np.asarray(self._outputs(inputs, with_vectors=vectors is None))
+            outputs.append((inputs.places, list(found[:, :classes])))
+            vectors = found[:, classes:] if vectors is None else vectors
+            counts = counts.plus(inputs.counts)
+        assert vectors is not None
+        return (self.codec.by_row(rows, outputs), vectors), counts
+
     def batches(self, features: list[Features]) -> Iterator[tuple[list[int], dict[str, Tensor]]]:
         """Yield padded batches of like length on the model's device, each with the numbers of its inputs."""
         # Over a table, the steps of a tagger's LSTM and CRF set the time, and wide steps are fewer.
@@ -80,16 +97,25 @@ class Network(Predictor[Row]):
             start += len(chosen)
 
     @torch.no_grad()
-    def _outputs(self, inputs: Inputs) -> Any:
-        """Run the model, and return what the task reads of its output for each input, without the padding."""
+    def _outputs(self, inputs: Inputs, with_vectors: bool = False) -> Any:
+        """Run the model, and return what the task reads of its output for each input, without the padding.
+
+        `with_vectors` puts each input's vector after its logits.
+        """
         if isinstance(inputs.features, PackedInputs) and reads_bags(self.model):
-            return bag_logits(self.model, inputs.features)
+            logits = bag_logits(self.model, inputs.features)
+            return np.hstack([logits, bag_means(self.model, inputs.features)]) if with_vectors else logits
         if self.model.training:  # the switch walks over every module, which a single short text would feel
             self.model.eval()
         features, found = list(inputs.features), {}
         for chosen, batch in self.batches(features):
             places = [inputs.places[i] for i in chosen] if inputs.places else []
-            values = self._read(self.model(**batch), places).float().cpu().numpy()
+            if with_vectors:
+                output = self.model(**batch, output_hidden_states=True)
+                read = torch.cat([output.logits.float(), text_vectors(output, batch["attention_mask"])], dim=1)
+            else:
+                read = self._read(self.model(**batch), places)
+            values = read.float().cpu().numpy()
             if np.isnan(values).any():
                 raise UserError("The model's outputs are not numbers (NaN). Its weights are damaged: train it again.")
             for i, own in zip(chosen, values, strict=True):
@@ -119,6 +145,23 @@ class Network(Predictor[Row]):
         return pooler
 
 
+def text_vectors(output: ModelOutput, attention_mask: Tensor) -> Tensor:
+    """Return [batch, width]: the mean over the real tokens of the last layer that has a vector for each."""
+    layers = output.get("hidden_states") or output["encoder_hidden_states"]
+    last = next(layer for layer in reversed(layers) if layer.shape[:2] == attention_mask.shape)
+    return pool(last.float(), attention_mask.bool(), "mean")
+
+
+def read_familiarity(checkpoint: Checkpoint) -> Familiarity | None:
+    """Return what a classifier needs to abstain, or None if the checkpoint lacks it."""
+    if (path := file_of(checkpoint, FILE)) is None:
+        return None
+    try:
+        return Familiarity.load(path)
+    except (OSError, ValueError, EOFError, KeyError, TypeError, BadZipFile):
+        raise UserError(f"{path} is damaged. Copy it again, or remove it.") from None
+
+
 def task_and_codec(
     config: PreTrainedConfig, tokenizer: PreTrainedTokenizerFast, recipe: Recipe, checkpoint: Checkpoint | None = None
 ) -> tuple[Task[Any], Codec[Any]]:
@@ -144,4 +187,6 @@ def open_network(checkpoint: Checkpoint, settings: Settings | None) -> Network[A
     recipe = Recipe.of("inference", settings or {})
     device = inference_device(recipe)
     task, codec = task_and_codec(load_config(checkpoint), load_tokenizer(checkpoint), recipe, checkpoint)
-    return Network(task, codec, load_model(codec.auto_class, checkpoint, codec.config).to(device), checkpoint)
+    model = load_model(codec.auto_class, checkpoint, codec.config).to(device)
+    familiarity = read_familiarity(checkpoint) if isinstance(task, Classification) else None
+    return Network(task, codec, model, checkpoint, familiarity)

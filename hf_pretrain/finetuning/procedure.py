@@ -98,7 +98,8 @@ class Finetuning:
         cost = operations(network.model, facts["tokens"], trained=not prepared.arguments.freeze_backbone)
         folds = affordable_folds(splits, cost)
         for fold in folds:
-            out_of_fold.parts.append((fold.valid, self.trained_for(fold, splits).logits(fold.valid)))
+            learned = None if prepared.arguments.freeze_backbone else fold.train
+            out_of_fold.add(self.trained_for(fold, splits), fold.valid, learned)
         results = stages.calibrate_and_score(prepared, splits, out_of_fold, facts, timed=splits.train)
         if predictions and folds:
             out_of_fold.save_predictions(predictions, results.get("temperature", 1.0))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from transformers import set_seed
 
@@ -14,9 +15,11 @@ from hf_pretrain.finetuning import defaults, start
 from hf_pretrain.finetuning.calibration import fit_temperature
 from hf_pretrain.finetuning.corpus import Unlabelled
 from hf_pretrain.finetuning.cross_validation import HeldOutLogits
+from hf_pretrain.finetuning.familiarity import Placed, fit_familiarity, save_familiarity
 from hf_pretrain.finetuning.plan import FinetuningPlan
 from hf_pretrain.finetuning.splits import ENOUGH_TO_SCORE, Splits
 from hf_pretrain.messages import UserError, suggest
+from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.overlap import evaluate_with_overlap
 from hf_pretrain.tasks.regression import Regression
 from hf_pretrain.tasks.task import Results, Task
@@ -129,19 +132,36 @@ def train(
 
 
 def calibrate_and_score(
-    prepared: Prepared, splits: Splits, out_of_fold: HeldOutLogits, facts: Results, timed: list[Example]
+    prepared: Prepared,
+    splits: Splits,
+    out_of_fold: HeldOutLogits,
+    facts: Results,
+    timed: list[Example],
+    unlabelled: Sequence[Example] = (),
 ) -> Results:
     """Calibrate the model on rows that it has not learned, and return its results with the `facts` of its training.
 
-    Its speed is that on the validation rows, or without any, on those of `timed`.
+    Its speed is that on the validation rows, or without any, on those of `timed`, which it learned from. A
+    classifier also saves what it needs to abstain. Held-out `unlabelled` text serves for that if no labelled row does.
     """
-    network = prepared.learner.finished
-    if prepared.arguments.calibrate and "temperature" not in facts:  # or an earlier attempt has scaled the weights
-        rows = sample(splits.unseen_valid, _MOST_ROWS_TO_CALIBRATE_ON, seed=0)
-        held_out = HeldOutLogits(network.task, [(rows, network.logits(rows))]) if rows else out_of_fold
-        if temperature := fit_temperature(held_out):
-            scale_logits(network.model, 1 / temperature)
-            facts = facts | {"temperature": temperature}
+    network, arguments = prepared.learner.finished, prepared.arguments
+    is_classifier = isinstance(network.task, Classification)
+    calibrates = arguments.calibrate and "temperature" not in facts  # or an earlier attempt has scaled the weights
+    held_out, already_scaled_by = out_of_fold, 1.0
+    if (calibrates or is_classifier) and (rows := sample(splits.unseen_valid, _MOST_ROWS_TO_CALIBRATE_ON, seed=0)):
+        held_out, already_scaled_by = HeldOutLogits(network.task), facts.get("temperature", 1.0)
+        held_out.add(network, rows)
+    if calibrates and (temperature := fit_temperature(held_out)):
+        scale_logits(network.model, 1 / temperature)
+        facts = facts | {"temperature": temperature}
+    familiarity = None
+    if is_classifier:
+        factor = already_scaled_by / facts.get("temperature", 1.0)
+        unseen = [part._replace(logits=factor * part.logits) for part in held_out.placed]
+        if unlabelled and sum(len(part.keys) for part in unseen) < ENOUGH_TO_SCORE:
+            unseen.append(Placed.of(network, sample(list(unlabelled), _MOST_ROWS_TO_CALIBRATE_ON, seed=0)))
+        familiarity = fit_familiarity(network, timed, unseen, arguments.freeze_backbone)
+    save_familiarity(familiarity, Path(arguments.output_dir))
     results = score(network, splits) | score_folds(out_of_fold, facts.get("temperature", 1.0))
     if out_of_fold.parts:  # whose models read text as this one does
         _, counts = network.run([row for rows, _ in out_of_fold.parts for row in rows])

@@ -6,7 +6,7 @@ from pathlib import Path
 from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.data.sources import Source
 from hf_pretrain.encoding.codec import Codec
-from hf_pretrain.encoding.network import open_network, task_and_codec
+from hf_pretrain.encoding.network import open_network, read_familiarity, task_and_codec
 from hf_pretrain.encoding.sequence import EmbeddingCodec
 from hf_pretrain.hub.contents import task_head
 from hf_pretrain.hub.destination import new_file, new_folder
@@ -15,6 +15,7 @@ from hf_pretrain.hub.stock import export_stock
 from hf_pretrain.hub.write_onnx import write_onnx
 from hf_pretrain.hub.write_vectors import write_vectors
 from hf_pretrain.messages import UserError, log, suggest
+from hf_pretrain.runtime.familiarity import FILE
 from hf_pretrain.storage import output_path, read_json, write_json
 from hf_pretrain.tasks.sequence import Embedding
 from hf_pretrain.training import checkpoint as checkpoints
@@ -78,7 +79,9 @@ def _export_onnx(checkpoint: Checkpoint, output: Path, int8: bool, data: Source 
             config.to_json_file(path / "config.json")
             _save_reading(task_and_codec(config, tokenizer, Recipe.of("export", {}), checkpoint)[1], path)
         graph = path if graph_only else path / "model.onnx"
-        write_onnx(model, tokenizer, graph)
+        if familiarity := None if graph_only else read_familiarity(checkpoint):
+            familiarity.save(path / FILE)
+        write_onnx(model, tokenizer, graph, with_vectors=familiarity is not None)
         if int8:
             quantize(graph)
         if data is not None:

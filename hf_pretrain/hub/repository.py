@@ -21,7 +21,7 @@ SENT = (
     "tokenizer.json tokenizer_config.json special_tokens_map.json added_tokens.json vocab.txt vocab.json merges.txt "
     "spiece.model sentencepiece.bpe.model spm.model tokenizer.model chat_template.jinja "
     "modules.json sentence_*_config.json config_sentence_transformers.json router_config.json "
-    "recipe.yaml results.json README.md"
+    "familiarity.npz recipe.yaml results.json README.md"
 ).split()
 # What we never send, though some library would load it in place of our files, or on top of them.
 _OTHERS_LOAD = (

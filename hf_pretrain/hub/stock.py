@@ -7,12 +7,14 @@ import transformers
 from torch import Tensor
 from transformers import CONFIG_MAPPING, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 
+from hf_pretrain.encoding.network import read_familiarity, text_vectors
 from hf_pretrain.encoding.sentence_encoders import read_encoder
 from hf_pretrain.hub.contents import SEQUENCE_HEAD, SPAN_HEAD, probe, read_transformer, require_same, task_head
 from hf_pretrain.hub.stock_names import ARCHITECTURES, BERT, OPENAI_GPT, Architecture
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import family_of
 from hf_pretrain.models.base import HfpConfig
+from hf_pretrain.runtime.familiarity import FILE
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.card import parent_name, write_unscored_card
 from hf_pretrain.training.card_metadata import published_ancestor
@@ -207,4 +209,11 @@ def _save(
     if original.config.pad_token_id is None:
         original.config.pad_token_id = tokenizer.pad_token_id
     require_same(original(**before), copy(**after), before["attention_mask"], title)
+    if familiarity := read_familiarity(source):
+        ours, theirs = (
+            text_vectors(model(**batch, output_hidden_states=True), batch["attention_mask"])
+            for model, batch in ((original, before), (copy, after))
+        )
+        shift = (theirs - ours).mean(0).numpy()  # the bias of a GPT's head moves into its last layer
+        familiarity._replace(origin=familiarity.origin + shift).save(folder / FILE)
     return copy

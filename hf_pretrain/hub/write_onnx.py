@@ -13,17 +13,24 @@ from torch import Tensor, nn
 from torch._higher_order_ops.scan import scan
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
+from hf_pretrain.encoding.network import text_vectors
 from hf_pretrain.hub.contents import OUTPUTS, probe, require_same
 from hf_pretrain.messages import UserError
 from hf_pretrain.models.layer_crf import Crf
 from hf_pretrain.models.layer_recurrent import Lstm
 
+_VECTOR = "text_vector"
 _MOST_BYTES = 2 * 10**9  # a single ONNX file holds 2 GiB, its graph included
 
 
 @torch.no_grad()
-def write_onnx(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, path: Path) -> None:
-    """Write a graph whose inputs are all that the tokenizer returns, and check it on a shape that was not traced."""
+def write_onnx(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, path: Path, with_vectors: bool = False
+) -> None:
+    """Write a graph whose inputs are all that the tokenizer returns, and check it on a shape that was not traced.
+
+    `with_vectors` adds the output `text_vector`, by which a classifier abstains.
+    """
     if 4 * model.num_parameters() > _MOST_BYTES:
         raise UserError(f"{model.num_parameters():,} parameters are more than one ONNX file can hold.")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
@@ -31,7 +38,7 @@ def write_onnx(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, path:
     other = probe(tokenizer, rows=3, length=8)
     expected = model(**other)
     inputs = list(traced)
-    outputs = [name for name in OUTPUTS if name in expected]
+    outputs = [name for name in OUTPUTS if name in expected] + [_VECTOR] * with_vectors
     for module in model.modules():
         if isinstance(module, Lstm):
             module.__class__ = _ScannedLstm
@@ -78,7 +85,11 @@ class _Positional(nn.Module):
         self.outputs = outputs
 
     def forward(self, values: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        output = self.model(**dict(zip(self.inputs, values, strict=True)))
+        batch = dict(zip(self.inputs, values, strict=True))
+        if _VECTOR in self.outputs:
+            output = self.model(**batch, output_hidden_states=True)
+            return output.logits, text_vectors(output, batch["attention_mask"])
+        output = self.model(**batch)
         return tuple(output[name] for name in self.outputs)
 
 

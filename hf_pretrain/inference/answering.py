@@ -1,28 +1,40 @@
 """A user's rows as a predictor answers them. One with no text gets no answer: a model would give a confident one."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from hf_pretrain.data.readers.examples import Example, Question, Row, TaggedSentence, TextExample
 from hf_pretrain.encoding.inputs import Counts
+from hf_pretrain.encoding.network import Network
 from hf_pretrain.encoding.predictor import Predictor
 from hf_pretrain.messages import UserError, log, require_count
 from hf_pretrain.runtime.classes import Prediction
+from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.sequence import Embedding
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.task import Logits
 
 
 def answers(
-    predictor: Predictor[Row], chunks: Iterable[list[Row]], top_k: int | None
+    predictor: Predictor[Row], chunks: Iterable[list[Row]], top_k: int | None, abstain: float | None = None
 ) -> Iterator[tuple[Row, Prediction]]:
     """Yield each row with its prediction, and warn at the end of what could not be read."""
     task = predictor.task
-    for rows, filled, logits in _run(predictor, chunks):
-        found = task.decode([rows[i] for i in filled], logits, top_k) if filled else []
+    network = None if abstain is None else able_to_abstain(predictor, abstain)
+
+    def decode(rows: list[Row], outputs: Logits) -> list[Prediction]:
+        if network is None or network.familiarity is None:
+            return task.decode(rows, outputs, top_k)
+        logits, vectors = outputs
+        scores = network.familiarity.scores(logits, vectors, getattr(task, "multi_label", False))
+        return network.familiarity.abstain(task.decode(rows, logits, top_k), scores, abstain or 0)
+
+    for rows, filled, outputs in _run(predictor, chunks, network.run_with_vectors if network else predictor.run):
+        found = decode([rows[i] for i in filled], outputs) if filled else []
         if len(found) < len(rows):
             by_row, blank = dict(zip(filled, found, strict=True)), _no_answer(predictor, rows[0], top_k)
             found = [by_row.get(i) or copy.deepcopy(blank) for i in range(len(rows))]
@@ -36,7 +48,7 @@ def answers(
 
 def vectors(predictor: Predictor[TextExample], chunks: Iterable[list[TextExample]]) -> Iterator[np.ndarray]:
     """Yield [rows, width] for each chunk, with zeros for a row that has no text."""
-    for rows, filled, found in _run(predictor, chunks):
+    for rows, filled, found in _run(predictor, chunks, predictor.run):
         every = np.zeros((len(rows), found.shape[1] if filled else width_of(predictor)), np.float32)
         every[filled] = found if filled else 0
         yield every
@@ -58,6 +70,24 @@ def require_ranking(predictor: Predictor[Row], top_k: int | None) -> None:
         raise UserError("top_k is for a model that gives classes or answers, and this one does not. Leave it out.")
 
 
+def able_to_abstain(predictor: Predictor[Row], share: float) -> Network[Row]:
+    """Return the predictor as a network that knows its scope, or refuse it or the share."""
+    if isinstance(share, bool) or not isinstance(share, Real) or not 0 <= float(share) < 1:
+        raise UserError(f"abstain is the share of in-scope texts to give up, such as 0.05, not {share!r}.")
+    if not isinstance(predictor.task, Classification):
+        raise UserError("abstain is for a model that gives classes, and this one does not. Leave it out.")
+    if not isinstance(predictor, Network):
+        raise UserError("abstain is for networks, and this is a TF-IDF baseline. Leave it out.")
+    if predictor.checkpoint is None:
+        raise UserError("abstain needs a checkpoint's files. Give the folder, not a model of transformers.")
+    if predictor.familiarity is None:
+        raise UserError(
+            f"{predictor.checkpoint} has no familiarity.npz, so it cannot abstain. Fine-tune it with this release, "
+            "with 20 rows or more that it has not learned, held out or in --valid."
+        )
+    return predictor
+
+
 def lacks_text(row: Example, settings: TaskSettings) -> bool:
     """Tell whether there is nothing to answer. In a user's own pairs, such as a title and a body, one text will do."""
     if isinstance(row, TaggedSentence):
@@ -69,8 +99,10 @@ def lacks_text(row: Example, settings: TaskSettings) -> bool:
     return not (row.text or row.pair)
 
 
-def _run(predictor: Predictor[Row], chunks: Iterable[list[Row]]) -> Iterator[tuple[list[Row], list[int], Logits]]:
-    """Yield each chunk, the numbers of its rows that have text, and the logits of those."""
+def _run(
+    predictor: Predictor[Row], chunks: Iterable[list[Row]], run: Callable[[list[Row]], tuple[Logits, Counts]]
+) -> Iterator[tuple[list[Row], list[int], Logits]]:
+    """Yield each chunk, the numbers of its rows that have text, and what `run` gives for those."""
     total, blanks, first_blank, settings = Counts(), 0, "", predictor.task.settings
     for rows in chunks:
         filled, logits = [i for i, row in enumerate(rows) if not lacks_text(row, settings)], None
@@ -79,7 +111,7 @@ def _run(predictor: Predictor[Row], chunks: Iterable[list[Row]]) -> Iterator[tup
             first_blank = first_blank or next(row.where for row in rows if lacks_text(row, settings))
         if filled:
             with predictor.in_use():
-                logits, counts = predictor.run([rows[i] for i in filled])
+                logits, counts = run([rows[i] for i in filled])
             total = total.plus(counts)
         yield rows, filled, logits
     if blanks:

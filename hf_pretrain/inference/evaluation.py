@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
 from transformers import PreTrainedModel
 
 from hf_pretrain import storage
-from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.data.sources import Source, find_parts
 from hf_pretrain.encoding.kinds import task_of
 from hf_pretrain.encoding.predictor import Predictor
 from hf_pretrain.finetuning.sources import rereadable
+from hf_pretrain.inference.abstention import score_abstention
+from hf_pretrain.inference.answering import able_to_abstain
 from hf_pretrain.inference.int8 import in_int8
 from hf_pretrain.inference.loaded import LoadedModel, Model, predictor_of
 from hf_pretrain.inference.words.files import Analogies, Similarities, read_benchmark
@@ -41,12 +42,16 @@ class BenchmarkSettings:
             raise UserError(f"data.max_words must be at least 1, not {self.max_words}.")
 
 
-def evaluate(model: Model, data: Source, *, int8: bool = False, settings: Settings | None = None) -> Results:
+def evaluate(
+    model: Model, data: Source, *, abstain: float | None = None, int8: bool = False, settings: Settings | None = None
+) -> Results:
     """Score a model, and for a task return the `baseline`, `interval` and `per_class` figures beside its `metrics`.
 
     Args:
         model: A checkpoint, what `load` returns, or a model of transformers.
         data: Labelled rows. A checkpoint with no task head takes plain text, or word analogies or similarities.
+        abstain: The share of in-scope texts to give up. Rows of no known class are then out of scope: the metrics gain
+            `caught`, `lost` and `auroc`, and the others are those of the rows in scope.
         int8: Whether to score the model with its large layers rounded. `float32` then has the exact one's metrics.
         settings: `data.*`, `training.use_cpu` and `training.threads`, as `{"section.key": value}`.
     """
@@ -54,7 +59,9 @@ def evaluate(model: Model, data: Source, *, int8: bool = False, settings: Settin
     with each_message_once():
         if _has_task(model) and "data.kind" not in settings:
             folder = model.name_or_path if isinstance(model, PreTrainedModel) else checkpoints.as_checkpoint(model)
-            results = _evaluate_task(predictor_of(model, settings, on_cpu=int8), folder, data, int8)
+            results = _evaluate_task(predictor_of(model, settings, on_cpu=int8), folder, data, int8, abstain)
+        elif abstain is not None:
+            raise UserError("abstain is for a model that gives classes, and this one does not. Leave it out.")
         elif int8:
             raise UserError("int8 is scored on a task, and this model has no head for one. Leave it out.")
         else:
@@ -72,23 +79,37 @@ def _has_task(model: Model) -> bool:
     return checkpoints.is_baseline(checkpoint) or task_of(checkpoints.load_config(checkpoint)) is not None
 
 
-def _evaluate_task(model: Predictor[Row], folder: Checkpoint | None, data: Source, int8: bool) -> Results:
+def _evaluate_task(
+    model: Predictor[Any], folder: Checkpoint | None, data: Source, int8: bool, abstain: float | None
+) -> Results:
     """Score a task's head. `folder` is where the model came from, and records the rows that it learned."""
     if int8:
         data = rereadable(data)
-        rounded, exact = (_evaluate_task(each, folder, data, int8=False) for each in (in_int8(model), model))
+        rounded, exact = (_evaluate_task(each, folder, data, False, abstain) for each in (in_int8(model), model))
         return rounded | {"float32": exact["metrics"]}
     task = model.task
     learned = read_learned(folder) if folder else None
-    source = rereadable(data) if learned else data
+    source = rereadable(data) if learned or abstain is not None else data
+    out_of_scope: set[object] = set()
 
-    def read() -> Iterator[Row]:
-        return islice(task.read(source, task.settings), task.settings.max_valid_rows)
+    def read() -> Iterator[Any]:
+        rows = islice(task.read(source, task.settings), task.settings.max_valid_rows)
+        return (row for row in rows if row.label not in out_of_scope) if out_of_scope else rows
 
-    with model.in_use():
+    def score() -> Results:
         if learned is None:
             return model.evaluate(read()) | {"overlap": None}
         return evaluate_with_overlap(model.evaluate, read, task, learned)
+
+    with model.in_use():
+        if abstain is None:
+            return score()
+        found, out_of_scope = score_abstention(able_to_abstain(model, abstain), read(), abstain)
+        if not found["abstention"]["in_scope"]:
+            return found
+        results = score()
+    note = f"{results.get('note') or ''} {found['note']}".strip()
+    return results | found | {"metrics": results["metrics"] | found["metrics"], "note": note}
 
 
 def _evaluate_backbone(model: Checkpoint, data: Source, settings: Settings) -> Results:

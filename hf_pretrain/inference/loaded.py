@@ -36,7 +36,14 @@ class LoadedModel:
         self._settings = dict(settings)
 
     def __call__(
-        self, inputs: object = ..., second: object = None, /, *, top_k: int | None = None, **named: str
+        self,
+        inputs: object = ...,
+        second: object = None,
+        /,
+        *,
+        top_k: int | None = None,
+        abstain: float | None = None,
+        **named: str,
     ) -> Any:
         """Answer one input with one result, as a line of `predict`, or a list of inputs with a list.
 
@@ -44,13 +51,14 @@ class LoadedModel:
             inputs: A text, a question, a list of either, or a table.
             second: The second text of a pair or a question's passage, or a list of those.
             top_k: How many of the best classes or answers to add under that key.
+            abstain: The share of in-scope texts to give up. A text less familiar than the rest gets the `label` None.
             **named: The input by name instead: `text`, `text_pair`, `question`, `context` and so on.
         """
         if unknown := [name for name in named if inputs is not ... or name not in INPUT_NAMES]:
             raise UserError(f"A model takes no argument {unknown[0]}. Give settings to `load`.")
         answering.require_ranking(self._predictor, top_k)
         chunks, is_list = self._chunks(named if inputs is ... else inputs, second)
-        predictions = [prediction for _, prediction in answering.answers(self._predictor, chunks, top_k)]
+        predictions = [prediction for _, prediction in answering.answers(self._predictor, chunks, top_k, abstain)]
         return predictions if is_list else predictions[0]
 
     predict = __call__

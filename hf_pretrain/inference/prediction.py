@@ -38,6 +38,7 @@ def predict(  # type: ignore[misc]
     *,
     output: str | os.PathLike[str] | None = None,
     top_k: int | None = None,
+    abstain: float | None = None,
     int8: bool = False,
     settings: Settings | None = None,
     overwrite: bool = False,
@@ -52,6 +53,7 @@ def predict(  # type: ignore[misc]
         data: Files, a table or a dataset. To give texts rather than paths, pass `iter(texts)`.
         output: A file to write the results to, after the input's own columns. Its path is then returned.
         top_k: How many of the best classes or answers to add.
+        abstain: The share of in-scope texts to give up. A text less familiar than the rest gets the `label` None.
         int8: Whether to round the large layers to 8 bits first.
         settings: `data.*`, `training.use_cpu` and `training.threads`, as `{"section.key": value}`.
         overwrite: Whether `output` may be replaced.
@@ -59,12 +61,14 @@ def predict(  # type: ignore[misc]
     path = None if output is None else _checked_output(output, data, overwrite)
     predictor = predictor_of(model, settings, on_cpu=int8)
     answering.require_ranking(predictor, top_k)
+    if abstain is not None:
+        answering.able_to_abstain(predictor, abstain)
     chunks = arriving_rows(predictor) if can_follow(data) else chunks_of(predictor.read(data))
     if int8:
         exact, predictor = predictor, in_int8(predictor)
         chunks = checking_agreement(predictor, exact, chunks)
     if path is None:
-        return (prediction for _, prediction in answering.answers(predictor, chunks, top_k))
+        return (prediction for _, prediction in answering.answers(predictor, chunks, top_k, abstain))
 
     suffix = path.suffix.lower()
     with storage.atomic_write(path) as scratch:
@@ -75,7 +79,7 @@ def predict(  # type: ignore[misc]
             # Of several labels, even the likeliest may be left out of `label`.
             first = 1 if getattr(predictor.task, "multi_label", False) else 2
             ranks = range(first, top_k + 1) if top_k and suffix not in (".jsonl", ".parquet") else None
-            WRITERS[suffix](scratch, _beside_inputs(answering.answers(predictor, chunks, top_k), ranks))
+            WRITERS[suffix](scratch, _beside_inputs(answering.answers(predictor, chunks, top_k, abstain), ranks))
     return path
 
 

@@ -12,7 +12,7 @@ from hf_pretrain.data.tables import name_key
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.runtime.classes import Prediction, decode_classes
 from hf_pretrain.tasks.glue import GLUE
-from hf_pretrain.tasks.labels import learn_classes
+from hf_pretrain.tasks.labels import is_whole, learn_classes, renamed
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.sequence import SequenceTask
 from hf_pretrain.tasks.settings import TaskSettings
@@ -95,6 +95,17 @@ class Classification(SequenceTask):
     def trainable(self, rows: list[TextExample]) -> list[TextExample]:
         matched = self._matched([row.label for row in rows], lenient=False)
         return [row for row, names in zip(rows, matched, strict=True) if self.class_ids.keys() >= set(names)]
+
+    def in_scope(self, labels: list[Label]) -> list[bool | None]:
+        """Tell of each label whether the model has a class for it, or None if it is withheld.
+
+        Of several labels on a row, one known is enough, and so is having none.
+        """
+        counts = _count(label for label in labels if label is not None)
+        names = [name for name in renamed(counts, self.settings.label_map).values() if name and not is_whole(name)]
+        classes = self.matcher.knowing(names).match(counts, lenient=True)  # a number may be an id
+        matched = [[None] if label is None else [classes[name] for name in _as_tuple(label)] for label in labels]
+        return [None if None in own else not own or any(map(self.class_ids.__contains__, own)) for own in matched]
 
     def label_ids(self, rows: list[TextExample]) -> list[list[int]]:
         """Return the class ids of each trainable row."""

@@ -8,6 +8,7 @@ import hf_pretrain.models
 from hf_pretrain import storage
 from hf_pretrain.messages import UserError
 from hf_pretrain.models.shipping import is_copy
+from hf_pretrain.runtime import familiarity
 from hf_pretrain.storage import read_json
 from hf_pretrain.training import lineage, resuming
 
@@ -17,7 +18,7 @@ MODEL_FILES = (
 ).split()
 _RUN_FILES = ("results.json", "run.json", "recipe.yaml", "README.md")
 _ENCODER_FILES = "modules.json sentence_bert_config.json config_sentence_transformers.json 1_Pooling [0-9]_Dense"
-OUR_FILES = (*_RUN_FILES, *MODEL_FILES, *_ENCODER_FILES.split(), lineage.FILE)
+OUR_FILES = (*_RUN_FILES, *MODEL_FILES, *_ENCODER_FILES.split(), lineage.FILE, familiarity.FILE)
 
 _WORKING_FILES = (".lock", ".trained.json", ".best.safetensors", "out-of-fold.json")
 _BASELINE_FILES = ("baseline.json", "baseline.safetensors", "terms.json", lineage.FILE, *_WORKING_FILES)

@@ -14,6 +14,7 @@ from tokenizers import Tokenizer
 from toy_tasks import ANIMALS, FILLERS, classification, nli, qa, regression, rows, several, tagging
 
 import hf_pretrain
+from hf_pretrain.runtime.familiarity import FILE, Familiarity
 
 LENGTH = 24
 AWKWARD = [
@@ -51,7 +52,7 @@ def check_sequence(tuned, exported, inputs, answers):
     for texts, answer in zip([*inputs, long], [*answers, cut], strict=True):
         found = pipeline(dict(zip(("text", "text_pair"), texts, strict=False)), truncation=True, top_k=None)
         scores = {result["label"]: result["score"] for result in found}
-        _, [logits] = graph_outputs(exported, *texts)
+        _, [logits, *_] = graph_outputs(exported, *texts)
         assert dict(zip(config.id2label.values(), link(logits), strict=True)) == pytest.approx(
             scores, abs=1e-4, rel=1e-4
         )
@@ -62,6 +63,14 @@ def check_sequence(tuned, exported, inputs, answers):
         else:
             assert answer["score"] == pytest.approx(scores[ranked[0]], abs=1e-4, rel=1e-4)
             assert config.problem_type == "regression" or answer["label"] == ranked[0]
+
+
+def check_abstention(model, exported, texts):
+    familiarity = Familiarity.load(exported / FILE)
+    logits, vectors = map(np.stack, zip(*(graph_outputs(exported, text)[1] for text in texts), strict=True))
+    refused = familiarity.scores(logits, vectors, multi_label=False) < familiarity.threshold(0.3)
+    assert refused.tolist() == [answer["label"] is None for answer in model(texts, abstain=0.3)]
+    assert 0 < refused.sum() < len(texts)
 
 
 def check_tags(tuned, exported, inputs, answers):
@@ -112,6 +121,8 @@ def test_every_way_to_run_a_checkpoint_gives_the_same_answers(head, pretrained, 
         settings["model.task_encoder"] = False  # a loop takes long to export
     elif head != "classes":
         settings["model.tfidf_features"] = False  # and so does this path, which one head is enough to show
+    else:
+        settings["data.valid_share"] = 0.4  # enough rows to abstain by
     tuned = tmp_path / "tuned"
     hf_pretrain.finetune(recipe, pretrained("word2vec"), tuned, train=rows(make, 60, 0), settings=settings)
     exported = hf_pretrain.export_model(tuned, "onnx", tmp_path / "onnx")
@@ -120,6 +131,8 @@ def test_every_way_to_run_a_checkpoint_gives_the_same_answers(head, pretrained, 
     model = hf_pretrain.load(tuned)
     answers = [model(*texts) for texts in inputs]
     check(tuned, exported, inputs, answers)
+    if head == "classes":
+        check_abstention(model, exported, [*AWKWARD, *rows(make, 10, 1)["text"]])
 
     if head != "tags":
         inputs.append(("honey", LONG[:2000])[-len(columns) :])
