@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from hf_pretrain.inference.loaded import load as load
     from hf_pretrain.inference.prediction import answer_question as answer_question
     from hf_pretrain.inference.prediction import predict as predict
+    from hf_pretrain.inference.reviewing.run import review as review
     from hf_pretrain.pretraining.bert import MaskedLMCollator as MaskedLMCollator
     from hf_pretrain.pretraining.glove import GloveCollator as GloveCollator
     from hf_pretrain.pretraining.language_model import LanguageModelCollator as LanguageModelCollator
@@ -63,6 +64,7 @@ _HOMES = {
     "generate": "exploration.writing",
     "answer_question": "inference.prediction",
     "predict": "inference.prediction",
+    "review": "inference.reviewing.run",
     "load": "inference.loaded",
     "load_metric": "tasks.metrics",
     "finetune": "finetuning.run",

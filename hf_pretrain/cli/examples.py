@@ -11,6 +11,7 @@ EXAMPLES = {
     "finetune": "finetune classification --model word2vec --train reviews.csv --corpus texts.txt --output runs/reviews",
     "distill": "distill classification --teacher sentence-transformers/all-MiniLM-L6-v2 --model word2vec \\\n"
     "      --train reviews.csv --corpus new-reviews.txt --output runs/student",
+    "review": "review --model runs/reviews --corpus new-reviews.txt --output to-label.xlsx --rows 50",
     "evaluate": "evaluate --model runs/reviews --data more-reviews.csv",
     "predict": "predict --model runs/reviews --data new-reviews.txt --output labelled.csv",
     "import": "import google-bert/bert-base-uncased --output runs/bert-base",

@@ -96,6 +96,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--valid", **many, metavar="FILE", help=_VALID)
     add("--test", **many, metavar="FILE", help=_TEST)
 
+    summary = "Choose the rows to label next, or find wrong labels."
+    add = command("review", _review, summary, "model", "overwrite", "set")
+    add("--corpus", **many, metavar="TEXT", help="unlabelled rows, of which to write those most worth labelling")
+    add("--train", **many, metavar="FILE", help="labelled rows, of which to write those most likely to be wrong")
+    add("--output", required=True, metavar="FILE", help=".xlsx, .csv, .tsv, .jsonl or .parquet")
+    add("--rows", type=int, default=100, metavar="N", help="the most rows to write (default: %(default)s)")
+
     add = command("evaluate", _evaluate, "Score a model on labelled data, text or a word benchmark.", "model", "set")
     add("--data", **many, required=True, metavar="FILE", help=_TEXT)
     add("--json", action="store_true", help="print JSON, shaped like results.json")
@@ -187,6 +194,12 @@ def _distill(arguments: argparse.Namespace) -> None:
     log.info(f"The student is in {arguments.output}.")
 
 
+def _review(arguments: argparse.Namespace) -> None:
+    path = hf_pretrain.review(**_options(arguments, "corpus", "train"))
+    step = "Fill in their labels, and add the file to --train" if arguments.corpus else "Check the first ones first"
+    log.info(f"The rows are in {path}. {step}.")
+
+
 def _evaluate(arguments: argparse.Namespace) -> None:
     results = hf_pretrain.evaluate(**_options(arguments, "data"))
     (printing.print_json if arguments.json else printing.print_results)(results)
@@ -234,7 +247,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if hasattr(arguments, "recipe"):
             refuse_unknown_keys(Recipe.load(arguments.recipe, _settings(arguments)), getattr(arguments, "model", None))
-        elif arguments.run in (_tokenizer, _evaluate, _predict):
+        elif arguments.run in (_tokenizer, _review, _evaluate, _predict):
             refuse_unknown_keys(Recipe.of("settings", _settings(arguments)), None)
         arguments.run(arguments)
         sys.stdout.flush()

@@ -1,7 +1,9 @@
-"""Which columns of a table `predict` wrote. They are a model's guesses, and must not pass for a person's labels."""
+"""Which columns `predict` or `review` wrote. They are a model's guesses, and must not pass for a person's labels."""
 
 import re
 from collections.abc import Callable, Sequence
+
+SUGGESTION = "suggestion"  # the column that `review` adds
 
 # The columns that `predict` adds for each kind of model.
 _LAYOUTS = (("answer", "start", "end", "score"), ("label", "score"), ("words", "tags", "entities"), ("embedding",))
@@ -30,7 +32,15 @@ def find_predicted(columns: Sequence[str], texts_in: Callable[[int], list[str]])
         found.update(position for name, stack in stacks.items() if _RANKED.fullmatch(name) for position in stack)
     if len(found) == len(columns):  # a tagger's words are all that is left of an input that was no table
         found -= {position for position in found if columns[position] == "words"}
+    if SUGGESTION in columns and not _is_the_text(columns.index(SUGGESTION), columns, texts_in):
+        found.add(columns.index(SUGGESTION))
     return frozenset(found)
+
+
+def _is_the_text(position: int, columns: Sequence[str], texts_in: Callable[[int], list[str]]) -> bool:
+    """Whether a column is a table's text, as people's own suggestions may be: none is called so, and none is longer."""
+    lengths = [sum(map(len, texts_in(column))) for column in range(len(columns))]
+    return "text" not in columns and lengths[position] == max(lengths)
 
 
 def _are_computed(cells: dict[str, list[str]]) -> bool:

@@ -58,7 +58,7 @@ def predict(  # type: ignore[misc]
         settings: `data.*`, `training.use_cpu` and `training.threads`, as `{"section.key": value}`.
         overwrite: Whether `output` may be replaced.
     """
-    path = None if output is None else _checked_output(output, data, overwrite)
+    path = None if output is None else checked_output(output, data, overwrite, [*WRITERS, _VECTORS])
     predictor = predictor_of(model, settings, on_cpu=int8)
     answering.require_ranking(predictor, top_k)
     if abstain is not None:
@@ -83,10 +83,12 @@ def predict(  # type: ignore[misc]
     return path
 
 
-def _checked_output(output: str | os.PathLike[str], data: Source, overwrite: bool) -> Path:
+def checked_output(output: str | os.PathLike[str], data: Source, overwrite: bool, suffixes: list[str]) -> Path:
+    """Return the path of a file to write, which has one of `suffixes` and is no part of `data`."""
     path = storage.output_path(output)
-    if path.suffix.lower() not in (*WRITERS, _VECTORS):
-        raise UserError(f"The suffix of {path} names no format. End it in {', '.join(WRITERS)} or {_VECTORS}.")
+    if path.suffix.lower() not in suffixes:
+        *others, last = suffixes
+        raise UserError(f"The suffix of {path} names no format. End it in {', '.join(others)} or {last}.")
     sources = data if isinstance(data, list | tuple) else [data]
     names = [name for name in sources if isinstance(name, str | os.PathLike) and name != "-"]
     parts = find_parts(names) if path.exists() else []

@@ -8,9 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeAlias, TypeVar
 
+from hf_pretrain.data.predicted import SUGGESTION
 from hf_pretrain.data.tables import Record, Table, name_key
 
 Label: TypeAlias = str | tuple[str, ...] | float | None
+
+_OF_REVIEW = {"text_column": "text", "pair_column": "text_pair", "label_column": "label"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class ReadOptions:
     def for_table(self, table: Table, **nouns: str) -> Self:
         """Set each column that the user left open to the one of training, if `table` has it.
 
+        A file from `review` is given beside others. Where it lacks a column that the user names, its own is read.
+
         Args:
             table: The table to be read.
             nouns: For each option, such as `text_column`, what its column is called in `trained_columns`.
@@ -52,6 +57,11 @@ class ReadOptions:
                 columns = [titles.get(name) or titles.get(name_key(name), "") for name in names]
                 if all(columns):
                     found[option] = ",".join(columns)
+        if SUGGESTION in table.columns:
+            for option, ours in _OF_REVIEW.items():
+                asked = {name_key(name) for name in str(getattr(self, option)).split(",")}
+                if getattr(self, option) and ours in table.columns and asked.isdisjoint(map(name_key, table.columns)):
+                    found[option] = ours
         return replace(self, **found)  # type: ignore[arg-type]
 
 

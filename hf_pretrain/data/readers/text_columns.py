@@ -20,13 +20,13 @@ _PAIRS = [
 ]
 _FIRST = Role("text", "data.text_column", (*TEXT.groups, " ".join(first for first, _ in _PAIRS) + " query input 问题"))
 _SECOND = Role("second text", "data.pair_column", (" ".join(second for _, second in _PAIRS),))
-_LABEL_NAMES = "label labels gold_label 标签 標籤"
+LABEL_NAMES = "label labels gold_label 标签 標籤"
 _LABELS = {
     "class": Role(
         "label",
         "data.label_column",
         (
-            _LABEL_NAMES,
+            LABEL_NAMES,
             "is_duplicate quality entailment_judgment entailment_label sentiment polarity class classes category "
             "categories target intent emotion topic tag tags y 类别 類別 分类 分類 情感 情感倾向 意图",
             "rating stars score 评分 星级",
@@ -37,7 +37,7 @@ _LABELS = {
         "data.label_column",
         (
             "score relatedness_score similarity_score similarity 分数 得分 相似度",
-            _LABEL_NAMES,
+            LABEL_NAMES,
             "rating stars target y 评分",
         ),
     ),

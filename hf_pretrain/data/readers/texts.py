@@ -28,9 +28,18 @@ _SLIPS = re.compile(r"(?<=\w)[\s_-]+(?=[^\W\d])|[.。!]$")  # what joins a label
 
 
 def read_texts(
-    source: Source, options: ReadOptions, *, label: Literal["class", "number"], pair: bool | None, labelled: bool
+    source: Source,
+    options: ReadOptions,
+    *,
+    label: Literal["class", "number"],
+    pair: bool | None,
+    labelled: bool,
+    with_records: bool = False,
 ) -> Iterator[TextExample]:
-    """Read texts or pairs; `pair=None` detects which. Unless `labelled`, every line or row gives one example."""
+    """Read texts or pairs; `pair=None` detects which. Unless `labelled`, every line or row gives one example.
+
+    A labelled row keeps its other cells only `with_records`.
+    """
 
     names = header_names(ROLES, options.known_columns)
     may_be_folders = not pair and (label == "class" or not labelled)
@@ -50,7 +59,7 @@ def read_texts(
         if isinstance(opened, Table) and pair and not labelled:
             opened = _as_tabbed_text(part, opened, options) or opened
         if isinstance(opened, Table):
-            return _from_table(opened, options, label if labelled else None, pair, report)
+            return _from_table(opened, options, label if labelled else None, pair, report, with_records)
         if labelled:
             raise UserError(f"There are no labels in {part.name}. Give a table or a datasets.Dataset that has them.")
         return _from_lines(opened, pair)
@@ -115,7 +124,12 @@ def _from_slot_file(part: Part, options: ReadOptions, labelled: bool) -> Iterato
 
 
 def _from_table(
-    table: Table, options: ReadOptions, label: Literal["class", "number"] | None, pair: bool | None, report: Report
+    table: Table,
+    options: ReadOptions,
+    label: Literal["class", "number"] | None,
+    pair: bool | None,
+    report: Report,
+    with_records: bool,
 ) -> Iterator[TextExample]:
     if not table.sample:
         return
@@ -131,5 +145,5 @@ def _from_table(
     for row in reading.accepted_rows(table, report) if is_judged else table.rows():
         text = text_at(table, row, first).strip()
         second_text = None if second is None else text_at(table, row, second).strip()
-        record = None if label else Record(table.columns, row.cells)
+        record = None if label and not with_records else Record(table.columns, row.cells)
         yield TextExample(text, second_text, read_label(row), table.where(row), reading.row_id(row, id_column), record)
