@@ -28,6 +28,7 @@ _RECIPES = {
     "compare": f"the task: {_TASKS}",
 }
 _VALID = "labelled data to score on (default: a part of the training data)"
+_CLASSES = "for a sentence encoder: a class name a line, or a table of label and description"
 _TEST = "labelled data to score on at the end, which chooses nothing"
 
 
@@ -85,7 +86,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--train", **many, metavar="FILE", help="labelled training data")
     add("--valid", **many, metavar="FILE", help=_VALID)
     add("--test", **many, metavar="FILE", help=_TEST)
-    add("--corpus", **many, metavar="TEXT", help="unlabelled text of the same domain, to pre-train on first")
+    add("--corpus", **many, metavar="TEXT", help="unlabelled text of the same domain, to learn from too")
+    add("--classes", metavar="FILE", help=_CLASSES)
     add("--seeds", **many, type=int, metavar="N", help="run with so many seeds, or with these, and give the mean")
 
     add = command("distill", _distill, "Teach a small model what a large one answers.", "recipe", "output", "set")
@@ -93,6 +95,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--model", required=True, metavar="CHECKPOINT_OR_FAMILY", help="the student, such as word2vec")
     add("--train", **many, metavar="FILE", help="labelled training data; needless if the teacher has its head")
     add("--corpus", **many, metavar="TEXT", help="unlabelled rows for the teacher (default: the training text)")
+    add("--classes", metavar="FILE", help=_CLASSES)
     add("--valid", **many, metavar="FILE", help=_VALID)
     add("--test", **many, metavar="FILE", help=_TEST)
 

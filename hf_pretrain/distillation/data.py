@@ -24,7 +24,7 @@ class DistillationData:
     eligibility: Eligibility
     splits: Splits  # whose task is the student's
     corpus: TransferSet
-    has_corpus: bool  # or else the training rows stand for it
+    given_corpus: Source | None  # or else the training rows stand for it
     tunes_teacher: bool  # or else it has its head
 
     @classmethod
@@ -40,10 +40,11 @@ class DistillationData:
         assert plan.data.task is not None
         if corpus is None and "train" not in sources:
             raise UserError("There is nothing to learn from. Give --corpus TEXT, --train FILE, or both.")
-        labelled = LabelledData.read(TASKS[plan.data.task].task, plan.data, sources)
+        labelled = LabelledData.read(TASKS[plan.data.task].task, plan.data, sources, plan.classes)
         eligibility = eligibility or find_eligibility(labelled, plan.reads, plan.output, overwrite)
         splits, tunes_teacher = _split(plan, labelled, eligibility)
         scored = splits.valid + [row for name, rows in labelled.rows.items() if name != "train" for row in rows]
+        parts = None
         if corpus is None:
             held_out = set() if "valid" in sources else {group_key(row) for row in splits.valid}
             own = [row for row in labelled.rows["train"] if group_key(row) not in held_out]
@@ -53,7 +54,7 @@ class DistillationData:
             segment = chinese.segmenter(plan.recipe.sections["tokenizer"].get("segmenter"))
             read = partial(splits.task.read_unlabelled, parts, segment)
             transfer_set = TransferSet(source_name(parts), read, scored, holds_out=not splits.valid)
-        return cls(sources, labelled, eligibility, splits, transfer_set, corpus is not None, tunes_teacher)
+        return cls(sources, labelled, eligibility, splits, transfer_set, parts, tunes_teacher)
 
     def identity(self) -> dict[str, str]:
         return self.labelled.identity() | self.eligibility.identity() | {"--corpus": self.corpus.fingerprint}
@@ -74,6 +75,8 @@ def _split(plan: Plan, labelled: LabelledData, eligibility: Eligibility) -> tupl
     splits = labelled.split(seed, eligibility)
     if (task := teacher.own_task(plan, splits.task.settings)) is None:
         return splits, True
+    if plan.classes:
+        raise UserError(f"The teacher {plan.teacher} has classes of its own. Leave out --classes.")
     teacher.require_its_labels(plan, task, splits.train)
     task.lenient = True
     return replace(splits, task=task), False

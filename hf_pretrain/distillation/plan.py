@@ -54,6 +54,7 @@ class Plan:
     output: Path
     stages: tuple[str, ...] = (ANSWERS, STUDENT)
     callbacks: Callbacks = ()
+    classes: dict[str, str] | None = None  # those that the user has listed, and their descriptions
     tuned: dict[str, Tuned] = field(default_factory=dict)  # the TEACHER or UNTAUGHT stage, if a comparison has run it
 
     @property

@@ -1,11 +1,13 @@
 """Distillation from end to end: ready the teacher, have it answer, weigh it, train the student, and compare them."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from hf_pretrain.data.readers.classes import read_classes
 from hf_pretrain.data.sources import Part, Source
 from hf_pretrain.data.splitting import row_key
 from hf_pretrain.distillation import family
@@ -24,11 +26,11 @@ from hf_pretrain.finetuning.backbone import pretrain_for_task, require_inputs
 from hf_pretrain.finetuning.corpus import DomainText, Unlabelled
 from hf_pretrain.finetuning.cross_validation import UNWATCHED, HeldOutLogits, affordable_folds, operations, training_for
 from hf_pretrain.finetuning.diagnosis import diagnose
-from hf_pretrain.finetuning.procedure import Finetuning
+from hf_pretrain.finetuning.procedure import Finetuning, reads_names
 from hf_pretrain.finetuning.sources import describe_data, find_sources, rereadable
 from hf_pretrain.finetuning.splits import Eligibility, Fold, Splits
 from hf_pretrain.inference.report import ModelReport, describe
-from hf_pretrain.messages import each_message_once, log
+from hf_pretrain.messages import UserError, each_message_once, log
 from hf_pretrain.tasks.task import Results
 from hf_pretrain.training.arguments import build_arguments, thread_count
 from hf_pretrain.training.card import parents
@@ -47,6 +49,7 @@ def distill(
     *,
     train: Source | None = None,
     corpus: Source | None = None,
+    classes: Source | Mapping[str, str] | None = None,
     valid: Source | None = None,
     test: Source | None = None,
     callbacks: Callbacks = (),
@@ -62,6 +65,7 @@ def distill(
         output: The folder to write. The same call again resumes the run there, or returns its results.
         train: Labelled rows.
         corpus: Unlabelled rows for the teacher to answer. By default, the training rows' own text.
+        classes: For a teacher that is a sentence encoder, the names of the classes, as `finetune` takes them.
         valid: Rows to score on, and to weigh the teacher by.
         test: Rows that are scored once, at the end, and choose nothing.
         callbacks: Trainer's callbacks, for the student's training.
@@ -69,6 +73,10 @@ def distill(
         overwrite: Whether another run in `output` may be replaced.
     """
     plan = replace(resolve(recipe, settings, teacher, model, output), callbacks=checked_callbacks(callbacks))
+    if classes is not None:
+        if plan.data.task is None:
+            raise UserError("Sentence vectors have no classes. Leave out --classes.")
+        plan = replace(plan, classes=read_classes(classes, plan.data.encoding))
     sources = {name: rereadable(source) for name, source in find_sources(None, train, valid, test, None).items()}
     return run_distillation(plan, sources, corpus, overwrite)
 
@@ -191,7 +199,11 @@ def _finetune(
     fixed = {"training.eval_strategy": "no", "training.data_seed": plan.training.get("data_seed")}
     # Where the rows are few, it learns them all, and its folds are trained here, where their answers are needed.
     fixed |= {"data.folds": 0, "data.valid_share": plan.data.valid_share if data.splits.valid else 0.0}
-    finetuning = Finetuning.of(recipe, model, data.sources, {**settings, **fixed}, data.eligibility, unlabelled)
+    finetuning = Finetuning.of(
+        recipe, model, data.sources, {**settings, **fixed}, data.eligibility, unlabelled, plan.classes
+    )
+    if stage == TEACHER and reads_names(finetuning.plan, data.splits.task):
+        finetuning = replace(finetuning, corpus=data.given_corpus)
     return Tuned(finetuning, plan.output / stage, finetuning.run(plan.output / stage))
 
 
@@ -212,7 +224,7 @@ def _untaught(plan: Plan, data: DistillationData, text: list[Part]) -> _Tutor | 
     if (tuned := plan.tuned.get(UNTAUGHT)) is None:
         backbone, unlabelled = plan.student, None
         if plan.family:
-            domain = DomainText(text if data.has_corpus else None, data.labelled, data.splits)
+            domain = DomainText(text if data.given_corpus else None, data.labelled, data.splits)
             settings, minutes = plan.settings_for(PRETRAINED, "model.", "tokenizer."), plan.minutes(PRETRAINED)
             backbone, unlabelled, _ = pretrain_for_task(
                 backbone, domain, data.splits.task.settings, plan.output, settings, minutes

@@ -18,6 +18,7 @@ from hf_pretrain.data.readers.fasttext import is_fasttext, read_fasttext
 from hf_pretrain.data.readers.reading import is_slot_file
 from hf_pretrain.data.sources import Part, Source, find_parts
 from hf_pretrain.data.splitting import text_key
+from hf_pretrain.finetuning.class_evidence import ClassEvidence
 from hf_pretrain.finetuning.sources import rereadable, source_name
 from hf_pretrain.finetuning.splits import LabelledData, Splits
 from hf_pretrain.messages import UserError, log
@@ -36,6 +37,7 @@ class Unlabelled(NamedTuple):
 
     texts: list[TextExample]  # none of which is a labelled row
     vectors: np.ndarray | None = None  # [vocab, width]: a table that was pre-trained on whole texts
+    evidence: ClassEvidence | None = None  # under a sentence encoder, in place of those two
 
 
 class DomainText:

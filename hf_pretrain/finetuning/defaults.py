@@ -25,7 +25,7 @@ _BATCH = 32
 _LEAST_STEPS, _LEAST_EPOCHS = 100, 2
 _WIDE = 512
 _MOST_FITTED_LABELS = 500  # the fit's time grows with them, and would be minutes
-_FEW_INPUTS = 300
+FEW_INPUTS = 300
 _RATE_AFTER_FITTING = 1e-4
 _FROZEN_RATE = 2e-3  # of a head that is trained alone from random weights, where its row has none
 
@@ -169,7 +169,7 @@ def training_defaults(
     defaults["fit_head"] = fits_head and new_head
     defaults["calibrate"] = True
     is_left_to_us = not given.keys() & {"freeze_backbone", "fit_head", "learning_rate", "num_train_epochs", "max_steps"}
-    is_fit_enough = self_trained or (backbone == "sentence" and inputs < _FEW_INPUTS)
+    is_fit_enough = self_trained or (backbone == "sentence" and inputs < FEW_INPUTS)
     if is_fit_enough and defaults["fit_head"] and is_left_to_us:
         # So few rows would only harm the backbone, and undo what the head has learned from unlabelled text.
         return defaults | {"freeze_backbone": True, "num_train_epochs": 1.0, "learning_rate": _RATE_AFTER_FITTING}

@@ -18,6 +18,7 @@ from hf_pretrain.encoding.bag_of_tokens import path_inputs
 from hf_pretrain.encoding.inputs import Features, chunks_of
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.encoding.sequence import SequenceCodec
+from hf_pretrain.finetuning.class_evidence import ClassEvidence
 from hf_pretrain.finetuning.convex import LINKS, Block, LinearFit, dense_block, fit_linear, fit_with_folds
 from hf_pretrain.finetuning.corpus import Unlabelled
 from hf_pretrain.finetuning.self_training import FoldLogits, self_train, self_trains
@@ -71,7 +72,7 @@ def add_terms(
         model.tfidf.reset_parameters()
         return None
     paired = any(1 in item.get("token_type_ids", ()) for item in features)
-    texts, vectors = ([], None) if paired else unlabelled
+    texts, vectors = ([], None) if paired else (unlabelled.texts, unlabelled.vectors)
     inputs = [item for chunk in chunks_of(rows + texts) for item in codec.first_windows(chunk)[0].features]
     allowed = shared_bigrams(zip(rows + texts, inputs, strict=True), paired)
     model.config.tfidf_text_size = 0 if vectors is None else vectors.shape[1]
@@ -83,7 +84,13 @@ def add_terms(
 
 
 @torch.no_grad()
-def fit_head(network: Network[Row], features: list[Features], terms: NewTerms | None, arguments: RunArguments) -> None:
+def fit_head(
+    network: Network[Row],
+    features: list[Features],
+    terms: NewTerms | None,
+    arguments: RunArguments,
+    evidence: ClassEvidence | None = None,
+) -> None:
     """Fit the head's linear layers to `features` and then, for a few labels' classes, to the unlabelled texts too."""
     model = network.model
     layer, path = output_layer(model), getattr(model, "tfidf", None)
@@ -98,7 +105,10 @@ def fit_head(network: Network[Row], features: list[Features], terms: NewTerms | 
     if path is not None and terms is not None:
         tfidf = _TfidfBlocks(path, examples, terms, model.base_model)
         blocks += tfidf.blocks
-    if terms and self_trains(problem_type, len(targets), len(terms.unlabelled)):
+    if evidence is not None:
+        labelled = examples.order if evidence.has_labels else examples.order[:0]  # or else the rows are the names
+        fit = evidence.fit(blocks, examples.hidden[labelled], scale, targets[: len(labelled)])
+    elif terms and self_trains(problem_type, len(targets), len(terms.unlabelled)):
         fit = _self_trained(blocks, [None] * fits_layer + tfidf.unlabelled, targets)
     else:
         fit = fit_linear(blocks, targets, LINKS[problem_type])

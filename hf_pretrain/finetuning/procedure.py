@@ -1,13 +1,14 @@
 """One fine-tuning of one checkpoint: train it, cross-validate it if the labels are few, score it and save it."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, cast
 
 from hf_pretrain.baselines.kinds import fit_baseline
-from hf_pretrain.data.readers.examples import Example, length_of
+from hf_pretrain.data.readers.examples import Example, TextExample, length_of
 from hf_pretrain.data.sources import Source
 from hf_pretrain.data.splitting import row_key
 from hf_pretrain.encoding.inputs import Counts
@@ -17,7 +18,8 @@ from hf_pretrain.finetuning import defaults, stages
 from hf_pretrain.finetuning.backbone import (
     whole_text_vectors,
 )
-from hf_pretrain.finetuning.corpus import Unlabelled
+from hf_pretrain.finetuning.class_evidence import ClassEvidence
+from hf_pretrain.finetuning.corpus import DomainText, Unlabelled
 from hf_pretrain.finetuning.cross_validation import UNWATCHED, HeldOutLogits, affordable_folds, operations, training_for
 from hf_pretrain.finetuning.diagnosis import diagnose
 from hf_pretrain.finetuning.plan import FinetuningPlan, plan_finetuning, read_recipe
@@ -25,6 +27,9 @@ from hf_pretrain.finetuning.self_training import self_trains
 from hf_pretrain.finetuning.sources import describe_data
 from hf_pretrain.finetuning.splits import Eligibility, Fold, LabelledData, Splits
 from hf_pretrain.finetuning.start import gather_statistics
+from hf_pretrain.messages import UserError, log
+from hf_pretrain.tasks.classification import Classification
+from hf_pretrain.tasks.task import Task
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import thread_count
 from hf_pretrain.training.card import parents
@@ -37,6 +42,14 @@ from hf_pretrain.training.results import Results
 from hf_pretrain.training.trainer import Callbacks
 
 _TFIDF_CHARACTERS = 3_000_000  # of training text, up to which the baseline takes only seconds
+_ROWS_A_CLASS = 20  # from which tuning a sentence encoder beats what names and a corpus add to a frozen one
+
+
+def reads_names(plan: FinetuningPlan, task: Task[Any]) -> bool:
+    """Tell whether the head will read a sentence encoder's own vector of a text, to give it one class."""
+    has_own_vectors = plan.pooling and all(plan.model.get(name, own) == own for name, own in plan.pooling.items())
+    is_plain = task.problem_type == "single_label_classification" and not (task.settings.pair or task.settings.glue)
+    return bool(has_own_vectors) and is_plain and not plan.model.get("paper_heads")
 
 
 @dataclass(frozen=True)
@@ -50,6 +63,7 @@ class Finetuning:
     eligibility: Eligibility
     unlabelled: Unlabelled | None = None
     scores_tfidf: bool = False  # whether to set TF-IDF's score beside its own
+    corpus: Source | None = None  # for a sentence encoder to read as it is
 
     @classmethod
     def of(
@@ -60,16 +74,42 @@ class Finetuning:
         settings: Settings,
         eligibility: Eligibility,
         unlabelled: Unlabelled | None = None,
+        classes: Mapping[str, str] | None = None,
     ) -> Self:
         loaded, task_settings = read_recipe(recipe, settings)
         plan = plan_finetuning(loaded, task_settings, checkpoints.load_config(checkpoint), read_pooling(checkpoint))
-        return cls(
-            plan, checkpoint, sources, LabelledData.read(plan.kind.task, plan.data, sources), eligibility, unlabelled
-        )
+        data = LabelledData.read(plan.kind.task, plan.data, sources, classes)
+        return cls(plan, checkpoint, sources, data, eligibility, unlabelled)
 
     @cached_property
     def splits(self) -> Splits:
         return self.data.split(self.plan.data_seed, self.eligibility)
+
+    @cached_property
+    def text(self) -> DomainText | None:
+        return None if self.corpus is None else DomainText(self.corpus, self.data, self.splits)
+
+    @cached_property
+    def evidence(self) -> ClassEvidence | None:
+        """The classes' names and the corpus, where a sentence encoder can use them and the labels are few."""
+        task, train = cast(Classification, self.splits.task), cast(list[TextExample], self.splits.train)
+        if not reads_names(self.plan, task):
+            if self.data.classes or self.corpus is not None:
+                raise UserError(
+                    f"{'--classes' if self.data.classes else 'Here --corpus'} needs one class for each single text, "
+                    "and a sentence encoder with its own pooling as --model, such as all-MiniLM-L6-v2."
+                )
+            return None
+        lacking = set(range(len(task.classes))).difference(*task.label_ids(train) if train else ())
+        if not lacking and len(train) >= max(defaults.FEW_INPUTS, _ROWS_A_CLASS * len(task.classes)):
+            if self.data.classes or self.corpus is not None:
+                log.info("With so many rows a class, tuning the encoder pays more than names or a corpus would.")
+            return None
+        texts = self.text.sample if self.text else []
+        evidence = ClassEvidence(self.checkpoint, task.classes, self.data.classes, texts, has_labels=bool(train))
+        if unknown := [task.classes[i] for i in sorted(lacking) if not evidence.names[i]]:
+            raise UserError(f"The class {unknown[0]} has no row, and its name says nothing. Describe it in --classes.")
+        return evidence
 
     def run(
         self, output: Path, callbacks: Callbacks = (), overwrite: bool = False, predictions: Path | None = None
@@ -78,6 +118,8 @@ class Finetuning:
         plan, checkpoint = self.plan, self.checkpoint
         identity = plan.identity() | {"--model": checkpoints.checkpoint_fingerprint(checkpoint)}
         identity |= self.data.identity() | self.eligibility.identity()
+        if self.evidence and self.text:
+            identity["--corpus"] = self.text.fingerprint
         with (
             configured(thread_count(plan.training)),
             OutputFolder(output, identity, overwrite, reads=[checkpoint]) as folder,
@@ -91,7 +133,7 @@ class Finetuning:
         self, folder: OutputFolder, callbacks: Callbacks, predictions: Path | None = None
     ) -> tuple[stages.Prepared, Results]:
         splits = self.splits
-        prepared, facts, counts = self._train(splits, folder, callbacks)
+        prepared, facts, counts = self._train(self.plan, splits, folder, callbacks)
         network = prepared.learner.finished
 
         out_of_fold = HeldOutLogits(network.task)
@@ -100,19 +142,24 @@ class Finetuning:
         for fold in folds:
             learned = None if prepared.arguments.freeze_backbone else fold.train
             out_of_fold.add(self.trained_for(fold, splits), fold.valid, learned)
-        results = stages.calibrate_and_score(prepared, splits, out_of_fold, facts, timed=splits.train)
+        in_scope = self.text.sample if self.text and not splits.train else []
+        results = stages.calibrate_and_score(prepared, splits, out_of_fold, facts, self._rows(splits), in_scope)
         if predictions and folds:
             out_of_fold.save_predictions(predictions, results.get("temperature", 1.0))
-        if self.scores_tfidf and (self.unlabelled or sum(map(length_of, splits.train)) <= _TFIDF_CHARACTERS):
+        is_worth_its_time = self.unlabelled or sum(map(length_of, splits.train)) <= _TFIDF_CHARACTERS
+        if self.scores_tfidf and splits.train and is_worth_its_time:
             self._add_tfidf(results, folds)
 
         name = f"{folder.path} (from {checkpoints.public_name(self.checkpoint)})"
         unread = {"train_truncated": counts.truncated, "train_unknown_tokens": counts.unknown_share}
+        of_corpus = (
+            {"corpus": self.text.name, "corpus_rows": len(self.evidence.texts)} if self.evidence and self.text else {}
+        )
         return prepared, results | {
-            "warnings": diagnose(name, network, splits.train, results),
+            "warnings": diagnose(name, network, splits.train, results) if splits.train else [],
             "recipe": self.plan.recipe,
             **parents(self.checkpoint),
-            "data": describe_data(self.sources, splits) | unread,
+            "data": describe_data(self.sources, splits) | unread | of_corpus,
         }
 
     def _add_tfidf(self, results: Results, folds: list[Fold]) -> None:
@@ -137,27 +184,33 @@ class Finetuning:
     def trained_for(self, fold: Fold, splits: Splits) -> Network[Example]:
         """Train the same model in memory, on all but the rows of one of the folds of `splits`."""
         with training_for(fold, splits) as workspace:
-            quiet = replace(self, plan=replace(self.plan, training=self.plan.training | UNWATCHED))
-            return quiet._train(Splits(self.splits.task, fold.train, []), workspace)[0].learner.finished
+            quiet = replace(self.plan, training=self.plan.training | UNWATCHED)
+            return self._train(quiet, Splits(self.splits.task, fold.train, []), workspace)[0].learner.finished
+
+    def _rows(self, splits: Splits) -> list[Any]:
+        """Return the rows to train on, which are the classes' names if there are no others."""
+        return splits.train or (self.evidence.name_rows if self.evidence else [])
 
     def _train(
-        self, splits: Splits, folder: Workspace, callbacks: Callbacks = ()
+        self, plan: FinetuningPlan, splits: Splits, folder: Workspace, callbacks: Callbacks = ()
     ) -> tuple[stages.Prepared, Results, Counts]:
         """Return the trained model, the facts of its training, and the counts of what it could not read."""
-        plan = self.plan
+        rows = self._rows(splits)
         learner = stages.load(plan, self.checkpoint, splits.task, self.data.rows["train"], folder)
         network = learner.network
-        gather_statistics(network, splits.train)
-        features, counts = network.codec.examples(network.task, splits.train)
+        gather_statistics(network, rows)
+        features, counts = network.codec.examples(network.task, rows)
         counts.warn("training inputs")
-        unlabelled = self.unlabelled or Unlabelled([])
+        unlabelled = self.unlabelled or Unlabelled([], evidence=self.evidence)
         if unlabelled.vectors is None:  # the backbone may be such a table itself
             unlabelled = unlabelled._replace(vectors=whole_text_vectors(self.checkpoint))
-        is_self_trained = self_trains(splits.task.problem_type, len(features), len(unlabelled.texts))
+        is_self_trained = bool(self.evidence) or self_trains(
+            splits.task.problem_type, len(features), len(unlabelled.texts)
+        )
         today = defaults.training_defaults(
             network.model, plan.data, plan.training, len(features), learner.has_new_head, is_self_trained
         )
-        prepared = stages.prepare(plan, learner, features, today, splits, folder, splits.train, unlabelled)
+        prepared = stages.prepare(plan, learner, features, today, splits, folder, rows, unlabelled)
         lengths = [len(item["input_ids"]) for item in features]
         facts = stages.train(prepared, features, lengths, Method(), splits, plan.data_seed, folder, callbacks)
         return prepared, facts, counts

@@ -1,11 +1,12 @@
 """Fine-tuning from end to end: resolve the recipe, prepare the data and the head, train, score and save."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hf_pretrain.data.readers.classes import read_classes
 from hf_pretrain.data.sources import Source
 from hf_pretrain.data.splitting import row_key
 from hf_pretrain.encoding.kinds import task_of
@@ -62,6 +63,7 @@ def finetune(
     valid: Source | None = None,
     test: Source | None = None,
     corpus: Source | None = None,
+    classes: Source | Mapping[str, str] | None = None,
     seeds: int | Iterable[int] | None = None,
     callbacks: Callbacks = (),
     settings: Settings | None = None,
@@ -78,6 +80,7 @@ def finetune(
         valid: Rows to score on. By default some of `train` are held out or, if they are few, cross-validated.
         test: Rows that are scored once, at the end, and choose nothing.
         corpus: Unlabelled text of the same domain. A family is pre-trained on it, and a checkpoint adapted to it.
+        classes: For a sentence encoder, the names of the classes: a file, a list, or `{name: description}`.
         seeds: Seeds to run with in turn, or their number.
         callbacks: Trainer's callbacks.
         settings: `{"section.key": value}`, laid over the recipe.
@@ -88,13 +91,14 @@ def finetune(
     callbacks = checked_callbacks(callbacks)
     if data is not None and train is not None:
         raise UserError("Give either --data, which has all the splits, or --train. Not both.")
-    if data is None and train is None:
+    listed = None if classes is None else read_classes(classes, task_settings.encoding)
+    if data is None and train is None and not listed:
         if task_settings.glue is None:
-            raise UserError("There is nothing to train on. Give --train FILE, or --data FOLDER.")
+            raise UserError("There is nothing to train on. Give --train FILE, --data FOLDER or --classes FILE.")
         data = HUB_ID
     is_suite = task_settings.glue == "all"
     if is_suite and (
-        any(each is not None for each in (valid, test, corpus)) or not isinstance(data, str | os.PathLike)
+        any(each is not None for each in (valid, test, corpus, classes)) or not isinstance(data, str | os.PathLike)
     ):
         raise UserError("The nine tasks need --data, the folder that has a folder for each, and no other data.")
     sources = {} if is_suite else find_sources(data, train, valid, test, task_settings.glue)
@@ -105,13 +109,19 @@ def finetune(
     def run(recipe: Recipe, folder: Path) -> Results:
         if is_suite:
             return _finetune_glue(recipe, checkpoint, folder, data, callbacks, overwrite)
-        if corpus is not None or checkpoints.is_family(checkpoint):
+        if checkpoints.is_family(checkpoint):
+            if listed:
+                raise UserError(
+                    f"{checkpoint} cannot read names. Give --classes to `distill`, with a sentence encoder."
+                )
             return _pretrain_and_finetune(recipe, checkpoint, sources, corpus, folder, callbacks, overwrite)
         plan = plan_finetuning(recipe, task_settings, checkpoints.load_config(checkpoint), read_pooling(checkpoint))
+        if corpus is not None and not (listed or (plan.pooling and task_settings.task == "classification")):
+            return _pretrain_and_finetune(recipe, checkpoint, sources, corpus, folder, callbacks, overwrite)
         join_processes(plan.training)
-        labelled = LabelledData.read(plan.kind.task, plan.data, sources)
+        labelled = LabelledData.read(plan.kind.task, plan.data, sources, listed)
         eligibility = find_eligibility(labelled, [checkpoint], folder, overwrite)
-        finetuning = Finetuning(plan, checkpoint, sources, labelled, eligibility, scores_tfidf=True)
+        finetuning = Finetuning(plan, checkpoint, sources, labelled, eligibility, scores_tfidf=True, corpus=corpus)
         return finetuning.run(folder, callbacks, overwrite)
 
     if seeds is None:

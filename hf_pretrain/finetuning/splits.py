@@ -8,7 +8,7 @@ import hashlib
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from hf_pretrain.data.readers.examples import Example, Row
 from hf_pretrain.data.sources import Source
 from hf_pretrain.data.splitting import group_key, row_key, sample
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.task import Task
 from hf_pretrain.text.cache import digest
@@ -73,18 +74,28 @@ class LabelledData:
     task_class: type[Task[Example]]
     settings: TaskSettings
     rows: dict[str, list[Example]]
+    classes: Mapping[str, str] = field(default_factory=dict)  # those that the user has listed, and their descriptions
 
     @classmethod
-    def read(cls, task_class: type[Task[Example]], settings: TaskSettings, sources: Mapping[str, Source]) -> Self:
-        rows = {}
+    def read(
+        cls,
+        task_class: type[Task[Example]],
+        settings: TaskSettings,
+        sources: Mapping[str, Source],
+        classes: Mapping[str, str] | None = None,
+    ) -> Self:
+        rows: dict[str, list[Example]] = {"train": []} if classes else {}
         for name, source in sources.items():
             rows[name] = list(task_class.read(source, settings))
             settings = task_class.settings_after(settings, rows[name])
-        return cls(task_class, settings, rows)
+        if classes and settings.pair is None:
+            settings = replace(settings, pair=False)
+        return cls(task_class, settings, rows, classes or {})
 
     def identity(self) -> dict[str, str]:
         """Return a hash of each split, for run.json."""
-        return {f"rows.{name}": deque(self.running_hashes(name), 1)[0] for name in self.rows}
+        hashes = {f"rows.{name}": deque(self.running_hashes(name), 1)[0] for name in self.rows}
+        return hashes | ({"--classes": digest(list(self.classes.items()))} if self.classes else {})
 
     def running_hashes(self, split: str) -> Iterator[str]:
         """Yield the hash of none of a split's rows, of the first, of the first two, and so on."""
@@ -99,13 +110,15 @@ class LabelledData:
         given, settings = self.rows["train"], self.settings
         settings = replace(settings, label_map=settings.label_map or eligibility.label_map)
         labelled = [row for row in given if self.task_class.label(row, settings) is not None]
-        if not labelled:
+        if not labelled and not self.classes:
             raise UserError("No training row has a label. Check the file, or name the column with data.label_column.")
-        task = self.task_class.learn(settings, labelled)
-        train = task.trainable(labelled)
+        task = self._learn(settings, labelled)
+        train = task.trainable(labelled) if labelled else []
         if left_out := len(given) - len(train):
             log.warning(f"{left_out:,} of {len(given):,} training rows have no usable label, and are left out.")
-        if "valid" in self.rows or not (settings.valid_share or settings.folds):
+        if not (train or "valid" in self.rows or "test" in self.rows):
+            log.warning("There are no labelled rows, so there is no score. For one, give --valid.")
+        if "valid" in self.rows or not train or not (settings.valid_share or settings.folds):
             return self.splits_with(task, train, self.rows.get("valid", []), seed, eligibility)
 
         groups = _eligible_groups(task, train, seed, eligibility)
@@ -123,6 +136,13 @@ class LabelledData:
         splits = self.splits_with(task, train, [], seed, eligibility)
         groups = _eligible_groups(task, splits.train, seed, eligibility)  # of the sample, if there is one
         return replace(splits, folds=cut_into_folds(task, splits.train, groups, folds))
+
+    def _learn(self, settings: TaskSettings, rows: list[Any]) -> Task[Any]:
+        if not self.classes:
+            return self.task_class.learn(settings, rows)
+        if settings.task not in ("classification", "nli"):
+            raise UserError(f"--classes is for the recipe `classification`, not for {settings.task}. Leave it out.")
+        return Classification.learn(settings, rows, list(self.classes))
 
     def splits_with(
         self, task: Task[Example], train: list[Example], valid: list[Example], seed: int, eligibility: Eligibility

@@ -139,7 +139,7 @@ def start_head(
     if resume_from is None:
         log.info("Fitting the head first, with the backbone as it is.")
         model.to(arguments.device)
-        fit_head(network, features, terms, arguments)
+        fit_head(network, features, terms, arguments, unlabelled.evidence)
 
 
 def _in_evaluation_mode(module: nn.Module, inputs: object) -> None:

@@ -1,7 +1,7 @@
 """One class, or any number of them, for a text or a pair. NLI is classification of pairs."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Self, cast
 
 import numpy as np
@@ -46,16 +46,25 @@ class Classification(SequenceTask):
     usual_problem_type = "single_label_classification"
 
     @classmethod
-    def learn(cls, settings: TaskSettings, rows: list[TextExample]) -> Self:
+    def learn(cls, settings: TaskSettings, rows: list[TextExample], listed: Sequence[str] = ()) -> Self:
+        """Find the classes of `rows`. Those that the user has `listed` come first, and need no row."""
         counts = _count(row.label for row in rows)
         if settings.label_separator is None:
             _refuse_joined_labels(counts, rows)
         glue = GLUE.get(settings.glue or "")
         classes = glue.classes if glue else learn_classes(counts, settings.label_map)
+        if listed:
+            are_ids = all(map(is_whole, classes)) and not any(map(is_whole, listed))
+            folded = {name.casefold() for name in listed}
+            unlisted = [] if are_ids else [name for name in classes if name.casefold() not in folded]
+            if unlisted:
+                log.warning(f"These labels are not in --classes, and are classes of their own: {', '.join(unlisted)}.")
+            classes = [*listed, *unlisted]
         multi_label = any(len(_as_tuple(row.label)) != 1 for row in rows)
         problem_type = "multi_label_classification" if multi_label else "single_label_classification"
         task = cls(settings, classes, problem_type, lenient=True)
-        task._require_learnable(counts, rows)
+        if not listed:
+            task._require_learnable(counts, rows)
         shown = [f"{i} = {name}" for i, name in enumerate(classes[:_SHOWN_CLASSES])]
         more = ", ..." if len(classes) > _SHOWN_CLASSES else ""
         log.info(f"{len(classes)} classes{', any number a row' if multi_label else ''}: {', '.join(shown)}{more}")

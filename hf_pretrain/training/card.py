@@ -129,7 +129,8 @@ def _origin(results: Results) -> str:
     else:
         text = f"the unlabelled text of {code(data['corpus'])} and the labels of " if "corpus" in data else ""
         start = _parent(results, "base_model") if base else "random weights"
-        learned = f"trained from {start} on {text}{code(data['train'])}"
+        labels = code(data["train"]) if data["train"] else "no row, only the names of its classes,"
+        learned = f"trained from {start} on {text}{labels}"
     before = f", after {seconds:,.0f} of pre-training" if (seconds := results.get("pretraining_seconds")) else ""
     return (
         f"{learned} by hf-pretrain's recipe {code(results['recipe'])}: {results['steps']:,} steps, "

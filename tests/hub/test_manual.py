@@ -19,6 +19,7 @@ import hf_pretrain
 from hf_pretrain.cli.examples import EXAMPLES
 from hf_pretrain.cli.main import main
 from hf_pretrain.tour.docstrings import paragraphs
+from hf_pretrain.training.sentence_modules import write_modules
 
 CHECKOUT = Path(__file__).parents[2]
 HELP = Path("--help")
@@ -54,6 +55,7 @@ def files(tmp_path_factory):
     contents = {
         "corpus/all.txt wikipedia.txt": text,
         "new.txt new-reviews.txt texts.txt": "\n".join(rows(classification, 60, seed=2)["text"]),
+        "classes.txt": "animal\ntrade\n",
         "train.conll": "\n".join(tagged[:40]),
         "dev.conll": "\n".join(tagged[40:]),
         "questions-words.txt": ": people\nman king woman queen\n",
@@ -93,6 +95,7 @@ def files(tmp_path_factory):
         stock.save_pretrained(folder / name)  # a folder stands in for the Hub id of its name
         tokenizer.save_pretrained(folder / name)
     hf_pretrain.import_model(folder / name, folder / "runs/bert-base")
+    write_modules(folder / name, WIDTH)
     return folder
 
 

@@ -1,0 +1,138 @@
+"""Class names and unlabelled text as evidence under a sentence encoder."""
+
+import numpy as np
+import pytest
+from support import WIDTH, stock_checkpoint
+from toy_tasks import ANIMALS, TRADES, classification, nli, rows
+from transformers import AutoConfig
+
+import hf_pretrain
+from hf_pretrain import UserError
+from hf_pretrain.data.readers.classes import read_classes
+from hf_pretrain.data.readers.examples import TextExample
+from hf_pretrain.finetuning import class_evidence
+from hf_pretrain.finetuning.class_evidence import ClassEvidence, name_as_text
+from hf_pretrain.finetuning.convex import LINKS, dense_block, fit_linear
+
+NAMES = {"billing": "", "refunds, returns": ""}
+DESCRIBED = {"billing": "A charge, or a bill", "退款": "要求退钱"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.txt", "billing\n\nrefunds, returns\nBilling\n", NAMES),
+        ("a.csv", 'billing\n"refunds, returns"\n', NAMES),
+        ("a.csv", '\ufeffLabel\r\nbilling\r\n"refunds, returns"\r\n', NAMES),
+        ("a.csv", "description;label\nA charge, or a bill;billing\n要求退钱;退款\n", DESCRIBED),
+        ("a.tsv", "billing\tA charge, or a bill\n退款\t要求退钱\n", DESCRIBED),
+        ("a.txt", "billing\tA charge, or a bill\n退款\t要求退钱\n", DESCRIBED),
+        ("a.txt", 'label,description\nbilling,"A charge, or a bill"\n退款,要求退钱\n', DESCRIBED),
+        ("a.jsonl", '{"label": 0, "description": "bad"}\n{"label": 1}\n', {"0": "bad", "1": ""}),
+    ],
+)
+def test_classes_are_read_as_people_save_them(name, content, expected, tmp_path):
+    (tmp_path / name).write_text(content, "utf-8")
+    assert list(read_classes(tmp_path / name, None).items()) == list(expected.items())
+
+
+def test_python_gives_the_names_themselves():
+    assert read_classes(list(NAMES), None) == NAMES
+    assert read_classes(DESCRIBED, None) == DESCRIBED
+    with pytest.raises(UserError, match="fewer than two"):
+        read_classes(["billing"], None)
+
+
+def test_a_name_is_its_words_if_it_has_any():
+    names = ["card_arrival", "BookFlight", "sci.med", "__label__spam", "好", "3", "LABEL_1", "B", "class2", "-1"]
+    assert list(map(name_as_text, names)) == ["card arrival", "Book Flight", "sci med", "spam", "好", *[""] * 5]
+
+
+def accuracies(monkeypatch, name_of_class, labels, unlabelled):
+    """With the evidence and without it, on five clouds of points. A name lies only roughly toward its cloud."""
+    generator = np.random.default_rng(0)
+    centres = generator.normal(size=(5, 30))
+    classes = generator.integers(5, size=3000)
+    points = (3 + centres[classes] + 1.5 * generator.normal(size=(3000, 30))).astype(np.float32)
+    names = (centres[name_of_class] + generator.normal(size=(5, 30))).astype(np.float32)
+    vectors = {f"name {i}": name for i, name in enumerate(names)} | {str(i): point for i, point in enumerate(points)}
+    monkeypatch.setattr(class_evidence, "cached_vectors", lambda _, texts: np.array([vectors[each] for each in texts]))
+    corpus = [TextExample(str(1000 + i), None, None, "", None) for i in range(unlabelled)]
+    evidence = ClassEvidence("", [f"name {i}" for i in range(5)], {}, corpus)
+    block, scale = dense_block(points[: max(labels, 5)])
+    targets = np.eye(5, dtype=np.float32)[classes[:labels]]
+    fits = [evidence.fit([block], points[:labels], scale, targets)]
+    fits += [fit_linear([block], targets, LINKS["single_label_classification"])] if labels else []
+    return [((points[2000:] @ (fit.weights[0] / scale) + fit.bias).argmax(1) == classes[2000:]).mean() for fit in fits]
+
+
+def test_names_alone_classify_and_a_corpus_sharpens_them(monkeypatch):
+    [alone], [with_corpus] = (accuracies(monkeypatch, range(5), 0, unlabelled) for unlabelled in (0, 1000))
+    assert alone > 0.5
+    assert with_corpus > alone + 0.1
+
+
+def test_the_labels_overrule_names_that_mislead(monkeypatch):
+    ours, without = accuracies(monkeypatch, [1, 2, 3, 4, 0], 60, 1000)
+    assert ours > without - 0.015
+
+
+@pytest.fixture(scope="module")
+def encoder(pretrained, tmp_path_factory):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
+
+    folder = tmp_path_factory.mktemp("encoder")
+    stock = stock_checkpoint("bert", pretrained, folder / "stock")
+    modules = [Transformer(str(stock)), Pooling(32, "mean")]
+    SentenceTransformer(modules=modules, device="cpu").save(str(folder / "encoder"), create_model_card=False)
+    return folder / "encoder"
+
+
+CLASSES = {"1": " ".join(TRADES), "0": " ".join(ANIMALS)}  # an untrained encoder knows only which words a text has
+AS_NUMBERS = {"data.label_map": {"animal": "0", "trade": "1"}}
+
+
+def test_descriptions_and_text_give_a_classifier_with_no_labels(encoder, tmp_path):
+    corpus = tmp_path / "texts.txt"
+    corpus.write_text("\n".join(rows(classification, 200, seed=0)["text"]))
+    options = {"classes": CLASSES, "corpus": corpus}
+    results = hf_pretrain.finetune("classification", encoder, tmp_path / "run", **options)
+    assert results["metrics"] == {}
+    assert results["data"]["train_rows"] == 0
+    assert "only the names of its classes" in (tmp_path / "run/README.md").read_text()
+    assert list(AutoConfig.from_pretrained(tmp_path / "run").id2label.values()) == ["1", "0"]
+    scored = rows(classification, 300, seed=1)
+    assert hf_pretrain.evaluate(tmp_path / "run", scored, settings=AS_NUMBERS)["metrics"]["accuracy"] > 0.6
+
+    for changed in ({"classes": CLASSES | {"0": "owls"}}, {"corpus": iter(["owls", "cats"])}):
+        with pytest.raises(UserError, match="--overwrite"):
+            hf_pretrain.finetune("classification", encoder, tmp_path / "run", **options | changed)
+
+    settings = AS_NUMBERS | {"model.hidden_size": WIDTH}
+    taught = hf_pretrain.distill(
+        "classification", encoder, "word2vec", tmp_path / "student", **options, valid=scored, settings=settings
+    )
+    assert taught["metrics"]["accuracy"] > 0.6
+
+
+def test_a_class_needs_no_row_and_the_names_are_never_scored(encoder, tmp_path):
+    animals = rows(classification, 60, seed=0).filter(lambda row: row["label"] == "animal")
+    settings = AS_NUMBERS | {"data.folds": 2}
+    results = hf_pretrain.finetune(
+        "classification", encoder, tmp_path, train=animals, classes=CLASSES, settings=settings
+    )
+    assert results["rows"] == results["data"]["train_rows"] == len(animals)
+    assert hf_pretrain.load(tmp_path)(CLASSES["1"])["label"] == "1"
+
+
+def test_names_that_cannot_be_used_are_refused(encoder, pretrained, tmp_path):
+    for recipe, model, options, message in [
+        ("classification", encoder, {"classes": ["1", "2"]}, "Describe it"),
+        ("classification", "word2vec", {"classes": CLASSES}, "distill"),
+        ("classification", pretrained("gpt"), {"classes": CLASSES}, "sentence encoder"),
+        ("nli", encoder, {"classes": CLASSES, "train": rows(nli, 20, seed=0)}, "single text"),
+        ("regression", encoder, {"classes": CLASSES}, "not for regression"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            hf_pretrain.finetune(recipe, model, tmp_path / "run", **options)
