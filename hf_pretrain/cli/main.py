@@ -199,8 +199,8 @@ def _distill(arguments: argparse.Namespace) -> None:
 
 def _review(arguments: argparse.Namespace) -> None:
     path = hf_pretrain.review(**_options(arguments, "corpus", "train"))
-    step = "Fill in their labels, and add the file to --train" if arguments.corpus else "Check the first ones first"
-    log.info(f"The rows are in {path}. {step}.")
+    step = "Fill in their labels, and add the file to --train" if arguments.corpus else "Likely errors come first"
+    print(f"The rows are in {path}. {step}.")
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
