@@ -128,7 +128,7 @@ def frozen_under_regression(model: str, folder: Path) -> float:
 def encoder(arguments: argparse.Namespace, settings: dict[str, Any]) -> None:
     model = arguments.model or "sentence-transformers/all-MiniLM-L6-v2"
     print_row("accuracy", "frozen, under scikit-learn's regression", "ours, frozen", "ours, tuned")
-    for name in arguments.sets or SHORT_ENGLISH_SETS:
+    for name in arguments.sets or ["goemotions", "scicite"]:  # where the encoder is tuned by default
         folder, output = arguments.data / name, arguments.output / f"{name}-encoder"
         freezing = settings | {"training.freeze_backbone": True}
         frozen = finetuned("classification", model, folder, Path(f"{output}-frozen"), freezing)
