@@ -88,6 +88,8 @@ class LabelledData:
         for name, source in sources.items():
             rows[name] = list(task_class.read(source, settings))
             settings = task_class.settings_after(settings, rows[name])
+        if "train" in rows:
+            rows["train"] = _as_reviewed(rows["train"], lambda row: task_class.label(row, settings) is not None)
         if classes and settings.pair is None:
             settings = replace(settings, pair=False)
         return cls(task_class, settings, rows, classes or {})
@@ -154,6 +156,17 @@ class LabelledData:
         if test := self.rows.get("test", []):
             task.dry_run(test)
         return Splits(task, train, valid, mismatched, test, learned=eligibility.learned.union(map(row_key, train)))
+
+
+def _as_reviewed(rows: list[Example], is_labelled: Callable[[Example], bool]) -> list[Example]:
+    """Leave out each row whose text has a label in a file from `review`, other than those of the last such file."""
+    sheet_of = {row_key(row): row.sheet for row in rows if row.sheet and is_labelled(row)}
+    kept = [row for row in rows if sheet_of.get(row_key(row), row.sheet) == row.sheet] if sheet_of else rows
+    if replaced := len(rows) - len(kept):
+        log.info(
+            f"{replaced:,} training rows give way to the same texts in a file from `review`, the last that has them."
+        )
+    return kept
 
 
 def data_seed(training: Section) -> int:

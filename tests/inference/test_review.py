@@ -16,6 +16,7 @@ import hf_pretrain
 from hf_pretrain import UserError
 from hf_pretrain.cli.main import main
 from hf_pretrain.data.splitting import text_key
+from hf_pretrain.finetuning.splits import LabelledData
 from hf_pretrain.inference.reviewing import next_rows, wrong_labels
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.settings import TaskSettings
@@ -58,6 +59,19 @@ def test_the_filled_in_file_gives_back_its_texts_and_only_the_typed_labels(suffi
     assert sorted(labelled(path)) == sorted(expected)
     (other := tmp_path / "other.csv").write_text("body,team\nthe poets,e\n")
     assert sorted(labelled([other, path], label_column="team")) == sorted([*expected, (("the poets", None), "e")])
+
+
+@pytest.mark.parametrize("order", [("own", "round", "check"), ("round", "check", "own")])
+def test_a_reviewed_label_replaces_the_earlier_one_and_an_empty_one_does_not(order, tmp_path):
+    (tmp_path / "own.csv").write_text("text,label\nan owl,trade\nAn  owl,trade\na cat,animal\na baker,trade\n")
+    (tmp_path / "round.csv").write_text("text,label,suggestion\na fox,trade,trade\na smith,trade,trade\n")
+    (tmp_path / "check.csv").write_text(
+        "text,label,suggestion\nan owl,animal,animal\na fox,animal,animal\na cat,,trade\n"
+    )
+    data = LabelledData.read(Classification, TaskSettings(), {"train": [tmp_path / f"{name}.csv" for name in order]})
+    found = sorted((row.text, row.label) for row in data.rows["train"] if row.label)
+    animals, trades = ("a cat", "a fox", "an owl"), ("a baker", "a smith")
+    assert found == sorted([(text, "animal") for text in animals] + [(text, "trade") for text in trades])
 
 
 def test_a_suggestion_is_no_label_but_may_be_the_users_text(tmp_path):

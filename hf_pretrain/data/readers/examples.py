@@ -1,7 +1,7 @@
 """What the readers are told, and what they yield. `where` names an example's file and line for messages.
 
 A row that is read for prediction keeps its `record`, where the file has one for it. A labelled row knows the
-`columns` that it came from, by what they were for.
+`columns` that it came from, by what they were for, and the name of its `sheet` if `review` wrote that file.
 """
 
 from collections.abc import Mapping
@@ -90,6 +90,7 @@ class TextExample:
     record: Record | None = field(default=None, compare=False, repr=False)
     path: str | None = field(default=None, compare=False, repr=False)  # where a whole file is one row
     columns: dict[str, str] | None = field(default=None, compare=False, repr=False)
+    sheet: str | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass
@@ -101,6 +102,7 @@ class TaggedSentence:
     record: Record | None = field(default=None, compare=False, repr=False)
     raw: str | None = field(default=None, compare=False)  # the running text that the words were cut from, if any
     columns: dict[str, str] | None = field(default=None, compare=False, repr=False)
+    sheet: str | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass
@@ -118,6 +120,7 @@ class Question:
     id: str | None = field(default=None, compare=False)
     record: Record | None = field(default=None, compare=False, repr=False)
     columns: dict[str, str] | None = field(default=None, compare=False, repr=False)
+    sheet: str | None = field(default=None, compare=False, repr=False)
 
 
 Example: TypeAlias = TextExample | TaggedSentence | Question

@@ -9,6 +9,7 @@ from typing import TypeVar
 from hf_pretrain.data.columns import Role
 from hf_pretrain.data.decoding import TextFile
 from hf_pretrain.data.file import File
+from hf_pretrain.data.predicted import SUGGESTION
 from hf_pretrain.data.readers.examples import Question, ReadOptions, TaggedSentence, TextExample
 from hf_pretrain.data.readers.splits import split_of
 from hf_pretrain.data.sources import Part, Source, exists, find_parts
@@ -25,12 +26,14 @@ class Report:
 
     def __init__(self) -> None:
         self.chosen: dict[str, str] = {}  # the columns of the latest table, by what they are for
+        self.sheet: str | None = None  # its name, if `review` wrote it
         self._choices: set[str] = set()
         self._counts: Counter[str] = Counter()
         self._first_places: dict[str, str] = {}
 
     def columns(self, table: Table, options: ReadOptions, chosen: Mapping[str, int | list[int] | None]) -> None:
         choices, self.chosen = [], {}
+        self.sheet = table.name if SUGGESTION in map(table.title, table.predicted) else None
         given = {str(name).strip() for name in options.columns}
         for noun, columns in chosen.items():
             if isinstance(columns, int):
@@ -69,9 +72,10 @@ def read_parts(source: Source, read: Callable[[Part, Report], Iterator[Kind]], l
     report = Report()
     found = False
     for part in parts:
+        report.sheet = None
         for example in read(part, report):
             found = True
-            example.columns = report.chosen
+            example.columns, example.sheet = report.chosen, report.sheet
             yield example
     report.close()
     if labelled and not found:
