@@ -42,13 +42,24 @@ class SequenceHead(TaskHead):
         **kwargs: Any,
     ) -> SequenceClassifierOutput:
         tokens = Tokens(self.ids_of(input_ids, kwargs), attention_mask, token_type_ids, char_ids)
-        vectors, output = self.encode(tokens, **kwargs)
-        pooled = self.pair_encoding.summarize(self, vectors, tokens)  # [batch, width]
+        if self._needs_first_token_alone(kwargs):  # which spares the others the last feed-forward layer
+            rows, length = tokens.input_ids.shape
+            first = tokens.real.long().argmax(1) + length * torch.arange(rows, device=tokens.input_ids.device)
+            vectors, output = self.encode(tokens, only=first, **kwargs)
+            pooled = self.pooler(vectors).tanh()
+        else:
+            vectors, output = self.encode(tokens, **kwargs)
+            pooled = self.pair_encoding.summarize(self, vectors, tokens)  # [batch, width]
         logits = self.classifier(self.dropout(pooled))  # [batch, labels]
         if self.tfidf is not None:
             logits = logits + self.tfidf(self.tfidf.features(vectors, tokens, self._kept(tokens)))
         loss = None if labels is None else self._loss(logits.float(), labels, num_items_in_batch)
         return SequenceClassifierOutput(loss, logits, output.hidden_states, output.attentions)
+
+    def _needs_first_token_alone(self, options: dict[str, Any]) -> bool:
+        """Tell whether this is a training step of BERT's own head, in which nothing reads the other tokens' vectors."""
+        wants_all = self.tfidf is not None or self.backbone.wants("hidden_states", options.get("output_hidden_states"))
+        return self.training and hasattr(self, "pooler") and not wants_all
 
     def _kept(self, tokens: Tokens) -> Tensor:
         if not (self.training and self.config.word_dropout):

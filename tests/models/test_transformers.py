@@ -182,3 +182,13 @@ def test_activation_checkpointing_keeps_the_gradients(variant):
     for model in (plain, frugal):
         model(IDS, MASK, labels=IDS).loss.backward()
     assert_close(frugal.base_model.embeddings.weight.grad, plain.base_model.embeddings.weight.grad)
+
+
+@pytest.mark.parametrize("variant", ["bert", "bert-stock"])
+def test_training_on_the_first_token_alone_gives_the_same_gradients(variant):
+    model = scrambled(tiny_model(variant, "AutoModelForSequenceClassification"))
+    inputs = {"input_ids": IDS.flip(1), "attention_mask": MASK.flip(1), "labels": torch.tensor([0, 1])}
+    shapes = []
+    model.backbone.blocks[-1].expand.register_forward_pre_hook(lambda _, given: shapes.append(given[0].shape[:-1]))
+    assert_close(*(torch.autograd.grad(model.train(on)(**inputs).loss, model.parameters()) for on in (True, False)))
+    assert shapes == [(2,), (2, 8)]
