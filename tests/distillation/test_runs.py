@@ -118,7 +118,7 @@ def test_a_run_stopped_at_each_stage_ends_as_if_it_never_was(blank_teacher, aske
         return distill(blank_teacher, tmp_path / name, lines(100), train=rows(classification, 40, seed=1))
 
     on_step_end, ask = Pacer.on_step_end, ClassDistiller.ask
-    stops = {"teacher": 50, "untaught": 50, "stopped": 10}
+    stops = {"teacher": 50, "untaught": 1, "stopped": 10}
 
     def stop_once_in_each_folder(self, args, state, *rest, **kwargs):
         folder = args.output_dir.rpartition("/")[2]

@@ -153,9 +153,9 @@ def test_chinese_is_aligned_by_character(tmp_path):
 
 
 def test_compare_ranks_the_teacher_and_its_students_and_trains_each_once(blank_teacher, tmp_path, monkeypatch):
-    def train(finetuning, splits, folder, *arguments, original=Finetuning._train):
+    def train(finetuning, plan, splits, folder, *arguments, original=Finetuning._train):
         trainings[folder.path.name if folder.path.is_relative_to(tmp_path) else "fold"] += 1
-        return original(finetuning, splits, folder, *arguments)
+        return original(finetuning, plan, splits, folder, *arguments)
 
     trainings = Counter()
     monkeypatch.setattr(Finetuning, "_train", train)
