@@ -8,7 +8,12 @@ from hf_pretrain.data.tables import Row, Table, cell_text, name_key
 from hf_pretrain.messages import UserError, suggest
 
 _PROSE = re.compile(r"[^\W\d]\S*+\s++\S*?[^\W\d]|[\u3400-\u9fff]{4}")  # two words, or four Chinese characters
+_MOST_FIELDS = 8  # of one column, in a message
 _FIGURE = re.compile(r"[\W_]*\d[\W\dTZe]*|True|False")  # a number, a price, a date or a flag
+
+
+class NoSuchColumn(UserError):
+    """No column fits a role, perhaps because the file is in a layout that we do not read."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +57,8 @@ class Role:
                 f"{table.name}: found no {self.noun} column but those that `predict` wrote "
                 f"({_listed(table, sorted(table.predicted), ', ')}). To take one for the truth, set {self.setting}."
             )
-        columns = _listed(table, range(len(table.columns)), ", ")
-        raise UserError(f"{table.name}: found no {self.noun} column (the columns are {columns}). {remedy}")
+        columns = ", ".join(name for column in range(len(table.columns)) for name in _names_within(table, column))
+        raise NoSuchColumn(f"{table.name}: found no {self.noun} column (the columns are {columns}). {remedy}")
 
 
 TEXT = Role(
@@ -85,8 +90,38 @@ def column_called(table: Table, name: str, setting: str | None) -> int:
             raise UserError(f"{table.name} has {len(matches)} columns called {name}. Set {setting} to a number.")
     if name.isdecimal() and 1 <= int(name) <= len(table.columns):
         return int(name) - 1
-    titles = map(table.title, range(len(table.columns)))
+    titles = {own for i in range(len(table.columns)) for own in (table.title(i), *_names_within(table, i))}
     raise UserError(f"{table.name} has no column {name}, which {setting} asks for. {suggest(name, titles)}")
+
+
+def columns_called(table: Table, names: str, setting: str | None) -> list[int]:
+    """Find one column, or several whose names have commas between them."""
+    return [
+        column_called(table, name, setting) for name in ([names] if names in table.columns else str(names).split(","))
+    ]
+
+
+def nested_data(table: Table, row: Row, column: int, noun: str, setting: str) -> UserError:
+    """Return the error for a cell that has fields of its own where one `noun` was expected."""
+    fields = [name for name in _dotted(table.title(column), row.cells[column]) if name != table.title(column)]
+    choices = f"one of its fields: {', '.join(fields[:_MOST_FIELDS])}" if fields else "another column"
+    return UserError(
+        f"{table.where(row)}: {table.title(column)} holds nested data, not {noun}. Set {setting} to {choices}."
+    )
+
+
+def _names_within(table: Table, column: int) -> list[str]:
+    """List a column's name or, if it is nested, the dotted names of its first fields."""
+    cell = next((row.cells[column] for row in table.sample if row.cells[column] not in (None, [], {})), None)
+    return _dotted(table.title(column), cell)[:_MOST_FIELDS]
+
+
+def _dotted(name: str, cell: object) -> list[str]:
+    if isinstance(cell, list) and cell and isinstance(cell[0], dict):
+        cell = cell[0]
+    if not isinstance(cell, dict) or not cell:
+        return [name]
+    return [own for key, value in cell.items() for own in _dotted(f"{name}.{key}", value)]
 
 
 def prose_columns(table: Table, taken: Collection[int | None] = ()) -> list[int]:
@@ -107,15 +142,13 @@ def prose_columns(table: Table, taken: Collection[int | None] = ()) -> list[int]
     return [] if len(figures) > len(cells) / 2 else free
 
 
-def text_at(table: Table, row: Row, column: int, joiner: str = " ") -> str:
+def text_at(table: Table, row: Row, column: int, joiner: str = " ", setting: str = "data.text_column") -> str:
     """Return the text in a cell, which may be a list of words or sentences."""
     cell = row.cells[column]
     if isinstance(cell, list) and all(isinstance(item, str) for item in cell):
         cell = joiner.join(cell)
     if isinstance(cell, list | dict):
-        raise UserError(
-            f"{table.where(row)}: {table.title(column)} holds nested data, not text. Choose another column."
-        )
+        raise nested_data(table, row, column, "text", setting)
     return cell_text(cell)
 
 

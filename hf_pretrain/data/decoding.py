@@ -32,7 +32,7 @@ _ENCODINGS = {
 _UNMARKED_UTF16 = ("utf_16_le", "utf_16_be")  # in which every line end has a zero byte
 _MAX_MESS = 0.5  # the library's own 0.2 refuses short Chinese reviews that are heavy with punctuation
 _TRAIL_BYTES = bytes(range(0x30, 0x100))  # all that can follow the first byte of a character
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19]")
+_CONTROL_CHARACTER = re.compile(r"[\x00\x01\x03-\x08\x0e-\x19]")  # Paddle's files have U+0002 between words
 
 
 class TextFile:
@@ -44,9 +44,9 @@ class TextFile:
         self.encoding = choose_encoding(file, encoding)
 
     @contextmanager
-    def open(self) -> Iterator[IO[str]]:
-        """Open the file as text whose lines end in a line feed, whichever system wrote them."""
-        with self.file.open() as stream, io.TextIOWrapper(stream, self.encoding) as text:
+    def open(self, newline: str | None = None) -> Iterator[IO[str]]:
+        """Open the file as text. By default its lines end in a line feed, whichever system wrote them."""
+        with self.file.open() as stream, io.TextIOWrapper(stream, self.encoding, newline=newline) as text:
             yield text
 
     def head(self, size: int) -> str:

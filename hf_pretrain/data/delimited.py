@@ -5,6 +5,7 @@ import importlib.util
 import io
 import re
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from types import ModuleType
 from typing import NamedTuple
 
@@ -58,8 +59,8 @@ def read_delimited(file: TextFile, names: Collection[str], *, surely_table: bool
     delimiter = _choose_delimiter(head, names, surely_table or file.file.suffix in _SUFFIXES)
     if delimiter is None:
         return None
-    quoted = _honours_quotes(file, delimiter, names)
-    table = headers.table_from_grid(file.name, lambda: _split(file.lines(), delimiter, quoted), names, "line")
+    quote = _choose_quote(file, head, delimiter, names)
+    table = headers.table_from_grid(file.name, lambda: _split(file.lines(), delimiter, quote), names, "line")
     if not table.predicted:  # in another's file, a ' may be the text's own
         table.may_have_escapes = True
         return table
@@ -78,13 +79,15 @@ def find_delimiter(lines: Iterable[str]) -> str | None:
 
 def split_line(line: str, delimiter: str) -> list[str]:
     """Return the cells of one line, for layouts whose lines differ in width."""
-    row = next(_split([line], delimiter, quoted=True, strict=False))
+    row = next(_split([line], delimiter, '"', strict=False))
     return list(row.cells)
 
 
-def _split(lines: Iterable[str], delimiter: str, quoted: bool, strict: bool = True) -> Iterator[Row]:
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = _CSV.reader(lines, delimiter=delimiter, quoting=quoting, strict=strict, skipinitialspace=delimiter in ",;")
+def _split(lines: Iterable[str], delimiter: str, quote: str | None, strict: bool = True) -> Iterator[Row]:
+    quoting = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
+    reader = _CSV.reader(
+        lines, delimiter=delimiter, quoting=quoting, quotechar=quote, strict=strict, skipinitialspace=delimiter in ",;"
+    )
     line = 1
     try:
         for cells in reader:
@@ -98,19 +101,18 @@ def _choose_delimiter(head: str, names: Collection[str], surely_table: bool) -> 
     """Choose the delimiter that reveals the most column names or, where there are none, gives rows of one width."""
     best = _NO_DELIMITER if surely_table else None
     best_score = _NO_FIT
-    quotings = (True, False) if '"' in head else (False,)
     for delimiter in _DELIMITERS:
         if delimiter not in head:
             continue
-        for quoted in quotings:
-            score = _score(head, delimiter, quoted, names, surely_table)
+        for quote in ['"'] * ('"' in head) + ["'"] * (surely_table and _has_single_quotes(head, delimiter)) + [None]:
+            score = _score(head, delimiter, quote, names, surely_table)
             if score > best_score:
                 best, best_score = delimiter, score
     return best
 
 
-def _score(head: str, delimiter: str, quoted: bool, names: Collection[str], surely_table: bool) -> _Score:
-    sample = headers.sample_of(_split(io.StringIO(head), delimiter, quoted, strict=False))
+def _score(head: str, delimiter: str, quote: str | None, names: Collection[str], surely_table: bool) -> _Score:
+    sample = headers.sample_of(_split(io.StringIO(head), delimiter, quote, strict=False))
     header = headers.find_named_header(sample, names)
     if header and len(header.cells) > 1:
         body = [row for row in sample if row.number >= header.number]
@@ -141,9 +143,27 @@ def _fraction_of_width(rows: list[Row], width: int) -> float:
     return sum(len(row.cells) == width for row in rows) / len(rows)
 
 
+def _has_single_quotes(head: str, delimiter: str) -> bool:
+    """Tell whether a delimiter stands within some cell in single quotes."""
+    mark = re.escape(delimiter)
+    return re.search(rf"(?m)(^|{mark})'(?:[^'\n{mark}]|'')*+{mark}(?:[^'\n]|'')*+'($|{mark})", head) is not None
+
+
+def _choose_quote(file: TextFile, head: str, delimiter: str, names: Collection[str]) -> str | None:
+    """Choose the mark that quotes cells, if any does. It is the single quote only where nothing else fits."""
+    try:
+        return '"' if _honours_quotes(file, delimiter, names) else None
+    except UserError:
+        with suppress(_BadQuote):
+            if _has_single_quotes(head, delimiter) and _Fit(file, delimiter, names, "'").is_rectangular:
+                log.info(f"{file.name}: cells are quoted with ', not with \".")
+                return "'"
+        raise
+
+
 def _honours_quotes(file: TextFile, delimiter: str, names: Collection[str]) -> bool:
     """Tell whether quotes are syntax, as in a spreadsheet's file, or text, as in GLUE's. All rows must agree."""
-    literal = _Fit(file, delimiter, names, quoted=False)
+    literal = _Fit(file, delimiter, names, None)
     if not literal.has_quotes:
         literal.enforce()
         return False
@@ -152,7 +172,7 @@ def _honours_quotes(file: TextFile, delimiter: str, names: Collection[str]) -> b
     if delimiter == "\t" and literal.is_rectangular and len(literal.columns) > 1:
         return not literal.has_stray_quotes
     try:
-        strict = _Fit(file, delimiter, names, quoted=True)
+        strict = _Fit(file, delimiter, names, '"')
     except _BadQuote as error:
         if literal.is_rectangular and not any('"' in column for column in literal.columns):
             return False
@@ -172,10 +192,10 @@ def _honours_quotes(file: TextFile, delimiter: str, names: Collection[str]) -> b
 
 def _warn_of_stray_quotes(file: TextFile, delimiter: str, width: int) -> None:
     """Warn of a cell that may hide several rows: each of its lines fits the columns, and has another row's label."""
-    sample = headers.sample_of(_split(file.lines(), delimiter, quoted=True))
+    sample = headers.sample_of(_split(file.lines(), delimiter, '"'))
     known = [{row.cells[column] for row in sample if len(row.cells) == width} - {""} for column in range(width)]
     suspects = []
-    for number, cells in _split(file.lines(), delimiter, quoted=True):
+    for number, cells in _split(file.lines(), delimiter, '"'):
         lines = [line.split(delimiter) for line in delimiter.join(cells).split("\n") if line.strip()]
         if len(lines) > 1 and width > 1 and all(len(line) == width for line in lines):
             columns = zip(zip(*lines, strict=True), known, strict=True)
@@ -191,16 +211,16 @@ def _warn_of_stray_quotes(file: TextFile, delimiter: str, width: int) -> None:
 class _Fit:
     """How well every row of the file fits its header under one reading of the quotes."""
 
-    def __init__(self, file: TextFile, delimiter: str, names: Collection[str], *, quoted: bool) -> None:
+    def __init__(self, file: TextFile, delimiter: str, names: Collection[str], quote: str | None) -> None:
         self.name = file.name
-        sample = headers.sample_of(_split(file.lines(), delimiter, quoted))
+        sample = headers.sample_of(_split(file.lines(), delimiter, quote))
         self.columns, header_number = headers.find_layout(sample, names)
         # A spreadsheet pads its header too, where some row runs over into columns with no name.
         room = next((len(row.cells) for row in sample if row.number == header_number), len(self.columns))
         self.has_quotes = self.has_stray_quotes = self.has_long_rows = False
         self.long_line = self.short_line = self.short_count = 0
         width = len(self.columns)
-        for line, cells in _split(file.lines(), delimiter, quoted):
+        for line, cells in _split(file.lines(), delimiter, quote):
             for cell in cells:
                 self.has_long_rows = self.has_long_rows or "\n" in cell
                 if '"' in cell:

@@ -23,6 +23,7 @@ BLOCK_BYTES = 1 << 20
 
 # Content decides, not the suffix: standard input has none, and browsers unpack downloads without renaming them.
 _DECOMPRESSORS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d1AY&SY": bz2.open, rb"\xfd7zXZ": lzma.open}
+_BRAT_SETTINGS = ("annotation.conf", "visual.conf", "tools.conf", "kb_shortcuts.conf")
 _COMPRESSION_SUFFIX = re.compile(r"\.(gz|bz2|xz)$")
 
 
@@ -35,6 +36,11 @@ class File:
     def suffix(self) -> str:
         """The suffix that tells the format: `.csv` for `Reviews.CSV.gz`."""
         return Path(_COMPRESSION_SUFFIX.sub("", self.name.lower())).suffix
+
+    def sibling(self, suffix: str) -> "File | None":
+        """Return the file beside this one whose name differs only in having `suffix`, if there is one."""
+        path = self.path.with_suffix(suffix)
+        return File(path, str(Path(self.name).with_suffix(suffix))) if path.is_file() else None
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -91,11 +97,13 @@ def files_at(path: Path) -> list[File]:
     if path.is_dir():
         # A name that starts with ~$ is the lock that Office keeps beside an open workbook.
         children = sorted(child for child in path.iterdir() if not child.name.startswith((".", "~$", "__MACOSX")))
-        return [file for child in children if not (child.is_dir() and is_output(child)) for file in files_at(child)]
+        files = (file for child in children if not (child.is_dir() and is_output(child)) for file in files_at(child))
+        return [file for file in dict.fromkeys(files) if file.path.name not in _BRAT_SETTINGS]
     if path.is_fifo():
         with path.open("rb") as stream:
             return [spool_stream(stream, str(path))]
-    return [File(path, printable(str(path)))]  # a name from another system's zip file need not be valid text
+    file = File(path, printable(str(path)))  # a name from another system's zip file need not be valid text
+    return [(file.suffix == ".ann" and file.sibling(".txt")) or file]  # brat's text stands for its annotations too
 
 
 def is_output(folder: Path) -> bool:

@@ -55,4 +55,4 @@ def read_frame(source: Frame) -> Table:
             for position, row in enumerate(zip(*cells, strict=True), start):
                 yield Row(position + 1, ArrowCells(row, arrow, position))
 
-    return Table(source.name, names, rows, "row", index_columns=frozenset(range(len(frame.columns), len(names))))
+    return Table(source.name, names, rows, "row", aside=frozenset(range(len(frame.columns), len(names))))

@@ -169,6 +169,10 @@ def _records_in(document: object, name: str, names: Collection[str]) -> Sequence
     """Find the records in a list of them, an object that wraps one, columns as pandas writes them, or a lone record."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
+    if isinstance(document.get("data"), dict) and document.keys() & {"annotations", "completions", "predictions"}:
+        return [document]  # one task of Label Studio's
+    if isinstance(rasa := document.get("rasa_nlu_data", document), dict) and "common_examples" in rasa:
+        return _records_in(rasa["common_examples"], name, names)
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         return [dict(zip(document["columns"], cells, strict=False)) for cells in document["data"]]
     values = list(document.values())

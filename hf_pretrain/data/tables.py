@@ -6,7 +6,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +14,8 @@ from hf_pretrain.data.predicted import find_predicted
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+Cells = dict[str, Any]  # by their columns' names
 
 SAMPLE_ROWS = 1000
 _FORMULA = re.compile(r"'*(?![-+][\d.,]*([eE][-+]?\d+)?$)\s*[-+=@]")  # as a spreadsheet tells one. A number is none.
@@ -42,6 +44,16 @@ class Record(NamedTuple):
     origin: ArrowCells | None = None  # of the first cells, where they came from Arrow
 
 
+class DerivedCells(list[object]):
+    """Cells that were worked out from a row of another table, which `record` keeps as the user gave it."""
+
+    __slots__ = ("record",)
+
+    def __init__(self, cells: Iterable[object], record: Record) -> None:
+        super().__init__(cells)
+        self.record = record
+
+
 @dataclass
 class Table:
     name: str
@@ -49,7 +61,8 @@ class Table:
     rows: Callable[[], Iterator[Row]]  # each call starts from the top
     unit: str = "line"
     class_names: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # of ClassLabel columns, by position
-    index_columns: frozenset[int] = frozenset()  # of a DataFrame
+    aside: frozenset[int] = frozenset()  # columns that are no data: a DataFrame's index, a tool's bookkeeping
+    annotated: Sequence[int] = ()  # the columns that hold the annotators' work, where a tool's layout tells
     may_have_escapes: bool = False  # whether a cell may still have the ' that keeps a spreadsheet from running it
 
     @cached_property
@@ -71,12 +84,36 @@ class Table:
     @property
     def not_guessed(self) -> frozenset[int]:
         """The columns that are read only if the user names them."""
-        return self.predicted | self.index_columns
+        return self.predicted | self.aside
 
     def free_columns(self, taken: Collection[int | None] = ()) -> list[int]:
         """List the columns among which a role that the user left open may be looked for."""
-        left_out = self.not_guessed.union(taken)
+        left_out = self.not_guessed.union(taken, self.annotated)
         return [column for column in range(len(self.columns)) if column not in left_out]
+
+    def named_rows(self) -> Iterator[tuple[Row, Cells]]:
+        titles = list(map(self.title, range(len(self.columns))))
+        return ((row, dict(zip(titles, row.cells, strict=True))) for row in self.rows())
+
+    def derived(
+        self, rows: Sequence[tuple[Row, Cells]], aside: Collection[str] = (), annotated: Collection[str] = ()
+    ) -> "Table":
+        """Make a table in which each of these rows has the cells beside it, and keeps its place and its record."""
+        columns = list(dict.fromkeys(name for _, cells in rows for name in cells))
+        made = [Row(row.number, DerivedCells(map(cells.get, columns), self.record(row))) for row, cells in rows]
+        return replace(
+            self,
+            columns=columns,
+            rows=lambda: iter(made),
+            class_names={
+                columns.index(self.title(i)): own for i, own in self.class_names.items() if self.title(i) in columns
+            },
+            aside=frozenset(i for i, name in enumerate(columns) if name in (*aside, *map(self.title, self.aside))),
+            annotated=[i for i, name in enumerate(columns) if name in annotated],
+        )
+
+    def record(self, row: Row) -> Record:
+        return row.cells.record if isinstance(row.cells, DerivedCells) else Record(self.columns, row.cells)
 
     def where(self, row: Row) -> str:
         return f"{self.name}, {self.unit} {row.number}"

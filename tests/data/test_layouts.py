@@ -1,39 +1,16 @@
 """Files as annotation tools and old data sets have them, and files that could be read in two ways."""
 
-import json
 import shutil
-from pathlib import Path
 
 import pytest
+from case_files import CASES, RAIN, tagged, texts, written
 
 from hf_pretrain.data.readers.examples import ReadOptions
 from hf_pretrain.data.readers.questions import read_questions
-from hf_pretrain.data.readers.tagged import read_tagged
-from hf_pretrain.data.readers.texts import read_texts
 from hf_pretrain.messages import UserError
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.text.corpus import Boundary, Corpus
-
-CASES = Path(__file__).parents[1] / "cases"
-
-
-def texts(source, labelled=True, **options):
-    rows = read_texts(source, ReadOptions(**options), label="class", pair=None, labelled=labelled)
-    return [(row.text, row.label) for row in rows]
-
-
-def tagged(source, **options):
-    rows = read_tagged(source, ReadOptions(**options), labelled=True)
-    return [
-        " ".join(f"{word}/{tag}".removesuffix("/O") for word, tag in zip(row.words, row.tags, strict=True))
-        for row in rows
-    ]
-
-
-def written(folder, name, content):
-    (folder / name).write_text(content if isinstance(content, str) else json.dumps(content), "utf-8")
-    return folder / name
 
 
 def test_a_folder_for_each_class(tmp_path):
@@ -71,7 +48,6 @@ def test_rejected_rows_teach_nothing():
     assert len(texts(CASES / "accept_reject.jsonl", labelled=False)) == 4
 
 
-RAIN = "Rain fell on Mossford"
 LABEL_STUDIO = {"start": 13, "end": 21, "text": "Mossford", "labels": ["LOC"]}
 
 
@@ -113,7 +89,7 @@ def test_spans_that_overlap_or_split_a_word_are_reported(tmp_path, capsys):
     with pytest.raises(UserError, match="record 2: a span needs a start"):
         tagged(written(tmp_path, "gap.json", [{"text": RAIN, "label": [[start, 21, "LOC"]]} for start in ("13", None)]))
     with pytest.raises(UserError, match="must count characters"):
-        tagged(written(tmp_path, "utf16.json", [{"text": f"😀{RAIN}!!", "label": [LABEL_STUDIO]}]))
+        tagged(written(tmp_path, "utf16.json", [{"text": f"😀{RAIN}", "label": [[15, 23, "LOC"]]}]))
 
 
 def test_several_columns_of_tags_need_a_header_or_a_setting(tmp_path):

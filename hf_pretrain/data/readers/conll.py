@@ -14,10 +14,12 @@ _CONLLU_COLUMNS = ["ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPR
 # A line may also start with # because its word does, so a comment has this form or does not fit the columns.
 _COMMENT = re.compile(r"#\s*[\w.]+\s+=\s|# newdoc|# newpar")
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ids for contractions and for words that were left unsaid
-_SCHEME_TAG = re.compile(r"O|[BIMESLU][-_]\S+|\S+[-_][BIMESLU]")
+_SPACED_TAG = re.compile(r"[BI]-\S+( (?!O\b|[BI]-)\w+){1,3}")  # B-Market town
+_SCHEME_TAG = re.compile(rf"O|{_SPACED_TAG.pattern}|[BIMESLU][-_]\S+|\S+[-_][BIMESLU]")
 _PART_OF_SPEECH = re.compile(r"[A-Z$]+|[^\w\s]{1,2}")
 _CHUNKS = {"B-NP", "I-NP", "B-VP", "I-VP"}  # as CoNLL-2003 has them, before its entities
 _DECLARED_COLUMNS = re.compile(r"#\s*global\.columns\s*=(.*)")  # the header of CoNLL-U Plus
+_LABEL_STUDIO = re.compile(r"(.+?) (-X-) (_) (.+)")  # whose tags may have spaces
 _MIN_FRACTION = 0.9  # of the first lines, that must be a word and a tag
 
 
@@ -43,10 +45,10 @@ def looks_like_conll(file: TextFile, known_tags: Collection[str]) -> bool:
 def has_tags_first(rows: Sequence[Sequence[object]]) -> bool:
     """Tell whether each row is a tag and then its word, as in the MIT corpora."""
     columns = list(zip(*rows, strict=False))
-    return len(columns) == 2 and _are_scheme_tags(columns[0]) and not _are_scheme_tags(columns[1])
+    return len(columns) == 2 and are_scheme_tags(columns[0]) and not are_scheme_tags(columns[1])
 
 
-def _are_scheme_tags(cells: Iterable[object]) -> bool:
+def are_scheme_tags(cells: Iterable[object]) -> bool:
     return all(_SCHEME_TAG.fullmatch(str(cell).strip()) for cell in cells)
 
 
@@ -65,7 +67,7 @@ def tag_columns(table: Table, words: int) -> list[int]:
     """List the columns that could hold the tags, where no name tells: the last, and any of entities but not chunks."""
     others = [column for column in range(len(table.columns)) if column != words]
     values = {column: [row.cells[column] for row in table.sample] for column in others}
-    entities = [column for column in others if _are_scheme_tags(values[column]) and not _CHUNKS & set(values[column])]
+    entities = [column for column in others if are_scheme_tags(values[column]) and not _CHUNKS & set(values[column])]
     last = [column for column in others[-1:] if _could_be_tags(values[column])]
     if entities and last and len(set(values[last[0]])) == 1 and last[0] not in entities:
         last = []  # a column that is not in use
@@ -97,6 +99,9 @@ def read_conll(file: TextFile, names: Collection[str]) -> Table:
             elif len(row.cells) == width:
                 begun = True
                 yield Row(row.number, [*row.cells, sentence])
+            elif len(row.cells) > width > 1 and _SPACED_TAG.fullmatch(tag := " ".join(row.cells[width - 1 :])):
+                begun = True
+                yield Row(row.number, [*row.cells[: width - 1], tag, sentence])
             elif begun or row.cells[0] != "#":
                 raise UserError(
                     f"{file.name}, line {row.number}: {len(row.cells)} column(s) where the other lines have {width}. "
@@ -117,8 +122,10 @@ def _rows(file: TextFile) -> Iterator[Row]:
         line = line.rstrip(" \t\n")
         if not line.strip() or line.startswith("-DOCSTART-"):
             yield Row(number, [])
-        elif _COMMENT.match(line) or (tabbed and line.startswith("# ") and "\t" not in line):
+        elif _COMMENT.match(line) or (tabbed and re.match(r"## |# [^\t]*$", line)):
             continue
+        elif exported := _LABEL_STUDIO.fullmatch(line):
+            yield Row(number, exported.groups())
         elif "\t" in line:
             yield Row(number, [cell.strip(" ") or cell for cell in line.split("\t")])
         else:

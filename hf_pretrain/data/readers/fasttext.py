@@ -8,12 +8,17 @@ from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.data.readers.labels import clean
 from hf_pretrain.data.readers.reading import line_record
 
-_FIRST_LINE = re.compile(r"\s*__label__[^\s,;]+[ \t]")  # with a comma after the label, it is a table
-_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
+# A line starts or ends with labels. One alone, with just a comma after it or a tab before it, is a table's cell.
+_LINE = re.compile(r"\s*__label__[^\s,;]+,?([ \t]|__label__)|[^\t]*([^\s,;] +|\t(__label__\S+ +)+)__label__\S+\s*$")
+_LINES_SEEN = 100
+_LABEL = re.compile(r"(?<![^\s,])__label__(\S+?)(?:\s*,(?=\s|__label__|$)|(?!\S))")  # with any comma after it
 
 
 def is_fasttext(file: TextFile) -> bool:
-    return _FIRST_LINE.match(file.head(1 << 12)) is not None
+    """Tell by the first lines, of which some may have no label."""
+    lines = file.head(1 << 16).strip().split("\n")[:_LINES_SEEN]
+    fitting = [line for line in lines if "__label__" in line and _LINE.match(line)]
+    return bool(fitting) and ("__label__" in lines[0] or len(fitting) > len(lines) / 2)
 
 
 def read_fasttext(file: TextFile, labelled: bool) -> Iterator[TextExample]:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+from hf_pretrain.data.columns import nested_data
 from hf_pretrain.data.readers.examples import ClassName, Label
 from hf_pretrain.data.tables import Row, Table, cell_text, unescaped
 from hf_pretrain.messages import UserError, log
@@ -66,9 +67,7 @@ def unpack(cell: object) -> Any:
 def class_name(table: Table, row: Row, column: int, value: object) -> str | None:
     """Return the name of one class or tag. None stands for the -1 with which the Hub hides a label."""
     if isinstance(value, list | dict):
-        raise UserError(
-            f"{table.where(row)}: {table.title(column)} holds nested data, not labels. Set data.label_column."
-        )
+        raise nested_data(table, row, column, "labels", "data.label_column")
     names = table.class_names.get(column)
     if names is None or not isinstance(value, int):
         return clean(cell_text(value))
@@ -92,8 +91,9 @@ def split_classes(text: str, separator: str | None) -> str | tuple[str, ...] | N
 
 
 def _read_classes(table: Table, row: Row, column: int, separator: str | None) -> str | tuple[str, ...] | None:
-    cell = unpack(unescaped(row.cells[column]) if table.may_have_escapes else row.cells[column])
-    if isinstance(cell, dict) and all(is_number(value) or not cell_text(value) for value in cell.values()):
+    cell = row.cells[column]
+    cell = unpack(unescaped(cell) if table.may_have_escapes and isinstance(cell, str) else cell)
+    if isinstance(cell, dict) and all(_is_share(value) or not cell_text(value) for value in cell.values()):
         return _chosen_categories(cell)
     if isinstance(cell, list):
         names = [class_name(table, row, column, value) for value in cell]
@@ -102,6 +102,10 @@ def _read_classes(table: Table, row: Row, column: int, separator: str | None) ->
     if name is None or isinstance(name, ClassName):
         return name
     return split_classes(name, separator)
+
+
+def _is_share(cell: object) -> bool:
+    return any(0 <= number <= 1 for number in _readings(cell).values())
 
 
 def _chosen_categories(scores: dict[str, object]) -> str | tuple[str, ...] | None:
@@ -164,6 +168,8 @@ class _NumberColumn:
         if text in _NO_LABEL:
             return None
         readings = _readings(cell)
+        if isinstance(cell, dict):
+            raise nested_data(self._table, row, self._column, "a number", "data.label_column")
         if not readings:
             raise UserError(
                 f"{self._table.where(row)}: {self._table.title(self._column)} is {text[:40]}, which is not a number. "

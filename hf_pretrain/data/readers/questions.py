@@ -1,4 +1,4 @@
-"""Questions about a passage, with answers that are spans of it: SQuAD, CMRC, the Hub's flat layout, and tables."""
+"""Questions about a passage, with answers that are spans of it: SQuAD, CMRC, MRQA and tables."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -9,8 +9,9 @@ from hf_pretrain.data.file import File
 from hf_pretrain.data.formats import open_part
 from hf_pretrain.data.readers.examples import Answer, Question, ReadOptions
 from hf_pretrain.data.readers.labels import unpack
-from hf_pretrain.data.readers.layouts import QUESTION_LAYOUTS, unknown_layout
-from hf_pretrain.data.readers.reading import ID, Report, read_parts, row_id
+from hf_pretrain.data.readers.layouts import QUESTION_LAYOUTS, adapted, read_source, unknown_layout
+from hf_pretrain.data.readers.offsets import has_spans, holds_spans, located, spans_in
+from hf_pretrain.data.readers.reading import ID, Report, row_id
 from hf_pretrain.data.sources import Part, Source
 from hf_pretrain.data.tables import Record, Table, cell_text
 from hf_pretrain.messages import UserError
@@ -35,6 +36,7 @@ def read_questions(source: Source, options: ReadOptions, *, labelled: bool) -> I
             raise UserError(f"{part.name} is plain text. Give a table with question and context columns.")
         if table.columns == [""] and table.sample and isinstance(part, File):
             raise unknown_layout(part, options.encoding, QUESTION_LAYOUTS)
+        table = adapted(table, options.known_columns, labelled, report)
         if "paragraphs" in table.columns or "qas" in table.columns:
             questions = _from_squad(table, labelled)
         else:
@@ -49,7 +51,7 @@ def read_questions(source: Source, options: ReadOptions, *, labelled: bool) -> I
                 _locate(answer, question, report)
             yield question
 
-    return read_parts(source, read, labelled)
+    return read_source(source, read, labelled, QUESTION_LAYOUTS)
 
 
 def _from_table(table: Table, options: ReadOptions, labelled: bool, report: Report) -> Iterator[Question]:
@@ -58,28 +60,43 @@ def _from_table(table: Table, options: ReadOptions, labelled: bool, report: Repo
     options = options.for_table(table, text_column="question", pair_column="passage", label_column="answer")
     question = _QUESTION.require(table, options.text_column)
     context = _CONTEXT.require(table, options.pair_column)
-    answers = _ANSWERS.require(table, options.label_column) if labelled else None
+    if labelled and table.annotated and not options.label_column:
+        answers: int | None = _ANSWERS.only(
+            table, [i for i in table.annotated if holds_spans(table, i)] or [*table.annotated]
+        )
+    else:
+        answers = _ANSWERS.require(table, options.label_column) if labelled else None
     start = _START.find(table) if labelled else None
     if answers is not None and answers in table.predicted:  # which the user asked for, and which has its own offset
         start = next((i for i in sorted(table.predicted) if i > answers and table.columns[i].endswith("start")), None)
     report.columns(table, options, {"question": question, "passage": context, "answer": answers, "its offset": start})
     id_column = ID.find(table)
     for row in table.rows():
-        passage = text_at(table, row, context)
+        passage = text_at(table, row, context, setting="data.pair_column")
         where = table.where(row)
         cell = None if answers is None else row.cells[answers]
         if isinstance(cell, str) and cell not in passage:  # an answer may be "[1]" and mean just that
             cell = unpack(cell)
         offset = None if start is None else unpack(row.cells[start])
-        found = _answers(cell, offset, where)
-        record = None if labelled else Record(table.columns, row.cells)
+        found = _marked_answers(cell, passage, where, report) if has_spans(cell) else _answers(cell, offset, where)
+        record = None if labelled else table.record(row)
         yield Question(text_at(table, row, question).strip(), passage, found, where, row_id(row, id_column), record)
+
+
+def _marked_answers(cell: object, passage: str, where: str, report: Report) -> list[Answer]:
+    """Read answers that an annotation tool saved as spans."""
+    answers = []
+    for given in filter(None, spans_in(cell)):
+        span = located(given, passage, where, report)
+        answers += _answers(passage[span.start : span.end] if span else given.text, (span or given).start, where) or []
+    return answers
 
 
 def _from_squad(table: Table, labelled: bool) -> Iterator[Question]:
     """Read SQuAD's rows, which are articles, or CMRC's, which are paragraphs with other names for the same things."""
-    for row in table.rows():
-        record = dict(zip(table.columns, row.cells, strict=True))
+    for row, record in table.named_rows():
+        if record.get("header") and record.get("qas") is None:  # MRQA's first line
+            continue
         place = table.where(row)
         paragraphs = _field(record, place, list, "paragraphs") if "paragraphs" in record else [record]
         for paragraph in paragraphs:
@@ -90,14 +107,27 @@ def _from_squad(table: Table, labelled: bool) -> Iterator[Question]:
 
 def _squad_question(item: Any, context: str, place: str, labelled: bool) -> Question:
     text = cell_text(_field(item, place, str, "question", "query_text")).strip()
-    question_id = cell_text(item.get("id", item.get("query_id")))
+    question_id = cell_text(item.get("id", item.get("query_id", item.get("qid"))))
     where = f"{place}, question {question_id}" if question_id else place
     impossible = cell_text(item.get("is_impossible")).lower() in ("true", "1")
     answers = [] if impossible else _answers(item.get("answers"), None, where)
     if labelled:
-        return Question(text, context, answers, where)
+        detected = _detected_answers(item, context, where)
+        others = [answer for answer in answers or () if all(answer.text != own.text for own in detected)]
+        return Question(text, context, [*detected, *others] if detected else answers, where)
     record = Record(("id", "question", "context"), (question_id, text, context))
     return Question(text, context, None, where, question_id or None, record)
+
+
+def _detected_answers(item: Any, context: str, where: str) -> list[Answer]:
+    """Read MRQA's places of an answer, which end on their last character. Its `answers` are other ways to say it."""
+    answers = []
+    for detected in item.get("detected_answers") or ():
+        for ends in _field(detected, where, list, "char_spans")[:1]:
+            if not isinstance(ends, list) or [type(end) for end in ends] != [int, int]:
+                raise UserError(f'{where}: each of "char_spans" must be two whole numbers. Mend it.')
+            answers += _answers(context[ends[0] : ends[1] + 1], ends[0], where) or []
+    return answers
 
 
 def _field(record: object, where: str, kind: type, *names: str) -> Any:
@@ -115,7 +145,7 @@ def _answers(cell: object, start: object, where: str) -> list[Answer] | None:
     if isinstance(cell, Mapping):
         if "text" not in cell:
             raise UserError(f'{where}: an answer has no "text", which the SQuAD layout needs.')
-        return _answers(cell["text"], cell.get("answer_start"), where)
+        return _answers(cell["text"], cell.get("answer_start", cell.get("start")), where)
     if isinstance(cell, list):
         starts = start if isinstance(start, list) and len(start) == len(cell) else [None] * len(cell)
         answers = []

@@ -4,23 +4,31 @@ import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from hf_pretrain.data.columns import TEXT, Role, header_names, prose_columns
+from hf_pretrain.data.columns import TEXT, Role, columns_called, header_names, prose_columns
 from hf_pretrain.data.delimited import read_delimited
 from hf_pretrain.data.formats import open_records
 from hf_pretrain.data.headers import count_names
-from hf_pretrain.data.readers.conll import could_be_conll, has_tags_first, looks_like_conll, read_conll, tag_columns
+from hf_pretrain.data.readers import brat
+from hf_pretrain.data.readers.conll import (
+    are_scheme_tags,
+    could_be_conll,
+    has_tags_first,
+    looks_like_conll,
+    read_conll,
+    tag_columns,
+)
 from hf_pretrain.data.readers.examples import ReadOptions, TaggedSentence
 from hf_pretrain.data.readers.labels import class_name, unpack
-from hf_pretrain.data.readers.layouts import TAG_LAYOUTS, unknown_layout
-from hf_pretrain.data.readers.reading import ID, Report, is_slot_file, line_record, parallel_lines, read_parts, row_id
+from hf_pretrain.data.readers.layouts import TAG_LAYOUTS, adapted, read_source, unknown_layout
+from hf_pretrain.data.readers.reading import ID, Report, is_slot_file, line_record, parallel_lines, row_id
 from hf_pretrain.data.readers.running_text import CHINESE, Tagger, split_sentence
 from hf_pretrain.data.readers.spans import read_spans, span_columns
 from hf_pretrain.data.sources import Lines, Part, Source
-from hf_pretrain.data.tables import Record, Row, Table, cell_text, name_key
-from hf_pretrain.messages import UserError
+from hf_pretrain.data.tables import Row, Table, cell_text, name_key
+from hf_pretrain.messages import UserError, log
 
 _ONE_WORD = "word token form char 词 字"
-_WORDS = Role("words", "data.text_column", ("tokens words chars", _ONE_WORD, *TEXT.groups))
+_WORDS = Role("words", "data.text_column", ("tokens words chars", _ONE_WORD, *TEXT.groups, "text_a"))
 _TAGS = Role(
     "tags",
     "data.label_column",
@@ -36,6 +44,9 @@ def read_tagged(
     """Read sentences. Unless `labelled`, plain text is a sentence a line, and a blank line gives one with no words."""
 
     def read(part: Part, report: Report) -> Iterator[TaggedSentence]:
+        if labelled and brat.lacks_annotations(part, source):
+            report.count("Files left out because they have no .ann, as those beside them do", part.name)
+            return
         for sentence in _sentences_in(part, options, labelled, tagger or Tagger(), report):
             if sentence.tags is not None and len(sentence.tags) != len(sentence.words):
                 raise UserError(
@@ -48,7 +59,7 @@ def read_tagged(
                 report.count("Sentences in which a word is empty", sentence.where)
             yield sentence
 
-    return read_parts(source, read, labelled)
+    return read_source(source, read, labelled, TAG_LAYOUTS)
 
 
 def _sentence(text: str, tags: list[str] | None, tagger: Tagger, report: Report, where: str) -> TaggedSentence:
@@ -68,6 +79,8 @@ def _sentences_in(
         return (_sentence(text, tags.split() if labelled else None, tagger, report, at) for at, text, tags in lines)
     names = header_names([_WORDS, _TAGS, ID], options.known_columns)
     opened = open_records(part, names, options.encoding)
+    if not isinstance(part, Lines):
+        opened = adapted(opened, options.known_columns, labelled, report)
     if isinstance(opened, Table):
         return _from_table(opened, options, labelled, tagger, report)
     if labelled or not isinstance(part, Lines):
@@ -75,7 +88,9 @@ def _sentences_in(
         has_header = count_names(first_row, names) > 1  # one name may be the first word of a CoNLL file
         is_conll = not has_header and looks_like_conll(opened, tagger.tags)
         if not is_conll and (table := read_delimited(opened, names)):
-            return _from_table(table, options, labelled, tagger, report)
+            return _from_table(
+                adapted(table, options.known_columns, labelled, report), options, labelled, tagger, report
+            )
         if is_conll or labelled:
             table = read_conll(opened, names)
             options = options.for_table(table, text_column="words", label_column="tags")
@@ -109,7 +124,9 @@ def _from_table(
     # A table that has a tag for each word is read by those, even if it has spans as well.
     by_spans = options.for_table(table, text_column="text", label_column="spans")
     by_spans = by_spans.for_table(table, label_column="tags")
-    if (found := span_columns(table, options)) and _TAGS.find(table, by_spans.label_column) in (None, *found):
+    found, asked = span_columns(table, options), by_spans.label_column
+    chosen = columns_called(table, asked, _TAGS.setting) if found and asked else [] if table.annotated else None
+    if found and {*([_TAGS.find(table)] if chosen is None else chosen)} <= {None, *found}:
         yield from read_spans(table, found, by_spans, labelled, tagger, report)
         return
     options = options.for_table(table, text_column="words", label_column="tags")
@@ -126,6 +143,10 @@ def _from_table(
         words = _WORDS.only(table, prose_columns(table, taken))
     if labelled and tags is None:
         tags = _TAGS.only(table, [1 - words] if unnamed_pair else [])
+    named = _TAGS.find(table, taken=[words]) if tags is None and _are_tags(table, words) else tags
+    if named is not None and _are_tags(table, words) and not _are_tags(table, named):
+        log.warning(f"{table.name}: the tags are under {table.title(words)} and the words under {table.title(named)}.")
+        words, tags = named, words if labelled else None
     report.columns(table, options, {"words": words, "tags": tags})
     tags_in_file = tags if labelled else _column_of(table, tagger.tags, words)
     if _has_a_word_a_row(table, words, tags_in_file):
@@ -134,13 +155,13 @@ def _from_table(
     id_column = ID.find(table)
     for row in table.rows():
         row_tags = None if tags is None else _tags_in(table, row, tags, _items(row.cells[tags]))
-        cell = unpack(row.cells[words])
+        cell = _unpacked(row.cells[words])
         if isinstance(cell, list):
             sentence = TaggedSentence(list(map(cell_text, cell)), row_tags, table.where(row))
         else:
             sentence = _sentence(cell_text(cell), row_tags, tagger, report, table.where(row))
         if not labelled:
-            sentence.id, sentence.record = row_id(row, id_column), Record(table.columns, row.cells)
+            sentence.id, sentence.record = row_id(row, id_column), table.record(row)
         yield sentence
 
 
@@ -153,8 +174,19 @@ def _column_of(table: Table, tags: Collection[str], words: int) -> int | None:
     return None
 
 
+def _are_tags(table: Table, column: int) -> bool:
+    return bool(table.filled(column)) and are_scheme_tags(
+        item for cell in table.filled(column) for item in _items(cell)
+    )
+
+
+def _unpacked(cell: object) -> object:
+    """Return the list that a cell spells, which in Paddle's files has U+0002 between its items."""
+    return cell.split("\x02") if isinstance(cell, str) and "\x02" in cell else unpack(cell)
+
+
 def _items(cell: object) -> Sequence[object]:
-    cell = unpack(cell)
+    cell = _unpacked(cell)
     if isinstance(cell, list):
         return cell
     if isinstance(cell, int):

@@ -3,9 +3,10 @@
 import re
 from typing import Literal
 
-from hf_pretrain.data.columns import TEXT, Role, column_called, prose_columns
+from hf_pretrain.data.columns import TEXT, Role, column_called, columns_called, prose_columns
 from hf_pretrain.data.readers.examples import ReadOptions
-from hf_pretrain.data.readers.labels import is_number
+from hf_pretrain.data.readers.labels import is_number, unpack
+from hf_pretrain.data.readers.offsets import holds_spans
 from hf_pretrain.data.readers.reading import ID
 from hf_pretrain.data.tables import Table, cell_text, name_key
 from hf_pretrain.messages import UserError
@@ -70,8 +71,8 @@ def find_text_columns(table: Table, options: ReadOptions, pair: bool | None) -> 
         first = _FIRST.find(table, taken=taken)
     if not pair and second is None:
         if first is None:
-            first = _FIRST.only(table, prose_columns(table, taken))
-        return first, None
+            return _FIRST.only(table, prose_columns(table, taken)), None
+        return _FIRST.only(table, sorted({first, *_rivals(table, first, taken)})), None
 
     prose = prose_columns(table, [*taken, first])
     if first is None:
@@ -82,15 +83,27 @@ def find_text_columns(table: Table, options: ReadOptions, pair: bool | None) -> 
     return first, second
 
 
+def _rivals(table: Table, named: int, taken: list[int | None]) -> list[int]:
+    """List the other prose, where a column with a usual name may only be a remark on it, as a ticket's `Comment` is."""
+    name = name_key(table.columns[named])
+    if name in TEXT.groups[0].split():
+        return []
+    prose = prose_columns(table, taken)
+    is_remark = name.startswith("comment") and any(name_key(table.columns[i]) == "description" for i in prose)
+    has_gaps = any(len(table.filled(named)) <= 0.75 * len(table.filled(column)) for column in prose)
+    return prose if is_remark or has_gaps else []
+
+
 def find_label_columns(
     table: Table, options: ReadOptions, kind: Literal["class", "number"], texts: tuple[int, int | None]
 ) -> list[int]:
     """Find the label's column, or the several 0/1 columns that the user named."""
     role = _LABELS[kind]
     if options.label_column:
-        requested = str(options.label_column)
-        names = [requested] if requested in table.columns else requested.split(",")
-        return [column_called(table, name, role.setting) for name in names]
+        return columns_called(table, options.label_column, role.setting)
+    if annotated := [column for column in table.annotated if column not in texts and _is_flat(table, column)]:
+        likely = [column for column in annotated if _could_be_label(_values(table, column), kind)]
+        return [role.only(table, likely or annotated)]
     if (named := role.find(table, taken=texts)) is not None:
         return [named]
     if kind == "class" and "cats" in table.columns:  # spaCy's
@@ -113,6 +126,13 @@ def _named_label_columns(table: Table, options: ReadOptions) -> list[int]:
     usual = [name for role in _LABELS.values() for name in role.usual_names]
     keys = set(map(name_key, [*usual, *str(options.label_column or "").split(",")]))
     return [column for column in range(len(table.columns)) if name_key(table.title(column)) in keys]
+
+
+def _is_flat(table: Table, column: int) -> bool:
+    """Tell whether a column says something of a whole text, and not of its parts."""
+    cells = list(map(unpack, table.filled(column)))
+    has_records = any(isinstance(item, dict) for cell in cells if isinstance(cell, list) for item in cell)
+    return bool(cells) and not has_records and not holds_spans(table, column)
 
 
 def _values(table: Table, column: int) -> list[str]:

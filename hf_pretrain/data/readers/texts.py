@@ -16,10 +16,10 @@ from hf_pretrain.data.readers.class_folders import find_class_folders, read_clas
 from hf_pretrain.data.readers.examples import ReadOptions, TextExample
 from hf_pretrain.data.readers.fasttext import is_fasttext, read_fasttext
 from hf_pretrain.data.readers.labels import clean, label_reader, split_classes
-from hf_pretrain.data.readers.layouts import TEXT_LAYOUTS, unknown_layout
+from hf_pretrain.data.readers.layouts import TEXT_LAYOUTS, adapted, read_source, unknown_layout
 from hf_pretrain.data.readers.reading import ID, Report
 from hf_pretrain.data.readers.text_columns import ROLES, find_label_columns, find_text_columns
-from hf_pretrain.data.sources import Part, Source
+from hf_pretrain.data.sources import Lines, Part, Source
 from hf_pretrain.data.tables import Record, Table
 from hf_pretrain.messages import UserError, log
 
@@ -50,10 +50,13 @@ def read_texts(
         if reading.is_slot_file(part) and label == "class" and not pair:
             return _from_slot_file(part, options, labelled)
         opened = open_records(part, names, options.encoding)
+        if not isinstance(part, Lines):
+            opened = adapted(opened, options.known_columns, labelled, report)
         if isinstance(opened, TextFile) and isinstance(part, File):
             if is_fasttext(opened) and label == "class" and not pair and not any(options.columns):
                 return read_fasttext(opened, labelled)
-            opened = read_delimited(opened, names, surely_table=labelled) or opened
+            if table := read_delimited(opened, names, surely_table=labelled):
+                opened = adapted(table, options.known_columns, labelled, report)
             if labelled and isinstance(opened, Table) and opened.columns == [""] and opened.sample:
                 raise unknown_layout(part, options.encoding, TEXT_LAYOUTS)
         if isinstance(opened, Table) and pair and not labelled:
@@ -76,7 +79,7 @@ def read_texts(
                 total += number
                 yield example
 
-    return _warn_of_twins(reading.read_parts(source, read, labelled))
+    return _warn_of_twins(read_source(source, read, labelled, TEXT_LAYOUTS))
 
 
 def _as_tabbed_text(part: Part, table: Table, options: ReadOptions) -> TextFile | None:
@@ -144,6 +147,6 @@ def _from_table(
     is_judged = labels is not None and reading.verdict_column(table) not in labels
     for row in reading.accepted_rows(table, report) if is_judged else table.rows():
         text = text_at(table, row, first).strip()
-        second_text = None if second is None else text_at(table, row, second).strip()
-        record = None if label and not with_records else Record(table.columns, row.cells)
+        second_text = None if second is None else text_at(table, row, second, setting="data.pair_column").strip()
+        record = None if label and not with_records else table.record(row)
         yield TextExample(text, second_text, read_label(row), table.where(row), reading.row_id(row, id_column), record)
