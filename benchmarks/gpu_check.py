@@ -24,6 +24,7 @@ import yaml
 from measuring import print_row
 
 import hf_pretrain
+from hf_pretrain.runtime.cores import usable_cores
 from hf_pretrain.training import hardware
 
 RECIPES = ["nnlm", "word2vec", "glove", "elmo", "bert", "gpt", "bert-gpu", "gpt-gpu"]
@@ -119,7 +120,7 @@ def main() -> None:
     transformers.logging.set_verbosity_error()
     print(*(f"{name} {version(name)}" for name in ("hf-pretrain", "torch", "transformers", "accelerate")), sep=", ")
     print(f"Python {platform.python_version()}, {platform.platform()}, CUDA {torch.version.cuda}")
-    print(f"{hardware.device_name(DEVICE)}, {hardware.usable_cores()} cores\n")
+    print(f"{hardware.device_name(DEVICE)}, {usable_cores()} cores\n")
     print_row("recipe", "device", "precision", "parameters", "tokens/s", "stock's", "ours / stock")
     failures = 0
     with tempfile.TemporaryDirectory() as scratch:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from hf_pretrain.hub.importing import import_model as import_model
     from hf_pretrain.hub.pushing import push as push
     from hf_pretrain.inference.evaluation import evaluate as evaluate
-    from hf_pretrain.inference.loaded import load as load
+    from hf_pretrain.inference.loading import load as load
     from hf_pretrain.inference.prediction import answer_question as answer_question
     from hf_pretrain.inference.prediction import predict as predict
     from hf_pretrain.inference.reviewing.run import review as review
@@ -65,7 +65,7 @@ _HOMES = {
     "answer_question": "inference.prediction",
     "predict": "inference.prediction",
     "review": "inference.reviewing.run",
-    "load": "inference.loaded",
+    "load": "inference.loading",
     "load_metric": "tasks.metrics",
     "finetune": "finetuning.run",
     "distill": "distillation.run",

@@ -5,26 +5,15 @@ import logging
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from numbers import Integral
 
-log = logging.getLogger("hf_pretrain")
-
-
-class UserError(ValueError):
-    """A mistake that the user can mend. Its message, a line or two, names the cause and the remedy."""
+from hf_pretrain.runtime.messages import UserError as UserError
+from hf_pretrain.runtime.messages import log as log
+from hf_pretrain.runtime.messages import require_count as require_count
 
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a user's data cannot steer the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: f"\\u{ord(match[0]):04x}", text)
-
-
-def require_count(name: str, value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise UserError(f"{name} must be a whole number, not {value!r}.")
-    if int(value) < 1:
-        raise UserError(f"{name} must be at least 1, not {value}.")
-    return int(value)
 
 
 def suggest(wrong: str, valid: Iterable[str], prefix: str = "") -> str:

@@ -3,6 +3,7 @@
 import json
 import random
 
+import pytest
 import torch
 import transformers
 import yaml
@@ -169,3 +170,12 @@ def assert_same_weights(first, second, **tolerance):
     """Every parameter and buffer, exactly unless a tolerance is given."""
     tensors = [dict(model.state_dict()) | dict(model.named_buffers()) for model in (first, second)]
     torch.testing.assert_close(*tensors, **{"rtol": 0, "atol": 0} | tolerance)
+
+
+def approximately(results):
+    """What equals `results` if their numbers are within rounding, however deep they lie."""
+    if isinstance(results, dict):
+        return {key: approximately(value) for key, value in results.items()}
+    if isinstance(results, list):
+        return list(map(approximately, results))
+    return pytest.approx(results, abs=1e-4, rel=1e-4) if isinstance(results, float) else results

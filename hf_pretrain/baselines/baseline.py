@@ -11,10 +11,11 @@ import numpy as np
 
 from hf_pretrain.baselines.linear import Linear
 from hf_pretrain.baselines.tfidf import Tfidf
-from hf_pretrain.data import chinese
 from hf_pretrain.data.readers.examples import Row
-from hf_pretrain.encoding.inputs import Counts, chunks_of
 from hf_pretrain.encoding.predictor import Predictor
+from hf_pretrain.runtime import chinese
+from hf_pretrain.runtime.inputs import Counts
+from hf_pretrain.runtime.rows import chunks_of
 from hf_pretrain.tasks.settings import TRAINING_ONLY, TaskSettings
 from hf_pretrain.tasks.task import Logits
 from hf_pretrain.training.recipe import Recipe

@@ -15,7 +15,7 @@ _PACKAGE = Path(__file__).parents[1]
 _CLASSES = {
     "model": r"\w*Config",
     "tokenizer": "TokenizerSettings",
-    "data": "(Task|Corpus|Benchmark)Settings",
+    "data": "(Answer|Task|Corpus|Benchmark)Settings",
     "training": "RunArguments",
 }
 # The fields of transformers' TrainingArguments that a run offers. A test holds this list to the class.

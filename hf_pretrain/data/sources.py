@@ -4,7 +4,6 @@ import difflib
 import glob
 import hashlib
 import itertools
-import math
 import os
 import re
 import sys
@@ -16,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from hf_pretrain.data.file import File, files_at, is_output, spool, spool_stream
 from hf_pretrain.data.hub_datasets import load_from_hub, parse_hub_id
 from hf_pretrain.messages import UserError
+from hf_pretrain.runtime.rows import is_missing
 
 if TYPE_CHECKING:
     import datasets
@@ -94,13 +94,6 @@ def find_parts(source: Source, one_line_each: bool = False) -> list[Part]:
         return find_parts(sorted([*first, *items]))
     file = spool(_encode_lines(itertools.chain(first, items), one_line_each), "the given text")
     return [Lines(file, are_documents=not one_line_each and any(line.endswith("\n\n") for line in first))]
-
-
-def is_missing(value: object) -> bool:
-    """Tell whether a value is None, or what pandas puts in a gap."""
-    library = sys.modules.get("pandas")
-    is_nan = isinstance(value, float) and math.isnan(value)
-    return value is None or is_nan or (library is not None and value is library.NA)
 
 
 def exists(name: str) -> bool:

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, cycle, islice
 from typing import Any, Generic, Self
 
-from hf_pretrain.data.chinese import CHARACTER_OR_WORD
 from hf_pretrain.data.readers.examples import Example, Row, TextExample, texts_of
 from hf_pretrain.data.sources import Part, find_parts
 from hf_pretrain.data.splitting import row_key
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.runtime.chinese import CHARACTER_OR_WORD
 from hf_pretrain.training.results import Results
 
 _SHARD_ROWS = 512  # answered and cached together, so a kill loses at most these

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
-from hf_pretrain.data import chinese
 from hf_pretrain.data.sources import Source, find_parts
 from hf_pretrain.data.splitting import group_key
 from hf_pretrain.distillation import teacher
@@ -15,6 +14,7 @@ from hf_pretrain.finetuning.eligibility import find_eligibility
 from hf_pretrain.finetuning.sources import source_name
 from hf_pretrain.finetuning.splits import Eligibility, LabelledData, Splits, data_seed
 from hf_pretrain.messages import UserError
+from hf_pretrain.runtime import chinese
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,9 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from hf_pretrain.data.readers.examples import Answer, Question, Row, TaggedSentence, TextExample
-from hf_pretrain.encoding.inputs import Features
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.finetuning.convex import LINKS
+from hf_pretrain.runtime.inputs import Features
 from hf_pretrain.runtime.schemes import parse_tag
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.labels import WITHHELD

@@ -25,7 +25,6 @@ from hf_pretrain.distillation.corpus import TransferSet, as_text, digest_of
 from hf_pretrain.distillation.plan import WRITES, Plan
 from hf_pretrain.distillation.store import ExampleStore
 from hf_pretrain.distillation.teacher import open_teacher
-from hf_pretrain.encoding.inputs import Counts, Features
 from hf_pretrain.encoding.kinds import task_of
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.encoding.sentence_encoders import SentenceEncoder, read_pooling
@@ -38,6 +37,7 @@ from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import real_tokens
 from hf_pretrain.models.head_readers import pool
 from hf_pretrain.models.layer_word_table import WordTableConfig
+from hf_pretrain.runtime.inputs import Counts, Features
 from hf_pretrain.tasks.sequence import Embedding
 from hf_pretrain.tasks.task import Results
 from hf_pretrain.training import checkpoint as checkpoints

@@ -58,7 +58,8 @@ def _spellings(tokenizer: PreTrainedTokenizerFast, text: list[Part]) -> list[str
 def _vectors(teacher: Network, words: list[str], half_precision: bool) -> np.ndarray:
     """Return the teacher's vector of each word alone: [words, its width]."""
     codec = teacher.codec
-    features = codec.features(codec.tokenizer(words, truncation=True, max_length=codec.max_length))
+    encoded = codec.tokenizer(words, truncation=True, max_length=codec.max_length)
+    features = list(map(codec.tokenizing.features, encoded.encodings, zip(words)))
     vectors = np.zeros((len(words), teacher.model.config.get_text_config().hidden_size), np.float32)
     with torch.no_grad(), torch.autocast(teacher.model.device.type, torch.bfloat16, half_precision):
         for chosen, batch in teacher.batches(features):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hf_pretrain.encoding.inputs import Features
+from hf_pretrain.runtime.inputs import Features
 
 
 class ExampleStore:

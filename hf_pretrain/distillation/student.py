@@ -11,10 +11,10 @@ from hf_pretrain.distillation.distillers import Answers, TaskDistiller
 from hf_pretrain.distillation.plan import Plan
 from hf_pretrain.distillation.pseudo_labels import PseudoLabeled
 from hf_pretrain.distillation.store import ExampleStore
-from hf_pretrain.encoding.inputs import Counts, Features
 from hf_pretrain.finetuning import defaults, stages
 from hf_pretrain.finetuning.splits import Splits
 from hf_pretrain.finetuning.start import gather_statistics
+from hf_pretrain.runtime.inputs import Counts, Features
 from hf_pretrain.training.checkpoint import Checkpoint, load_config
 from hf_pretrain.training.output import Workspace
 from hf_pretrain.training.results import Results

@@ -1,8 +1,4 @@
-"""The sequence head over a table of word vectors, for single texts, without padding or a vector for each position.
-
-Such a model sees only which tokens and bigrams a text has, and how often, so each of its sums is an embedding bag.
-`SequenceHead.forward` is the specification, and a test compares the two.
-"""
+"""What a sequence head over a table of word vectors sees of single texts, for fitting it; and its weights as `Bags`."""
 
 from typing import NamedTuple
 
@@ -12,15 +8,15 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from hf_pretrain.encoding.look_up import PackedInputs
 from hf_pretrain.models.head_sequence import SequenceHead
-from hf_pretrain.models.layer_tfidf import TfidfPath, bigram_key, slot_of
+from hf_pretrain.models.layer_tfidf import TfidfPath, bigram_key, bigram_of, slot_of
 from hf_pretrain.models.layer_word_table import WordTable
+from hf_pretrain.runtime.bags import Bags, bigram_keys
 
 _KEY_BITS = 32
 
 
-class Bags(NamedTuple):
+class Terms(NamedTuple):
     """The distinct terms of each text, one text after another."""
 
     keys: np.ndarray  # [terms]
@@ -54,10 +50,10 @@ def reads_bags(model: PreTrainedModel) -> bool:
 
 
 class PathInputs(NamedTuple):
-    """What a TF-IDF path reads of some texts. Each kind of term comes as its bags, rows and values."""
+    """What a TF-IDF path reads of some texts. Each kind of term comes as its `Terms`, rows and values."""
 
-    unigrams: tuple[Bags, np.ndarray, np.ndarray]
-    bigrams: tuple[Bags, np.ndarray, np.ndarray]
+    unigrams: tuple[Terms, np.ndarray, np.ndarray]
+    bigrams: tuple[Terms, np.ndarray, np.ndarray]
     means: Tensor | None  # [texts, hidden], for a table of word vectors
     text_sums: Tensor | None  # [texts, tfidf_text_size]
 
@@ -82,40 +78,55 @@ def path_inputs(path: TfidfPath, backbone: PreTrainedModel, ids: np.ndarray, len
     )
 
 
-@torch.inference_mode()
-def bag_logits(head: SequenceHead, tokens: PackedInputs) -> np.ndarray:
-    """Return [texts, labels]."""
-    path = head.tfidf
-    read = None if path is None else path_inputs(path, head.backbone, tokens.ids, tokens.lengths)
-    bags = read.unigrams[0] if read else _bags(tokens.ids, np.arange(len(tokens)).repeat(tokens.lengths))
-    u = bags.weighted_sums(*_vectors_of(head.backbone, bags.keys), bags.counts / bags.totals(bags.counts))
-    no_pair = torch.zeros_like(u)
-    logits = head.classifier(head.combiner(torch.cat([u, no_pair, u.abs(), no_pair], dim=1)))
-    if path is None or read is None or read.means is None:
-        return logits.numpy()
-    logits += path.vectors(path.directions(read.means))
-    if path.text_vectors is not None and read.text_sums is not None:
-        logits += path.text_vectors(path.text_directions(read.text_sums))
-    for (bags, rows, values), weights in ((read.unigrams, path.unigram_weights), (read.bigrams, path.bigram_weights)):
-        logits += bags.weighted_sums(weights.detach(), rows, values)
-    return logits.numpy()
+@torch.no_grad()
+def bags_of(head: SequenceHead) -> Bags:
+    """Lay out the weights of a head that `reads_bags` for runtime/. Some are copied, so later training is not seen."""
+    backbone, hidden = head.backbone, head.config.hidden_size
+    size = len(backbone.embeddings.weight)
+    if (path := head.tfidf) is None:
+        path = TfidfPath(head.config)
+        path.reset_parameters()  # to weights of 0
+        path.vectors.weight.zero_()
+    # A bigram is found only in the slot that its key leads to.
+    keys, slots = path.bigram_keys.numpy(), path.bigram_slots.numpy()
+    [found] = np.nonzero((slots[slot_of(keys, len(slots))] == np.arange(len(keys))) & (keys > 0))
+    found = found[keys[found].argsort()]
+    rows, unigrams = np.append(found, 0), path.unigram_weights.detach().numpy()
+    weights = np.concatenate([unigrams, path.bigram_weights.detach().numpy()])
+    weights[0] = 0  # for the tokens that have none
+    combiner = head.combiner[0].weight.unflatten(1, (4, hidden))[:, ::2].flatten(1)  # the others read a second text
+    layers = [head.classifier.weight / 2, path.vectors.weight]
+    text_vectors, text_center = torch.empty(size, 0), torch.empty(0)
+    if path.text_vectors is not None:
+        text_vectors, text_center = path.text_table, path.text_center
+        layers.append(path.text_vectors.weight)
+    arrays: dict[str, Tensor | np.ndarray] = {
+        "vectors": _vectors_of(backbone, np.arange(size))[0],
+        "rarities": path.idf,
+        "center": path.center,
+        "scale": path.scale,
+        "text_vectors": text_vectors,
+        "text_center": text_center,
+        "bigrams": np.append(bigram_keys(*bigram_of(keys[found]), size), size * size),
+        "idf": torch.cat([path.unigram_idf, path.bigram_idf[rows]]),
+        "rows": np.append(path.unigram_rows[:, 0], len(unigrams) + rows),
+        "weights": weights,
+        "combiner": combiner.T,
+        "combiner_bias": head.combiner[0].bias,
+        "classifier": torch.cat(layers, dim=1).T,
+        "classifier_bias": head.classifier.bias,
+    }
+    return Bags(**{name: torch.as_tensor(each).detach().contiguous().numpy() for name, each in arrays.items()})
 
 
-@torch.inference_mode()
-def bag_means(head: SequenceHead, tokens: PackedInputs) -> np.ndarray:
-    """Return [texts, hidden]: the mean of each text's word vectors."""
-    bags = _bags(tokens.ids, np.arange(len(tokens)).repeat(tokens.lengths))
-    return bags.weighted_sums(*_vectors_of(head.backbone, bags.keys), bags.counts / bags.totals(bags.counts)).numpy()
-
-
-def _bags(keys: np.ndarray, texts: np.ndarray) -> Bags:
+def _bags(keys: np.ndarray, texts: np.ndarray) -> Terms:
     ordered = texts << _KEY_BITS | keys
     ordered.sort()
     bounds = _run_bounds(ordered)
     firsts = bounds[:-1]
     counts = (bounds[1:] - firsts).astype(np.float32)
     texts = texts[firsts]
-    return Bags(ordered[firsts] & (1 << _KEY_BITS) - 1, counts, texts, _run_bounds(texts)[:-1])
+    return Terms(ordered[firsts] & (1 << _KEY_BITS) - 1, counts, texts, _run_bounds(texts)[:-1])
 
 
 def _run_bounds(values: np.ndarray) -> np.ndarray:

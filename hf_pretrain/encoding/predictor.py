@@ -4,17 +4,19 @@ rows -> codec -> inputs -> model -> logits -> the task's decoder in runtime/ -> 
 """
 
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from itertools import cycle, islice
-from typing import Generic, Self
+from typing import Self
 
 from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.data.sources import Source
-from hf_pretrain.encoding.inputs import Counts, chunks_of
 from hf_pretrain.runtime.classes import Prediction
+from hf_pretrain.runtime.inputs import Counts
+from hf_pretrain.runtime.rows import chunks_of
+from hf_pretrain.runtime.runner import Answerer
 from hf_pretrain.tasks.task import Logits, Results, Task
 from hf_pretrain.training.recipe import Recipe
 
@@ -23,25 +25,15 @@ _LEAST_SECONDS = 0.25
 
 
 @dataclass
-class Predictor(ABC, Generic[Row]):
-    """Something that gives logits for the rows of a task. All else follows from that."""
+class Predictor(Answerer[Row]):
+    """Reads, predicts, scores and times, given the logits."""
 
     task: Task[Row]
-    # Where threads share it, each enters this around its calls.
     in_use: Callable[[], AbstractContextManager[None]] = field(default=nullcontext, kw_only=True, compare=False)
-
-    @abstractmethod
-    def run(self, rows: list[Row]) -> tuple[Logits, Counts]:
-        """Return the rows' logits in the form that the task decodes, and counts of what could not be read."""
 
     @abstractmethod
     def using(self, recipe: Recipe) -> Self:
         """Return a predictor of the same weights, under the recipe's `data` settings."""
-
-    @property
-    @abstractmethod
-    def segment(self) -> Callable[[str], str]:
-        """What puts spaces between Chinese words, for a model that has learned them so."""
 
     @property
     @abstractmethod

@@ -13,12 +13,12 @@ import numpy as np
 from transformers import PreTrainedConfig
 
 from hf_pretrain.data.readers.examples import Row, TextExample
-from hf_pretrain.encoding.inputs import chunks_of
 from hf_pretrain.encoding.network import Network, open_network
 from hf_pretrain.encoding.sentence_encoders import SentenceEncoder
 from hf_pretrain.encoding.sequence import EmbeddingCodec
 from hf_pretrain.messages import UserError
 from hf_pretrain.models.sentence_encoder import HfpSentenceEncoderModel
+from hf_pretrain.runtime.rows import chunks_of
 from hf_pretrain.tasks.sequence import Embedding
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.text import cache, tokenizer

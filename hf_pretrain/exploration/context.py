@@ -8,7 +8,6 @@ from typing import TypedDict
 import numpy as np
 import torch
 
-from hf_pretrain.data import chinese
 from hf_pretrain.data.sources import Source
 from hf_pretrain.drawing import Picture, require_picture_path
 from hf_pretrain.exploration import pictures
@@ -16,6 +15,7 @@ from hf_pretrain.exploration.reading import ExploredModel, numbered
 from hf_pretrain.inference.words.space import unit
 from hf_pretrain.messages import UserError
 from hf_pretrain.models.base import Backbone
+from hf_pretrain.runtime import chinese
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.sentences import split_sentences
 from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoints, distinct_names, quiet_transformers

@@ -6,8 +6,8 @@ import torch
 from transformers import BatchEncoding
 from transformers.utils import ModelOutput
 
-from hf_pretrain.data import chinese
 from hf_pretrain.messages import UserError
+from hf_pretrain.runtime import chinese
 from hf_pretrain.text.tokenizer import our_fields
 from hf_pretrain.training.checkpoint import Checkpoint, load_model, load_tokenizer, public_name
 

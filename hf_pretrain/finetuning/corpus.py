@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hf_pretrain.data import chinese
 from hf_pretrain.data.decoding import TextFile
 from hf_pretrain.data.file import File
 from hf_pretrain.data.readers.examples import Example, TextExample, texts_of
@@ -22,6 +21,7 @@ from hf_pretrain.finetuning.class_evidence import ClassEvidence
 from hf_pretrain.finetuning.sources import rereadable, source_name
 from hf_pretrain.finetuning.splits import LabelledData, Splits
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.runtime import chinese
 from hf_pretrain.tasks.task import Task
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.texts import whole_texts

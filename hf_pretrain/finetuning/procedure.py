@@ -11,7 +11,6 @@ from hf_pretrain.baselines.kinds import fit_baseline
 from hf_pretrain.data.readers.examples import Example, TextExample, length_of
 from hf_pretrain.data.sources import Source
 from hf_pretrain.data.splitting import row_key
-from hf_pretrain.encoding.inputs import Counts
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.encoding.sentence_encoders import read_pooling
 from hf_pretrain.finetuning import defaults, stages
@@ -28,6 +27,7 @@ from hf_pretrain.finetuning.sources import describe_data
 from hf_pretrain.finetuning.splits import Eligibility, Fold, LabelledData, Splits
 from hf_pretrain.finetuning.start import gather_statistics
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.runtime.inputs import Counts
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.task import Task
 from hf_pretrain.training import checkpoint as checkpoints

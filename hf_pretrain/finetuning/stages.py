@@ -9,7 +9,6 @@ from transformers import set_seed
 
 from hf_pretrain.data.readers.examples import Example
 from hf_pretrain.data.splitting import row_key, sample
-from hf_pretrain.encoding.inputs import Features
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.finetuning import defaults, start
 from hf_pretrain.finetuning.calibration import fit_temperature
@@ -19,6 +18,7 @@ from hf_pretrain.finetuning.familiarity import Placed, fit_familiarity, save_fam
 from hf_pretrain.finetuning.plan import FinetuningPlan
 from hf_pretrain.finetuning.splits import ENOUGH_TO_SCORE, Splits
 from hf_pretrain.messages import UserError, suggest
+from hf_pretrain.runtime.inputs import Features
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.overlap import evaluate_with_overlap
 from hf_pretrain.tasks.regression import Regression

@@ -3,24 +3,21 @@
 import os
 from pathlib import Path
 
-from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.data.sources import Source
-from hf_pretrain.encoding.codec import Codec
-from hf_pretrain.encoding.network import open_network, read_familiarity, task_and_codec
-from hf_pretrain.encoding.sequence import EmbeddingCodec
+from hf_pretrain.encoding.network import open_network
 from hf_pretrain.hub.contents import task_head
 from hf_pretrain.hub.destination import new_file, new_folder
+from hf_pretrain.hub.onnx_folder import seal, write_folder
 from hf_pretrain.hub.onnx_int8 import quantize, report_scores
 from hf_pretrain.hub.stock import export_stock
 from hf_pretrain.hub.write_onnx import write_onnx
 from hf_pretrain.hub.write_vectors import write_vectors
 from hf_pretrain.messages import UserError, log, suggest
-from hf_pretrain.runtime.familiarity import FILE
-from hf_pretrain.storage import output_path, read_json, write_json
+from hf_pretrain.runtime.export import GRAPH
+from hf_pretrain.storage import output_path
 from hf_pretrain.tasks.sequence import Embedding
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.checkpoint import Checkpoint
-from hf_pretrain.training.recipe import Recipe
 from hf_pretrain.training.requirements import require_extra
 
 FORMATS = ("word2vec", "word2vec-binary", "glove", "transformers", "onnx")
@@ -64,43 +61,25 @@ def export_model(
 
 def _export_onnx(checkpoint: Checkpoint, output: Path, int8: bool, data: Source | None, overwrite: bool) -> None:
     require_extra("onnx", "onnxscript", "onnxruntime")
-    config = checkpoints.load_config(checkpoint)
-    if data is not None:
+    config, graph_only = checkpoints.load_config(checkpoint), output.suffix.lower() == ".onnx"
+    if data is not None or not graph_only:
         network = open_network(checkpoint, {"training.use_cpu": True})
+    if data is not None:
         if isinstance(network.task, Embedding):
             raise UserError(f"{checkpoint} has no task's head, so --data cannot score it. Leave that out.")
         rows = list(network.task.read(data, network.task.settings))
         network.task.dry_run(rows)
-    graph_only = output.suffix.lower() == ".onnx"
     with (new_file if graph_only else new_folder)(output, overwrite, checkpoint) as path:
-        model = checkpoints.load_model(task_head(config) or "AutoModel", checkpoint, config)
-        tokenizer = checkpoints.load_tokenizer(checkpoint)
+        model = checkpoints.load_model(task_head(config) or "AutoModel", checkpoint, config)  # which tracing changes
+        graph, with_vectors = (path, False) if graph_only else (path / GRAPH, network.familiarity is not None)
+        write_onnx(model, checkpoints.load_tokenizer(checkpoint), graph, with_vectors)
         if not graph_only:
-            config.to_json_file(path / "config.json")
-            _save_reading(task_and_codec(config, tokenizer, Recipe.of("export", {}), checkpoint)[1], path)
-        graph = path if graph_only else path / "model.onnx"
-        if familiarity := None if graph_only else read_familiarity(checkpoint):
-            familiarity.save(path / FILE)
-        write_onnx(model, tokenizer, graph, with_vectors=familiarity is not None)
+            write_folder(network, path)
         if int8:
             quantize(graph)
+            if not graph_only:
+                seal(network, path)
         if data is not None:
             report_scores(graph, network, rows)
         elif int8:
             log.warning("The graph in int8 is not scored. Add --data with some labelled rows, to see what it loses.")
-
-
-def _save_reading(codec: Codec[Row], folder: Path) -> None:
-    """Save beside a graph all that makes its inputs what they are in `load`, also for `tokenizers` alone."""
-    checkpoints.save_tokenizer(codec.tokenizer, folder, codec.max_length, codec.split_special_tokens)
-    if codec.split_special_tokens:
-        # tokenizer.json has no such switch, but finds in a text only the tokens that it lists.
-        state, pieces = read_json(folder / "tokenizer.json") or {}, codec.tokenizer.backend_tokenizer.model
-        state["added_tokens"] = [
-            token
-            for token in state["added_tokens"]
-            if not token["special"] or pieces.token_to_id(token["content"]) is None
-        ]
-        write_json(folder / "tokenizer.json", state)
-    if isinstance(codec, EmbeddingCodec) and codec.encoder is not None:
-        codec.encoder.copy_files(folder)

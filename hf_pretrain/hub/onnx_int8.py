@@ -1,7 +1,6 @@
 """An ONNX graph in 8-bit integers, and any graph's score beside that of the checkpoint that it came from."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,8 +8,11 @@ import numpy as np
 
 from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.encoding.network import Network
-from hf_pretrain.hub.write_onnx import Graph
 from hf_pretrain.messages import log
+from hf_pretrain.runtime.cores import default_threads
+from hf_pretrain.runtime.export import Export
+from hf_pretrain.runtime.graph import Graph
+from hf_pretrain.runtime.rows import chunks_of
 
 if TYPE_CHECKING:
     from onnx import NodeProto
@@ -107,6 +109,8 @@ def _inputs(node: "NodeProto") -> Iterator[str]:
 
 def report_scores(path: Path, network: Network[Row], rows: list[Row]) -> None:
     metric, exact = next(iter(network.metrics(rows).items()))
-    found = replace(network, model=Graph(path)).metrics(rows)[metric]
+    task, export = network.task, Export(network.task, network.codec, Graph(path, default_threads()))
+    predictions = [each for chunk in chunks_of(rows) for each in task.decode(chunk, export.run(chunk)[0])]
+    found = task.score(zip(rows, predictions, strict=True)).metrics()[metric]
     report = log.warning if found < exact - _TOLERATED_LOSS else log.info
     report(f"On {len(rows):,} rows, the graph's {metric} is {found:.4f}, and the checkpoint's is {exact:.4f}.")

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 
 import torch
 import torch.nn.functional as F
@@ -18,8 +17,11 @@ from hf_pretrain.hub.contents import OUTPUTS, probe, require_same
 from hf_pretrain.messages import UserError
 from hf_pretrain.models.layer_crf import Crf
 from hf_pretrain.models.layer_recurrent import Lstm
+from hf_pretrain.models.sentence_encoder import SentencePooler
+from hf_pretrain.runtime.cores import default_threads
+from hf_pretrain.runtime.export import TEXT_VECTOR
+from hf_pretrain.runtime.graph import Graph
 
-_VECTOR = "text_vector"
 _MOST_BYTES = 2 * 10**9  # a single ONNX file holds 2 GiB, its graph included
 
 
@@ -38,43 +40,44 @@ def write_onnx(
     other = probe(tokenizer, rows=3, length=8)
     expected = model(**other)
     inputs = list(traced)
-    outputs = [name for name in OUTPUTS if name in expected] + [_VECTOR] * with_vectors
+    outputs = [name for name in OUTPUTS if name in expected] + [TEXT_VECTOR] * with_vectors
     for module in model.modules():
         if isinstance(module, Lstm):
             module.__class__ = _ScannedLstm
         elif isinstance(module, Crf):
             module.__class__ = _ScannedCrf
+    _save_graph(_Positional(model, inputs, outputs), dict(traced), outputs, path)
+    found = Graph(path, default_threads())({name: values.numpy() for name, values in other.items()}, *outputs)
+    require_same(expected, dict(zip(outputs, map(torch.from_numpy, found), strict=True)), other.attention_mask, "ONNX")
+
+
+@torch.no_grad()
+def write_pooler(pooler: SentencePooler, width: int, path: Path) -> None:
+    """Write the graph from `last_hidden_state`, and a mask of the tokens that are `pooled`, to a text's `embedding`."""
+    traced = {"last_hidden_state": torch.zeros(2, 7, width), "pooled": torch.ones(2, 7, dtype=torch.bool)}
+    _save_graph(_Unpacking(pooler), traced, ["embedding"], path)
+
+
+def _save_graph(module: nn.Module, traced: dict[str, Tensor], outputs: list[str], path: Path) -> None:
+    """Trace a module that takes one tuple of inputs, each of which begins with the axes [batch, tokens]."""
     with quiet_exporter():
         program = torch.onnx.export(
-            _Positional(model, inputs, outputs).eval(),
+            module.eval(),
             (tuple(traced.values()),),
-            input_names=inputs,
+            input_names=list(traced),
             output_names=outputs,
-            dynamic_shapes=(tuple({0: "batch", 1: "tokens"} for _ in inputs),),
+            dynamic_shapes=(tuple({0: "batch", 1: "tokens"} for _ in traced),),
             verbose=False,
         )
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
     program.save(path, external_data=False)
-    require_same(expected, vars(Graph(path)(**other)), other.attention_mask, "ONNX")
 
 
-class Graph:
-    """Runs a graph, and is as much of a model as a `Network` uses."""
-
-    training = False
-    device = torch.device("cpu")
-
-    def __init__(self, path: Path) -> None:
-        import onnxruntime
-
-        self.session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-
-    def __call__(self, **batch: torch.Tensor) -> SimpleNamespace:
-        arrays = self.session.run(None, {each.name: batch[each.name].numpy() for each in self.session.get_inputs()})
-        names = [each.name for each in self.session.get_outputs()]
-        return SimpleNamespace(**{name: torch.from_numpy(array) for name, array in zip(names, arrays, strict=True)})
+class _Unpacking(nn.Sequential):
+    def forward(self, values: tuple[Tensor, ...]) -> Tensor:
+        return self[0](*values)
 
 
 class _Positional(nn.Module):
@@ -86,7 +89,7 @@ class _Positional(nn.Module):
 
     def forward(self, values: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         batch = dict(zip(self.inputs, values, strict=True))
-        if _VECTOR in self.outputs:
+        if TEXT_VECTOR in self.outputs:
             output = self.model(**batch, output_hidden_states=True)
             return output.logits, text_vectors(output, batch["attention_mask"])
         output = self.model(**batch)

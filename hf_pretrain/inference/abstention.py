@@ -5,15 +5,15 @@ from collections.abc import Iterable
 import numpy as np
 
 from hf_pretrain.data.readers.examples import TextExample
-from hf_pretrain.encoding.inputs import chunks_of
-from hf_pretrain.encoding.network import Network
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.runtime.rows import chunks_of
+from hf_pretrain.runtime.runner import Runner
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.training.results import Results
 
 
 def score_abstention(
-    network: Network[TextExample], rows: Iterable[TextExample], share: float
+    network: Runner[TextExample], rows: Iterable[TextExample], share: float
 ) -> tuple[Results, set[object]]:
     """Return how many rows out of scope are caught and how many in scope are lost, and the labels out of scope."""
     from sklearn.metrics import roc_auc_score

@@ -13,11 +13,12 @@ from hf_pretrain.encoding.kinds import task_of
 from hf_pretrain.encoding.predictor import Predictor
 from hf_pretrain.finetuning.sources import rereadable
 from hf_pretrain.inference.abstention import score_abstention
-from hf_pretrain.inference.answering import able_to_abstain
 from hf_pretrain.inference.int8 import in_int8
-from hf_pretrain.inference.loaded import LoadedModel, Model, predictor_of
+from hf_pretrain.inference.loaded import LoadedModel
+from hf_pretrain.inference.loading import Model, predictor_of
 from hf_pretrain.inference.words.files import Analogies, Similarities, read_benchmark
 from hf_pretrain.messages import UserError, each_message_once, log
+from hf_pretrain.runtime.answering import able_to_abstain
 from hf_pretrain.tasks.overlap import evaluate_with_overlap
 from hf_pretrain.tasks.sequence import Embedding
 from hf_pretrain.training import checkpoint as checkpoints

@@ -15,9 +15,10 @@ from transformers import PreTrainedModel
 from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.encoding.predictor import Predictor
-from hf_pretrain.inference.answering import lacks_text
 from hf_pretrain.inference.words.space import unit
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.runtime.answering import lacks_text
+from hf_pretrain.runtime.export import Export
 from hf_pretrain.tasks.regression import Regression
 from hf_pretrain.tasks.sequence import Embedding
 
@@ -28,6 +29,8 @@ _SUMS = {"scaled_dot_product_attention", "softmax", "matmul", "__matmul__", "bmm
 
 
 def in_int8(predictor: Predictor[Row]) -> Network[Row]:
+    if isinstance(predictor, Export):
+        raise UserError("An export is rounded when it is written. Leave out int8, or give it to `export`.")
     if not isinstance(predictor, Network):
         raise UserError("int8 is for networks, and this is a TF-IDF baseline. Leave it out.")
     with predictor.in_use():

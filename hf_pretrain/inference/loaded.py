@@ -2,74 +2,41 @@
 
 import os
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
-from hf_pretrain.encoding.inputs import chunks_of
 from hf_pretrain.encoding.network import Network, open_network, task_and_codec
 from hf_pretrain.encoding.predictor import Predictor
-from hf_pretrain.inference import answering
-from hf_pretrain.inference.inputs import INPUT_NAMES, rows_of
+from hf_pretrain.inference.exported import ExportedNetwork
 from hf_pretrain.inference.int8 import in_int8
 from hf_pretrain.inference.sharing import Turns, pickled
 from hf_pretrain.inference.words.vectors import WordVectors
 from hf_pretrain.messages import UserError, require_count
+from hf_pretrain.runtime import bags, familiarity, manifest
+from hf_pretrain.runtime.export import GRAPH, POOLER
+from hf_pretrain.runtime.model import Model
 from hf_pretrain.training.arguments import inference_device, inference_threads
-from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, is_baseline, load_tokenizer
+from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, file_of, is_baseline, load_config, load_tokenizer
 from hf_pretrain.training.hardware import configured
-from hf_pretrain.training.recipe import Recipe, Settings, checked_settings
+from hf_pretrain.training.recipe import Recipe, Settings
 
 
-class LoadedModel:
+class LoadedModel(Model):
     """What `load` returns. Threads may share it: their calls take turns. It can be copied and pickled."""
+
+    _predictor: Predictor[Any]
 
     def __init__(self, predictor: Predictor[Any], checkpoint: str | None, settings: Settings) -> None:
         threads = inference_threads(settings) if "training.threads" in settings else None
         self._predictor = replace(predictor, in_use=Turns(threads, shared_with=predictor.in_use))
         self._checkpoint = str(Path(checkpoint).resolve()) if checkpoint and Path(checkpoint).is_dir() else checkpoint
         self._settings = dict(settings)
-
-    def __call__(
-        self,
-        inputs: object = ...,
-        second: object = None,
-        /,
-        *,
-        top_k: int | None = None,
-        abstain: float | None = None,
-        **named: str,
-    ) -> Any:
-        """Answer one input with one result, as a line of `predict`, or a list of inputs with a list.
-
-        Args:
-            inputs: A text, a question, a list of either, or a table.
-            second: The second text of a pair or a question's passage, or a list of those.
-            top_k: How many of the best classes or answers to add under that key.
-            abstain: The share of in-scope texts to give up. A text less familiar than the rest gets the `label` None.
-            **named: The input by name instead: `text`, `text_pair`, `question`, `context` and so on.
-        """
-        if unknown := [name for name in named if inputs is not ... or name not in INPUT_NAMES]:
-            raise UserError(f"A model takes no argument {unknown[0]}. Give settings to `load`.")
-        answering.require_ranking(self._predictor, top_k)
-        chunks, is_list = self._chunks(named if inputs is ... else inputs, second)
-        predictions = [prediction for _, prediction in answering.answers(self._predictor, chunks, top_k, abstain)]
-        return predictions if is_list else predictions[0]
-
-    predict = __call__
-
-    def embed(self, texts: object) -> np.ndarray:
-        """Return the `embedding` of a text as [width], or those of a list as [texts, width]."""
-        answering.require_encoder(self._predictor)
-        chunks, is_list = self._chunks(texts, None)
-        if not (found := list(answering.vectors(self._predictor, chunks))):
-            return np.empty((0, answering.width_of(self._predictor)), np.float32)
-        return np.concatenate(found) if is_list else found[0][0]
 
     @property
     def words(self) -> list[str]:
@@ -121,30 +88,16 @@ class LoadedModel:
     @cached_property
     def _word_vectors(self) -> WordVectors:
         if not isinstance(network := self._predictor, Network):
-            raise UserError("A TF-IDF baseline has no word vectors. Load a network.")
+            raise UserError("A TF-IDF baseline or an export has no word vectors. Load a network's checkpoint.")
         with network.in_use():
             return WordVectors(network.model.base_model, network.codec.tokenizer)
 
-    def _chunks(self, inputs: Any, second: object) -> tuple[Iterator[list[Any]], bool]:
-        """Return the rows of a call's arguments, a chunk at a time, and whether they came as a list."""
-        if second is None and (hasattr(inputs, "columns") or hasattr(inputs, "column_names")):  # a DataFrame, a Dataset
-            return chunks_of(list(self._predictor.read(inputs))), True
-        rows, is_list = rows_of(inputs, second, self._predictor.task, self._predictor.segment)
-        return chunks_of(rows), is_list
+    def _rows_of_table(self, table: Any) -> list[Any]:
+        return list(self._predictor.read(table))
 
 
-Model: TypeAlias = Checkpoint | LoadedModel | PreTrainedModel
-
-
-def load(checkpoint: Checkpoint, *, int8: bool = False, settings: Settings | None = None) -> LoadedModel:
-    """Load any checkpoint that `predict` takes, to be called with texts.
-
-    Args:
-        checkpoint: A folder or a Hub id.
-        int8: Whether to round the large layers to 8 bits, which trades a little accuracy for speed.
-        settings: `data.*`, `training.use_cpu` and `training.threads`, as `{"section.key": value}`.
-    """
-    checkpoint, settings = os.fspath(as_checkpoint(checkpoint)), checked_settings(settings)
+def load_checkpoint(checkpoint: Checkpoint, int8: bool, settings: dict[str, Any]) -> LoadedModel:
+    checkpoint = os.fspath(as_checkpoint(checkpoint))
     if int8:
         settings["training.use_cpu"] = True
     with configured(inference_threads(settings)):
@@ -161,17 +114,19 @@ def open_predictor(checkpoint: Checkpoint, settings: Settings | None) -> Predict
         from hf_pretrain.baselines.saving import open_baseline  # a network need not wait for scikit-learn
 
         return open_baseline(checkpoint, settings)
+    if not Path(checkpoint).is_dir() and load_config(checkpoint) and (path := file_of(checkpoint, manifest.FILE)):
+        for name in ("tokenizer.json", GRAPH, POOLER, bags.FILE, familiarity.FILE):
+            file_of(checkpoint, name)  # which the Hub's cache lays beside the first
+        return ExportedNetwork.open(path.parent, Recipe.of("inference", settings or {}))
     return open_network(checkpoint, settings)
 
 
-def predictor_of(
-    model: Model,
-    settings: Settings | None = None,
-    on_cpu: bool = False,
-    tokenizer: PreTrainedTokenizerFast | None = None,
+def torch_predictor_of(
+    model: Checkpoint | PreTrainedModel,
+    settings: dict[str, Any],
+    on_cpu: bool,
+    tokenizer: PreTrainedTokenizerFast | None,
 ) -> Predictor[Any]:
-    """Ready any model for one call, under further settings. One that is loaded here runs on our number of threads."""
-    settings = checked_settings(settings)
     if isinstance(model, PreTrainedModel):
         recipe = Recipe.of("inference", settings)
         recipe.refuse("model", "tokenizer", "training", because="a loaded model takes data.* settings only")
@@ -182,7 +137,7 @@ def predictor_of(
         raise UserError("A checkpoint has its own tokenizer. Pass `tokenizer` only with a model of transformers.")
     if not isinstance(model, LoadedModel):
         settings["training.threads"] = inference_threads(settings)
-        return load(model, settings=settings | ({"training.use_cpu": True} if on_cpu else {}))._predictor
+        return load_checkpoint(model, False, settings | ({"training.use_cpu": True} if on_cpu else {}))._predictor
     if not settings:
         return model._predictor
     merged = model._settings | settings

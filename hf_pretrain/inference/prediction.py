@@ -4,9 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, overload
-
-from transformers import PreTrainedTokenizerFast
+from typing import TYPE_CHECKING, Any, overload
 
 from hf_pretrain import storage
 from hf_pretrain.data.file import File
@@ -14,16 +12,18 @@ from hf_pretrain.data.readers.examples import Example
 from hf_pretrain.data.sources import Source, find_parts
 from hf_pretrain.data.tables import ArrowCells, Record
 from hf_pretrain.data.writing import WRITERS, write_vectors
-from hf_pretrain.encoding.inputs import chunks_of
-from hf_pretrain.inference import answering
-from hf_pretrain.inference.inputs import rows_of
-from hf_pretrain.inference.int8 import checking_agreement, in_int8
-from hf_pretrain.inference.loaded import Model, predictor_of
+from hf_pretrain.inference.loading import Model, predictor_of
 from hf_pretrain.inference.standard_input import arriving_rows, can_follow
 from hf_pretrain.messages import UserError
+from hf_pretrain.runtime import answering
+from hf_pretrain.runtime.arguments import rows_of
 from hf_pretrain.runtime.classes import Prediction
+from hf_pretrain.runtime.rows import chunks_of
 from hf_pretrain.tasks.qa import QuestionAnswering
 from hf_pretrain.training.recipe import Settings
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerFast
 
 _VECTORS = ".npy"
 
@@ -49,7 +49,7 @@ def predict(  # type: ignore[misc]
     for a checkpoint with no task head, `embedding`.
 
     Args:
-        model: A checkpoint, what `load` returns, or a model of transformers.
+        model: A checkpoint, an ONNX export, what `load` returns, or a model of transformers.
         data: Files, a table or a dataset. To give texts rather than paths, pass `iter(texts)`.
         output: A file to write the results to, after the input's own columns. Its path is then returned.
         top_k: How many of the best classes or answers to add.
@@ -65,6 +65,8 @@ def predict(  # type: ignore[misc]
         answering.able_to_abstain(predictor, abstain)
     chunks = arriving_rows(predictor) if can_follow(data) else chunks_of(predictor.read(data))
     if int8:
+        from hf_pretrain.inference.int8 import checking_agreement, in_int8  # an export is predicted without torch
+
         exact, predictor = predictor, in_int8(predictor)
         chunks = checking_agreement(predictor, exact, chunks)
     if path is None:
@@ -101,7 +103,7 @@ def answer_question(
     question: str,
     passage: str,
     *,
-    tokenizer: PreTrainedTokenizerFast | None = None,
+    tokenizer: "PreTrainedTokenizerFast | None" = None,
     settings: Settings | None = None,
 ) -> Prediction:
     """Find one question's `answer`, which is `passage[start:end]`. For many questions, call what `load` returns.

@@ -17,9 +17,9 @@ from hf_pretrain.data.readers.examples import Row as AnyRow
 from hf_pretrain.data.readers.text_columns import ROLES
 from hf_pretrain.data.sources import Lines, Part, Source
 from hf_pretrain.data.tables import Row
-from hf_pretrain.encoding.inputs import chunks_of
 from hf_pretrain.encoding.predictor import Predictor
 from hf_pretrain.messages import UserError, each_message_once
+from hf_pretrain.runtime.rows import chunks_of
 
 _NAME = "standard input"
 _FIRST_PAUSE = 0.1  # seconds of silence before the format is judged by what has come

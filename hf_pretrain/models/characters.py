@@ -6,11 +6,9 @@ import torch
 from tokenizers import Encoding
 from torch import Tensor, nn
 
+from .letters import FILLER, Characters, Texts
 from .spelling import HfpSpellingTokenizer
-from .tokenizer_columns import Column, ColumnTokenizer, Texts
-
-# Ids below 256 are UTF-8 bytes. The markers are those of the published models.
-BEGIN_TEXT, END_TEXT, BEGIN_WORD, END_WORD, FILLER = range(256, 261)
+from .tokenizer_columns import Column, ColumnTokenizer
 
 
 class HfpElmoTokenizer(ColumnTokenizer):
@@ -22,26 +20,19 @@ class HfpElmoTokenizer(ColumnTokenizer):
     def max_characters(self) -> int:
         return self.init_kwargs.get("max_characters", 50)
 
+    @property
+    def characters(self) -> Characters:
+        return Characters(self.max_characters, self.cls_token, self.sep_token, self.unk_token)
+
     def spell(self, word: str) -> list[int]:
         """Return the word's bytes between its two markers, cut or filled to `max_characters`."""
-        markers = {self.cls_token: [BEGIN_TEXT], self.sep_token: [END_TEXT]}
-        body = markers.get(word) or list(word.encode()[: self.max_characters - 2])
-        return [BEGIN_WORD, *body, END_WORD] + [FILLER] * (self.max_characters - 2 - len(body))
+        return self.characters.spell(word)
 
     def extra_columns(self) -> dict[str, Column]:
         return super().extra_columns() | {"char_ids": Column(self._spell_all, self.spell(self.pad_token))}
 
     def _spell_all(self, encoding: Encoding, texts: Texts) -> list[list[int]]:
-        normalizer, words = self.backend_tokenizer.normalizer, []
-        for token, part, word, (start, end) in zip(
-            encoding.tokens, encoding.sequence_ids, encoding.word_ids, encoding.offsets, strict=True
-        ):
-            if token == self.unk_token and part is not None:  # only the text still knows which word this was
-                text = texts[part]
-                token = (text if isinstance(text, str) else text[word or 0])[start:end]
-                token = normalizer.normalize_str(token).strip() if normalizer else token
-            words.append(token)
-        return [self.spell(word) for word in words]
+        return self.characters.spell_tokens(encoding, texts, self.backend_tokenizer.normalizer)
 
 
 class HfpElmoSpellingTokenizer(HfpElmoTokenizer, HfpSpellingTokenizer):

@@ -58,6 +58,11 @@ def bigram_key(previous: Any, ids: Any) -> Any:
     return (previous * _KEY_BASE + ids) * 2
 
 
+def bigram_of(keys: Any) -> tuple[Any, Any]:
+    """Undo `bigram_key`."""
+    return divmod(keys // 2, _KEY_BASE)
+
+
 def slot_of(keys: Any, slots: int) -> Any:
     return keys % 2_147_483_647 * 48_271 % 2_147_483_647 % slots
 

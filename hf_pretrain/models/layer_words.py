@@ -12,7 +12,7 @@ from transformers import initialization as init
 
 from .base import IGNORED, Embedding, can_read_without_sync
 from .layer_recurrent import reading_order, reorder
-from .spelling import SHAPE_FEATURES
+from .letters import SHAPE_FEATURES
 
 _SHAPE_ROWS, _LEXICAL_ROWS = 1 << 12, 1 << 15
 _FEATURE_WIDTH = 32

@@ -1,121 +1,21 @@
-"""A tokenizer that also says how each word was spelt, which lower-casing and unknown tokens would hide.
+"""A tokenizer that also says how each word was spelt, which lower-casing and unknown tokens would hide."""
 
-The tokens stay those of the backbone. Stored taggers depend on every feature and hash here, so none may change.
-This file needs no torch, so that an ONNX graph can be fed without it.
-"""
-
-import unicodedata
-import zlib
-from collections.abc import Iterator
-from functools import lru_cache
-from itertools import accumulate, groupby
-from typing import ClassVar, cast
+from typing import ClassVar
 
 from tokenizers import Encoding
 
-from .tokenizer_columns import Column, ColumnTokenizer, Texts
-
-SHAPE_FEATURES = 4  # the first columns of `spelling_ids`, which many words share
-LEXICAL_FEATURES = 9  # the others: the word and its affixes
-NO_WORD = (0,) * (SHAPE_FEATURES + LEXICAL_FEATURES)  # for padding, and for a word's later pieces
-
-_JOINERS = frozenset("-./:,&@_+")  # as in `anti-war`, `U.S` and `3.5`
-_JOINED_TO_NEXT, _JOINED_TO_PREVIOUS = 1, 2
-
-Span = tuple[int, int]  # of characters
+from .letters import NO_WORD, Texts, spell_tokens
+from .tokenizer_columns import Column, ColumnTokenizer
 
 
 class HfpSpellingTokenizer(ColumnTokenizer):
-    """Also returns `spelling_ids` [tokens, features]: hashes of a word's spelling at its first token, otherwise 0."""
+    """Also returns `spelling_ids` [tokens, features]. The tokens stay those of the backbone."""
 
     model_input_names: ClassVar = ["input_ids", "token_type_ids", "attention_mask", "spelling_ids"]
 
     def extra_columns(self) -> dict[str, Column]:
-        return super().extra_columns() | {"spelling_ids": Column(_spell_tokens, list(NO_WORD))}
+        return super().extra_columns() | {"spelling_ids": Column(_spell_all, list(NO_WORD))}
 
 
-def _spell_tokens(encoding: Encoding, texts: Texts) -> list[list[int]]:
-    ids, offsets, is_real = encoding.ids, encoding.offsets, encoding.attention_mask
-    rows: list[tuple[int, ...]] = []
-    for part, run in groupby(encoding.sequence_ids):
-        tokens = slice(len(rows), len(rows) + len(list(run)))
-        if part is None:  # such as [CLS], which counts as a word of no letters
-            rows += [_features("", 0, 0) if real else NO_WORD for real in is_real[tokens]]
-            continue
-        text, spans = texts[part], offsets[tokens]
-        if not isinstance(text, str):
-            text, spans = _joined(text, cast(list[int], encoding.word_ids[tokens]), spans)
-        rows += _spell_text(text, ids[tokens], spans)
-    return list(map(list, rows))
-
-
-def _joined(words: list[str], word_ids: list[int], spans: list[Span]) -> tuple[str, list[Span]]:
-    """Join words into one text, and turn spans within the words into spans of that text."""
-    starts = list(accumulate((len(word) + 1 for word in words), initial=0))
-    shifted = [(starts[word] + start, starts[word] + end) for word, (start, end) in zip(word_ids, spans, strict=True)]
-    return " ".join(words), shifted
-
-
-def _spell_text(text: str, ids: list[int], spans: list[Span]) -> list[tuple[int, ...]]:
-    rows = [NO_WORD] * len(ids)
-    for first, pieces, start, end in _words(text, spans):
-        if text[start:end].isspace():  # a byte-level tokenizer can give a space a token
-            continue
-        # Ids follow frequency, so their magnitude says how rare a whole word is. A word in pieces is rarer still.
-        rarity = ids[first].bit_length() if pieces == 1 else -min(pieces, 4)
-        rows[first] = _features(text[start:end], rarity, _joints(text, start, end))
-    return rows
-
-
-def _words(text: str, spans: list[Span]) -> Iterator[tuple[int, int, int, int]]:
-    """Yield each word's first token, number of tokens, start and end. Marks stand alone: `Paris,` is `Paris ,`."""
-    first = 0
-    for following, (_, end) in enumerate(spans, 1):
-        if following < len(spans):
-            start = spans[following][0]
-            if start < end or (start == end and _are_letters(text[end - 1 : end + 1])):
-                continue
-        yield first, following - first, spans[first][0], end
-        first = following
-
-
-@lru_cache(maxsize=1 << 14)
-def _are_letters(pair: str) -> bool:
-    """Whether two characters can be of one word. A Chinese character is a word, since no space marks their ends."""
-    return len(pair) == 2 and all(
-        unicodedata.category(character)[0] in "LMN" and not unicodedata.name(character, "").startswith("CJK")
-        for character in pair
-    )
-
-
-def _joints(text: str, start: int, end: int) -> int:
-    """Tell on which sides a word is bound into a compound."""
-    if text[start:end] in _JOINERS:
-        return _JOINED_TO_NEXT | _JOINED_TO_PREVIOUS if _joins(text, start) else 0
-    to_next = text[end : end + 1] in _JOINERS and _joins(text, end)
-    to_previous = text[start - 1 : start] in _JOINERS and _joins(text, start - 1)
-    return to_next * _JOINED_TO_NEXT | to_previous * _JOINED_TO_PREVIOUS
-
-
-def _joins(text: str, mark: int) -> bool:
-    return _are_letters(text[mark - 1 : mark] + text[mark + 1 : mark + 2])
-
-
-@lru_cache(maxsize=1 << 15)
-def _features(word: str, rarity: int, joints: int) -> tuple[int, ...]:
-    word = unicodedata.normalize("NFC", word.strip())
-    classes = "".join(map(_character_class, word))
-    runs = "".join(name for name, _ in groupby(classes))  # `McCoy` is XxXx
-    shapes = (runs, f"{runs} {min(len(word), 8)}", f"{runs[:2]} {rarity}", str(joints))
-    lower = word.lower()
-    lexical = (lower, *(lower[:n] for n in range(1, 5)), *(lower[-n:] for n in range(1, 5)))
-    # Each column seeds its own hash, and none is 0.
-    return tuple(1 + zlib.crc32(name.encode(), column) % (2**31 - 1) for column, name in enumerate(shapes + lexical))
-
-
-@lru_cache(maxsize=1 << 14)
-def _character_class(character: str) -> str:
-    category = unicodedata.category(character)
-    if category[0] in "LM":
-        return {"Lu": "X", "Lt": "X", "Ll": "x"}.get(category, "c")  # c has no case
-    return "d" if category[0] == "N" else character
+def _spell_all(encoding: Encoding, texts: Texts) -> list[list[int]]:
+    return list(map(list, spell_tokens(encoding, texts)))

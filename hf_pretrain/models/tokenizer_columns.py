@@ -8,7 +8,7 @@ from tokenizers import Encoding
 from transformers import BatchEncoding, PreTrainedTokenizerFast
 from transformers.utils import to_py_obj
 
-Texts = tuple[str | list[str], ...]  # the one or two texts of an input, each whole or as its words
+from .letters import Texts
 
 
 class Column(NamedTuple):

@@ -10,7 +10,8 @@ from hf_pretrain.data.readers.examples import Label, TextExample
 from hf_pretrain.data.readers.labels import is_number
 from hf_pretrain.data.tables import name_key
 from hf_pretrain.messages import UserError, log
-from hf_pretrain.runtime.classes import Prediction, decode_classes
+from hf_pretrain.runtime.classes import Prediction
+from hf_pretrain.runtime.kinds import ClassAnswers
 from hf_pretrain.tasks.glue import GLUE
 from hf_pretrain.tasks.labels import is_whole, learn_classes, renamed
 from hf_pretrain.tasks.scoring import Scoring
@@ -40,10 +41,8 @@ def _refuse_joined_labels(counts: Counter[str], rows: list[TextExample]) -> None
             )
 
 
-class Classification(SequenceTask):
+class Classification(SequenceTask, ClassAnswers):
     label_kind = "class"
-    ranks = True
-    usual_problem_type = "single_label_classification"
 
     @classmethod
     def learn(cls, settings: TaskSettings, rows: list[TextExample], listed: Sequence[str] = ()) -> Self:
@@ -88,10 +87,6 @@ class Classification(SequenceTask):
         advice = " To predict a number, use the recipe `regression`." if are_numbers else ""
         log.warning(f"{crowded}, so most have only a row or two to learn from.{advice}")
 
-    @property
-    def multi_label(self) -> bool:
-        return self.problem_type == "multi_label_classification"
-
     @staticmethod
     def stratum(row: TextExample) -> list[str]:
         return sorted(label.casefold() for label in _as_tuple(row.label))
@@ -131,9 +126,6 @@ class Classification(SequenceTask):
     def targets(self, rows: list[TextExample]) -> list[int] | list[np.ndarray]:
         ids = self.label_ids(rows)
         return list(self.indicators(ids)) if self.multi_label else [own[0] for own in ids]
-
-    def decode(self, rows: list[TextExample], logits: np.ndarray, top_k: int | None = None) -> list[Prediction]:
-        return decode_classes(logits, self.classes, self.multi_label, top_k)
 
     def confidences(self, prediction: Prediction) -> list[float]:
         return prediction["score"] if self.multi_label else [prediction["score"]]

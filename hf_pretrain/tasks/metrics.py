@@ -17,8 +17,8 @@ import evaluate
 import numpy as np
 from scipy import stats
 
-from hf_pretrain.data import chinese
 from hf_pretrain.messages import UserError, suggest
+from hf_pretrain.runtime import chinese
 from hf_pretrain.runtime.schemes import SCHEME_TAG, entity_spans, parse_tag
 
 Statistic = Callable[[np.ndarray], float]  # row numbers, perhaps with repeats -> the figure for those rows

@@ -2,23 +2,24 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from transformers import PreTrainedConfig
 
 from hf_pretrain.data.readers.examples import Example, Question
 from hf_pretrain.data.readers.questions import read_questions
 from hf_pretrain.data.sources import Source
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.runtime.classes import Prediction
-from hf_pretrain.runtime.spans import WindowLogits, decode_answer
+from hf_pretrain.runtime.kinds import ANSWER_TOKENS, SpanAnswers
+from hf_pretrain.runtime.spans import WindowLogits
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.task import Task
 from hf_pretrain.training.results import Results
 
-_ANSWER_TOKENS = 31
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
 
 
 def located_answers(rows: Iterable[Example]) -> list[str]:
@@ -27,9 +28,7 @@ def located_answers(rows: Iterable[Example]) -> list[str]:
     return [answer.text for answer in answers if answer.start is not None]
 
 
-class QuestionAnswering(Task[Question]):
-    ranks = True
-
+class QuestionAnswering(Task[Question], SpanAnswers):
     @classmethod
     def learn(cls, settings: TaskSettings, rows: list[Question]) -> Self:
         if not located_answers(rows):
@@ -40,10 +39,10 @@ class QuestionAnswering(Task[Question]):
 
     def with_max_answer_length(self, answer_lengths: list[int]) -> Self:
         """Return this task with room for nearly all answers of these lengths, unless the user has set the limit."""
-        longest = self.settings.max_answer_length or max(_ANSWER_TOKENS, int(np.quantile(answer_lengths or 0, 0.99)))
+        longest = self.settings.max_answer_length or max(ANSWER_TOKENS, int(np.quantile(answer_lengths or 0, 0.99)))
         return self.with_settings(max_answer_length=longest)
 
-    def fits_head(self, config: PreTrainedConfig) -> bool:
+    def fits_head(self, config: "PreTrainedConfig") -> bool:
         return True  # a span head means the same whatever it was trained on
 
     @classmethod
@@ -67,15 +66,6 @@ class QuestionAnswering(Task[Question]):
 
     def trainable(self, rows: list[Question]) -> list[Question]:
         return [row for row in rows if not row.answers or located_answers([row])]
-
-    def decode(
-        self, rows: list[Question], logits: list[list[WindowLogits]], top_k: int | None = None
-    ) -> list[Prediction]:
-        longest, may_refuse = self.settings.max_answer_length or _ANSWER_TOKENS, bool(self.settings.no_answer)
-        return [
-            decode_answer(windows, row.context, longest, may_refuse, top_k)
-            for row, windows in zip(rows, logits, strict=True)
-        ]
 
     def scaled(self, logits: list[list[WindowLogits]], factor: float) -> list[list[WindowLogits]]:
         return [[window._replace(logits=factor * window.logits) for window in windows] for windows in logits]

@@ -1,22 +1,24 @@
 """A number for a text or a pair."""
 
-from typing import Self, cast
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
-from transformers import PreTrainedConfig
 
 from hf_pretrain.data.readers.examples import Label, TextExample
 from hf_pretrain.messages import UserError
-from hf_pretrain.runtime.classes import Prediction, decode_numbers
+from hf_pretrain.runtime.classes import Prediction
+from hf_pretrain.runtime.kinds import NumberAnswers
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.sequence import SequenceTask
 from hf_pretrain.tasks.settings import TaskSettings
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
 
-class Regression(SequenceTask):
+
+class Regression(SequenceTask, NumberAnswers):
     label_kind = "number"
     mean, deviation = 0.0, 1.0  # of the labels that it was learned from
-    offset, scale = 0.0, 1.0  # from the head's output to the labels' units
 
     @classmethod
     def learn(cls, settings: TaskSettings, rows: list[TextExample]) -> Self:
@@ -43,14 +45,11 @@ class Regression(SequenceTask):
             task.offset, task.scale = 0.0, float(np.hypot(self.mean, self.deviation))
         return task
 
-    def fits_head(self, config: PreTrainedConfig) -> bool:
+    def fits_head(self, config: "PreTrainedConfig") -> bool:
         return False  # an earlier head has its own data's scale folded in
 
     def targets(self, rows: list[TextExample]) -> list[float]:
         return [(cast(float, row.label) - self.offset) / self.scale for row in rows]
-
-    def decode(self, rows: list[TextExample], logits: np.ndarray, top_k: int | None = None) -> list[Prediction]:
-        return decode_numbers(logits.astype(float) * self.scale + self.offset)
 
     def confidences(self, prediction: Prediction) -> list[float]:
         return []

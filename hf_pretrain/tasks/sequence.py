@@ -11,7 +11,8 @@ from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.data.readers.texts import read_texts
 from hf_pretrain.data.sources import Source
 from hf_pretrain.messages import UserError
-from hf_pretrain.runtime.classes import Prediction, decode_vectors
+from hf_pretrain.runtime.classes import Prediction
+from hf_pretrain.runtime.kinds import VectorAnswers
 from hf_pretrain.tasks.glue import GLUE
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.task import Task
@@ -63,8 +64,8 @@ class SequenceTask(Task[TextExample]):
         return GLUE[self.settings.glue].metrics if self.settings.glue in GLUE else None
 
 
-class Embedding(SequenceTask):
-    """What a checkpoint with no task head does. A text's vector stands for its logits, and there are no labels."""
+class Embedding(SequenceTask, VectorAnswers):
+    """What a checkpoint with no task head does. There are no labels."""
 
     label_kind = "class"
 
@@ -77,6 +78,3 @@ class Embedding(SequenceTask):
 
     def scoring(self, guesses: Sequence[object], labels: Sequence[object]) -> NoReturn:
         raise UserError(_NO_HEAD)
-
-    def decode(self, rows: list[TextExample], logits: np.ndarray, top_k: int | None = None) -> list[Prediction]:
-        return decode_vectors(logits)

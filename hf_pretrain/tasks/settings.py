@@ -1,12 +1,12 @@
 """The `data` section of a fine-tuning recipe. A fine-tuned checkpoint remembers it, for `evaluate` and `predict`."""
 
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Any
 
 from hf_pretrain.data.readers.examples import ReadOptions
 from hf_pretrain.messages import UserError
+from hf_pretrain.runtime.settings import AnswerSettings
 
-GlueName = Literal["cola", "sst2", "mrpc", "stsb", "qqp", "mnli", "qnli", "rte", "wnli"]
 LabelMap = dict[Any, Any]  # YAML reads a label as text, a number or a truth value
 
 # What belongs to the model rather than to the files that it was trained on.
@@ -18,17 +18,7 @@ TRAINING_ONLY = ("max_train_rows", "valid_share", "folds")
 
 
 @dataclass(frozen=True)
-class TaskSettings:
-    task: Literal["classification", "regression", "nli", "tagging", "qa"] | None = None
-    glue: GlueName | Literal["all"] | None = None
-    max_length: int | None = None  # tokens; None for the model's limit or the codec's `usual_length`, if less
-    windows: bool | None = None  # whether a longer text is classified on all of it; None for as the checkpoint has it
-    stride: int = 128  # tokens that neighbouring windows share; at most half a window
-    max_answer_length: int | None = None  # tokens; None for 31, or more if the training answers need it
-    no_answer: bool | None = None  # whether "no answer" is an answer; None for as the training data has it
-    well_formed: bool | None = None  # whether tags must obey their scheme; None for as the training data does
-    chinese: Literal["characters", "words"] | None = None  # what gets a tag; None for as in the training data
-    pair: bool | None = None  # whether there are two texts; None to tell from the columns
+class TaskSettings(AnswerSettings):
     max_train_rows: int | None = None
     max_valid_rows: int | None = None
     valid_share: float = 0.1  # split off when no validation data is given
@@ -36,16 +26,13 @@ class TaskSettings:
     text_column: str | None = None
     pair_column: str | None = None
     label_column: str | None = None
-    trained_columns: dict[str, str] | None = None  # {"text": its column}, and so on; a run records them
     label_separator: str | None = None
     label_map: LabelMap | None = None  # {label in the file: the model's label}
     encoding: str | None = None
 
     def __post_init__(self) -> None:
-        least = {"max_length": 8, "stride": 0, "max_answer_length": 1, "max_train_rows": 1, "max_valid_rows": 1}
-        for name, limit in least.items():
-            if (value := getattr(self, name)) is not None and value < limit:
-                raise UserError(f"data.{name} must be at least {limit}, not {value}.")
+        super().__post_init__()
+        self.require_at_least(max_train_rows=1, max_valid_rows=1)
         if self.label_map and any(not isinstance(name, str | int) for name in self.label_map.values()):
             raise UserError("Write data.label_map with a space after each colon: '{0: negative, 1: positive}'.")
         if self.folds is not None and (self.folds < 0 or self.folds == 1):

@@ -9,16 +9,14 @@ from typing import Self
 
 import numpy as np
 
-from hf_pretrain.data.chinese import is_han
 from hf_pretrain.data.readers.examples import TaggedSentence
-from hf_pretrain.data.readers.running_text import Tagger, text_of
 from hf_pretrain.data.readers.tagged import read_tagged
 from hf_pretrain.data.sources import Source
 from hf_pretrain.messages import UserError, log
-from hf_pretrain.models.base import IGNORED
+from hf_pretrain.runtime.chinese import is_han
 from hf_pretrain.runtime.classes import Prediction
+from hf_pretrain.runtime.kinds import TagAnswers
 from hf_pretrain.runtime.schemes import SCHEME_TAG, Grammar, parse_tag
-from hf_pretrain.runtime.tags import TagDecoder
 from hf_pretrain.tasks.labels import LabelMatcher, is_whole, learn_classes, misnumbered
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.settings import TaskSettings
@@ -26,6 +24,7 @@ from hf_pretrain.tasks.task import Task
 
 Tags = list[str]  # one for each word of a sentence
 
+_IGNORED = -100  # the label that torch's losses leave out
 _TOLERATED_SLIPS = 0.01  # the fraction of sentences that may break a scheme which the others obey
 
 
@@ -33,7 +32,7 @@ def _count(rows: list[TaggedSentence]) -> Counter[str]:
     return Counter(tag for row in rows for tag in row.tags or ())
 
 
-class Tagging(Task[TaggedSentence]):
+class Tagging(Task[TaggedSentence], TagAnswers):
     @classmethod
     def learn(cls, settings: TaskSettings, rows: list[TaggedSentence]) -> Self:
         classes = learn_classes(_count(rows), settings.label_map)
@@ -65,9 +64,6 @@ class Tagging(Task[TaggedSentence]):
     def read_unlabelled(self, source: Source, segment: Callable[[str], str]) -> Iterator[TaggedSentence]:
         return read_tagged(source, self.settings.reading, labelled=False, tagger=self.tagger(segment))
 
-    def tagger(self, segment: Callable[[str], str]) -> Tagger:
-        return Tagger(self.classes, self.settings.chinese, segment, finds_entities=bool(self.decoder.parsed))
-
     @staticmethod
     def label(row: TaggedSentence, settings: TaskSettings) -> list[str] | None:
         return row.tags
@@ -80,19 +76,10 @@ class Tagging(Task[TaggedSentence]):
     def matcher(self) -> LabelMatcher:
         return LabelMatcher(self.classes, self.settings.label_map, commonest="O" if "O" in self.classes else None)
 
-    @cached_property
-    def decoder(self) -> TagDecoder:
-        return TagDecoder(self.classes, bool(self.settings.well_formed))
-
     def label_ids(self, rows: list[TaggedSentence]) -> list[list[int]]:
-        """Return the class of each word, or IGNORED where it is withheld."""
-        ids = {tag: self.class_ids.get(name or "", IGNORED) for tag, name in self.matcher.match(_count(rows)).items()}
+        """Return the class of each word, or -100 where it is withheld."""
+        ids = {tag: self.class_ids.get(name or "", _IGNORED) for tag, name in self.matcher.match(_count(rows)).items()}
         return [[ids[tag] for tag in row.tags or ()] for row in rows]
-
-    def decode(
-        self, rows: list[TaggedSentence], logits: list[np.ndarray], top_k: int | None = None
-    ) -> list[Prediction]:
-        return self.decoder.decode(logits, [row.words for row in rows], list(map(text_of, rows)))
 
     def confidences(self, prediction: Prediction) -> list[float]:
         return [entity["score"] for entity in prediction.get("entities", ())]

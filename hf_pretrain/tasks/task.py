@@ -1,45 +1,43 @@
 """A task without a model: its rows, its labels, and how guesses are scored."""
 
 import copy
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, Generic, Self
-
-from transformers import PreTrainedConfig
+from typing import TYPE_CHECKING, Any, Self
 
 from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.data.sources import Source
 from hf_pretrain.messages import log
 from hf_pretrain.runtime.classes import Prediction
+from hf_pretrain.runtime.kinds import Answers
+from hf_pretrain.runtime.kinds import Logits as Logits
 from hf_pretrain.tasks.labels import LabelMatcher
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.training.results import Results
 
-Logits = Any  # an item for each row: a row of an array, an array for its words, or a list of windows
+if TYPE_CHECKING:  # an export is predicted without transformers
+    from transformers import PreTrainedConfig
 
 
-class Task(ABC, Generic[Row]):
+class Task(Answers[Row]):
     """The class reads rows. An instance has labels too: `learn` takes them from rows, and `from_config` from a model.
 
     A `lenient` task scores labels that it lacks as errors, however many there are.
     """
 
-    ranks: ClassVar[bool] = False  # whether it has next best answers to give
-    usual_problem_type: ClassVar[str | None] = None  # for the many published configs that name none
+    settings: TaskSettings
 
     def __init__(
         self, settings: TaskSettings, classes: Sequence[str], problem_type: str | None = None, lenient: bool = False
     ) -> None:
-        self.settings = settings
-        self.classes = list(classes)
-        self.problem_type = problem_type or self.usual_problem_type  # as transformers names it
+        super().__init__(settings, classes, problem_type)
         self.lenient = lenient
 
     @classmethod
-    def from_config(cls, settings: TaskSettings, config: PreTrainedConfig) -> Self:
+    def from_config(cls, settings: TaskSettings, config: "PreTrainedConfig") -> Self:
         return cls(settings, [config.id2label[i] for i in range(config.num_labels)], config.problem_type)
 
     @classmethod
@@ -92,7 +90,7 @@ class Task(ABC, Generic[Row]):
             vars(changed).pop("matcher", None)
         return changed
 
-    def fits_head(self, config: PreTrainedConfig) -> bool:
+    def fits_head(self, config: "PreTrainedConfig") -> bool:
         """Tell whether a head of this kind that was saved with `config` means the same as one for this task."""
         return self.classes == self.from_config(self.settings, config).classes
 
@@ -107,10 +105,6 @@ class Task(ABC, Generic[Row]):
     @cached_property
     def class_ids(self) -> dict[str, int]:
         return {name: i for i, name in enumerate(self.classes)}
-
-    @abstractmethod
-    def decode(self, rows: list[Row], logits: Logits, top_k: int | None = None) -> list[Prediction]:
-        """Turn each row's item of `logits` into its prediction. `top_k` is for a task that `ranks`."""
 
     def scaled(self, logits: Logits, factor: float) -> Logits:
         return [factor * own for own in logits]

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
-from hf_pretrain.data import chinese
 from hf_pretrain.messages import log
+from hf_pretrain.runtime import chinese
 from hf_pretrain.runtime.token_cache import TokenCache
 from hf_pretrain.text.chunks import Chunked, Chunker, split_words
 from hf_pretrain.text.corpus import Boundary, Corpus

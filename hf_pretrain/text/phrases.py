@@ -7,8 +7,8 @@ import numpy as np
 from tokenizers import AddedToken
 from transformers import PreTrainedTokenizerFast
 
-from hf_pretrain.data.chinese import is_han
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.runtime.chinese import is_han
 from hf_pretrain.text.corpus import Boundary, Corpus
 from hf_pretrain.text.store import TokenStore, encode_corpus, parts
 from hf_pretrain.text.tokenizer import TokenizerSettings, learn_tokenizer, our_fields, whole_words

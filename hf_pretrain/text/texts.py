@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain, islice, pairwise
 
-from hf_pretrain.data.chinese import HAN
 from hf_pretrain.data.sources import Lines
 from hf_pretrain.messages import UserError
+from hf_pretrain.runtime.chinese import HAN
 from hf_pretrain.text.cache import digest
 from hf_pretrain.text.corpus import Boundary, Corpus, Passage
 

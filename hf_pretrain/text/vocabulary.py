@@ -7,8 +7,8 @@ from itertools import accumulate
 
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from hf_pretrain.data.chinese import is_han
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.runtime.chinese import is_han
 
 SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 LONGEST_WORD = 200  # characters; WordPiece is quadratic in this, and gives [UNK] beyond it

@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from hf_pretrain.data import chinese
 from hf_pretrain.data.sources import Part, Source, find_parts
 from hf_pretrain.finetuning.sources import rereadable, source_name
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.runtime import chinese
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.text.corpus import Corpus

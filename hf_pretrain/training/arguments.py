@@ -14,6 +14,7 @@ from transformers import TrainingArguments
 from transformers.trainer_utils import SaveStrategy
 
 from hf_pretrain.messages import UserError
+from hf_pretrain.runtime.cores import default_threads, usable_cores
 from hf_pretrain.training import hardware, processes
 from hf_pretrain.training.card_metadata import require_valid_metadata
 from hf_pretrain.training.recipe import Recipe, Section, Settings, checked_settings
@@ -141,8 +142,8 @@ def thread_count(values: Mapping[str, Any]) -> int:
     local_processes = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     if on_gpu and local_processes > 1:
         # A launcher sets OMP_NUM_THREADS to 1, which would leave a GPU with no cores to make its batches.
-        return max(1, hardware.usable_cores() // local_processes)
-    return hardware.default_threads()
+        return max(1, usable_cores() // local_processes)
+    return default_threads()
 
 
 def build_arguments(values: Mapping[str, Any], output: Path) -> RunArguments:

@@ -4,9 +4,9 @@ import datasets
 import pytest
 
 from hf_pretrain.data.readers.examples import ReadOptions
-from hf_pretrain.data.readers.running_text import Tagger
 from hf_pretrain.data.readers.tagged import read_tagged
 from hf_pretrain.messages import UserError
+from hf_pretrain.runtime.words import Tagger
 
 SENTENCES = [(["Anna", "sings"], ["B-PER", "O"]), (["in", "Oslo"], ["O", "B-LOC"])]
 CONLLU = """\

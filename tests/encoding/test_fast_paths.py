@@ -10,11 +10,12 @@ from transformers import BertTokenizer, GPT2Tokenizer
 
 from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.encoding.bag_of_tokens import reads_bags
-from hf_pretrain.encoding.look_up import LookUp, splits_at_spaces
+from hf_pretrain.encoding.codec import tokenizing_of
 from hf_pretrain.encoding.network import Network, task_and_codec
 from hf_pretrain.finetuning.term_tables import build_term_tables
 from hf_pretrain.hub.word_list import word_list_tokenizer
 from hf_pretrain.models.layer_tfidf import bigram_key
+from hf_pretrain.runtime.look_up import LookUp
 from hf_pretrain.training.recipe import Recipe
 
 PIECES = (
@@ -40,8 +41,8 @@ def tokenizer(request, corpus_file):
 
 
 def test_the_cache_gives_the_tokenizers_inputs_and_stays_small(tokenizer, monkeypatch):
-    monkeypatch.setattr("hf_pretrain.encoding.look_up._CACHED_BYTES", 5000)
-    look_up, texts = LookUp(tokenizer, split_special_tokens=True), odd_texts(600)
+    monkeypatch.setattr("hf_pretrain.runtime.look_up._CACHED_BYTES", 5000)
+    look_up, texts = LookUp(tokenizing_of(tokenizer, 0, split_special_tokens=True)), odd_texts(600)
     for start in range(0, 600, 20):
         batch = texts[start : start + 20]
         inputs, cut = look_up.encode([text.split(" ") for text in batch], 12)
@@ -54,8 +55,9 @@ def test_the_cache_gives_the_tokenizers_inputs_and_stays_small(tokenizer, monkey
 
 
 def test_tokens_that_span_spaces_are_not_cached():
-    assert not splits_at_spaces(GPT2Tokenizer().train_new_from_iterator(["a cat"], 300, show_progress=False))
-    assert not splits_at_spaces(word_list_tokenizer(["cats", "New York"]))
+    byte_pairs = GPT2Tokenizer().train_new_from_iterator(["a cat"], 300, show_progress=False)
+    for tokenizer in (byte_pairs, word_list_tokenizer(["cats", "New York"])):
+        assert not tokenizing_of(tokenizer, 0, split_special_tokens=True).facts.splits_at_spaces
 
 
 @pytest.mark.parametrize(("family", "tfidf"), [("word2vec", True), ("glove", True), ("nnlm", False)])
@@ -64,7 +66,7 @@ def test_bags_give_the_logits_of_forward(family, tfidf, corpus_file):
     model.config.architectures = [type(model).__name__]
     task, codec = task_and_codec(model.config, tokenizer, Recipe.of("inference", {}))
     if tfidf:
-        seen = codec.features(tokenizer(["The cats chase mice", *odd_texts(10)]))
+        seen = [{"input_ids": np.array(ids)} for ids in tokenizer(["The cats chase mice", *odd_texts(10)]).input_ids]
         every = np.concatenate([bigram_key(item["input_ids"][:-1].astype(int), item["input_ids"][1:]) for item in seen])
         model.tfidf = build_term_tables(model.config, tokenizer, seen * 2, paired=False, allowed=every).path
         model.tfidf.center.normal_()

@@ -9,9 +9,8 @@ from toy_tasks import FILLERS, rows, tagging
 
 import hf_pretrain
 from hf_pretrain.data.readers.examples import TaggedSentence, TextExample
-from hf_pretrain.encoding import tagging as tagging_codec
-from hf_pretrain.encoding.inputs import chunks_of
 from hf_pretrain.encoding.network import open_network
+from hf_pretrain.runtime.rows import chunks_of
 
 
 @pytest.mark.parametrize("paired", [False, True])
@@ -19,7 +18,7 @@ def test_only_the_start_of_a_long_text_is_tokenised(paired, pretrained):
     codec = open_network(pretrained("bert"), {"data.max_length": 32}).codec
     rng = random.Random(0)
     texts = [" " * gap + " ".join(rng.choices(FILLERS, k=20_000)) for gap in (0, 4600, 20_000)]
-    assert [len(codec.clipped(text)) < len(text) for text in texts] == [True] * 3
+    assert [len(clipped) < len(text) for clipped, text in zip(codec.clipped(texts), texts, strict=True)] == [True] * 3
     found, cut = codec.first_windows([TextExample(text, text if paired else None, None, "", None) for text in texts])
     tokenizer = transformers.AutoTokenizer.from_pretrained(pretrained("bert"))
     texts = [" ".join(text.split()[:40]) for text in texts]  # the stock call pairs every overflow with every other
@@ -34,9 +33,10 @@ def test_a_long_row_is_tagged_a_section_at_a_time(pretrained, tmp_path, monkeypa
     network = open_network(tmp_path, {})
     row = TaggedSentence(random.Random(0).choices(FILLERS, k=700), ["O"] * 700, "")
     [whole] = network.logits([row])
-    monkeypatch.setattr(tagging_codec, "_SECTION_WORDS", 200)
-    sizes, windows = [], network.codec._windows
-    monkeypatch.setattr(network.codec, "_windows", lambda rows: sizes.append(len(rows[0].words)) or windows(rows))
+    for module in ("encoding.tagging", "runtime.feeder_tags"):
+        monkeypatch.setattr(f"hf_pretrain.{module}.SECTION_WORDS", 200)
+    sizes, windows = [], network.codec.windows
+    monkeypatch.setattr(network.codec, "windows", lambda rows: sizes.append(len(rows[0].words)) or windows(rows))
     np.testing.assert_allclose(network.logits([row])[0], whole, atol=1e-6)
     assert sizes == [328, 456, 428, 228]  # each section, with 128 words to either side
     assert [int((item["labels"] >= 0).sum()) for item in network.codec.examples(network.task, [row])[0]] == [

@@ -84,7 +84,7 @@ def gold_answers(network, rows):
         values[features["start_positions"], 0] = values[features["end_positions"], 1] = 9
         logits.append(values)
     [inputs] = network.codec.inputs(rows)
-    return network.task.decode(rows, network.codec.by_row(rows, [(inputs.places, logits)]))
+    return network.task.decode(rows, network.codec.by_row(network.task, rows, [(inputs.places, logits)]))
 
 
 @pytest.mark.parametrize("seed", range(5))

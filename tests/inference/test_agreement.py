@@ -10,11 +10,12 @@ import torch
 import transformers
 from datasets import Dataset
 from scipy.special import expit, softmax
+from support import approximately
 from tokenizers import Tokenizer
 from toy_tasks import ANIMALS, FILLERS, classification, nli, qa, regression, rows, several, tagging
 
 import hf_pretrain
-from hf_pretrain.runtime.familiarity import FILE, Familiarity
+from hf_pretrain import runtime
 
 LENGTH = 24
 AWKWARD = [
@@ -66,11 +67,13 @@ def check_sequence(tuned, exported, inputs, answers):
 
 
 def check_abstention(model, exported, texts):
-    familiarity = Familiarity.load(exported / FILE)
-    logits, vectors = map(np.stack, zip(*(graph_outputs(exported, text)[1] for text in texts), strict=True))
-    refused = familiarity.scores(logits, vectors, multi_label=False) < familiarity.threshold(0.3)
-    assert refused.tolist() == [answer["label"] is None for answer in model(texts, abstain=0.3)]
-    assert 0 < refused.sum() < len(texts)
+    answers = runtime.load(exported)(texts, abstain=0.3)
+    assert answers == approximately(model(texts, abstain=0.3))
+    assert 0 < sum(answer["label"] is None for answer in answers) < len(texts)
+    # With a second text, a table's export runs its graph.
+    pairs, settings = (texts, texts[::-1]), {"data.pair": True}
+    found, expected = (hf_pretrain.load(each, settings=settings)(*pairs, abstain=0.3) for each in (exported, model))
+    assert found == approximately(expected)
 
 
 def check_tags(tuned, exported, inputs, answers):
@@ -134,6 +137,11 @@ def test_every_way_to_run_a_checkpoint_gives_the_same_answers(head, pretrained, 
     if head == "classes":
         check_abstention(model, exported, [*AWKWARD, *rows(make, 10, 1)["text"]])
 
+    ranked = {"top_k": 3} if head not in ("number", "tags") else {}
+    more = [*inputs, ("honey", LONG[:2000])[-len(columns) :], ("", " ")[-len(columns) :]]
+    more = [list(texts) for texts in zip(*more, strict=True)]
+    assert runtime.load(exported)(*more, **ranked) == approximately(model(*more, **ranked))
+
     if head != "tags":
         inputs.append(("honey", LONG[:2000])[-len(columns) :])
         answers.append(model(*inputs[-1]))
@@ -146,7 +154,9 @@ def test_every_way_to_run_a_checkpoint_gives_the_same_answers(head, pretrained, 
     if head == "tags":
         table = {"tokens": [["[SEP]", "cats", "[PAD]", "poets"] * 20]}
         answers = model(table["tokens"])
-    results = hf_pretrain.evaluate(tuned, Dataset.from_dict(table | {label: [answer[key] for answer in answers]}))
+    results = hf_pretrain.evaluate(
+        exported if head == "pair" else tuned, Dataset.from_dict(table | {label: [answer[key] for answer in answers]})
+    )
     perfect = {"number": ("rmse", 0), "tags": ("f1", 1), "span": ("exact_match", 1)}.get(head, ("accuracy", 1))
     assert results["metrics"][perfect[0]] == pytest.approx(perfect[1], abs=1e-3)
     assert results["truncated"] == 0

@@ -10,9 +10,9 @@ from toy_tasks import tagging
 import hf_pretrain
 from hf_pretrain.data.readers.examples import TaggedSentence
 from hf_pretrain.data.readers.reading import Report
-from hf_pretrain.data.readers.running_text import Tagger, split_sentence
 from hf_pretrain.encoding.network import open_network
 from hf_pretrain.runtime.schemes import Grammar, entity_spans, parse_tag
+from hf_pretrain.runtime.words import Tagger, split_sentence
 from hf_pretrain.tasks.metrics import entities
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.tagging import Tagging

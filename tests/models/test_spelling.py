@@ -10,7 +10,8 @@ from support import model_and_tokenizer, scrambled, tiny_config, tokenizer_for
 from hf_pretrain.hub.word_list import word_list_tokenizer
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.models.base import IGNORED
-from hf_pretrain.models.spelling import SHAPE_FEATURES, HfpSpellingTokenizer
+from hf_pretrain.models.letters import SHAPE_FEATURES
+from hf_pretrain.models.spelling import HfpSpellingTokenizer
 from hf_pretrain.text.spelling import with_spelling, without_spelling
 
 TOKEN = "AutoModelForTokenClassification"

@@ -3,9 +3,9 @@
 import pytest
 from transformers import AutoTokenizer
 
-from hf_pretrain.data import chinese
 from hf_pretrain.messages import UserError
 from hf_pretrain.pretraining.standalone import train_tokenizer
+from hf_pretrain.runtime import chinese
 from hf_pretrain.text.chunks import Chunker
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.store import encode_corpus

@@ -16,7 +16,8 @@ from hf_pretrain.messages import UserError
 from hf_pretrain.models import FAMILIES
 from hf_pretrain.pretraining import initial_vectors
 from hf_pretrain.pretraining.run import pretrain
-from hf_pretrain.training import hardware, schedule
+from hf_pretrain.runtime import cores
+from hf_pretrain.training import schedule
 from hf_pretrain.training.best import BestWeights
 from hf_pretrain.training.recipe import Recipe
 
@@ -251,7 +252,7 @@ def test_the_best_weights_may_be_views_of_one_buffer_as_an_lstms_are_on_cuda(tmp
 @pytest.mark.parametrize(("quota", "threads"), [("max 100000", 64), ("250000 100000", 2), ("50000 100000", 1)])
 def test_the_threads_keep_within_a_containers_quota(quota, threads, tmp_path, monkeypatch):
     (tmp_path / "cpu.max").write_text(quota)
-    monkeypatch.setattr(hardware, "_CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(cores, "_CPU_QUOTA", tmp_path / "cpu.max")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.delenv("OMP_NUM_THREADS")
-    assert hardware.default_threads() == threads
+    assert cores.default_threads() == threads

@@ -1,17 +1,20 @@
-"""What the readers are told, and what they yield. `where` names an example's file and line for messages.
-
-A row that is read for prediction keeps its `record`, where the file has one for it. A labelled row knows the
-`columns` that it came from, by what they were for, and the name of its `sheet` if `review` wrote that file.
-"""
+"""What the readers are told, and the rows that they yield."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Self, TypeAlias, TypeVar
+from dataclasses import dataclass, replace
+from typing import Self
 
 from hf_pretrain.data.predicted import SUGGESTION
-from hf_pretrain.data.tables import Record, Table, name_key
-
-Label: TypeAlias = str | tuple[str, ...] | float | None
+from hf_pretrain.data.tables import Table, name_key
+from hf_pretrain.runtime.rows import Answer as Answer
+from hf_pretrain.runtime.rows import Example as Example
+from hf_pretrain.runtime.rows import Label as Label
+from hf_pretrain.runtime.rows import Question as Question
+from hf_pretrain.runtime.rows import Row as Row
+from hf_pretrain.runtime.rows import TaggedSentence as TaggedSentence
+from hf_pretrain.runtime.rows import TextExample as TextExample
+from hf_pretrain.runtime.rows import length_of as length_of
+from hf_pretrain.runtime.rows import texts_of as texts_of
 
 _OF_REVIEW = {"text_column": "text", "pair_column": "text_pair", "label_column": "label"}
 
@@ -78,65 +81,3 @@ class ClassName(str):
 
     def __reduce__(self) -> tuple[type[Self], tuple[int, tuple[str, ...]]]:
         return type(self), (self.index_in_source, self.names)
-
-
-@dataclass
-class TextExample:
-    text: str
-    pair: str | None
-    label: Label  # a class, several classes, a number, or None for an unlabelled row
-    where: str
-    id: str | None
-    record: Record | None = field(default=None, compare=False, repr=False)
-    path: str | None = field(default=None, compare=False, repr=False)  # where a whole file is one row
-    columns: dict[str, str] | None = field(default=None, compare=False, repr=False)
-    sheet: str | None = field(default=None, compare=False, repr=False)
-
-
-@dataclass
-class TaggedSentence:
-    words: list[str]
-    tags: list[str] | None  # one for each word, as written
-    where: str
-    id: str | None = field(default=None, compare=False)
-    record: Record | None = field(default=None, compare=False, repr=False)
-    raw: str | None = field(default=None, compare=False)  # the running text that the words were cut from, if any
-    columns: dict[str, str] | None = field(default=None, compare=False, repr=False)
-    sheet: str | None = field(default=None, compare=False, repr=False)
-
-
-@dataclass
-class Answer:
-    text: str
-    start: int | None  # context[start : start + len(text)] == text; None if the text is not in the passage
-
-
-@dataclass
-class Question:
-    question: str
-    context: str
-    answers: list[Answer] | None  # empty if the passage has no answer, None if unlabelled
-    where: str
-    id: str | None = field(default=None, compare=False)
-    record: Record | None = field(default=None, compare=False, repr=False)
-    columns: dict[str, str] | None = field(default=None, compare=False, repr=False)
-    sheet: str | None = field(default=None, compare=False, repr=False)
-
-
-Example: TypeAlias = TextExample | TaggedSentence | Question
-Row = TypeVar("Row", bound=Example)
-
-
-def texts_of(row: Example) -> list[str]:
-    if isinstance(row, Question):
-        return [row.context, row.question]
-    if isinstance(row, TaggedSentence):
-        return [" ".join(row.words)]
-    return [row.text, row.pair or ""]
-
-
-def length_of(row: Example) -> int:
-    """Estimate how many characters a row has."""
-    if isinstance(row, TextExample):
-        return len(row.text) + len(row.pair or "")
-    return len(row.context) if isinstance(row, Question) else 6 * len(row.words)

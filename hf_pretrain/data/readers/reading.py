@@ -1,7 +1,6 @@
 """What every reader does around its own format: find the parts of one split, and say what it chose and left out."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
@@ -15,21 +14,21 @@ from hf_pretrain.data.readers.splits import split_of
 from hf_pretrain.data.sources import Part, Source, exists, find_parts
 from hf_pretrain.data.tables import Record, Row, Table, cell_text
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.runtime.messages import Tally
 
 Kind = TypeVar("Kind", TextExample, TaggedSentence, Question)
 
 ID = Role("id", None, ("idx", "index", "id", "pair_id", "guid", "uid", "编号", "序号"))
 
 
-class Report:
+class Report(Tally):
     """Gathers the messages of one read, so that a thousand rows or shards with the same matter give one line."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.chosen: dict[str, str] = {}  # the columns of the latest table, by what they are for
         self.sheet: str | None = None  # its name, if `review` wrote it
         self._choices: set[str] = set()
-        self._counts: Counter[str] = Counter()
-        self._first_places: dict[str, str] = {}
 
     def columns(self, table: Table, options: ReadOptions, chosen: Mapping[str, int | list[int] | None]) -> None:
         choices, self.chosen = [], {}
@@ -50,14 +49,6 @@ class Report:
         if choice not in self._choices and len(table.columns) > 1:
             self._choices.add(choice)
             log.info(f"{table.name}: {choice}.")
-
-    def count(self, matter: str, where: str) -> None:
-        self._counts[matter] += 1
-        self._first_places.setdefault(matter, where)
-
-    def close(self) -> None:
-        for matter, count in self._counts.items():
-            log.warning(f"{matter}: {count:,} (the first is {self._first_places[matter]}).")
 
 
 def read_parts(source: Source, read: Callable[[Part, Report], Iterator[Kind]], labelled: bool) -> Iterator[Kind]:

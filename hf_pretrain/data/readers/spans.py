@@ -11,10 +11,10 @@ from hf_pretrain.data.readers.examples import ReadOptions, TaggedSentence
 from hf_pretrain.data.readers.labels import unpack
 from hf_pretrain.data.readers.offsets import Span, holds_spans, located, spans_in
 from hf_pretrain.data.readers.reading import ID, Report, accepted_rows, row_id, verdict_column
-from hf_pretrain.data.readers.running_text import Tagger, split_sentence
 from hf_pretrain.data.tables import Row, Table, cell_text, name_key
 from hf_pretrain.messages import UserError
 from hf_pretrain.runtime.tags import word_starts
+from hf_pretrain.runtime.words import Tagger, split_sentence
 
 _USUAL_COLUMNS = ("spans", "entities", "ents", "label", "labels", "annotations")
 _SPANS = Role("spans", "data.label_column", ())

@@ -21,11 +21,11 @@ from hf_pretrain.data.readers.examples import ReadOptions, TaggedSentence
 from hf_pretrain.data.readers.labels import class_name, unpack
 from hf_pretrain.data.readers.layouts import TAG_LAYOUTS, adapted, read_source, unknown_layout
 from hf_pretrain.data.readers.reading import ID, Report, is_slot_file, line_record, parallel_lines, row_id
-from hf_pretrain.data.readers.running_text import CHINESE, Tagger, split_sentence
 from hf_pretrain.data.readers.spans import read_spans, span_columns
 from hf_pretrain.data.sources import Lines, Part, Source
 from hf_pretrain.data.tables import Row, Table, cell_text, name_key
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.runtime.words import CHINESE, Tagger, split_sentence
 
 _ONE_WORD = "word token form char 词 字"
 _WORDS = Role("words", "data.text_column", ("tokens words chars", _ONE_WORD, *TEXT.groups, "text_a"))

@@ -20,13 +20,13 @@ from hf_pretrain.baselines.tfidf import Tfidf
 from hf_pretrain.data.readers.examples import texts_of
 from hf_pretrain.data.sources import Source
 from hf_pretrain.data.splitting import row_key
-from hf_pretrain.encoding.inputs import chunks_of
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.encoding.predictor import Predictor
 from hf_pretrain.encoding.vector_cache import VectorCache
-from hf_pretrain.inference.answering import lacks_text
 from hf_pretrain.inference.reviewing.sheet import Reviewed, Suggestion
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.runtime.answering import lacks_text
+from hf_pretrain.runtime.rows import chunks_of
 from hf_pretrain.tasks.sequence import Embedding
 from hf_pretrain.tasks.tagging import Tagging
 

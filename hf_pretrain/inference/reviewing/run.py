@@ -6,7 +6,7 @@ from pathlib import Path
 from hf_pretrain import storage
 from hf_pretrain.data.sources import Source
 from hf_pretrain.data.writing import WRITERS
-from hf_pretrain.inference.loaded import predictor_of
+from hf_pretrain.inference.loading import predictor_of
 from hf_pretrain.inference.prediction import checked_output
 from hf_pretrain.inference.reviewing import sheet
 from hf_pretrain.inference.reviewing.next_rows import rows_to_label

@@ -11,13 +11,13 @@ from itertools import islice, pairwise
 from statistics import median
 from typing import Literal, NamedTuple
 
-from hf_pretrain.data.chinese import census
 from hf_pretrain.data.decoding import TextFile
 from hf_pretrain.data.delimited import find_delimiter, split_line
 from hf_pretrain.data.formats import open_records
 from hf_pretrain.data.sources import Part
 from hf_pretrain.data.tables import SAMPLE_ROWS, Table, cell_text
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.runtime.chinese import census
 
 Kind = Literal["analogies", "similarities"]
 

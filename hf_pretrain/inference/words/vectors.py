@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
-from hf_pretrain.data.chinese import is_han
 from hf_pretrain.inference.words.lookalikes import Lookalikes, weights
 from hf_pretrain.inference.words.space import WordSpace, unit
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.runtime.chinese import is_han
 from hf_pretrain.training.word_vectors import token_vectors, word_table
 
 _MUCH_LIKE = 0.45

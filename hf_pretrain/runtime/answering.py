@@ -7,20 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from hf_pretrain.data.readers.examples import Example, Question, Row, TaggedSentence, TextExample
-from hf_pretrain.encoding.inputs import Counts
-from hf_pretrain.encoding.network import Network
-from hf_pretrain.encoding.predictor import Predictor
-from hf_pretrain.messages import UserError, log, require_count
-from hf_pretrain.runtime.classes import Prediction
-from hf_pretrain.tasks.classification import Classification
-from hf_pretrain.tasks.sequence import Embedding
-from hf_pretrain.tasks.settings import TaskSettings
-from hf_pretrain.tasks.task import Logits
+from .classes import Prediction
+from .inputs import Counts
+from .kinds import ClassAnswers, Logits, VectorAnswers
+from .messages import UserError, log, require_count
+from .rows import Example, Question, Row, TaggedSentence, TextExample
+from .runner import Answerer, Runner
+from .settings import AnswerSettings
 
 
 def answers(
-    predictor: Predictor[Row], chunks: Iterable[list[Row]], top_k: int | None, abstain: float | None = None
+    predictor: Answerer[Row], chunks: Iterable[list[Row]], top_k: int | None, abstain: float | None = None
 ) -> Iterator[tuple[Row, Prediction]]:
     """Yield each row with its prediction, and warn at the end of what could not be read."""
     task = predictor.task
@@ -46,7 +43,7 @@ def answers(
             yield row, prediction
 
 
-def vectors(predictor: Predictor[TextExample], chunks: Iterable[list[TextExample]]) -> Iterator[np.ndarray]:
+def vectors(predictor: Answerer[TextExample], chunks: Iterable[list[TextExample]]) -> Iterator[np.ndarray]:
     """Yield [rows, width] for each chunk, with zeros for a row that has no text."""
     for rows, filled, found in _run(predictor, chunks, predictor.run):
         every = np.zeros((len(rows), found.shape[1] if filled else width_of(predictor)), np.float32)
@@ -54,29 +51,29 @@ def vectors(predictor: Predictor[TextExample], chunks: Iterable[list[TextExample
         yield every
 
 
-def width_of(predictor: Predictor[TextExample]) -> int:
+def width_of(predictor: Answerer[TextExample]) -> int:
     """Measure a text's vector, which a sentence encoder's last layers may make another size than its tokens'."""
     with predictor.in_use():
-        return predictor.logits([TextExample("", None, None, "", None)]).shape[1]
+        return predictor.run([TextExample("", None, None, "", None)])[0].shape[1]
 
 
-def require_encoder(predictor: Predictor[Row]) -> None:
-    if not isinstance(predictor.task, Embedding):
+def require_encoder(predictor: Answerer[Row]) -> None:
+    if not isinstance(predictor.task, VectorAnswers):
         raise UserError("This model has a task's head, and gives no embeddings. Use the one that it came from.")
 
 
-def require_ranking(predictor: Predictor[Row], top_k: int | None) -> None:
+def require_ranking(predictor: Answerer[Row], top_k: int | None) -> None:
     if top_k is not None and require_count("top_k", top_k) and not predictor.task.ranks:
         raise UserError("top_k is for a model that gives classes or answers, and this one does not. Leave it out.")
 
 
-def able_to_abstain(predictor: Predictor[Row], share: float) -> Network[Row]:
+def able_to_abstain(predictor: Answerer[Row], share: float) -> Runner[Row]:
     """Return the predictor as a network that knows its scope, or refuse it or the share."""
     if isinstance(share, bool) or not isinstance(share, Real) or not 0 <= float(share) < 1:
         raise UserError(f"abstain is the share of in-scope texts to give up, such as 0.05, not {share!r}.")
-    if not isinstance(predictor.task, Classification):
+    if not isinstance(predictor.task, ClassAnswers):
         raise UserError("abstain is for a model that gives classes, and this one does not. Leave it out.")
-    if not isinstance(predictor, Network):
+    if not isinstance(predictor, Runner):
         raise UserError("abstain is for networks, and this is a TF-IDF baseline. Leave it out.")
     if predictor.checkpoint is None:
         raise UserError("abstain needs a checkpoint's files. Give the folder, not a model of transformers.")
@@ -88,7 +85,7 @@ def able_to_abstain(predictor: Predictor[Row], share: float) -> Network[Row]:
     return predictor
 
 
-def lacks_text(row: Example, settings: TaskSettings) -> bool:
+def lacks_text(row: Example, settings: AnswerSettings) -> bool:
     """Tell whether there is nothing to answer. In a user's own pairs, such as a title and a body, one text will do."""
     if isinstance(row, TaggedSentence):
         return not row.words
@@ -100,7 +97,7 @@ def lacks_text(row: Example, settings: TaskSettings) -> bool:
 
 
 def _run(
-    predictor: Predictor[Row], chunks: Iterable[list[Row]], run: Callable[[list[Row]], tuple[Logits, Counts]]
+    predictor: Answerer[Row], chunks: Iterable[list[Row]], run: Callable[[list[Row]], tuple[Logits, Counts]]
 ) -> Iterator[tuple[list[Row], list[int], Logits]]:
     """Yield each chunk, the numbers of its rows that have text, and what `run` gives for those."""
     total, blanks, first_blank, settings = Counts(), 0, "", predictor.task.settings
@@ -119,9 +116,9 @@ def _run(
     total.warn("inputs")
 
 
-def _no_answer(predictor: Predictor[Any], row: Example, top_k: int | None) -> Prediction:
+def _no_answer(predictor: Answerer[Any], row: Example, top_k: int | None) -> Prediction:
     """Return the result for a row that lacks text, with the keys that the others have."""
-    if isinstance(predictor.task, Embedding):
+    if isinstance(predictor.task, VectorAnswers):
         return {"embedding": [0.0] * width_of(predictor)}
     if isinstance(row, TaggedSentence):
         return {"words": [], "tags": [], "entities": []}

@@ -3,28 +3,24 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from hf_pretrain.data.readers.examples import Question, Row, TaggedSentence, TextExample
-from hf_pretrain.data.readers.reading import Report
-from hf_pretrain.data.readers.running_text import split_sentence
-from hf_pretrain.data.sources import is_missing
-from hf_pretrain.data.tables import cell_text
-from hf_pretrain.messages import UserError
-from hf_pretrain.tasks.qa import QuestionAnswering
-from hf_pretrain.tasks.sequence import Embedding
-from hf_pretrain.tasks.tagging import Tagging
-from hf_pretrain.tasks.task import Task
+from .kinds import Answers, SpanAnswers, TagAnswers, VectorAnswers
+from .messages import Tally, UserError
+from .rows import Question, Row, TaggedSentence, TextExample, encodable, is_missing
+from .words import split_sentence
 
 _NAMED_PAIRS = (("question", "context"), ("question", "passage"), ("text", "text_pair"), ("premise", "hypothesis"))
 _KEYS = "Its keys are text; text and text_pair; or question and context."
 INPUT_NAMES = {name for pair in _NAMED_PAIRS for name in pair}
 
 
-def rows_of(inputs: object, second: object, task: Task[Row], segment: Callable[[str], str]) -> tuple[list[Any], bool]:
+def rows_of(
+    inputs: object, second: object, task: Answers[Row], segment: Callable[[str], str]
+) -> tuple[list[Any], bool]:
     """Turn a call's arguments into rows, and tell whether they came as a list."""
     items, is_list = _items(inputs, second, task)
     numbered = [(item, f"Input {number}") for number, item in enumerate(items, 1)]
-    if isinstance(task, Tagging):
-        report, tagger = Report(), task.tagger(segment)
+    if isinstance(task, TagAnswers):
+        report, tagger = Tally(), task.tagger(segment)
         rows = [
             TaggedSentence([_text(word, where) for word in item], None, where)
             if isinstance(item, list | tuple)
@@ -36,16 +32,7 @@ def rows_of(inputs: object, second: object, task: Task[Row], segment: Callable[[
     return [_row(item, where, task) for item, where in numbered], is_list
 
 
-def _takes_pairs(task: Task[Row]) -> bool | None:
-    """Tell whether a task takes two texts. None where the checkpoint does not say, as someone else's does not."""
-    if isinstance(task, Embedding):
-        return None
-    if isinstance(task, Tagging):
-        return False
-    return True if isinstance(task, QuestionAnswering) or task.settings.task == "nli" else task.settings.pair
-
-
-def _items(inputs: object, second: object, task: Task[Row]) -> tuple[Sequence[object], bool]:
+def _items(inputs: object, second: object, task: Answers[Row]) -> tuple[Sequence[object], bool]:
     if isinstance(inputs, Mapping) and second is None:
         if (named := _named(inputs, task)) is None:
             raise UserError(f"The input has no text. {_KEYS}")
@@ -55,7 +42,7 @@ def _items(inputs: object, second: object, task: Task[Row]) -> tuple[Sequence[ob
         if second is None and not _is_one_text(inputs):  # a batch of columns, as `Dataset.map` gives one
             return _listed(inputs), True
     if second is not None:
-        if _takes_pairs(task) is False:
+        if task.takes_pairs is False:
             raise UserError("This model takes one text, and was given two. Put several texts in a list.")
         if _is_one_text(inputs) and _is_one_text(second):
             return [(inputs, second)], False
@@ -74,8 +61,8 @@ def _items(inputs: object, second: object, task: Task[Row]) -> tuple[Sequence[ob
             raise UserError(f"No input has a text. {_KEYS}")
         return items, True
     is_two_texts = len(items) == 2 and all(map(_is_one_text, items)) and not all(map(is_missing, items))
-    may_be_a_pair = isinstance(inputs, tuple) and not isinstance(task, Embedding) and _takes_pairs(task) is None
-    if is_two_texts and (_takes_pairs(task) or may_be_a_pair):
+    may_be_a_pair = isinstance(inputs, tuple) and not isinstance(task, VectorAnswers) and task.takes_pairs is None
+    if is_two_texts and (task.takes_pairs or may_be_a_pair):
         return [items], False
     return items, True
 
@@ -92,17 +79,17 @@ def _listed(given: object) -> list[object]:
     return list(given)
 
 
-def _row(item: object, where: str, task: Task[Row]) -> TextExample | Question:
-    if is_missing(item) and _takes_pairs(task):
+def _row(item: object, where: str, task: Answers[Row]) -> TextExample | Question:
+    if is_missing(item) and task.takes_pairs:
         item = (None, None)
-    is_question = isinstance(task, QuestionAnswering)
+    is_question = isinstance(task, SpanAnswers)
     if not isinstance(item, list | tuple):
         text = _text(item, where)
-        if _takes_pairs(task):
+        if task.takes_pairs:
             wanted = "a question and its passage" if is_question else "two texts"
             raise UserError(f"{where} is one text, and this model takes {wanted}. Give both, as two arguments.")
         return TextExample(text.strip(), None, None, where, None)
-    if _takes_pairs(task) is False:
+    if task.takes_pairs is False:
         raise UserError(f"{where} is a {type(item).__name__}, and this model takes one text. Give a string.")
     if len(item) != 2:
         raise UserError(f"{where} has {len(item)} items. Give two texts.")
@@ -112,7 +99,7 @@ def _row(item: object, where: str, task: Task[Row]) -> TextExample | Question:
     return TextExample(first.strip(), second.strip(), None, where, None)
 
 
-def _named(item: Mapping[str, object], task: Task[Row]) -> object:
+def _named(item: Mapping[str, object], task: Answers[Row]) -> object:
     """Return the text or two texts under the keys of training, or else the usual ones. None if there are none."""
     trained = task.settings.trained_columns or {}
     own = [trained[noun] for noun in ("question", "passage", "text", "second text") if noun in trained]
@@ -128,4 +115,4 @@ def _text(given: object, where: str) -> str:
         return ""
     if not isinstance(given, str):
         raise UserError(f"{where} has {type(given).__name__} where a text should be. Give a string.")
-    return cell_text(given)
+    return encodable(given)
