@@ -11,7 +11,7 @@ import numpy as np
 
 from hf_pretrain.baselines.baseline import Baseline
 from hf_pretrain.baselines.linear import fit_logistic
-from hf_pretrain.baselines.terms import WORD, bigrams, count, count_words, split_words, storable, word_shape
+from hf_pretrain.baselines.terms import Words, bigrams, count, count_words, storable, word_shape
 from hf_pretrain.baselines.tfidf import Tfidf
 from hf_pretrain.data.readers.examples import Question
 from hf_pretrain.tasks.qa import QuestionAnswering, WindowLogits, located_answers
@@ -28,12 +28,13 @@ class QuestionAnsweringBaseline(Baseline[Question]):
 
     @classmethod
     def fit(cls, task: QuestionAnswering, rows: list[Question]) -> Self:
-        task = task.with_max_answer_length([len(WORD.findall(text)) for text in located_answers(rows)])
+        words = Words()
+        task = task.with_max_answer_length([len(words.split(text)) for text in located_answers(rows)])
         passages = list(dict.fromkeys(row.context for row in rows))
-        questions = count(_question_terms(row.question) for row in rows)
+        questions = count(_question_terms(words.split(row.question)) for row in rows)
         of_questions = storable(questions, [row.question for row in rows], lambda term: " " in term)
         vocabularies = {
-            "passages": Tfidf.fit(count_words(passages))[0],
+            "whole words": Tfidf.fit(count_words(words, passages))[0],
             "questions": Tfidf.fit(questions, of_questions, max_terms=_QUESTION_TERMS)[0],
         }
         terms, targets, contexts = [], [], []
@@ -66,21 +67,23 @@ class _Passage:
     """The words of a passage, with how much of the question lies near each."""
 
     def __init__(self, row: Question, vocabularies: dict[str, Tfidf]) -> None:
-        matches = list(WORD.finditer(row.context))
+        words = Words(whole="whole words" in vocabularies)
+        of_passages, question = vocabularies["whole words" if words.whole else "passages"], words.split(row.question)
+        matches = list(words.pattern(row.context).finditer(row.context))
         self.offsets = np.array([match.span() for match in matches], int).reshape(-1, 2)
-        self.words = [match[0].lower() for match in matches]
+        self.words = [words.lower(match[0]) for match in matches]
         self._padded_words = ["", *self.words, ""]
         self._padded_shapes = ["", *(word_shape(match[0]) for match in matches), ""]
 
-        self._question_kinds = [term for term in _question_terms(row.question) if term in vocabularies["questions"].ids]
-        idf, ids = vocabularies["passages"].idf, vocabularies["passages"].ids
+        self._question_kinds = [term for term in _question_terms(question) if term in vocabularies["questions"].ids]
+        idf, ids = of_passages.idf, of_passages.ids
         # An unknown word counts as the rarest, which is the last.
-        self._question_idf = {word: float(idf[ids.get(word, -1)]) for word in split_words(row.question)}
+        self._question_idf = {word: float(idf[ids.get(word, -1)]) for word in question}
         self._total_idf = sum(self._question_idf.values()) or 1
 
         sentences = split_sentences(row.context)
         ends = list(accumulate(map(len, sentences)))
-        overlaps = [self._overlap(split_words(sentence)) for sentence in sentences]
+        overlaps = [self._overlap(words.split(sentence)) for sentence in sentences]
         self._sentence_overlaps = [overlaps[bisect_right(ends, match.start())] for match in matches]
         self._best_overlap = max(overlaps, default=0)
 
@@ -115,8 +118,7 @@ class _Passage:
         return terms
 
 
-def _question_terms(question: str) -> list[str]:
-    words = split_words(question)
+def _question_terms(words: list[str]) -> list[str]:
     return [*words, *bigrams(words)]
 
 

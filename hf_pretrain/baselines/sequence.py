@@ -1,6 +1,7 @@
 """Classes or a number for a text or a pair. Two texts u and v are given as (u, v, |u - v|, u * v) and their cosine."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -25,11 +26,18 @@ class Block(NamedTuple):
     joins_words: Callable[[str], bool] = lambda term: False
 
 
+def _word_blocks(words: terms.Words, prefix: str) -> dict[str, Block]:
+    return {
+        f"{prefix}words": Block(partial(terms.count_words, words), norm=1.0),
+        f"{prefix}word bigrams": Block(partial(terms.count_word_bigrams, words), 0.5, joins_words=lambda term: True),
+        f"{prefix}character n-grams": Block(partial(terms.count_character_ngrams, words), norm=1.0),
+    }
+
+
 # A saved baseline names its blocks, so a block that changes needs a new name.
 BLOCKS = {
-    "words": Block(terms.count_words, norm=1.0),
-    "word bigrams": Block(terms.count_word_bigrams, norm=0.5, joins_words=lambda term: True),
-    "character n-grams": Block(terms.count_character_ngrams, norm=1.0),
+    **_word_blocks(terms.Words(whole=False), ""),
+    **_word_blocks(terms.Words(), "whole "),
     "characters and bigrams": Block(
         terms.count_characters_and_bigrams, norm=1.5, joins_words=lambda term: len(term) > 1
     ),
@@ -93,9 +101,9 @@ def _fit_features(task: SequenceTask, rows: list[TextExample]) -> tuple[dict[str
     if chinese.census("".join(texts[:1000])).fraction > _CHINESE_FRACTION:
         names = ["characters and bigrams"]
     elif sum(map(len, texts)) > _MAX_CHARACTERS_FOR_NGRAMS:
-        names = ["words", "word bigrams"]
+        names = ["whole words", "whole word bigrams"]
     else:
-        names = ["words", "word bigrams", "character n-grams"]
+        names = ["whole words", "whole word bigrams", "whole character n-grams"]
     weights_per_term = len(task.classes) * (4 if pair else 1)
     max_terms = _MAX_WEIGHTS // (weights_per_term * len(names))
     vocabularies, blocks = {}, []

@@ -2,7 +2,9 @@
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +14,33 @@ from sklearn.feature_extraction.text import CountVectorizer
 from hf_pretrain.data.chinese import HAN
 from hf_pretrain.data.splitting import text_key
 
-WORD = re.compile(rf"[^\W{HAN}]+|\S")  # a run of letters, or one mark or Chinese character
-
-_LETTERS = re.compile(rf"[^\W{HAN}]+")
 _NGRAM_SIZES = range(2, 6)
+
+
+class Words(NamedTuple):
+    """How a text is cut into words. Unless they are `whole`, a combining sign, as most Hindi vowels are, ends one."""
+
+    whole: bool = True
+
+    def pattern(self, text: str, punctuation: bool = True) -> re.Pattern[str]:
+        """Return what matches each run of letters in `text` and, with `punctuation`, each other character."""
+        return _word_pattern(self.whole and not text.isascii(), punctuation)
+
+    def lower(self, text: str) -> str:
+        return (text.replace("İ", "i") if self.whole else text).lower()  # which would leave a dot of its own
+
+    def split(self, text: str, punctuation: bool = True) -> list[str]:
+        text = self.lower(text)
+        return self.pattern(text, punctuation).findall(text)
+
+
+@cache
+def _word_pattern(with_signs: bool, punctuation: bool) -> re.Pattern[str]:
+    run = rf"[^\W{HAN}]+"  # a Chinese character is a word of its own
+    if with_signs:
+        signs = "".join(sign for sign in map(chr, range(1 << 16)) if unicodedata.category(sign).startswith("M"))
+        run += rf"(?:[{signs}\u200c\u200d]+[^\W{HAN}]*)*"
+    return re.compile(rf"{run}|\S" if punctuation else run)
 
 
 class Counts(NamedTuple):
@@ -48,10 +73,6 @@ def storable(counts: Counts, texts: Sequence[str], joins_words: Callable[[str], 
     return (of_each_text.getnnz(axis=0) > 1) | ~np.fromiter(map(joins_words, counts.terms), bool)
 
 
-def split_words(text: str) -> list[str]:
-    return WORD.findall(text.lower())
-
-
 def bigrams(items: Sequence[str]) -> list[str]:
     return [" ".join(pair) for pair in itertools.pairwise(items)]
 
@@ -69,23 +90,23 @@ def _character_kind(character: str) -> str:
     return "a" if character.isalpha() else character
 
 
-def count_words(texts: list[str], counter: Count = count) -> Counts:
-    return counter(map(split_words, texts))
+def count_words(words: Words, texts: list[str], counter: Count = count) -> Counts:
+    return counter(map(words.split, texts))
 
 
-def count_word_bigrams(texts: list[str], counter: Count = count) -> Counts:
-    return counter(bigrams(split_words(text)) for text in texts)
+def count_word_bigrams(words: Words, texts: list[str], counter: Count = count) -> Counts:
+    return counter(bigrams(words.split(text)) for text in texts)
 
 
 def count_characters_and_bigrams(texts: list[str], counter: Count = count) -> Counts:
     return counter([*text, *bigrams(text)] for text in map(str.lower, texts))
 
 
-def count_character_ngrams(texts: list[str], counter: Count = count) -> Counts:
+def count_character_ngrams(words: Words, texts: list[str], counter: Count = count) -> Counts:
     """Count the n-grams of 2 to 5 characters within words, ends included. For speed, each word is cut up only once."""
-    words = count(_LETTERS.findall(text.lower()) for text in texts)
-    ngrams = counter(map(_character_ngrams, words.terms))
-    return Counts(ngrams.terms, words.matrix @ ngrams.matrix)
+    found = count(words.split(text, punctuation=False) for text in texts)
+    ngrams = counter(map(_character_ngrams, found.terms))
+    return Counts(ngrams.terms, found.matrix @ ngrams.matrix)
 
 
 def _character_ngrams(word: str) -> list[str]:

@@ -12,6 +12,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_to
 from transformers import PreTrainedTokenizerFast
 
 from hf_pretrain.data.chinese import HAN
+from hf_pretrain.text.language import turkish_capitals
 from hf_pretrain.text.tokenizer import with_template
 from hf_pretrain.text.vocabulary import SPECIAL_TOKENS
 
@@ -61,6 +62,9 @@ def _normalizers(words: list[str]) -> tuple[list[normalizers.Normalizer], list[s
     chosen = [(step, changed) for step, changed in chosen if len(changed) <= _MOST_EXCEPTIONS]
     capitalised = [word for word in words if word != word.lower()]
     if len(capitalised) <= _STRAY_CAPITALS and not any(word.istitle() and len(word) > 1 for word in capitalised):
+        listed = " ".join(words)
+        if "i\u0307" not in listed:  # which lower-casing without regard to Turkish leaves behind
+            chosen += [(step, []) for step in turkish_capitals(listed)]
         chosen.append((normalizers.Lowercase(), capitalised))
     return [step for step, _ in chosen], [word for _, changed in chosen for word in changed]
 

@@ -102,7 +102,7 @@ class Chunker:
         splitter = backend.pre_tokenizer
         first_splitter = splitter[0] if isinstance(splitter, pre_tokenizers.Sequence) else splitter
         self.splits_punctuation = not added_words and isinstance(first_splitter, pre_tokenizers.BertPreTokenizer)
-        self.lowercases = split_words(backend, "A") == ["a"]
+        self.lowercases = split_words(backend, "AI") == ["ai"]  # in Turkish, I becomes a dotless i
         alphanumeric = string.ascii_lowercase + string.digits
         if not self.lowercases:
             alphanumeric += string.ascii_uppercase

@@ -1,7 +1,9 @@
-"""Whether a text is English or Chinese, for a model's card."""
+"""Whether a text is English or Chinese, for a model's card, or has Turkish letters, for its tokenizer."""
 
 from collections.abc import Iterable
 from itertools import islice
+
+from tokenizers import normalizers
 
 from hf_pretrain.data import chinese
 
@@ -9,6 +11,13 @@ _TEXTS, _CHARACTERS = 300, 1000  # that are looked at, and of each
 _COMMON = frozenset("the and of to that it with for this you what my are be have from not how".split())
 _ENGLISH_FRACTION = 0.08  # of the words. Prose has about a fifth, and other languages nearly none.
 _CHINESE_FRACTION = 0.3  # of the characters
+_DOTLESS_FRACTION = 0.005  # of the characters. Turkish has about one in twenty-five.
+
+
+def turkish_capitals(text: str) -> list[normalizers.Normalizer]:
+    """Return the steps that lower-case I and İ as Turkish and Azerbaijani do, or none for another language's text."""
+    is_turkish = text.count("ı") > _DOTLESS_FRACTION * len(text)
+    return [normalizers.Replace("I", "ı"), normalizers.Replace("İ", "i")] if is_turkish else []
 
 
 def language_of(texts: Iterable[str]) -> str | None:

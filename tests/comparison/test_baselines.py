@@ -14,7 +14,7 @@ from hf_pretrain import UserError
 from hf_pretrain.baselines import sequence
 from hf_pretrain.baselines.kinds import fit_baseline
 from hf_pretrain.baselines.saving import save_baseline
-from hf_pretrain.baselines.terms import count_character_ngrams
+from hf_pretrain.baselines.terms import Words, count, count_character_ngrams
 from hf_pretrain.baselines.tfidf import Tfidf
 from hf_pretrain.cli.main import main
 from hf_pretrain.encoding.kinds import TASKS
@@ -40,11 +40,24 @@ def folder(tmp_path):
 def test_the_vectors_are_those_of_scikit_learn():
     train, new = ["the bank of the river", "banks banking bank", "on rivers"], ["riverbank banks banks", "", "zzz"]
     theirs = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True).fit(train)
-    ours, _ = Tfidf.fit(count_character_ngrams(train))
+    ours, _ = Tfidf.fit(count_character_ngrams(Words(), train))
     assert set(ours.terms) == set(theirs.vocabulary_)
     expected = theirs.transform(new)[:, [theirs.vocabulary_[term] for term in ours.terms]]
-    vectors = ours.weigh(count_character_ngrams(new, ours.count))
+    vectors = ours.weigh(count_character_ngrams(Words(), new, ours.count))
     assert vectors.toarray() == pytest.approx(expected.toarray(), abs=1e-6)
+
+
+def test_a_vowel_sign_ends_no_word_but_in_a_baseline_that_learned_so(tmp_path):
+    texts = ["दिल्ली। किताब", "İçin ışık"]
+    saved(tmp_path, "classification", Dataset.from_dict({"text": texts, "label": ["a", "b"]}))
+    assert {*json.loads((tmp_path / "terms.json").read_text())["whole words"]} == {
+        "दिल्ली",
+        "।",
+        "किताब",
+        "için",
+        "ışık",
+    }
+    assert {*sequence.BLOCKS["words"].count_terms(texts[:1], count).terms} == {*texts[0].replace(" ", "")}
 
 
 @pytest.mark.parametrize("kind", ["classification", "chinese", "nli", "tagging", "qa"])
@@ -168,5 +181,5 @@ def test_a_newer_or_damaged_folder_is_refused_in_plain_words(folder, file, conte
 
 def test_texts_of_one_word_have_no_pairs_to_count(tmp_path):
     saved(tmp_path, "classification", Dataset.from_dict({"text": ["cats", "poets"] * 3, "label": ["pet", "job"] * 3}))
-    assert json.loads((tmp_path / "terms.json").read_text())["word bigrams"] == []
+    assert json.loads((tmp_path / "terms.json").read_text())["whole word bigrams"] == []
     assert [line["label"] for line in hf_pretrain.predict(tmp_path, iter(["two cats", "poets"]))] == ["pet", "job"]

@@ -27,12 +27,12 @@ def from_text(file: TextFile, asked: Collection[str], labelled: bool, report: Re
     if not spans:
         report.count("Documents taught as having no entities, since their .ann has none", file.name)
     rows, start, taken = [], 0, 0
-    for number, line in enumerate(re.finditer(r".*\n|.+", text), 1):
+    for number, line in enumerate(re.finditer(r"[^\r\n]*(\r\n?|\n)|.+", text), 1):
         own = spans[taken : bisect_left(spans, line.end(), key=lambda span: span.start)]
         if any(span.end > line.end() for span in own):  # it goes on in the next line
             continue
         if text[start : line.end()].strip():
-            cell = [[span.start - start, span.end - start, span.label, text[span.start : span.end]] for span in own]
+            cell = [[span.start - start, span.end - start, span.label, span.text] for span in own]
             rows.append(Row(number, [text[start : line.end()], cell]))
         start, taken = line.end(), taken + len(own)
     return Table(file.name, ["text", "entities"], lambda: iter(rows), annotated=(1,))
@@ -57,11 +57,14 @@ def _spans(annotations: TextFile, text: str, report: Report) -> Iterator[Span]:
         for fragment in match[2].split(";"):
             start, end = map(int, fragment.split())
             own, quote = (quote[: end - start], quote[end - start + 1 :]) if ";" in match[2] else (quote, "")
-            span = located(Span(start, end, match[1], own), text, where, report)
-            if span is None or span.end > len(text):
-                raise UserError(f"{where}: the .txt lacks {own!r} at {start} to {end}. Mend or remove that line.")
+            span = Span(start, end, match[1], own)
+            span = located(span, text, where, report) or span  # its line is then counted, and teaches nothing
+            if span.end > len(text):
+                raise UserError(f"{where}: the .txt ends before {end}. Mend or remove that line.")
+            span = span._replace(start=span.end - len(text[span.start : span.end].lstrip()))
             if parts and parts[-1].end <= span.start and not text[parts[-1].end : span.start].strip():
-                span = span._replace(start=parts.pop().start)  # brat breaks a span at the end of a line
+                before = parts.pop()  # brat breaks a span at the end of a line
+                span = span._replace(start=before.start, text=f"{before.text} {span.text}")
             parts.append(span)
         if len(parts) > 1:
             report.count("Entities with gaps, whose parts are read as an entity each", where)

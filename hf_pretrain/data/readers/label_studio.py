@@ -81,7 +81,9 @@ def from_annotations(table: Table, asked: Collection[str], labelled: bool, repor
     _fill_gaps([each.cells for each in chosen if _has_annotator(each.about)])
     controls = [column for column in own if holds_spans(table, column)]
     if {"id", "annotator"} <= {*names} and text < names.index("id") < names.index("annotator"):
-        controls = [column for column in own if column > names.index("id")]  # unless sorted, they follow data and id
+        # Unless sorted, they lie between those two, but for any that the first row lacks.
+        late = [column for column in own if table.sample[0].cells[column] in (None, "")]
+        controls = [i for i in own if names.index("id") < i and (i < names.index("annotator") or i in late)]
     rows = [(each.row, each.about | each.cells) for each in chosen]
     return _with_text(table.derived(rows, aside=_BOOKKEEPING, annotated=[names[i] for i in controls]), asked)
 

@@ -124,9 +124,9 @@ def _detected_answers(item: Any, context: str, where: str) -> list[Answer]:
     answers = []
     for detected in item.get("detected_answers") or ():
         for ends in _field(detected, where, list, "char_spans")[:1]:
-            if not isinstance(ends, list) or [type(end) for end in ends] != [int, int]:
+            if not (span := next(iter(spans_in({"span": ends, "label": "answer"})), None)):
                 raise UserError(f'{where}: each of "char_spans" must be two whole numbers. Mend it.')
-            answers += _answers(context[ends[0] : ends[1] + 1], ends[0], where) or []
+            answers += _answers(context[span.start : span.end + 1], span.start, where) or []
     return answers
 
 
