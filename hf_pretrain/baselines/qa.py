@@ -34,7 +34,7 @@ class QuestionAnsweringBaseline(Baseline[Question]):
         questions = count(_question_terms(words.split(row.question)) for row in rows)
         of_questions = storable(questions, [row.question for row in rows], lambda term: " " in term)
         vocabularies = {
-            "whole words": Tfidf.fit(count_words(words, passages))[0],
+            "whole words": Tfidf.fit(count_words(passages))[0],
             "questions": Tfidf.fit(questions, of_questions, max_terms=_QUESTION_TERMS)[0],
         }
         terms, targets, contexts = [], [], []

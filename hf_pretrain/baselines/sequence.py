@@ -28,16 +28,18 @@ class Block(NamedTuple):
 
 def _word_blocks(words: terms.Words, prefix: str) -> dict[str, Block]:
     return {
-        f"{prefix}words": Block(partial(terms.count_words, words), norm=1.0),
-        f"{prefix}word bigrams": Block(partial(terms.count_word_bigrams, words), 0.5, joins_words=lambda term: True),
-        f"{prefix}character n-grams": Block(partial(terms.count_character_ngrams, words), norm=1.0),
+        f"{prefix}words": Block(partial(terms.count_words, words=words), norm=1.0),
+        f"{prefix}word bigrams": Block(
+            partial(terms.count_word_bigrams, words=words), 0.5, joins_words=lambda term: True
+        ),
+        f"{prefix}character n-grams": Block(partial(terms.count_character_ngrams, words=words), norm=1.0),
     }
 
 
 # A saved baseline names its blocks, so a block that changes needs a new name.
 BLOCKS = {
     **_word_blocks(terms.Words(whole=False), ""),
-    **_word_blocks(terms.Words(), "whole "),
+    **_word_blocks(terms.WHOLE_WORDS, "whole "),
     "characters and bigrams": Block(
         terms.count_characters_and_bigrams, norm=1.5, joins_words=lambda term: len(term) > 1
     ),

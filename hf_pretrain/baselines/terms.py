@@ -34,6 +34,9 @@ class Words(NamedTuple):
         return self.pattern(text, punctuation).findall(text)
 
 
+WHOLE_WORDS = Words()
+
+
 @cache
 def _word_pattern(with_signs: bool, punctuation: bool) -> re.Pattern[str]:
     run = rf"[^\W{HAN}]+"  # a Chinese character is a word of its own
@@ -90,11 +93,11 @@ def _character_kind(character: str) -> str:
     return "a" if character.isalpha() else character
 
 
-def count_words(words: Words, texts: list[str], counter: Count = count) -> Counts:
+def count_words(texts: list[str], counter: Count = count, words: Words = WHOLE_WORDS) -> Counts:
     return counter(map(words.split, texts))
 
 
-def count_word_bigrams(words: Words, texts: list[str], counter: Count = count) -> Counts:
+def count_word_bigrams(texts: list[str], counter: Count = count, words: Words = WHOLE_WORDS) -> Counts:
     return counter(bigrams(words.split(text)) for text in texts)
 
 
@@ -102,7 +105,7 @@ def count_characters_and_bigrams(texts: list[str], counter: Count = count) -> Co
     return counter([*text, *bigrams(text)] for text in map(str.lower, texts))
 
 
-def count_character_ngrams(words: Words, texts: list[str], counter: Count = count) -> Counts:
+def count_character_ngrams(texts: list[str], counter: Count = count, words: Words = WHOLE_WORDS) -> Counts:
     """Count the n-grams of 2 to 5 characters within words, ends included. For speed, each word is cut up only once."""
     found = count(words.split(text, punctuation=False) for text in texts)
     ngrams = counter(map(_character_ngrams, found.terms))

@@ -14,7 +14,7 @@ from hf_pretrain import UserError
 from hf_pretrain.baselines import sequence
 from hf_pretrain.baselines.kinds import fit_baseline
 from hf_pretrain.baselines.saving import save_baseline
-from hf_pretrain.baselines.terms import Words, count, count_character_ngrams
+from hf_pretrain.baselines.terms import count, count_character_ngrams
 from hf_pretrain.baselines.tfidf import Tfidf
 from hf_pretrain.cli.main import main
 from hf_pretrain.encoding.kinds import TASKS
@@ -40,10 +40,10 @@ def folder(tmp_path):
 def test_the_vectors_are_those_of_scikit_learn():
     train, new = ["the bank of the river", "banks banking bank", "on rivers"], ["riverbank banks banks", "", "zzz"]
     theirs = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True).fit(train)
-    ours, _ = Tfidf.fit(count_character_ngrams(Words(), train))
+    ours, _ = Tfidf.fit(count_character_ngrams(train))
     assert set(ours.terms) == set(theirs.vocabulary_)
     expected = theirs.transform(new)[:, [theirs.vocabulary_[term] for term in ours.terms]]
-    vectors = ours.weigh(count_character_ngrams(Words(), new, ours.count))
+    vectors = ours.weigh(count_character_ngrams(new, ours.count))
     assert vectors.toarray() == pytest.approx(expected.toarray(), abs=1e-6)
 
 
@@ -169,7 +169,7 @@ def test_other_commands_say_what_the_folder_is(folder, tmp_path, monkeypatch):
     [
         ("baseline.json", '{"format_version": 99}', "format 99.*Upgrade"),
         ("baseline.json", "[]", "Cannot load"),
-        ("terms.json", '{"words": []}', "do not belong together"),
+        ("terms.json", '{"whole words": []}', "do not belong together"),
         ("baseline.safetensors", "cut short", "Cannot load"),
     ],
 )
