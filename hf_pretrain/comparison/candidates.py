@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from hf_pretrain.encoding.kinds import task_of
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import FAMILIES
+from hf_pretrain.pretraining.families import can_be_continued
 from hf_pretrain.text.cache import digest
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.checkpoint import Checkpoint
@@ -48,8 +50,26 @@ class Student(Candidate):
         return digest(checkpoints.checkpoint_fingerprint(self.checkpoint), self.teacher.fingerprint)
 
 
-def list_candidates(models: Checkpoint | Sequence[Checkpoint] | None, teacher: Checkpoint | None) -> list[Candidate]:
-    """List the `models` in the order of their training: the `teacher` first, and each other before its student."""
+@dataclass(frozen=True)
+class Adapted(Candidate):
+    """The checkpoint, pre-trained further on the corpus."""
+
+
+def _can_be_adapted(checkpoint: Checkpoint) -> bool:
+    try:
+        config = checkpoints.load_config(checkpoint)
+    except UserError:  # which its own row will report, while the others go on
+        return False
+    return can_be_continued(config) and task_of(config) is None
+
+
+def list_candidates(
+    models: Checkpoint | Sequence[Checkpoint] | None, teacher: Checkpoint | None, has_corpus: bool
+) -> list[Candidate]:
+    """List the `models` in the order of their training: the `teacher` first, and each other before its student.
+
+    A corpus that is not for a teacher adds each checkpoint as it is after adapting to that.
+    """
     teachers = [] if teacher is None else [checkpoints.as_checkpoint(teacher)]
     given = list(dict.fromkeys([*teachers, *checkpoints.as_checkpoints(models or FAMILIES)]))
     names = checkpoints.distinct_names(given, taken=(MAJORITY, TFIDF))
@@ -63,6 +83,9 @@ def list_candidates(models: Checkpoint | Sequence[Checkpoint] | None, teacher: C
         candidates = [first]
         for each in others:
             candidates += [each, Student(f"{each.name}, taught", each.checkpoint or each.name, first, each)]
+    elif has_corpus:
+        adaptable = [each for each in candidates if each.checkpoint and _can_be_adapted(each.checkpoint)]
+        candidates += [Adapted(f"{each.name}, adapted", each.checkpoint) for each in adaptable]
     if len({candidate.name.casefold() for candidate in candidates}) < len(candidates):
         raise UserError("Two of --models would have the same name in the report. Rename or leave out one.")
     return candidates

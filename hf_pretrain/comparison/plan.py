@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from hf_pretrain import storage
-from hf_pretrain.comparison.candidates import Candidate, Student, list_candidates
+from hf_pretrain.comparison.candidates import Adapted, Candidate, Student, list_candidates
 from hf_pretrain.encoding.kinds import TASKS
 from hf_pretrain.finetuning.corpus import DomainText
 from hf_pretrain.finetuning.plan import read_recipe
@@ -44,7 +44,13 @@ class Plan:
     def families(self) -> list[str]:
         return [candidate.name for candidate in self.candidates if candidate.checkpoint is None]
 
+    @property
+    def pretrains(self) -> bool:
+        return any(each.checkpoint is None or isinstance(each, Adapted) for each in self.candidates)
+
     def pretraining_settings(self, family: str) -> dict[str, object]:
+        if family not in FAMILIES:  # a checkpoint has its shape
+            return {key: value for key, value in self.settings.items() if key in FOR_EVERY_STAGE}
         wanted = {*FOR_EVERY_STAGE, *_model_keys(family)}
         return {key: value for key, value in self.settings.items() if key in wanted or key.startswith("tokenizer.")}
 
@@ -66,7 +72,7 @@ class Plan:
         identity = flatten({"data": asdict(self.data), "training": self.training})
         if self.teacher:
             identity[f"{OPTIONAL_STAGE}text"] = corpus.fingerprint
-        if not self.families:
+        if not self.pretrains:
             return identity
         shapes = flatten({section: self.recipe.sections[section] for section in ("model", "tokenizer")})
         pretraining = {
@@ -91,7 +97,7 @@ def resolve(
     recipe, data = read_recipe(recipe_source, settings)
     training = read_training(recipe)
     from_recipe = {key: value for key, value in flatten(recipe.sections).items() if key in FOR_EVERY_STAGE}
-    candidates = list_candidates(models, teacher)
+    candidates = list_candidates(models, teacher, has_corpus)
     plan = Plan(
         recipe_source=recipe_source,
         recipe=recipe,
@@ -110,8 +116,11 @@ def resolve(
         raise UserError("A comparison runs in one process. Start it without a launcher.")
     if minutes is not None and not 0 < minutes < math.inf:
         raise UserError(f"--minutes must be above 0, not {minutes}.")
-    if (minutes or (has_corpus and not plan.teacher)) and not plan.families:
-        raise UserError("--corpus and --minutes are for pre-training, and --models names no family, such as bert.")
+    if (minutes or (has_corpus and not plan.teacher)) and not plan.pretrains:
+        raise UserError(
+            "--corpus and --minutes are for pre-training, and --models names no family, such as bert, "
+            "and no language model that --corpus could adapt."
+        )
     if (plan.output / "config.json").exists():
         raise UserError(f"{plan.output} holds a model. Give the comparison a folder of its own with --output.")
 

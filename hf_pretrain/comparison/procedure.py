@@ -12,7 +12,7 @@ from transformers import AutoModel, set_seed
 from hf_pretrain import storage
 from hf_pretrain.baselines.kinds import fit_baseline
 from hf_pretrain.baselines.saving import save_baseline
-from hf_pretrain.comparison.candidates import TFIDF, TFIDF_FOLDER, Candidate, Student
+from hf_pretrain.comparison.candidates import TFIDF, TFIDF_FOLDER, Adapted, Candidate, Student
 from hf_pretrain.comparison.evaluator import Entry, Evaluator
 from hf_pretrain.comparison.plan import Plan
 from hf_pretrain.data.sources import Source, find_parts
@@ -104,13 +104,16 @@ class Procedure:
         """Train, save and score a candidate, and its twin from random weights if that is asked for."""
         if isinstance(candidate, Student):
             return self._run_student(candidate)
-        if candidate.checkpoint is None:
+        is_adapted = isinstance(candidate, Adapted)
+        if candidate.checkpoint is not None:
+            self.evaluator.require_unseen_rows(candidate.checkpoint)
+        if candidate.checkpoint is None or is_adapted:
+            model = candidate.checkpoint or candidate.name
             folder, settings = self.plan.output / candidate.folder, self.plan.pretraining_settings(candidate.name)
             backbone, unlabelled, pretraining = pretrain_for_task(
-                candidate.name, self.text, self.evaluator.task.settings, folder, settings, self.plan.minutes
+                model, self.text, self.evaluator.task.settings, folder, settings, self.plan.minutes
             )
         else:
-            self.evaluator.require_unseen_rows(candidate.checkpoint)
             backbone, unlabelled, pretraining = candidate.checkpoint, Unlabelled([]), {}
         kind = _SharedFinetuning if self.plan.teacher else Finetuning
         tuned = self._finetune(kind, backbone, candidate.folder / "finetuned", unlabelled)
@@ -120,7 +123,7 @@ class Procedure:
         entry.record["seconds"] += pretraining.get("seconds", 0)
         entry.record["pretraining_seconds"] = pretraining.get("seconds")
         entry.record["pretraining_loss"] = pretraining.get("training_loss")
-        if self.plan.random_twins and candidate is not self.plan.teacher:
+        if self.plan.random_twins and candidate is not self.plan.teacher and not is_adapted:
             self._add_gain(candidate, backbone, entry)
         return entry
 

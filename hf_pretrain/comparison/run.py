@@ -46,10 +46,10 @@ def compare(
         output: The folder to write. The same call again resumes the comparison there, or returns its results.
         valid: The rows that rank the models. By default some of `train`, or its folds where the rows are few.
         test: Rows that are scored too, and have no part in the ranking.
-        corpus: Unlabelled text to pre-train on, and for a teacher to answer. By default, that of `train`.
+        corpus: Unlabelled text to pre-train on, and for a teacher to answer or else for checkpoints to adapt to.
         models: Checkpoints, or the names of families, which are pre-trained here. By default all six families.
         teacher: A checkpoint that is ranked too, as is each model as its student.
-        minutes: The time that each family may pre-train.
+        minutes: The time that each model may pre-train.
         random_twins: Whether each model is also fine-tuned from random weights, to show what pre-training gains.
         settings: `{"section.key": value}`, laid over the recipe.
         overwrite: Whether another run in `output` may be replaced.
@@ -110,7 +110,7 @@ def _run_all(procedure: Procedure, said: set[str]) -> Results:
         "recipe": plan.recipe.name,
         "data": sources | {"train_rows": len(evaluator.train), "corpus": procedure.text.name},
         "teacher": plan.teacher and plan.teacher.name,
-        "minutes": plan.minutes if plan.families else None,
+        "minutes": plan.minutes if plan.pretrains else None,
         "random_twins": plan.random_twins or any("gain" in entry.record for entry in entries),
         "finished": {each.name: each.fingerprint for each in plan.candidates if each.name in succeeded},
         "format_version": storage.FORMAT_VERSION,

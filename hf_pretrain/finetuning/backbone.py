@@ -14,13 +14,14 @@ import numpy as np
 import torch
 from transformers import PreTrainedConfig
 
-from hf_pretrain.encoding.sentence_encoders import read_encoder
 from hf_pretrain.finetuning.corpus import DomainText, Unlabelled
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models import family_of
 from hf_pretrain.models.base import HEAD_FIELDS
+from hf_pretrain.models.layer_transformer import TransformerConfig
 from hf_pretrain.models.layer_word_table import WordTableConfig
 from hf_pretrain.pretraining import plan as pretraining
+from hf_pretrain.pretraining.families import can_be_continued, stock_objective
 from hf_pretrain.pretraining.run import pretrain
 from hf_pretrain.storage import FORMAT_VERSION
 from hf_pretrain.tasks.settings import TaskSettings
@@ -29,8 +30,10 @@ from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import FOR_EVERY_STAGE
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.migrations import read_record, read_run
+from hf_pretrain.training.model_kinds import kind_of
 from hf_pretrain.training.recipe import EMBEDDING, Recipe, Settings
 from hf_pretrain.training.results import Results
+from hf_pretrain.training.sentence_modules import read_encoder
 
 # The folders of the two stages.
 PRETRAINED, WHOLE_TEXTS = "pretrained", "embedding"
@@ -41,6 +44,7 @@ _WHOLE_TEXT_SHARE = 0.3  # of the minutes
 _ADDED_WORDS = 20_000  # of the corpus, at most, to a table of word vectors
 _MIN_COUNT = 5  # of a word that is a token of its own
 _LEAST_TEXTS = 32  # among which a half has to find its other half
+_CHARACTERS_TO_ADAPT = 5_000_000  # a published model
 
 
 class Backbone(NamedTuple):
@@ -53,11 +57,26 @@ def config_for_task(model: Checkpoint, settings: Settings) -> PreTrainedConfig:
     """Return the config that pre-training will give a family or a checkpoint. A mistake in either is found now."""
     if checkpoints.is_family(model):
         return pretraining.resolve(Recipe.load(str(model)), _shape(settings)).config
-    if family_of(config := checkpoints.load_config(model)) is None:
-        raise UserError(
-            f"--corpus adapts one of our six families, and {model} is none. Leave it out, or give both to `distill`."
-        )
+    if not can_be_continued(config := checkpoints.load_config(model)):
+        raise UserError(f"--corpus adapts a masked or a causal language model, and {model} is neither. Leave it out.")
     return config
+
+
+def reason_not_to_adapt(model: Checkpoint, config: PreTrainedConfig, text: DomainText) -> str | None:
+    """Say why a published model is better fine-tuned as it is, or return None if the text is likely to help it."""
+    is_published = family_of(config) is None or (isinstance(config, TransformerConfig) and config.paper_heads)
+    if checkpoints.is_family(model) or not is_published:
+        return None
+    if read_encoder(model) is not None:
+        return "it is a sentence encoder, whose vectors would get worse"
+    if config.architectures and kind_of(config.architectures[0]).pipeline_tag not in ("fill-mask", "text-generation"):
+        return "it has no language-model head"
+    if text.characters < _CHARACTERS_TO_ADAPT:
+        return (
+            f"that seldom pays on under {_CHARACTERS_TO_ADAPT:,} characters, and there are {text.characters:,}. "
+            "`compare --corpus` measures whether it does on yours"
+        )
+    return None
 
 
 def require_inputs(models: Iterable[Checkpoint]) -> None:
@@ -72,7 +91,7 @@ def require_inputs(models: Iterable[Checkpoint]) -> None:
 def pretrain_for_task(
     model: Checkpoint, text: DomainText, task: TaskSettings, folder: Path, settings: Settings, minutes: float | None
 ) -> Backbone:
-    """Pre-train a family, or adapt one of our checkpoints, in the way that pays for a task.
+    """Pre-train a family, or adapt a checkpoint, in the way that pays for a task.
 
     Args:
         model: The name of a family, or a checkpoint.
@@ -84,8 +103,9 @@ def pretrain_for_task(
     """
     config, is_new = config_for_task(model, settings), checkpoints.is_family(model)
     is_table = isinstance(config, WordTableConfig)
-    is_encoder = not is_new and read_encoder(model) is not None
-    has_paper_head = settings.get("model.paper_heads", config.paper_heads)
+    is_stock = family_of(config) is None
+    is_encoder = not (is_new or is_stock) and read_encoder(model) is not None
+    has_paper_head = is_stock or settings.get("model.paper_heads", config.paper_heads)
     counts_terms = not has_paper_head and settings.get("model.tfidf_features", True)
     reads_whole_texts = task.task in ("classification", "regression") and not task.pair and counts_terms
     learns_table = reads_whole_texts and text.count >= _LEAST_TEXTS and not (is_table and is_encoder)
@@ -109,7 +129,10 @@ def pretrain_for_task(
     elif is_table and not is_encoder:
         own["tokenizer.add_words"] = _ADDED_WORDS
     log.info(f"\n{'Pre-training' if is_new else 'Adapting'} {model} on {text.count:,} texts.")
-    backbone, recipe = folder / PRETRAINED, EMBEDDING if is_encoder else str(family_of(config))
+    backbone, recipe = (
+        folder / PRETRAINED,
+        EMBEDDING if is_encoder else family_of(config) or stock_objective(config).family,
+    )
     # An earlier release had other settings for this stage. What it finished stands, since later stages build on that.
     is_outdated = (run := read_run(backbone)) is not None and run.written_in < FORMAT_VERSION
     results = (is_outdated and read_record(backbone / "results.json")) or pretrain(

@@ -17,6 +17,7 @@ from hf_pretrain.finetuning.backbone import (
     config_for_task,
     for_the_head,
     pretrain_for_task,
+    reason_not_to_adapt,
     require_inputs,
 )
 from hf_pretrain.finetuning.corpus import DomainText
@@ -151,6 +152,12 @@ def _pretrain_and_finetune(
     with configured(thread_count(plan.training)), each_message_once():
         splits = data.split(plan.data_seed, eligibility)
         text = DomainText(corpus, data, splits)
+        if reason := reason_not_to_adapt(model, plan.config, text):
+            log.warning(f"--corpus is not used, and {model} is not adapted to it: {reason}.")
+            plan = plan_finetuning(recipe, task_settings, plan.config, read_pooling(model))
+            return Finetuning(plan, model, sources, data, eligibility, scores_tfidf=True).run(
+                output, callbacks, overwrite
+            )
         identity = replace(plan, tokenizer=recipe.sections["tokenizer"]).identity() | data.identity()
         identity |= {
             "--model": checkpoints.checkpoint_fingerprint(model) if reads else model,

@@ -8,7 +8,6 @@ from torch import Tensor
 from transformers import CONFIG_MAPPING, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 
 from hf_pretrain.encoding.network import read_familiarity, text_vectors
-from hf_pretrain.encoding.sentence_encoders import read_encoder
 from hf_pretrain.hub.contents import SEQUENCE_HEAD, SPAN_HEAD, probe, read_transformer, require_same, task_head
 from hf_pretrain.hub.stock_names import ARCHITECTURES, BERT, OPENAI_GPT, Architecture
 from hf_pretrain.messages import UserError
@@ -19,6 +18,7 @@ from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.card import parent_name, write_unscored_card
 from hf_pretrain.training.card_metadata import published_ancestor
 from hf_pretrain.training.checkpoint import Checkpoint
+from hf_pretrain.training.sentence_modules import read_encoder
 
 Weights = dict[str, Tensor]
 

@@ -100,6 +100,27 @@ def _sampled_loss(
     return _LinearCrossEntropy.apply(hidden, weight, bias, columns.masked_fill(targets == IGNORED, IGNORED), own)
 
 
+def summed_loss(
+    hidden: Tensor,
+    head: nn.Linear,
+    targets: Tensor,
+    log_counts: Tensor | None = None,
+    sampled: int = 0,
+    noise: Tensor | None = None,
+) -> Tensor:
+    """Sum the negative log-probabilities that `head` gives `targets` [rows] from `hidden` [rows, width].
+
+    While it trains, so many tokens are `sampled` by `log_counts` [vocab], if they are under half the vocabulary.
+    """
+    if head.training and isinstance(head, nn.Linear):  # an adapter may have replaced the layer
+        if log_counts is not None and 0 < sampled <= len(head.weight) // 2:
+            return _sampled_loss(hidden, head, targets, log_counts, sampled, noise)
+        return _LinearCrossEntropy.apply(hidden, head.weight, head.bias, targets, None)
+    step = _slice_rows(head.weight)
+    slices = zip(hidden.split(step), targets.split(step), strict=True)
+    return torch.stack([F.cross_entropy(head(rows).float(), wanted, reduction="sum") for rows, wanted in slices]).sum()
+
+
 class LanguageModel(HfpPreTrainedModel):
     """A pre-training model that predicts tokens through `lm_head`.
 
@@ -140,20 +161,10 @@ class LanguageModel(HfpPreTrainedModel):
         numbers that draw its sample, so that the batches of one step can share it; `forward` takes it as a keyword.
         """
         hidden, targets = hidden.flatten(0, -2), targets.flatten()
-        head, count = self.lm_head, self.config.sampled_softmax
-        fused = self.training and isinstance(head, nn.Linear)  # an adapter may have replaced the layer
         if self.log_counts is not None:
             self.log_counts = self.log_counts.to(hidden.device)
-        log_counts = head.bias if self.log_counts is None else self.log_counts
-        if fused and log_counts is not None and 0 < count <= len(head.weight) // 2:
-            total = _sampled_loss(hidden, head, targets, log_counts, count, sampling_noise)
-        elif fused:
-            total = _LinearCrossEntropy.apply(hidden, head.weight, head.bias, targets, None)
-        else:
-            step = _slice_rows(head.weight)
-            slices = zip(hidden.split(step), targets.split(step), strict=True)
-            losses = [F.cross_entropy(head(rows).float(), wanted, reduction="sum") for rows, wanted in slices]
-            total = torch.stack(losses).sum()
+        log_counts = self.lm_head.bias if self.log_counts is None else self.log_counts
+        total = summed_loss(hidden, self.lm_head, targets, log_counts, self.config.sampled_softmax, sampling_noise)
         return average(total, (targets != IGNORED).sum(), num_items_in_batch)
 
 

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerFast
 
-from hf_pretrain.messages import log
+from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.pretraining.language_model import TokenPrediction
 from hf_pretrain.pretraining.sentence_pairs import NEARLY_ALL, CutBlocks, SentencePairs
-from hf_pretrain.text.store import TokenStore
+from hf_pretrain.text.store import TokenStore, filler_token
 from hf_pretrain.training.batches import Collator, Example, Examples, pad
 
 _DEFAULT_TOKENS, _MOST_EPOCHS = 10_000_000, 8
@@ -32,17 +32,19 @@ class MaskedLMCollator:
     def __init__(
         self, tokenizer: PreTrainedTokenizerFast, mask_rate: float = 0.15, mask_whole_words: bool = False
     ) -> None:
+        if tokenizer.mask_token_id is None:
+            raise UserError("The tokenizer has no mask token. Name one as mask_token in its tokenizer_config.json.")
         self.tokenizer = tokenizer
         self.mask_rate = mask_rate
         self.whole_words = mask_whole_words
         tokens = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
-        self._continues = torch.tensor([token.startswith("##") for token in tokens])
+        self._continues = torch.tensor([(token or "").startswith("##") for token in tokens])
         self._ordinary = torch.ones(len(tokens), dtype=torch.bool)
         self._ordinary[tokenizer.all_special_ids] = False
         self._replacements = self._ordinary.nonzero()[:, 0]
 
     def __call__(self, examples: list[Example]) -> dict[str, Tensor]:
-        batch = pad(examples, self.tokenizer.pad_token_id, _COLUMNS)
+        batch = pad(examples, filler_token(self.tokenizer), _COLUMNS)
         ids = batch["input_ids"]
         if "seed" in examples[0]:
             seeded = [np.random.default_rng(example["seed"]).random((ids.shape[1], 3)) for example in examples]
@@ -58,7 +60,7 @@ class MaskedLMCollator:
                     words = np.asarray(example["word_ids"], float)  # None, at a special token, becomes NaN
                     row[1 : len(words)] = torch.from_numpy(words[1:] != words[:-1])
             chosen = chosen.gather(1, (starts.cumsum(1) - 1).clamp(min=0))
-        chosen &= self._ordinary[ids]
+        chosen &= self._ordinary[ids] & batch["attention_mask"].bool()
         random_ids = self._replacements[(pick * len(self._replacements)).long()]
         random_or_kept = torch.where(fate < 0.9, random_ids, ids)
         corrupted = torch.where(fate < 0.8, self.tokenizer.mask_token_id, random_or_kept)
@@ -97,9 +99,13 @@ class MaskedLM(TokenPrediction):
         for layer in (self.model.pooler, self.model.next_sentence):
             layer.requires_grad_(False)  # or several processes would wait for their gradients
 
+    def blocks(self, store: TokenStore) -> Examples:
+        """Return the examples for masking alone."""
+        return CutBlocks(store, self.max_length, self.tokenizer)
+
     def examples(self, store: TokenStore) -> Examples:
         if not self.predicts_next_sentence:
-            return CutBlocks(store, self.max_length, self.tokenizer)
+            return self.blocks(store)
         pairs = SentencePairs(store, self.max_length, self.tokenizer)
         pairs.require_enough()
         return pairs
@@ -112,12 +118,12 @@ class MaskedLM(TokenPrediction):
 
     def score(self, held_out: TokenStore) -> dict[str, float]:
         """Score at 15% by piece with the same masks, however the model trains. There is no perplexity to give."""
-        collator, blocks = MaskedLMCollator(self.tokenizer), CutBlocks(held_out, self.max_length, self.tokenizer)
+        collator, blocks = MaskedLMCollator(self.tokenizer), self.blocks(held_out)
         nats, count = 0.0, 0
         for _ in range(100):  # one epoch, unless the text is so short that nothing was chosen
             for batch in self.validation_batches(blocks, collator):
                 chosen = int((batch["labels"] != IGNORED).sum())
-                nats += self.model(**batch, skip_logits=True).loss.item() * chosen
+                nats += self.mean_loss(batch) * chosen
                 count += chosen
             if count:
                 break

@@ -1,11 +1,13 @@
 """What the corpus and the time decide, where the recipe is silent: size, epochs, and guards against memorising."""
 
+import copy
 import math
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from transformers import AutoModelForPreTraining, PreTrainedConfig
+import transformers
+from transformers import PreTrainedConfig
 
 from hf_pretrain.messages import log
 from hf_pretrain.models.layer_transformer import TransformerConfig
@@ -92,12 +94,15 @@ def _non_embedding_weights(plan: Plan, size: sizing.Size) -> int:
     """Count the weights that every token meets, which a table's are not."""
     if plan.chooses_size:
         return size.weights
+    auto_class = getattr(transformers, plan.objective.auto_class if plan.is_stock else "AutoModelForPreTraining")
     with torch.device("meta"):
-        model = AutoModelForPreTraining.from_config(plan.config)
-    return sum(weight.numel() for weight in model.parameters() if plan.config.vocab_size not in weight.shape)
+        model = auto_class.from_config(copy.deepcopy(plan.config))
+    vocab_size = plan.config.get_text_config().vocab_size
+    return sum(weight.numel() for weight in model.parameters() if vocab_size not in weight.shape)
 
 
 def announce(config: PreTrainedConfig, vocabulary: int, tokens: int, arguments: RunArguments) -> None:
+    config = config.get_text_config()
     layers = f"{config.num_hidden_layers} layers, " if hasattr(config, "num_hidden_layers") else ""
     limits = [f"{arguments.max_steps:,} steps"] if arguments.max_steps > 0 else []
     if not limits and arguments.num_train_epochs is not None:

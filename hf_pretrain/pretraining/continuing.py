@@ -22,6 +22,7 @@ def with_gentle_rates(recipe: Recipe, checkpoint: Checkpoint, settings: Settings
     """
     config = checkpoints.load_config(checkpoints.as_checkpoint(checkpoint))
     training = objective_for(config).training_defaults(config) | recipe.sections["training"]
+    width = config.get_text_config().hidden_size
     usual = {name: training[name] for name in _RATES if training.get(name)}
     # Our recipes grow large weights, which only large steps move. A published model's are small, and easily ruined.
     has_large_weights = getattr(config, "unigram_bias", False) and not config.paper_heads
@@ -30,9 +31,9 @@ def with_gentle_rates(recipe: Recipe, checkpoint: Checkpoint, settings: Settings
     elif training.get("kernels") or training.get("optim") == "sgd":  # whose steps shrink with the gradients
         rates = {name: _SHARE * rate for name, rate in usual.items()}
     elif has_large_weights:
-        rates = {name: _SHARE * rate * min(1, _LAPTOP_WIDTH / config.hidden_size) for name, rate in usual.items()}
+        rates = {name: _SHARE * rate * min(1, _LAPTOP_WIDTH / width) for name, rate in usual.items()}
     else:
-        rates = {"learning_rate": _PUBLISHED_RATE * min(1, _PUBLISHED_WIDTH / config.hidden_size)}
+        rates = {"learning_rate": _PUBLISHED_RATE * min(1, _PUBLISHED_WIDTH / width)}
     for name in _RATES:
         recipe = recipe.without(f"training.{name}")
     return recipe.overridden({f"training.{name}": float(f"{rate:.2g}") for name, rate in rates.items()})

@@ -1,10 +1,10 @@
 """The settings of `pretrain embedding`. Its recipe names none, since they follow the model, and `distill` shares it."""
 
 from hf_pretrain.messages import UserError
-from hf_pretrain.models import FAMILIES
+from hf_pretrain.models import FAMILIES, family_of
 from hf_pretrain.models.layer_word_table import WordTableConfig
 from hf_pretrain.pretraining.continuing import with_gentle_rates
-from hf_pretrain.pretraining.families import objective_for
+from hf_pretrain.pretraining.stock_start import wrong_recipe
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import read_training
 from hf_pretrain.training.checkpoint import Checkpoint
@@ -27,7 +27,8 @@ def with_embedding_defaults(recipe: Recipe, start_from: Checkpoint | None, setti
         model_type = given.sections["model"].get("model_type", "hfp_word2vec")
     else:
         config = checkpoints.load_config(checkpoints.as_checkpoint(start_from))
-        objective_for(config)  # refuses a stock model
+        if family_of(config) is None:
+            raise wrong_recipe(start_from, config, recipe)
         model_type = config.model_type
     family = next((name for name, model in FAMILIES.items() if model.config_class.model_type == model_type), None)
     if family is None:

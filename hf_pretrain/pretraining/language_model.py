@@ -11,7 +11,7 @@ from transformers import PreTrainedTokenizerFast
 
 from hf_pretrain.models.base import IGNORED
 from hf_pretrain.pretraining.objective import Blocks, Objective, exponential
-from hf_pretrain.text.store import TokenStore, end_token, start_token
+from hf_pretrain.text.store import TokenStore, filler_token, start_token
 from hf_pretrain.training.batches import Example, Examples, pad
 from hf_pretrain.training.method import Step
 
@@ -27,8 +27,7 @@ class LanguageModelCollator:
     tokenizer: PreTrainedTokenizerFast
 
     def __call__(self, examples: list[Example]) -> dict[str, Tensor]:
-        filler = end_token(self.tokenizer) if self.tokenizer.pad_token_id is None else self.tokenizer.pad_token_id
-        batch = pad(examples, filler, ("input_ids", "attention_mask", "char_ids"))
+        batch = pad(examples, filler_token(self.tokenizer), ("input_ids", "attention_mask", "char_ids"))
         return batch | {"labels": batch["input_ids"].masked_fill(batch["attention_mask"] == 0, IGNORED)}
 
 
@@ -41,6 +40,10 @@ class TokenPrediction(Objective):
             generator = torch.Generator(device).manual_seed(step.seed)
             inputs = {**inputs, "sampling_noise": torch.rand(config.vocab_size, generator=generator, device=device)}
         return super().loss(model, inputs, step)
+
+    def mean_loss(self, batch: Mapping[str, Tensor]) -> float:
+        """Return the loss of a held-out batch, over the whole vocabulary."""
+        return self.model(**batch, skip_logits=True).loss.item()
 
 
 class NextToken(TokenPrediction):
@@ -61,8 +64,7 @@ class NextToken(TokenPrediction):
             labels[:, 0] = IGNORED
             if not self.continues_text:
                 labels.scatter_(1, batch["attention_mask"].sum(1, keepdim=True) - 1, IGNORED)
-            mean = self.model(**batch, skip_logits=True).loss.item() / self.directions
-            nats += mean * (labels != IGNORED).sum().item()
+            nats += self.mean_loss(batch) / self.directions * (labels != IGNORED).sum().item()
         return {
             "loss": nats / len(held_out),
             "perplexity": exponential(nats / len(held_out)),

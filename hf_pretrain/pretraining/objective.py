@@ -34,6 +34,8 @@ class Objective(Method, ABC):
     corpus_class: ClassVar[type[Corpus]] = Corpus
     best_metric: ClassVar[str] = "loss"  # by which the best weights are kept
     note: ClassVar[str | None] = None  # on what the metrics mean
+    is_slow_to_score: ClassVar[bool] = False  # and so has less text held out
+    warnings: Sequence[str] = ()  # about the trained model, for the log and the card
 
     def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, data: CorpusSettings) -> None:
         self.model = model
@@ -89,6 +91,11 @@ class Objective(Method, ABC):
     def target_counts(self, store: TokenStore) -> Tensor:
         """Count how often each token is to be predicted: [vocab]."""
         return torch.tensor(store.counts)
+
+    def set_token_counts(self, store: TokenStore) -> None:
+        """Tell what draws tokens by their frequency, or starts from it, how often each is predicted."""
+        if hasattr(self.model, "set_token_counts"):
+            self.model.set_token_counts(self.target_counts(store))
 
     def run_collator(self) -> Collator:
         """Return the collator of our own runs, whose batches need not survive being split among devices."""

@@ -13,7 +13,7 @@ import torch
 from transformers import AutoModelForPreTraining, PreTrainedConfig
 
 from hf_pretrain.messages import UserError, log, suggest
-from hf_pretrain.models import CLASSES, FAMILIES
+from hf_pretrain.models import CLASSES, FAMILIES, family_of
 from hf_pretrain.models.base import HEAD_FIELDS
 from hf_pretrain.models.head_base import TaskHead
 from hf_pretrain.models.layer_transformer import TransformerConfig
@@ -23,6 +23,7 @@ from hf_pretrain.pretraining.embedding_recipe import is_embedding, with_embeddin
 from hf_pretrain.pretraining.families import objective_for
 from hf_pretrain.pretraining.objective import Objective
 from hf_pretrain.pretraining.settings import CorpusSettings
+from hf_pretrain.pretraining.stock_start import longest_input, stock_config, stock_model_section
 from hf_pretrain.pretraining.whole_text import WholeText, whole_text_objective
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.tokenizer import TokenizerSettings
@@ -54,9 +55,13 @@ class Plan:
     start_from: Checkpoint | None
 
     @property
+    def is_stock(self) -> bool:
+        return family_of(self.config) is None
+
+    @property
     def is_published(self) -> bool:
         """Whether the model trains as its paper's did, with none of our choices."""
-        return self.config.paper_heads
+        return self.is_stock or self.config.paper_heads
 
     def config_at(self, size: sizing.Size, changes: Mapping[str, object]) -> PreTrainedConfig:
         """Return the config of a new model. `size` counts only if the plan chooses it."""
@@ -69,7 +74,7 @@ class Plan:
     def training_at(self, size: sizing.Size) -> Section:
         """Return what `build_arguments` takes. A Transformer's batch follows its size, unless the recipe sets it."""
         defaults: Section = {"ddp_find_unused_parameters": False}
-        if isinstance(self.config, TransformerConfig):
+        if self.is_stock or isinstance(self.config, TransformerConfig):
             defaults["per_device_train_batch_size"] = max(1, size.batch_tokens // self.data.max_length)
         return defaults | dict(self.training)
 
@@ -93,7 +98,7 @@ class Plan:
 
     def resolved_recipe(self, config: PreTrainedConfig, arguments: RunArguments) -> dict[str, Section]:
         """Return every setting of the run that trained a model of `config` under `arguments`, for recipe.yaml."""
-        model = model_section(config)
+        model = model_section(self.config if self.is_stock else config)  # whose saved dropout is not the run's
         if self.inherits_next_sentence:  # a recipe that named it would ask for it
             del model["next_sentence"]
         recipe = {"model": model, "tokenizer": self.tokenizer_section(), "data": self.data_section()}
@@ -112,6 +117,8 @@ class Plan:
 
 
 def model_section(config: PreTrainedConfig) -> Section:
+    if family_of(config) is None:
+        return stock_model_section(config)
     return {"model_type": config.model_type, **checkpoints.resolved_model_settings(config)}
 
 
@@ -158,7 +165,11 @@ def resolve(
         start_from = checkpoints.as_checkpoint(start_from)
 
     config_class = _config_class(recipe)
-    model_settings = checkpoints.read_model_settings(recipe.without("model.model_type"), config_class)
+    earlier = None if start_from is None else checkpoints.load_config(start_from)
+    is_stock = earlier is not None and family_of(earlier) is None
+    model_settings = (
+        {} if is_stock else checkpoints.read_model_settings(recipe.without("model.model_type"), config_class)
+    )
     smallest = sizing.SIZES[0].fields if issubclass(config_class, TransformerConfig) else {}
     has_a_new_table = start_from is None and model_settings.get("token_input") != "characters"
     if not has_a_new_table and "training.initial_vectors" not in overrides:
@@ -166,9 +177,10 @@ def resolve(
     if start_from is None:
         config = checkpoints.build_config(config_class, smallest | model_settings)
         chooses_size = bool(smallest) and smallest.keys().isdisjoint(model_settings)
+    elif is_stock:
+        config, chooses_size = stock_config(start_from, earlier, recipe, overrides), False
     else:
-        config = _continued_config(start_from, recipe, model_settings, overrides)
-        chooses_size = False
+        config, chooses_size = _continued_config(start_from, earlier, recipe, model_settings, overrides), False
 
     objective = objective_for(config)
     if is_embedding(written):
@@ -180,6 +192,8 @@ def resolve(
     )
     has_next_sentence = start_from is not None and getattr(config, "next_sentence", False)
     data = CorpusSettings(**recipe.read("data", CorpusSettings))
+    if is_stock:
+        data = data.within(longest_input(config), insists="data.max_length" in overrides)
     training = objective.training_defaults(config) | read_training(recipe)
     if training.get("kernels"):
         training.setdefault("use_cpu", True)
@@ -215,11 +229,9 @@ def _config_class(recipe: Recipe) -> type[PreTrainedConfig]:
 
 
 def _continued_config(
-    checkpoint: Checkpoint, recipe: Recipe, model_settings: Section, overrides: Settings
+    checkpoint: Checkpoint, earlier: PreTrainedConfig, recipe: Recipe, model_settings: Section, overrides: Settings
 ) -> PreTrainedConfig:
     """Return the checkpoint's config, changed by the overrides but not by the rest of the recipe."""
-    earlier = checkpoints.load_config(checkpoint)
-    objective_for(earlier)  # refuses a stock model
     model_type = recipe.sections["model"]["model_type"]
     if earlier.model_type != model_type:
         raise UserError(
@@ -272,7 +284,7 @@ def _check_initial_vectors(plan: Plan) -> None:
 
 def _check_training(training: Mapping[str, Any], config: PreTrainedConfig) -> None:
     checkpointing = training.get("activation_checkpointing") or training.get("gradient_checkpointing")
-    if checkpointing and not isinstance(config, TransformerConfig):
+    if checkpointing and family_of(config) not in ("bert", "gpt", None):
         raise UserError("training.activation_checkpointing is for BERT and GPT. Leave it out.")
     for name in ("freeze_backbone", "fit_head", "head_learning_rate"):
         if training.get(name):

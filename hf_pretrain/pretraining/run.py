@@ -16,6 +16,8 @@ from hf_pretrain.pretraining.kernel_trainer import KernelTrainer
 from hf_pretrain.pretraining.objective import Objective
 from hf_pretrain.pretraining.plan import Plan, recipe_for, resolve
 from hf_pretrain.pretraining.start import continued_model, new_model, require_memory
+from hf_pretrain.pretraining.stock import StockObjective
+from hf_pretrain.pretraining.stock_start import fit_head
 from hf_pretrain.storage import output_path
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.language import language_of
@@ -38,7 +40,8 @@ class _Prepared:
     store: TokenStore
     held_out: TokenStore | None
     arguments: RunArguments
-    seconds: float  # of the training time, that the table's start has taken
+    seconds: float  # of the training time, that the start of the table or the head has taken
+    has_fitted_head: bool
 
 
 def pretrain(
@@ -97,15 +100,17 @@ def _prepare(
 ) -> _Prepared:
     """Encode the text and build the model. `arguments` are for the smallest size, and the result's for the chosen."""
     set_seed(arguments.seed)
-    auto_class = plan.objective.auto_class
+    auto_class, needs_head = plan.objective.auto_class, False
     if plan.start_from is None:
         stored = folder.resume_from or plan.tokenizer_from  # another release might learn a resumed run's differently
         tokenizer = learn_with_phrases(corpus, plan.tokenizer) if stored is None else load_tokenizer(stored)
         tokenizer = plan.objective.adapt_tokenizer(tokenizer, plan.config)
     else:
-        model, tokenizer = continued_model(plan.start_from, plan.config, corpus, plan.tokenizer, auto_class)
+        model, tokenizer, needs_head = continued_model(plan.start_from, plan.config, corpus, plan.tokenizer, auto_class)
     folder.require_the_tokenizer(tokenizer)
-    store, held_out = encode_corpus(corpus, tokenizer, hold_out=valid is None)
+    store, held_out = encode_corpus(
+        corpus, tokenizer, hold_out=valid is None, sparingly=plan.objective.is_slow_to_score
+    )
     if valid is not None:
         held_out, _ = encode_corpus(valid, tokenizer)
     elif held_out is not None and not plan.objective.can_score(held_out):
@@ -130,10 +135,13 @@ def _prepare(
         today = {"drops_next_sentence": not objective.can_pair_sentences(store)}
         if folder.defaults("objective", today)["drops_next_sentence"]:
             objective.drop_next_sentence()
-    if hasattr(model, "set_token_counts"):
-        model.set_token_counts(objective.target_counts(store))
+    objective.set_token_counts(store)
+    for warning in objective.warnings:
+        log.warning(f"{warning}.")
+    if needs_head and isinstance(objective, StockObjective) and folder.resume_from is None:
+        seconds = fit_head(objective, store, arguments, choice.tokens)
     model.config.hfp_data = {"max_length": objective.max_length}  # for `evaluate`
-    return _Prepared(objective, store, held_out, arguments, seconds)
+    return _Prepared(objective, store, held_out, arguments, seconds, needs_head)
 
 
 def _train(
@@ -154,8 +162,13 @@ def _train(
         trainer = RunTrainer(model, tokenizer, arguments, batches, objective, validate, callbacks)
     trainer.seconds_before = prepared.seconds
     if is_continued and held_out is not None:
-        trainer.initial_scores = objective.validate(held_out)
-        baseline |= {f"initial_{name}": trainer.initial_scores[name] for name in (objective.best_metric, "loss")}
+        # A resumed run does not fit its head again, and has those first weights among the best already.
+        initial = folder.recorded("initial_scores") if folder.resume_from else {}
+        if not initial:
+            initial = trainer.initial_scores = objective.validate(held_out)
+        if prepared.has_fitted_head:
+            folder.defaults("initial_scores", initial)
+        baseline |= {f"initial_{name}": initial[name] for name in (objective.best_metric, "loss")}
     log.info(f"{model.config.model_type}: {model.num_parameters():,} parameters.")
     facts = folder.train(trainer)
     if held_out is None:
@@ -180,6 +193,7 @@ def _provenance(plan: Plan, corpus: Corpus, valid: Corpus | None, prepared: _Pre
     valid_name = held_out_name if valid is None else valid.name
     return {
         **({"note": plan.objective.note} if plan.objective.note and valid_name else {}),
+        **({"warnings": list(prepared.objective.warnings)} if prepared.objective.warnings else {}),
         "recipe": plan.name,
         **parents(plan.start_from),
         "data": {

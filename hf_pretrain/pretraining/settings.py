@@ -1,6 +1,7 @@
 """The `data` section of a pre-training recipe."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from transformers import PreTrainedConfig
 
@@ -28,6 +29,14 @@ class CorpusSettings:
         if getattr(config, "positions", None) == "learned" and self.max_length > config.max_position_embeddings:
             limit = config.max_position_embeddings
             raise UserError(f"data.max_length cannot exceed model.max_position_embeddings, which is {limit}.")
+
+    def within(self, limit: int | None, insists: bool) -> Self:
+        """Shorten the inputs to a stock model's `limit`, or refuse if the user `insists` on their length."""
+        if limit is None or self.max_length <= limit:
+            return self
+        if insists:
+            raise UserError(f"This model reads at most {limit:,} tokens. Lower data.max_length.")
+        return replace(self, max_length=limit)
 
     def open(self, source: Source, corpus_class: type[Corpus] = Corpus) -> Corpus:
         return corpus_class(source, text_column=self.text_column, encoding=self.encoding)

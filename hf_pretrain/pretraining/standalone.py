@@ -73,7 +73,7 @@ def examples_for(
         max_length: The most tokens in an example.
     """
     corpus_settings = CorpusSettings(max_length)
-    store, _ = encode_corpus(corpus_settings.open(data), tokenizer)
+    store, _ = encode_corpus(corpus_settings.open(data, objective_for(model.config).corpus_class), tokenizer)
     if model.config.vocab_size < len(tokenizer):
         raise UserError(f"The model has {model.config.vocab_size} tokens. Set its vocab_size to len(tokenizer).")
     objective = objective_for(model.config)(model, tokenizer, corpus_settings)

@@ -21,6 +21,7 @@ from hf_pretrain.pretraining.kernels.base import Kernel
 from hf_pretrain.pretraining.objective import Objective
 from hf_pretrain.text.store import TokenStore
 from hf_pretrain.text.texts import TextCorpus
+from hf_pretrain.text.tokenizer import added_around
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.batches import Collator, Example, Examples, pad
@@ -115,10 +116,8 @@ class WholeText(Objective):
         write_modules(folder, self.model.config.hidden_size)
 
     def _split_in_order(self, leeway: int) -> Split:
-        encoded = self.tokenizer("a", return_special_tokens_mask=True)
-        own = np.flatnonzero(np.equal(encoded["special_tokens_mask"], 0))
-        before, _, after = np.split(np.array(encoded["input_ids"]), [own[0], own[-1] + 1])
-        return partial(_in_order, added=[before, after], leeway=leeway)
+        added = [np.array(ids, np.int64) for ids in added_around(self.tokenizer)]
+        return partial(_in_order, added=added, leeway=leeway)
 
     def examples(self, store: TokenStore) -> Examples:
         return Halves(store, _training_spans(store, self.max_length), self.tokenizer, self._split_in_order(leeway=1))
@@ -189,5 +188,5 @@ class WholeTextTable(WholeText):
 
 
 def whole_text_objective(config: PreTrainedConfig) -> type[WholeText]:
-    objective_for(config)  # refuses a stock model
+    objective_for(config)  # refuses what is no language model
     return WholeTextTable if isinstance(config, WordTableConfig) else WholeText

@@ -23,6 +23,7 @@ from hf_pretrain.messages import UserError, log
 MAX_PASSAGE_CHARACTERS = 1 << 16
 # Each takes as much as it can: up to the last end of a sentence, or failing that the last gap between words.
 _CUTS = (re.compile(r".*(?:[.!?]\s|[。！？][”’」』]?)"), re.compile(r".*[\s，、；：]"))
+_BLANK_LINES = re.compile(r"\A\s*\n")
 _DOCUMENT_TAG = re.compile(r"<doc(?: .*)?>|</doc>")
 
 
@@ -48,6 +49,7 @@ class Corpus:
     """Streams its sources any number of times. Missing ones fail here, and unreadable ones before the first passage."""
 
     kept_whole = Boundary.SENTENCE  # what holding text out does not cut
+    is_verbatim = False
 
     def __init__(self, sources: Source, *, text_column: str | None = None, encoding: str | None = None) -> None:
         self._parts = find_parts(sources)
@@ -102,7 +104,8 @@ class Corpus:
         if isinstance(opened, TextFile):
             has_tags = bool(_DOCUMENT_TAG.match(opened.head(1 << 12).lstrip()))
             unit = "string" if isinstance(part, Lines) and part.are_documents else None
-            return CorpusSource("tagged document" if has_tags else unit, lambda: _file_passages(opened, has_tags))
+            read = partial(_file_passages, opened, has_tags, self.is_verbatim)
+            return CorpusSource("tagged document" if has_tags else unit, read)
         if not opened.sample:
             return CorpusSource("row", lambda: iter(()))
         column = TEXT.find(opened, self._text_column)
@@ -116,7 +119,7 @@ class Corpus:
         rows_are_lines = "" in texts and not any("\n" in text for text in texts)
         unit = "line" if rows_are_lines else "row"
         warn = partial(self.announce, level=logging.WARNING)
-        return CorpusSource(unit, lambda: _table_passages(opened, column, rows_are_lines, warn))
+        return CorpusSource(unit, partial(_table_passages, opened, column, rows_are_lines, self.is_verbatim, warn))
 
     def announce(self, message: str, level: int = logging.INFO) -> None:
         """Log something about the corpus, once however often it is read."""
@@ -125,26 +128,42 @@ class Corpus:
             log.log(level, message)
 
 
-def _file_passages(file: TextFile, has_tags: bool) -> Iterator[Passage]:
+class VerbatimCorpus(Corpus):
+    """Each passage keeps the white space before it, so that those of a document join into its text as written."""
+
+    is_verbatim = True
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return f"{super().fingerprint}-verbatim"
+
+    def _passages(self) -> Iterator[Passage]:
+        for text, boundary in super()._passages():
+            yield Passage(_BLANK_LINES.sub("", text) if boundary is Boundary.DOCUMENT else text, boundary)
+
+
+def _file_passages(file: TextFile, has_tags: bool, verbatim: bool) -> Iterator[Passage]:
     with file.open() as stream:
         if has_tags:
-            yield from _between_tags(_passages(stream, Boundary.DOCUMENT, after_blank=Boundary.LINE))
+            yield from _between_tags(_passages(stream, Boundary.DOCUMENT, after_blank=Boundary.LINE, verbatim=verbatim))
         else:
-            yield from _passages(stream, Boundary.DOCUMENT, after_blank=Boundary.DOCUMENT)
+            yield from _passages(stream, Boundary.DOCUMENT, after_blank=Boundary.DOCUMENT, verbatim=verbatim)
 
 
 def _between_tags(passages: Iterator[Passage]) -> Iterator[Passage]:
     """Begin a document at each `<doc ...>` or `</doc>`, between which WikiExtractor puts an article."""
     opens = False
     for passage in passages:
-        if _DOCUMENT_TAG.fullmatch(passage.text):
+        if _DOCUMENT_TAG.fullmatch(passage.text.lstrip()):
             opens = True
         else:
             yield passage._replace(boundary=Boundary.DOCUMENT) if opens else passage
             opens = False
 
 
-def _table_passages(table: Table, column: int, rows_are_lines: bool, warn: Callable[[str], None]) -> Iterator[Passage]:
+def _table_passages(
+    table: Table, column: int, rows_are_lines: bool, verbatim: bool, warn: Callable[[str], None]
+) -> Iterator[Passage]:
     boundary = Boundary.DOCUMENT
     skipped = 0
     first_skipped = ""
@@ -153,23 +172,28 @@ def _table_passages(table: Table, column: int, rows_are_lines: bool, warn: Calla
             skipped += 1
             first_skipped = first_skipped or table.where(row)
         text = text_at(table, row, column, "\n")
-        yield from _passages(io.StringIO(text, newline=None), boundary, after_blank=Boundary.LINE)
+        yield from _passages(io.StringIO(text, newline=None), boundary, after_blank=Boundary.LINE, verbatim=verbatim)
         boundary = Boundary.LINE if rows_are_lines and text.strip() else Boundary.DOCUMENT
     if skipped:
         warn(f"Rows skipped because they have no {table.title(column)}: {skipped:,} (the first is {first_skipped}).")
 
 
-def _passages(stream: IO[str], boundary: Boundary, after_blank: Boundary) -> Iterator[Passage]:
+def _passages(stream: IO[str], boundary: Boundary, after_blank: Boundary, verbatim: bool) -> Iterator[Passage]:
     rest = ""  # of a long line, after its last cut
+    gap = "\n"  # the white space since the last passage, where that is kept
     while piece := rest + stream.readline(MAX_PASSAGE_CHARACTERS - len(rest)):
         rest = ""
         line_goes_on = len(piece) == MAX_PASSAGE_CHARACTERS and not piece.endswith("\n")
         if line_goes_on:
             piece, rest = _cut(piece)
         if text := piece.strip():
+            if verbatim:
+                end = len(piece.rstrip())
+                text, gap = gap + piece[:end], piece[end:]
             yield Passage(text, boundary)
             boundary = Boundary.SENTENCE if line_goes_on else Boundary.LINE
         elif not line_goes_on:
+            gap += piece if verbatim else ""
             # White space that ends a long line is not a blank line.
             boundary = Boundary.LINE if boundary is Boundary.SENTENCE else max(boundary, after_blank)
 

@@ -13,9 +13,10 @@ from transformers import PreTrainedTokenizerFast
 
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.text.cache import cached
-from hf_pretrain.text.corpus import Boundary, Corpus
+from hf_pretrain.text.corpus import Boundary, Corpus, VerbatimCorpus
 from hf_pretrain.text.encoder import Encoder, Sentences
 from hf_pretrain.text.tokenizer import fingerprint
+from hf_pretrain.text.verbatim import verbatim_sentences
 
 _PART = 1 << 20
 _STRETCH_TOKENS = 256  # text is held out in stretches of whole sentences, at least this long
@@ -78,19 +79,25 @@ class TokenStore:
 
 
 def encode_corpus(
-    corpus: Corpus, tokenizer: PreTrainedTokenizerFast, hold_out: bool = False
+    corpus: Corpus, tokenizer: PreTrainedTokenizerFast, hold_out: bool = False, sparingly: bool = False
 ) -> tuple[TokenStore, TokenStore | None]:
-    """Return the corpus's store and, if `hold_out` is set and there is text to spare, that of a held-out part."""
+    """Return the corpus's store and, if `hold_out` is set and there is text to spare, that of a held-out part.
+
+    `sparingly` holds out less of a large corpus, for a model that would take minutes to score it.
+    """
     keep_unknown = "char_ids" in tokenizer.model_input_names  # a model that reads spellings needs every word's
 
     def build(folder: Path) -> None:
         log.info(f"Encoding {corpus.name}.")
         encoder = Encoder(tokenizer, keep_unknown)
+        blocks = (
+            verbatim_sentences(corpus, tokenizer) if isinstance(corpus, VerbatimCorpus) else encoder.sentences(corpus)
+        )
         with ExitStack() as files:
             train_writer = _Writer(folder / "kept", tokenizer, files)
             held_out_writer = _Writer(folder / "held_out", tokenizer, files)
             previous = None
-            for sentences, may_hold_out in _holding_out(encoder.sentences(corpus), corpus.kept_whole):
+            for sentences, may_hold_out in _holding_out(blocks, corpus.kept_whole, sparingly):
                 writer = held_out_writer if hold_out and may_hold_out else train_writer
                 writer.add(sentences, follows=writer is previous)
                 previous = writer
@@ -98,7 +105,8 @@ def encode_corpus(
                 raise UserError(f"{corpus.name} has no words in it. Pass some text to --data.")
         (folder / "unknown_words.json").write_text(json.dumps(encoder.unknown_words()))
 
-    folder = cached("tokens", (corpus.fingerprint, fingerprint(tokenizer), hold_out, keep_unknown), build)
+    key = (corpus.fingerprint, fingerprint(tokenizer), hold_out and ("sparingly" if sparingly else True), keep_unknown)
+    folder = cached("tokens", key, build)
     store = TokenStore(folder / "kept")
     loses_words = tokenizer.unk_token_id not in (None, end_token(tokenizer)) and not keep_unknown
     if loses_words and (unknown := store.counts[tokenizer.unk_token_id] / len(store)) > _WARN_UNKNOWN:
@@ -116,11 +124,19 @@ def end_token(tokenizer: PreTrainedTokenizerFast) -> int:
     return tokenizer.eos_token_id if tokenizer.sep_token_id is None else tokenizer.sep_token_id
 
 
-def _holding_out(blocks: Iterator[Sentences], kept_whole: Boundary) -> Iterator[tuple[Sentences, bool]]:
+def filler_token(tokenizer: PreTrainedTokenizerFast) -> int:
+    """Return the token to pad with. Many published models have none for it, and under a mask any will do."""
+    return (end_token(tokenizer) or 0) if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+
+
+def _holding_out(
+    blocks: Iterator[Sentences], kept_whole: Boundary, sparingly: bool
+) -> Iterator[tuple[Sentences, bool]]:
     """Yield runs of sentences, and whether each may be held out.
 
     The k-th stretch to be held out is number 25k + k²/4. That samples the whole corpus without knowing its length:
     nothing under 6,000 tokens, 4% of a small text, and a fraction that falls as the text grows.
+    `sparingly` adds k³/16, which leaves a fifth as much of ten million tokens.
     """
     stretches = 0
     k = 1
@@ -132,7 +148,7 @@ def _holding_out(blocks: Iterator[Sentences], kept_whole: Boundary) -> Iterator[
         start = 0
         while (end := bisect_left(bounds, bounds[start] + _STRETCH_TOKENS, start)) < len(cuts):
             stretches += 1
-            if stretches >= 25 * k + k**2 // 4:
+            if stretches >= 25 * k + k**2 // 4 + sparingly * k**3 // 16:
                 if yielded < cuts[start]:
                     yield block.part(yielded, cuts[start]), False
                 yield block.part(cuts[start], cuts[end]), True
@@ -168,8 +184,9 @@ class _Writer:
         document_ends = np.flatnonzero(boundaries == Boundary.DOCUMENT)
         if self.is_empty:  # no document ends before the first
             document_ends = document_ends[1:]
-        tokens = np.insert(tokens, document_ends, self.separator)
-        boundaries = np.insert(boundaries, document_ends, Boundary.LINE)
+        if self.separator is not None:  # GPT-1 has none
+            tokens = np.insert(tokens, document_ends, self.separator)
+            boundaries = np.insert(boundaries, document_ends, Boundary.LINE)
         self._write(tokens, boundaries)
         self.facts["words"] += int(sentences.words.sum())
         self.facts["bytes"] += int(sentences.bytes.sum())
@@ -183,6 +200,7 @@ class _Writer:
 
     def _finish(self) -> None:
         if not self.is_empty:
-            self._write(np.array([self.separator], np.int32), np.array([Boundary.LINE], np.uint8))
+            if self.separator is not None:
+                self._write(np.array([self.separator], np.int32), np.array([Boundary.LINE], np.uint8))
             np.save(self.folder / "counts.npy", self.counts)
             (self.folder / "facts.json").write_text(json.dumps(self.facts))

@@ -1,4 +1,4 @@
-"""Training, loading and extending the WordPiece tokenizer that all six models use."""
+"""Training and adapting the WordPiece tokenizer that all six models use."""
 
 import json
 from collections import Counter
@@ -153,7 +153,7 @@ def _decoder(continues_text: bool) -> decoders.Decoder:
 def _wrap(backend: Tokenizer, closes_text: bool = True, **fields: Any) -> PreTrainedTokenizerFast:
     roles = {f"{role}_token": fields.pop(f"{role}_token", None) or token for role, token in _ROLES.items()}
     backend.add_special_tokens(list(roles.values()))
-    if isinstance(backend.model, models.WordPiece | models.WordLevel):
+    if has_whole_word_pieces(backend):
         backend.decoder = _decoder(continues_text=not closes_text)
     cls, sep = roles["cls_token"], roles["sep_token"]
     backend.post_processor = processors.TemplateProcessing(
@@ -165,6 +165,18 @@ def _wrap(backend: Tokenizer, closes_text: bool = True, **fields: Any) -> PreTra
     return PreTrainedTokenizerFast(
         tokenizer_object=backend, model_input_names=names, bos_token=cls, eos_token=sep, **roles, **fields
     )
+
+
+def has_whole_word_pieces(backend: Tokenizer) -> bool:
+    """Tell whether words are spelt one by one, as in WordPiece, and not with the spaces around them."""
+    return isinstance(backend.model, models.WordPiece | models.WordLevel)
+
+
+def added_around(tokenizer: PreTrainedTokenizerFast) -> tuple[list[int], list[int]]:
+    """Return the tokens that a tokenizer puts before a text, and those after it."""
+    encoded = tokenizer("a", return_special_tokens_mask=True)
+    own = [place for place, is_added in enumerate(encoded["special_tokens_mask"]) if not is_added]
+    return encoded["input_ids"][: own[0]], encoded["input_ids"][own[-1] + 1 :]
 
 
 def our_fields(tokenizer: PreTrainedTokenizerFast) -> dict[str, Any]:
@@ -212,35 +224,13 @@ def whole_words(tokenizer: PreTrainedTokenizerFast) -> dict[str, int]:
         return tokens
     # Someone else's tokenizer does not say, so take all that can be a word.
     backend = plain_backend(tokenizer)
-    if not isinstance(backend.model, models.WordPiece | models.WordLevel):
+    if not has_whole_word_pieces(backend):
         # Among byte pairs, those are the texts that are one token after a space.
         words = [text.strip() for text in backend.decode_batch([[i] for i in ids])]
         spelt = backend.encode_batch([f" {word}" for word in words], add_special_tokens=False)
         return {word: i for word, i, encoding in zip(words, ids, spelt, strict=True) if word and encoding.ids == [i]}
     special = set(tokenizer.all_special_tokens)
     return {token: i for token, i in tokens.items() if token not in special and not token.startswith("##")}
-
-
-def add_frequent_words(
-    tokenizer: PreTrainedTokenizerFast, corpus: Corpus, settings: TokenizerSettings
-) -> list[list[int]]:
-    """Give the corpus's most frequent new words ids after the old ones. Returns the tokens that used to spell each."""
-    backend = plain_backend(tokenizer)
-    if not isinstance(backend.model, models.WordPiece | models.WordLevel):
-        raise UserError("tokenizer.add_words needs a WordPiece or word-level tokenizer. Leave it at 0 for this one.")
-    known = backend.get_vocab()
-    counts = count_words(corpus, backend, our_fields(tokenizer).get("segmenter"))
-    words = [word for word in vocabulary.frequent_words(counts, settings.min_count or 5) if word not in known]
-    words = words[: settings.add_words]
-    spellings = [encoding.ids for encoding in backend.encode_batch(words, add_special_tokens=False)]
-    state = json.loads(backend.to_str())
-    state["model"]["vocab"] = known | {word: i for i, word in enumerate(words, len(tokenizer))}
-    if "whole_words" in tokenizer.init_kwargs:
-        tokenizer.init_kwargs["whole_words"].append([len(tokenizer), len(tokenizer) + len(words)])
-    tokenizer.backend_tokenizer.model = Tokenizer.from_str(json.dumps(state)).model
-    examples = f": {' '.join(words[:10])}" if words else "."
-    log.info(f"Added {len(words):,} new words to the vocabulary{examples}")
-    return spellings
 
 
 def count_words(corpus: Corpus, backend: Tokenizer, segmenter: str | None) -> Counter[str]:

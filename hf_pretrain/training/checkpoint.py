@@ -223,6 +223,12 @@ def load_model(
 ) -> PreTrainedModel:
     """Load a model in float32. The checkpoint must hold the backbone, and the head too unless `new_head` is set."""
     model, lacking = load_with_gaps(auto_class, checkpoint, config)
+    require_sound(model, lacking, checkpoint, new_head)
+    return model
+
+
+def require_sound(model: PreTrainedModel, lacking: list[str], checkpoint: Checkpoint, new_head: bool) -> None:
+    """Refuse a loaded model that has a weight which is not finite, or is `lacking` any but those of a `new_head`."""
     if new_head and model.base_model is model:  # as in T5's span head, which has no backbone to tell apart
         raise UserError(
             f"A {model.config.model_type} model cannot be fine-tuned for this task. Choose an encoder, such as BERT."
@@ -239,7 +245,6 @@ def load_model(
             raise UserError(
                 f"{checkpoint} is damaged: {name} is not all finite numbers (NaN). Train or fetch it again."
             )
-    return model
 
 
 def save_checkpoint(

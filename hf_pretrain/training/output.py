@@ -244,8 +244,8 @@ class OutputFolder(Workspace):
         if self.begin() == self.path:
             log.info(f"{self.path} holds the trained model already, and lacks only its results.")
             finish()
-            with quiet_transformers():
-                model.load_state_dict(type(model).from_pretrained(self.path).state_dict())
+            with quiet_transformers():  # a stock masked model's class leaves out its pooler, which has not changed
+                model.load_state_dict(type(model).from_pretrained(self.path).state_dict(), strict=False)
             return self._facts_of_training()
 
         def keep(facts: Results) -> None:

@@ -14,7 +14,7 @@ from hf_pretrain.training import lineage, resuming
 
 MODEL_FILES = (
     "config.json generation_config.json model.safetensors model-*-of-*.safetensors model.safetensors.index.json "
-    "tokenizer.json tokenizer_config.json"
+    "tokenizer.json tokenizer_config.json chat_template.jinja"
 ).split()
 _RUN_FILES = ("results.json", "run.json", "recipe.yaml", "README.md")
 _ENCODER_FILES = "modules.json sentence_bert_config.json config_sentence_transformers.json 1_Pooling [0-9]_Dense"

@@ -15,7 +15,8 @@ import hf_pretrain
 from hf_pretrain.messages import UserError
 from hf_pretrain.pretraining.standalone import train_tokenizer
 from hf_pretrain.text.corpus import Corpus
-from hf_pretrain.text.tokenizer import TokenizerSettings, add_frequent_words, whole_words, with_template
+from hf_pretrain.text.new_words import add_frequent_words
+from hf_pretrain.text.tokenizer import TokenizerSettings, whole_words, with_template
 
 KINDS = ["subword", "word_first", "closed"]
 
