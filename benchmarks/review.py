@@ -4,7 +4,8 @@
     python benchmarks/review.py --data few_labels --output runs rounds
 
 `--data` has a folder for each set, with `train` and `dev` files. `planted` gives 100 of the training rows
-another class at random. `rounds` chooses 50 of them four times, looks their labels up, and fine-tunes after each round.
+another class at random. `rounds` chooses 50 of them four times, looks their labels up, and fine-tunes after each
+round, with the classes' names and the set's `unlabelled` file.
 """
 
 import argparse
@@ -13,13 +14,14 @@ import random
 from pathlib import Path
 
 from datasets import Dataset
+from few_labels import split
 from measuring import print_row
 
 import hf_pretrain
 from hf_pretrain.cli import process
 
 PLANTED, ROUNDS, ROWS_A_ROUND = 100, 4, 50
-FROZEN = {"training.freeze_backbone": True, "data.valid_share": 0, "data.folds": 0}  # and scored on `dev` alone
+UNSCORED = {"data.valid_share": 0, "data.folds": 0}  # a model is scored on `dev` alone
 
 
 def rows_in(path: Path) -> list[dict[str, str]]:
@@ -45,8 +47,11 @@ def rounds(folder: Path, encoder: str, output: Path) -> None:
     label_of = {row["text"].strip(): row["label"] for row in rows}
 
     def learn(labelled: list[dict[str, str]], name: str) -> Path:
+        data = {"classes": sorted(set(label_of.values())), "corpus": split(folder, "unlabelled")}
         train = Dataset.from_list(labelled)
-        hf_pretrain.finetune("classification", encoder, output / name, train=train, settings=FROZEN, overwrite=True)
+        hf_pretrain.finetune(
+            "classification", encoder, output / name, train=train, **data, settings=UNSCORED, overwrite=True
+        )
         return output / name
 
     model: str | Path = encoder
@@ -56,10 +61,7 @@ def rounds(folder: Path, encoder: str, output: Path) -> None:
         hf_pretrain.review(model, sheet, corpus=iter(label_of), rows=ROWS_A_ROUND, overwrite=True)
         chosen += [{"text": row["text"], "label": label_of[row["text"]]} for row in rows_in(sheet)]
         model = learn(chosen, f"round-{number}")
-    models = learn(rows[: len(chosen)], "random"), model
-    print_row(
-        folder.name, *(hf_pretrain.evaluate(each, folder / "dev.jsonl")["metrics"]["accuracy"] for each in models)
-    )
+    print_row(folder.name, hf_pretrain.evaluate(model, folder / "dev.jsonl")["metrics"]["accuracy"])
 
 
 def main() -> None:
@@ -74,7 +76,7 @@ def main() -> None:
     if arguments.part == "planted":
         run, header = planted, (f"planted among the first {PLANTED}", "with the true class as suggestion")
     else:
-        run, header = rounds, ("accuracy from random rows", "from chosen rows")
+        run, header = rounds, ("accuracy from the chosen rows",)
     print_row("set", *header)
     for name in arguments.sets:
         run(arguments.data / name, arguments.encoder, arguments.output / name)

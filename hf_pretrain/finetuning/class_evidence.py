@@ -2,22 +2,26 @@
 
     1. Kernel ridge regression on the names and the labelled rows guesses the class of each unlabelled text.
     2. Each text takes on the guesses of its nearest neighbours, since texts that lie together share a class.
-    3. A class's centroid is the mean direction of its texts.
+    3. The regression is fitted again with those texts too, and steps 2 and 3 are repeated once.
 
-    logits = log shares + a (fitted head's logits - its prior) + b x . centroids + c x . names
+    logits = log shares + a (fitted head's logits - its prior) + b regression + c u . centroids + d u . names
 
-That is linear in a text's vector x, so it goes into the head's output layer, and the model needs no corpus. The labels
-choose a, b and c: all of this is done again without each fold of them. So a name that misleads counts for little.
+Here u is the text's direction, and a centroid is that of a class's name and labelled rows. The last three terms become
+the head's `LandmarkPath`, so the model needs no corpus. The labels choose the four factors: all of this is done again
+without each fold of them. So a name or a corpus that misleads counts for little.
 """
 
+import copy
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import optimize, sparse
-from scipy.special import log_softmax, softmax
+from scipy import linalg, optimize, sparse
+from scipy.special import softmax
 
 from hf_pretrain.data import chinese
 from hf_pretrain.data.readers.examples import TextExample
@@ -25,15 +29,28 @@ from hf_pretrain.encoding.vector_cache import cached_vectors
 from hf_pretrain.finetuning.convex import LINKS, Block, LinearFit, fit_linear, fit_with_folds
 from hf_pretrain.finetuning.self_training import class_shares
 from hf_pretrain.messages import log
+from hf_pretrain.models.layer_landmarks import LandmarkPath, nearness
 from hf_pretrain.training.checkpoint import Checkpoint
 
 _CHARACTERS, _CHARACTERS_A_TEXT = 1_500_000, 1000  # of the corpus that the encoder reads
-_NEIGHBOURS, _NEIGHBOURS_SHARE, _ROUNDS = 10, 0.8, 8
-_RIDGE_PENALTY = 0.5
+_MOST_LANDMARKS, _TEXTS_A_LANDMARK = 1000, 5
+_SMALLEST_GROUP = 3  # of texts, so that no landmark is a text's own vector
+_NEIGHBOURS, _NEIGHBOURS_SHARE, _SPREADS = 10, 0.8, 8
+_ROUNDS = 2
+_KERNEL_PENALTY, _LINEAR_PENALTY = 0.3, 3.0
+_JITTER = 1e-3  # keeps the weights of landmarks that lie close together small
 _LEAD = 6.0  # of a typical text's likeliest class over its average one, in logits
-_ROW_WEIGHT = 3.0  # of a name or a labelled row in a centroid, where an unlabelled text has 1
+_TEXT_WEIGHT = 0.3  # of an unlabelled text, where a name or a labelled row has 1
 _LEAST_LABELS = 8  # that can judge anything
-_USUAL_FACTORS, _FACTORS_SPREAD = np.array([0.5, 15.0, 0.0]), np.array([0.5, 10.0, 5.0])  # a normal prior on a, b and c
+# A normal prior on a, b, c and d: its means with a corpus and without one, and its deviations.
+_WITH_CORPUS, _WITHOUT_CORPUS, _DEVIATIONS = np.array([[0.2, 8, 0, 0], [0.2, 4, 8, 0], [0.25, 4, 6, 3]])
+
+
+class _Corpus(NamedTuple):
+    path: LandmarkPath  # with no weights yet
+    features: np.ndarray  # [texts, features]
+    products: np.ndarray  # [features, features]
+    averaging: sparse.csr_array  # [texts, texts], over each one's neighbours
 
 
 def name_as_text(name: str) -> str:
@@ -78,38 +95,54 @@ class ClassEvidence:
 
     @cached_property
     def _name_directions(self) -> np.ndarray:
-        """[classes, width], with zeros for a name that says nothing. Names are centred on their own mean."""
-        vectors, is_named = cached_vectors(self.encoder, self.names), np.array(list(map(bool, self.names)))
-        return _unit(vectors - vectors[is_named].sum(0) / max(is_named.sum(), 1)) * is_named[:, None]
+        """[names that say something, width]. They are centred on their own mean, since names are unlike texts."""
+        vectors = cached_vectors(self.encoder, list(filter(None, self.names)))
+        return _unit(vectors - vectors.sum(0) / max(len(vectors), 1))
 
     @cached_property
-    def _corpus(self) -> tuple[np.ndarray, sparse.csr_array]:
-        """The texts' vectors, and the matrix that averages over each text's neighbours."""
+    def _corpus(self) -> _Corpus:
         log.info(f"Reading {len(self.texts):,} unlabelled texts with the encoder.")
         vectors = cached_vectors(self.encoder, self.texts)
-        directions = torch.from_numpy(_unit(vectors - vectors.mean(0)))
+        path = self._path_among(vectors)
+        features = path.features(torch.from_numpy(vectors))
+        directions = features[:, : vectors.shape[1]].contiguous()
         nearest = torch.cat([(part @ directions.T).topk(_NEIGHBOURS + 1).indices for part in directions.split(1000)])
         places = np.arange(len(vectors)).repeat(_NEIGHBOURS + 1), nearest.flatten().numpy()
         edges = sparse.csr_array((np.ones(nearest.numel(), np.float32), places), shape=(len(vectors),) * 2)
         edges = edges + edges.T
-        return vectors, sparse.diags_array(1 / edges.sum(1)) @ edges
+        products = features.double().T @ features.double()
+        return _Corpus(path, features.numpy(), products.numpy(), sparse.diags_array(1 / edges.sum(1)) @ edges)
 
-    def fit(self, blocks: list[Block], vectors: np.ndarray, scale: np.ndarray, targets: np.ndarray) -> LinearFit:
-        """Fit a head to the labelled rows, of which there may be none, and to this evidence.
+    def _path_among(self, vectors: np.ndarray) -> LandmarkPath:
+        """Return a path whose landmarks are the names, and the centres of groups of these texts."""
+        from sklearn.cluster import KMeans
+        from sklearn.exceptions import ConvergenceWarning
+
+        distinct, landmarks = np.unique(vectors, axis=0), self._name_directions
+        center = distinct.mean(0) if len(distinct) >= _SMALLEST_GROUP else np.zeros(vectors.shape[1], np.float32)
+        if count := min(len(distinct) // _TEXTS_A_LANDMARK, _MOST_LANDMARKS):
+            directions = _unit(distinct - center)
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                groups = KMeans(count, init="random", n_init=1, max_iter=5, random_state=0).fit_predict(directions)
+            members = sparse.csr_array(np.equal.outer(range(count), groups))
+            landmarks = np.vstack([landmarks, _unit(members @ directions)[members.sum(1) >= _SMALLEST_GROUP]])
+        landmarks = np.vstack([np.zeros_like(center), landmarks])  # the first is as near to every text: a bias
+        path = LandmarkPath(len(center), len(landmarks), len(self.classes))
+        path.center, path.landmarks = torch.from_numpy(center), torch.from_numpy(landmarks)
+        return path
+
+    def fit(self, blocks: list[Block], vectors: np.ndarray, targets: np.ndarray) -> tuple[LinearFit, LandmarkPath]:
+        """Fit a head and its path from landmarks to this evidence, and to the labelled rows if there are any.
 
         Args:
-            blocks: The rows' features, of which the first are their `vectors` divided by `scale`.
+            blocks: The rows' features for the head.
             vectors: [rows, width].
-            scale: [width, 1].
             targets: [rows, classes], with a 1 at each row's class.
         """
-        named = cached_vectors(self.encoder, list(filter(None, self.names)))
-        known = self._corpus[0] if self.texts else np.vstack([vectors, named])
-        center = known.mean(0)
-        length = max(np.linalg.norm(known - center, axis=1).mean(), 1e-6)
-        rows = (vectors - center) / length
+        path = copy.deepcopy(self._corpus.path) if self.texts else self._path_among(vectors)
+        features = path.features(torch.from_numpy(vectors)).numpy()
         log_shares = np.log(class_shares(np.vstack([targets, np.eye(targets.shape[1])])))
-        link, factors = LINKS["single_label_classification"], _USUAL_FACTORS
+        link, factors = LINKS["single_label_classification"], _WITH_CORPUS if self.texts else _WITHOUT_CORPUS
 
         head = LinearFit(
             [np.zeros((block.values.shape[1], targets.shape[1]), np.float32) for block in blocks], 0 * log_shares
@@ -120,47 +153,60 @@ class ClassEvidence:
             for held_out, fit in folds:
                 others = np.setdiff1d(np.arange(len(targets)), held_out)
                 of_head = sum(block.outputs(own)[held_out] for block, own in zip(blocks, fit.weights, strict=True))
-                centroids = self._centroids(rows[others], targets[others], center)
-                parts.append([of_head, rows[held_out] @ centroids.T, rows[held_out] @ self._name_directions.T])
+                parts.append([of_head, *features[held_out] @ self._terms(path, features[others], targets[others])])
             truth = targets[np.concatenate([fold.held_out for fold in folds])]
-            factors = _best_factors(np.concatenate(parts, axis=1), log_shares, truth)
+            factors = _best_factors(np.concatenate(parts, axis=1), log_shares, truth, factors)
         elif targets.any(0).sum() > 1:
             head = fit_linear(blocks, targets, link)
 
-        a, b, c = factors.tolist()
-        directions = (b * self._centroids(rows, targets, center) + c * self._name_directions).T / length
-        weights = [a * own for own in head.weights]
-        bias = (
-            log_shares - center @ directions - sum(block.mean @ own for block, own in zip(blocks, weights, strict=True))
+        path.weights = torch.from_numpy(np.tensordot(factors[1:], self._terms(path, features, targets), 1)).float()
+        weights = [float(factors[0]) * own for own in head.weights]
+        bias = log_shares - sum(block.mean @ own for block, own in zip(blocks, weights, strict=True))
+        return LinearFit(weights, bias), path
+
+    def _terms(self, path: LandmarkPath, features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Return the weights [3, features, classes] of the regression, of the centroids and of the names."""
+        names = torch.from_numpy(self._name_directions)
+        named = np.eye(len(self.names), dtype=np.float32)[list(map(bool, self.names))]
+        features = np.vstack([torch.cat([names, nearness(names, path.landmarks)], dim=1), features], dtype=np.float64)
+        wanted, width = np.vstack([named, targets]), names.shape[1]
+        terms = np.zeros((3, features.shape[1], len(self.names)), np.float32)
+        terms[0] = self._regression(path, features, wanted, class_shares(np.vstack([targets, np.eye(len(self.names))])))
+        terms[1, :width] = _unit(wanted.T @ features[:, :width]).T
+        terms[2, :width] = self._name_directions.T @ named
+        return terms
+
+    def _regression(
+        self, path: LandmarkPath, features: np.ndarray, wanted: np.ndarray, shares: np.ndarray
+    ) -> np.ndarray:
+        """Return weights [features, classes] that fit the names' and rows' `wanted` classes, and then the corpus."""
+        penalty = linalg.block_diag(
+            _LINEAR_PENALTY * np.eye(len(path.center)), _KERNEL_PENALTY * nearness(path.landmarks, path.landmarks)
         )
-        weights[0] += directions * scale
-        return LinearFit(weights, bias)
+        products = features.T @ features + penalty + _JITTER * np.eye(len(penalty))
+        sums, counts = features.T @ (wanted - wanted.mean(0)), wanted.sum(0)
 
-    def _centroids(self, rows: np.ndarray, targets: np.ndarray, center: np.ndarray) -> np.ndarray:
-        """Return [classes, width], from the names, the centred labelled `rows` and the corpus."""
-        is_named, of_names = self._name_directions.any(1), np.eye(len(self.names), dtype=np.float32)
-        examples = np.vstack([self._name_directions[is_named], _unit(rows)])
-        wanted = np.vstack([of_names[is_named], targets])
-        sums = _ROW_WEIGHT * wanted.T @ examples
+        def solved(factor: tuple[np.ndarray, bool], sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+            """Solve the regression so that it favours no large class."""
+            weights = linalg.cho_solve(factor, sums, check_finite=False) / np.sqrt(counts.clip(1) / counts.mean())
+            return weights.astype(np.float32)
+
+        weights = solved(linalg.cho_factor(products, check_finite=False), sums, counts)
         if self.texts and wanted.any(0).sum() > 1:
-            vectors, averaging = self._corpus
-            texts = _unit(vectors - center)
-            shares = class_shares(np.vstack([targets, of_names]))
-            sums += _spread(_guesses(examples, wanted, texts), averaging, shares).T @ texts
-        return _unit(sums)
+            corpus = self._corpus
+            factor = linalg.cho_factor(products + _TEXT_WEIGHT * corpus.products, check_finite=False)
+            of_first = _with_unit_lead(corpus.features @ weights)
+            for _ in range(_ROUNDS):
+                scores = _with_unit_lead(of_first + _with_unit_lead(corpus.features @ weights))
+                guesses = _TEXT_WEIGHT * _spread(softmax(_LEAD * scores, axis=1), corpus.averaging, shares)
+                of_texts = corpus.features.T @ (guesses - guesses.mean(0))
+                weights = solved(factor, sums + of_texts, counts + guesses.sum(0))
+        return weights
 
 
-def _guesses(examples: np.ndarray, wanted: np.ndarray, texts: np.ndarray) -> np.ndarray:
-    """Return each text's probabilities [texts, classes], by kernel ridge regression that favours no large class."""
-
-    def kernel(directions: np.ndarray) -> np.ndarray:
-        return np.exp(2 * (directions @ examples.T - 1))
-
-    evened = wanted / np.sqrt(wanted.sum(0).clip(1))
-    penalty = _RIDGE_PENALTY * np.eye(len(examples), dtype=np.float32)
-    scores = kernel(texts) @ np.linalg.solve(kernel(examples) + penalty, evened - evened.mean(0))
-    lead = max((scores.max(1) - scores.mean(1)).mean(), 1e-9)
-    return softmax(_LEAD / lead * scores, axis=1)
+def _with_unit_lead(scores: np.ndarray) -> np.ndarray:
+    """Scale `scores` [texts, classes] so that a typical text's best class leads its average one by 1."""
+    return scores / max(float((scores.max(1) - scores.mean(1)).mean()), 1e-9)
 
 
 def _spread(guesses: np.ndarray, averaging: sparse.csr_array, shares: np.ndarray) -> np.ndarray:
@@ -177,20 +223,25 @@ def _spread(guesses: np.ndarray, averaging: sparse.csr_array, shares: np.ndarray
         return values
 
     own = spread = balanced(guesses, 5)
-    for _ in range(_ROUNDS):
+    for _ in range(_SPREADS):
         spread = balanced(_NEIGHBOURS_SHARE * (averaging @ spread) + (1 - _NEIGHBOURS_SHARE) * own, 1)
     return balanced(spread**2, 5)
 
 
-def _best_factors(outputs: np.ndarray, prior: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Return the likeliest factors of the held-out `outputs` [3, rows, classes]."""
+def _best_factors(outputs: np.ndarray, prior: np.ndarray, targets: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """Return factors near the `usual` ones that give held-out `outputs` [4, rows, classes] the best Brier score.
+
+    The log loss would trade right answers for a better order among the unlikely classes.
+    """
 
     def loss_and_gradient(factors: np.ndarray) -> tuple[float, np.ndarray]:
-        logits, departure = np.tensordot(factors, outputs, 1) + prior, (factors - _USUAL_FACTORS) / _FACTORS_SPREAD
-        loss = departure @ departure / 2 - (targets * log_softmax(logits, axis=1)).sum()
-        return loss, np.tensordot(outputs, softmax(logits, axis=1) - targets, 2) + departure / _FACTORS_SPREAD
+        probabilities = softmax(np.tensordot(factors, outputs, 1) + prior, axis=1)
+        errors, departure = probabilities - targets, (factors - usual) / _DEVIATIONS
+        of_logits = 4 * probabilities * (errors - (errors * probabilities).sum(1, keepdims=True))
+        loss = 2 * np.square(errors).sum() + departure @ departure / 2
+        return loss, np.tensordot(outputs, of_logits, 2) + departure / _DEVIATIONS
 
-    return optimize.minimize(loss_and_gradient, _USUAL_FACTORS, jac=True, bounds=[(0, None)] * 3).x
+    return optimize.minimize(loss_and_gradient, usual, jac=True, bounds=[(0, None)] * len(usual)).x
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -121,12 +121,11 @@ def fit_with_folds(blocks: Sequence[Block], targets: np.ndarray, link: Link) -> 
     kernels, units, parts = _choose_parts(blocks, targets, link)
     searched, means = targets[:_SEARCHED_ROWS], targets.mean(0)
     folds = _folds(searched)
+    trained = folds[:, None] != range(_FOLDS + 1)
     duals = np.zeros((len(blocks), len(targets), _FOLDS + 1, targets.shape[1]), np.float32)  # the last lacks no fold
     for part in parts:
         times_kernel = partial(np.matmul, np.tensordot(part.strengths, kernels, 1).astype(np.float32))
-        solved = _solve(
-            times_kernel, searched, _prior(means, part.link), part.link, folds[:, None] != range(_FOLDS + 1)
-        )
+        solved = _solve(times_kernel, searched, _fold_priors(searched, trained, part.link), part.link, trained)
         duals[:, : len(searched)] += np.multiply.outer(part.factor * part.strengths * units, solved)
     *of_folds, whole = (
         _with_bias(blocks, [block.weights(own[:, fold]) for block, own in zip(blocks, duals, strict=True)], means, link)
@@ -175,6 +174,14 @@ def _folds(targets: np.ndarray) -> np.ndarray:
 def _prior(means: np.ndarray | None, link: Link) -> np.ndarray | float:
     """The outputs for an average row."""
     return 0.0 if means is None else link.inverse(means)
+
+
+def _fold_priors(targets: np.ndarray, trained: np.ndarray, link: Link) -> np.ndarray:
+    """Return [folds, outputs]: the outputs for an average one of the rows that each fold is `trained` on.
+
+    With the average of all rows, a fold would learn to favour a class in the direction of its held-out rows.
+    """
+    return link.inverse((trained.T @ targets / trained.sum(0).clip(1)[:, None]).astype(np.float32))
 
 
 def _fit(
@@ -257,7 +264,8 @@ def _held_out(kernel: np.ndarray, targets: np.ndarray, means: np.ndarray | None,
     rows = np.arange(len(targets))
     folds = _folds(targets)
     trained = folds[:, None] != np.arange(_FOLDS)  # [rows, folds]
-    duals = _solve(partial(np.matmul, kernel), targets, _prior(means, link), link, trained)
+    priors = 0.0 if means is None else _fold_priors(targets, trained, link)
+    duals = _solve(partial(np.matmul, kernel), targets, priors, link, trained)
     return np.tensordot(kernel, duals, 1)[rows, folds]
 
 

@@ -107,7 +107,8 @@ def fit_head(
         blocks += tfidf.blocks
     if evidence is not None:
         labelled = examples.order if evidence.has_labels else examples.order[:0]  # or else the rows are the names
-        fit = evidence.fit(blocks, examples.hidden[labelled], scale, targets[: len(labelled)])
+        fit, landmark_path = evidence.fit(blocks, examples.hidden[labelled], targets[: len(labelled)])
+        model.landmark_path, model.config.landmarks = landmark_path.to(model.device), len(landmark_path.landmarks)
     elif terms and self_trains(problem_type, len(targets), len(terms.unlabelled)):
         fit = _self_trained(blocks, [None] * fits_layer + tfidf.unlabelled, targets)
     else:

@@ -20,6 +20,7 @@ from hf_pretrain.finetuning.plan import FinetuningPlan, changed_config
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import HfpConfig, HfpPreTrainedModel
 from hf_pretrain.models.head_token import TokenHead
+from hf_pretrain.models.sentence_encoder import HfpSentenceEncoderForSequenceClassification
 from hf_pretrain.tasks.qa import QuestionAnswering, located_answers
 from hf_pretrain.tasks.regression import Regression
 from hf_pretrain.tasks.settings import REMEMBERED
@@ -72,6 +73,8 @@ def load_for_training(
         codec.max_length = min(codec.max_length, encoder.max_length)
 
     has_new_labels = not task.fits_head(config)
+    if has_new_labels and hasattr(config, "landmarks"):
+        config.landmarks = 0
     config.id2label, config.label2id = dict(enumerate(task.classes)), dict(task.class_ids)
     config.problem_type = task.problem_type
     config.hfp_data = {name: getattr(task.settings, name) for name in REMEMBERED} | {"max_length": codec.max_length}
@@ -127,6 +130,8 @@ def start_head(
     terms = add_terms(network, features, rows, unlabelled, resume_from)
     if not arguments.fit_head:
         return
+    if isinstance(model, HfpSentenceEncoderForSequenceClassification):
+        model.make_landmarks(0 if resume_from is None else checkpoints.load_config(resume_from).landmarks)
     if "labels" not in features[0]:
         raise UserError("training.fit_head is for classes, numbers and tags, not for answers. Leave it out.")
     if not isinstance(model, HfpPreTrainedModel):

@@ -96,6 +96,8 @@ def traces_of_data(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast) -
             )
         elif pairs:
             traces.append(f"{pairs:,} pairs of adjacent tokens that two rows or more had")
+    if getattr(model, "landmark_path", None) is not None:
+        traces.append("the mean vectors of groups of three or more like texts, of the corpus or the training rows")
     if task == "token-classification" and config.spelling_features:
         traces.append(
             "weights for the hashes of the training words and their affixes, which can confirm a guessed word"

@@ -50,7 +50,7 @@ class SequenceHead(TaskHead):
         else:
             vectors, output = self.encode(tokens, **kwargs)
             pooled = self.pair_encoding.summarize(self, vectors, tokens)  # [batch, width]
-        logits = self.classifier(self.dropout(pooled))  # [batch, labels]
+        logits = self.classify(pooled)  # [batch, labels]
         if self.tfidf is not None:
             logits = logits + self.tfidf(self.tfidf.features(vectors, tokens, self._kept(tokens)))
         loss = None if labels is None else self._loss(logits.float(), labels, num_items_in_batch)
@@ -60,6 +60,9 @@ class SequenceHead(TaskHead):
         """Tell whether this is a training step of BERT's own head, in which nothing reads the other tokens' vectors."""
         wants_all = self.tfidf is not None or self.backbone.wants("hidden_states", options.get("output_hidden_states"))
         return self.training and hasattr(self, "pooler") and not wants_all
+
+    def classify(self, pooled: Tensor) -> Tensor:
+        return self.classifier(self.dropout(pooled))
 
     def _kept(self, tokens: Tokens) -> Tensor:
         if not (self.training and self.config.word_dropout):

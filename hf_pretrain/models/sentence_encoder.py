@@ -18,6 +18,7 @@ from .head_readers import JointEncoding, Tokens, pool
 from .head_sequence import SequenceHead
 from .head_span import SpanHead
 from .head_token import TokenHead
+from .layer_landmarks import LandmarkPath
 
 POOLINGS = ("first", "last", "mean", "max", "root_mean", "weighted_mean")
 ACTIVATIONS = {each.__name__: each for each in (nn.Identity, nn.Tanh, nn.ReLU, nn.GELU, nn.SiLU, nn.Sigmoid)}
@@ -39,6 +40,7 @@ class HfpSentenceEncoderConfig(HfpConfig):
     unpooled_tokens: int = 0  # at the start of each input: a prompt that is read but not pooled
     dense: list | None = None  # the `width`, `bias` and `activation` of each layer after the pooling
     normalize: bool = False
+    landmarks: int = 0  # that the sequence head compares a text with; they follow from the data
     max_position_embeddings: int = 512
 
     def validate_pooling(self) -> None:
@@ -142,6 +144,22 @@ class HfpSentenceEncoderModel(Backbone):
 
 class HfpSentenceEncoderForSequenceClassification(SequenceHead):
     config_class, backbone_class = HfpSentenceEncoderConfig, HfpSentenceEncoderModel
+
+    def __init__(self, config: HfpSentenceEncoderConfig) -> None:
+        super().__init__(config)
+        self.make_landmarks(config.landmarks)
+
+    def make_landmarks(self, count: int) -> None:
+        """Replace the path from landmarks by a blank one with so many, or by none."""
+        self.config.landmarks = count
+        self.landmark_path = None
+        if count:
+            self.landmark_path = LandmarkPath(self.classifier.in_features, count, self.config.num_labels)
+            self.landmark_path.to(self.classifier.weight.device).reset_parameters()
+
+    def classify(self, pooled: Tensor) -> Tensor:
+        logits = super().classify(pooled)
+        return logits if self.landmark_path is None else logits + self.landmark_path(pooled)
 
 
 class HfpSentenceEncoderForTokenClassification(TokenHead):

@@ -51,3 +51,5 @@ def scale_logits(model: PreTrainedModel, factor: float) -> None:
     for layer in filter(None, [output_layer(model), getattr(model, "tfidf", None)]):
         for weights in layer.parameters():
             weights.mul_(factor)
+    if (path := getattr(model, "landmark_path", None)) is not None:
+        path.weights.mul_(factor)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from support import WIDTH, stock_checkpoint
 from toy_tasks import ANIMALS, TRADES, classification, nli, rows
 from transformers import AutoConfig
@@ -48,22 +49,41 @@ def test_a_name_is_its_words_if_it_has_any():
     assert list(map(name_as_text, names)) == ["card arrival", "Book Flight", "sci med", "spam", "好", *[""] * 5]
 
 
-def accuracies(monkeypatch, name_of_class, labels, unlabelled):
-    """With the evidence and without it, on five clouds of points. A name lies only roughly toward its cloud."""
-    generator = np.random.default_rng(0)
-    centres = generator.normal(size=(5, 30))
-    classes = generator.integers(5, size=3000)
-    points = (3 + centres[classes] + 1.5 * generator.normal(size=(3000, 30))).astype(np.float32)
-    names = (centres[name_of_class] + generator.normal(size=(5, 30))).astype(np.float32)
+def fitted(monkeypatch, points, classes, names, labels, unlabelled):
+    """The accuracies on the last 1,000 points with the evidence and without it, and the path from landmarks."""
+    points, names = points.astype(np.float32), names.astype(np.float32)
     vectors = {f"name {i}": name for i, name in enumerate(names)} | {str(i): point for i, point in enumerate(points)}
     monkeypatch.setattr(class_evidence, "cached_vectors", lambda _, texts: np.array([vectors[each] for each in texts]))
     corpus = [TextExample(str(1000 + i), None, None, "", None) for i in range(unlabelled)]
-    evidence = ClassEvidence("", [f"name {i}" for i in range(5)], {}, corpus)
+    evidence = ClassEvidence("", [f"name {i}" for i in range(len(names))], {}, corpus)
     block, scale = dense_block(points[: max(labels, 5)])
-    targets = np.eye(5, dtype=np.float32)[classes[:labels]]
-    fits = [evidence.fit([block], points[:labels], scale, targets)]
-    fits += [fit_linear([block], targets, LINKS["single_label_classification"])] if labels else []
-    return [((points[2000:] @ (fit.weights[0] / scale) + fit.bias).argmax(1) == classes[2000:]).mean() for fit in fits]
+    targets, scored = np.eye(len(names), dtype=np.float32)[classes[:labels]], points[-1000:]
+    fit, path = evidence.fit([block], points[:labels], targets)
+    logits = [scored @ (fit.weights[0] / scale) + fit.bias + path(torch.from_numpy(scored)).numpy()]
+    if labels:
+        plain = fit_linear([block], targets, LINKS["single_label_classification"])
+        logits.append(scored @ (plain.weights[0] / scale) + plain.bias)
+    return [(each.argmax(1) == classes[-1000:]).mean() for each in logits], path
+
+
+def accuracies(monkeypatch, name_of_class, labels, unlabelled):
+    """On five clouds of points. A name lies only roughly toward its cloud."""
+    generator = np.random.default_rng(0)
+    centres = generator.normal(size=(5, 30))
+    classes = generator.integers(5, size=3000)
+    points = centres[classes] + 1.5 * generator.normal(size=(3000, 30))
+    names = centres[name_of_class] + generator.normal(size=(5, 30))
+    return fitted(monkeypatch, 0.5 + points, classes, 0.5 + names, labels, unlabelled)[0]
+
+
+def test_a_class_may_lie_in_several_places_and_no_landmark_is_a_text(monkeypatch):
+    generator = np.random.default_rng(0)
+    classes, sides = generator.integers(3, size=3000), generator.choice([-1, 1], (3000, 1))
+    points = sides * generator.normal(size=(3, 30))[classes] + 0.7 * generator.normal(size=(3000, 30))
+    (ours, linear), path = fitted(monkeypatch, points, classes, generator.normal(size=(3, 30)), 100, 1000)
+    assert ours > 0.9 > 0.6 > linear
+    directions = path.features(torch.from_numpy(points).float())[:, :30]
+    assert (directions @ path.landmarks.T).max() < 0.99
 
 
 def test_names_alone_classify_and_a_corpus_sharpens_them(monkeypatch):
@@ -104,6 +124,12 @@ def test_descriptions_and_text_give_a_classifier_with_no_labels(encoder, tmp_pat
     assert list(AutoConfig.from_pretrained(tmp_path / "run").id2label.values()) == ["1", "0"]
     scored = rows(classification, 300, seed=1)
     assert hf_pretrain.evaluate(tmp_path / "run", scored, settings=AS_NUMBERS)["metrics"]["accuracy"] > 0.6
+
+    # Under other labels, the landmarks of these go.
+    brief = {"training.max_steps": 1, "data.folds": 0}
+    hf_pretrain.finetune("classification", tmp_path / "run", tmp_path / "other", train=scored, settings=brief)
+    assert AutoConfig.from_pretrained(tmp_path / "run").landmarks > 10
+    assert AutoConfig.from_pretrained(tmp_path / "other").landmarks == 0
 
     for changed in ({"classes": CLASSES | {"0": "owls"}}, {"corpus": iter(["owls", "cats"])}):
         with pytest.raises(UserError, match="--overwrite"):

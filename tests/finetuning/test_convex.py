@@ -6,7 +6,7 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from hf_pretrain.finetuning import convex
-from hf_pretrain.finetuning.convex import LINKS, Block, dense_block, fit_linear
+from hf_pretrain.finetuning.convex import LINKS, Block, dense_block, fit_linear, fit_with_folds
 
 
 @pytest.fixture
@@ -71,3 +71,12 @@ def test_with_nothing_to_learn_it_answers_with_the_frequencies():
     targets = np.eye(2, dtype=np.float32)[[0] * 90 + [1] * 10]
     fit = fit_linear([Block(np.ones((100, 4), np.float32))], targets, LINKS["single_label_classification"])
     np.testing.assert_allclose(np.exp(fit.bias), [0.9, 0.1], rtol=1e-5)
+
+
+def test_a_fold_knows_nothing_of_the_rows_that_it_lacks():
+    """Each row is noise, and the only one of its class."""
+    block, _ = dense_block(np.random.default_rng(0).normal(size=(16, 200)).astype(np.float32))
+    _, folds = fit_with_folds([block], np.eye(16, dtype=np.float32), LINKS["single_label_classification"])
+    for held_out, fit in folds:
+        outputs = block.outputs(fit.weights[0])[np.ix_(held_out, held_out)]
+        assert np.abs(outputs).max() < 0.01
