@@ -125,6 +125,8 @@ def resolve(
     remembered = getattr(checkpoints.load_config(teacher), "hfp_data", {})
     if remembered.get("task") == data.task and not any(data.reading.columns):  # the teacher's columns are the student's
         data = replace(data, trained_columns=remembered.get("trained_columns"))
+    if remembered.get("task") == data.task and data.units is None:
+        data = replace(data, units=remembered.get("units"))
     family = None
     if checkpoints.is_family(student):
         shape = flatten({section: recipe.sections[section] for section in ("model", "tokenizer")})

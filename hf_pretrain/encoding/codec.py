@@ -74,5 +74,6 @@ def tokenizing_of(tokenizer: PreTrainedTokenizerFast, pad_id: int, split_special
         segmenter=fields.get("segmenter"),
         expects_spaces="whole_words" in fields and keeps_chinese_words(backend),
         characters=tokenizer.characters if "char_ids" in names else None,
+        letter_pattern=tokenizer.init_kwargs.get("letter_pattern"),
     )
     return Tokenizing(backend.to_str(), facts)

@@ -3,15 +3,19 @@
 from itertools import islice, pairwise
 
 import numpy as np
+from transformers import PreTrainedConfig, PreTrainedTokenizerFast
 
 from hf_pretrain.encoding.codec import Codec
 from hf_pretrain.models.base import IGNORED
-from hf_pretrain.runtime.feeder_tags import SECTION_WORDS, TagFeeder
+from hf_pretrain.runtime.feeder_tags import SECTION_WORDS, TagFeeder, section_of
 from hf_pretrain.runtime.inputs import Counts, Features
 from hf_pretrain.runtime.rows import TaggedSentence, chunks_of
 from hf_pretrain.runtime.schemes import parse_tag
+from hf_pretrain.runtime.units import letter_pattern
+from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.tagging import Tagging
 from hf_pretrain.tasks.task import Task
+from hf_pretrain.text.spelling import with_lone_letters
 
 _ENCODED_TOGETHER = 64  # rows
 
@@ -19,10 +23,13 @@ _ENCODED_TOGETHER = 64  # rows
 class TaggingCodec(Codec[TaggedSentence], TagFeeder):
     auto_class = "AutoModelForTokenClassification"
 
+    def __init__(self, settings: TaskSettings, tokenizer: PreTrainedTokenizerFast, config: PreTrainedConfig) -> None:
+        super().__init__(settings, with_lone_letters(tokenizer, letter_pattern(settings.units)), config)
+
     def examples(self, task: Task[TaggedSentence], rows: list[TaggedSentence]) -> tuple[list[Features], Counts]:
         assert isinstance(task, Tagging)
         sections = [
-            TaggedSentence(row.words[start:end], row.tags and row.tags[start:end], row.where)
+            section_of(row, start, end)
             for row in rows
             for start, end in pairwise(range(0, max(len(row.words), 1) + SECTION_WORDS, SECTION_WORDS))
         ]

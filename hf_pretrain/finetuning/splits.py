@@ -86,8 +86,7 @@ class LabelledData:
     ) -> Self:
         rows: dict[str, list[Example]] = {"train": []} if classes else {}
         for name, source in sources.items():
-            rows[name] = list(task_class.read(source, settings))
-            settings = task_class.settings_after(settings, rows[name])
+            rows[name], settings = task_class.read_whole(source, settings)
         if "train" in rows:
             rows["train"] = _as_reviewed(rows["train"], lambda row: task_class.label(row, settings) is not None)
         if classes and settings.pair is None:

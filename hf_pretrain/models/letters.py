@@ -8,11 +8,12 @@ import unicodedata
 import zlib
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, takewhile
 from typing import NamedTuple, cast
 
-from tokenizers import Encoding
+from tokenizers import Encoding, Regex
 from tokenizers.normalizers import Normalizer
+from tokenizers.pre_tokenizers import Split
 
 # `char_ids` below 256 are UTF-8 bytes. The markers are those of the published models.
 BEGIN_TEXT, END_TEXT, BEGIN_WORD, END_WORD, FILLER = range(256, 261)
@@ -23,6 +24,7 @@ NO_WORD = (0,) * (SHAPE_FEATURES + LEXICAL_FEATURES)  # for padding, and for a w
 
 _JOINERS = frozenset("-./:,&@_+")  # as in `anti-war`, `U.S` and `3.5`
 _JOINED_TO_NEXT, _JOINED_TO_PREVIOUS = 1, 2
+_NEIGHBOURS = 4  # characters to either side of a lone letter
 
 Span = tuple[int, int]  # of characters
 Texts = tuple[str | list[str], ...]  # the one or two texts of an input, each whole or as its words
@@ -55,8 +57,11 @@ class Characters(NamedTuple):
         return [self.spell(word) for word in words]
 
 
-def spell_tokens(encoding: Encoding, texts: Texts) -> list[tuple[int, ...]]:
-    """Return [tokens, features]: hashes of a word's spelling at its first token, and otherwise 0."""
+def spell_tokens(encoding: Encoding, texts: Texts, letter_pattern: str | None = None) -> list[tuple[int, ...]]:
+    """Return [tokens, features]: hashes of a word's spelling at its first token, and otherwise 0.
+
+    Each letter that `letter_pattern` matches is a word of its own.
+    """
     ids, offsets, is_real = encoding.ids, encoding.offsets, encoding.attention_mask
     rows: list[tuple[int, ...]] = []
     for part, run in groupby(encoding.sequence_ids):
@@ -67,8 +72,19 @@ def spell_tokens(encoding: Encoding, texts: Texts) -> list[tuple[int, ...]]:
         text, spans = texts[part], offsets[tokens]
         if not isinstance(text, str):
             text, spans = _joined(text, cast(list[int], encoding.word_ids[tokens]), spans)
-        rows += _spell_text(text, ids[tokens], spans)
+        rows += _spell_text(text, ids[tokens], spans, lone_letters(text, letter_pattern) if letter_pattern else {})
     return rows
+
+
+@lru_cache(maxsize=4)  # each window of a text asks again
+def lone_letters(text: str, letter_pattern: str) -> dict[int, int]:
+    """Return the end of each letter that the pattern matches, by its start."""
+    return dict(span for _, span in _matcher(letter_pattern).pre_tokenize_str(text))
+
+
+@lru_cache(maxsize=16)
+def _matcher(pattern: str) -> Split:
+    return Split(Regex(pattern), "removed", invert=True)
 
 
 def _joined(words: list[str], word_ids: list[int], spans: list[Span]) -> tuple[str, list[Span]]:
@@ -78,24 +94,26 @@ def _joined(words: list[str], word_ids: list[int], spans: list[Span]) -> tuple[s
     return " ".join(words), shifted
 
 
-def _spell_text(text: str, ids: list[int], spans: list[Span]) -> list[tuple[int, ...]]:
+def _spell_text(text: str, ids: list[int], spans: list[Span], lone: dict[int, int]) -> list[tuple[int, ...]]:
     rows = [NO_WORD] * len(ids)
-    for first, pieces, start, end in _words(text, spans):
+    for first, pieces, start, end in _words(text, spans, {*lone, *lone.values()}):
         if text[start:end].isspace():  # a byte-level tokenizer can give a space a token
             continue
         # Ids follow frequency, so their magnitude says how rare a whole word is. A word in pieces is rarer still.
         rarity = ids[first].bit_length() if pieces == 1 else -min(pieces, 4)
         rows[first] = _features(text[start:end], rarity, _joints(text, start, end))
+        if (start := end - len(text[start:end].lstrip())) in lone:
+            rows[first] = _letter_features(rows[first], text[start:end], *_neighbours(text, start, end))
     return rows
 
 
-def _words(text: str, spans: list[Span]) -> Iterator[tuple[int, int, int, int]]:
+def _words(text: str, spans: list[Span], breaks: set[int]) -> Iterator[tuple[int, int, int, int]]:
     """Yield each word's first token, number of tokens, start and end. Marks stand alone: `Paris,` is `Paris ,`."""
     first = 0
     for following, (_, end) in enumerate(spans, 1):
         if following < len(spans):
             start = spans[following][0]
-            if start < end or (start == end and _are_letters(text[end - 1 : end + 1])):
+            if start < end or (start == end and end not in breaks and _are_letters(text[end - 1 : end + 1])):
                 continue
         yield first, following - first, spans[first][0], end
         first = following
@@ -131,8 +149,29 @@ def _features(word: str, rarity: int, joints: int) -> tuple[int, ...]:
     shapes = (runs, f"{runs} {min(len(word), 8)}", f"{runs[:2]} {rarity}", str(joints))
     lower = word.lower()
     lexical = (lower, *(lower[:n] for n in range(1, 5)), *(lower[-n:] for n in range(1, 5)))
+    return _hashed(shapes + lexical)
+
+
+def _neighbours(text: str, start: int, end: int) -> tuple[str, str]:
+    """Return the letters just before a span and just after it, as far as a space or a mark."""
+    sides = reversed(text[max(start - _NEIGHBOURS, 0) : start]), text[end : end + _NEIGHBOURS]
+    before, after = ("".join(takewhile(lambda each: unicodedata.category(each)[0] in "LMN", side)) for side in sides)
+    return before[::-1], after
+
+
+def _letter_features(own: tuple[int, ...], letter: str, before: str, after: str) -> tuple[int, ...]:
+    """A lone letter has no affixes. Their columns hold its neighbours, and `joints` its place in its word."""
+    before, after = f" {before.lower()}", f"{after.lower()} "
+    letter = letter.lower()
+    around = (before[-1:] + letter, before[-2:] + letter, before + letter, letter + after[:1], letter + after[:2])
+    place = f"{min(len(before), 4)} {min(len(after), 4)}"
+    hashed = _hashed((*[""] * (SHAPE_FEATURES - 1), place, letter, *around, letter + after, before, after))
+    return own[: SHAPE_FEATURES - 1] + hashed[SHAPE_FEATURES - 1 :]
+
+
+def _hashed(names: tuple[str, ...]) -> tuple[int, ...]:
     # Each column seeds its own hash, and none is 0.
-    return tuple(1 + zlib.crc32(name.encode(), column) % (2**31 - 1) for column, name in enumerate(shapes + lexical))
+    return tuple(1 + zlib.crc32(name.encode(), column) % (2**31 - 1) for column, name in enumerate(names))
 
 
 @lru_cache(maxsize=1 << 14)

@@ -14,8 +14,7 @@ class HfpSpellingTokenizer(ColumnTokenizer):
     model_input_names: ClassVar = ["input_ids", "token_type_ids", "attention_mask", "spelling_ids"]
 
     def extra_columns(self) -> dict[str, Column]:
-        return super().extra_columns() | {"spelling_ids": Column(_spell_all, list(NO_WORD))}
+        return super().extra_columns() | {"spelling_ids": Column(self._spell_all, list(NO_WORD))}
 
-
-def _spell_all(encoding: Encoding, texts: Texts) -> list[list[int]]:
-    return list(map(list, spell_tokens(encoding, texts)))
+    def _spell_all(self, encoding: Encoding, texts: Texts) -> list[list[int]]:
+        return list(map(list, spell_tokens(encoding, texts, self.init_kwargs.get("letter_pattern"))))

@@ -1,10 +1,12 @@
 """A word's tag is read from its first token. A long sentence is covered by overlapping windows."""
 
 import re
+import unicodedata
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +16,17 @@ from tokenizers.models import BPE
 from .feeder import Feeder, Outputs
 from .inputs import Features, Inputs, Place
 from .kinds import Answers
+from .letters import lone_letters
 from .messages import UserError
 from .rows import TaggedSentence
+from .tags import word_starts
 from .tokenizing import Truncation, with_overflows
 
 # In raw text a quote or a bracket clings to the next word, and would be the token that its tag is read from.
 _OPENING = re.compile(r"""^(["(\[{“‘«]+(?=\w)|'(?=[A-Z][a-z]))""")
 SECTION_WORDS, _CONTEXT_WORDS = 8192, 128
+_MOST_SIGNS = 8  # on one letter, with which a normaliser may compose a sign that is a word of its own
+_composed = partial(unicodedata.normalize, "NFKC")
 
 
 class _WordPlace(NamedTuple):
@@ -35,7 +41,8 @@ class _WordPlace(NamedTuple):
 
 class TagFeeder(Feeder[TaggedSentence]):
     def inputs(self, rows: list[TaggedSentence]) -> Iterator[Inputs]:
-        long = [i for i, row in enumerate(rows) if self.look_up is None or len(row.words) > self.max_length]
+        stand_alone = self.look_up is not None and not self.tokenizing.facts.letter_pattern
+        long = [i for i, row in enumerate(rows) if not stand_alone or len(row.words) > self.max_length]
         if self.look_up is not None and (short := sorted(set(range(len(rows))).difference(long))):
             packed, cut = self.look_up.encode([rows[i].words for i in short], self.max_length)
             long += [short[i] for i in cut]
@@ -55,7 +62,7 @@ class TagFeeder(Feeder[TaggedSentence]):
         firsts = [max(start - _CONTEXT_WORDS, 0) for _, start in sections]
         features, found = self.windows(
             [
-                TaggedSentence(rows[i].words[first : start + SECTION_WORDS + _CONTEXT_WORDS], None, rows[i].where)
+                section_of(rows[i], first, start + SECTION_WORDS + _CONTEXT_WORDS)
                 for (i, start), first in zip(sections, firsts, strict=True)
             ]
         )
@@ -86,12 +93,12 @@ class TagFeeder(Feeder[TaggedSentence]):
 
     def windows(self, rows: list[TaggedSentence]) -> tuple[list[Features], list[list[_WordPlace]]]:
         """Return the windows of all rows, and the place of each word."""
-        sentences = [list(map(self.tokenizable, row.words)) for row in rows]
+        sentences = list(map(self._spaced, rows))
         stride = min(self.settings.stride, (self.max_length - 2) // 2)
         backend = self.tokenizing.backend(Truncation(self.max_length, stride))
         lead = " " if isinstance(backend.model, BPE) else ""  # such a word starts with a space
-        texts = [lead + " ".join(words) for words in sentences]
-        starts = [list(accumulate((len(word) + 1 for word in words), initial=len(lead))) for words in sentences]
+        texts = [lead + "".join(words).removesuffix(" ") for words in sentences]
+        starts = [list(accumulate(map(len, words), initial=len(lead))) for words in sentences]
         best: list[dict[int, _WordPlace]] = [{} for _ in rows]
         features: list[Features] = []
         for number, encoding in with_overflows(backend.encode_batch(texts)):
@@ -105,12 +112,35 @@ class TagFeeder(Feeder[TaggedSentence]):
             places.append([found[word] for word in range(len(row.words))])
         return features, places
 
+    def _spaced(self, row: TaggedSentence) -> list[str]:
+        """Put a space after each word, but for where the text has none and the tokenizer cuts of itself."""
+        words, pattern = list(map(self.tokenizable, row.words)), self.tokenizing.facts.letter_pattern
+        if not pattern or row.raw is None:
+            return [f"{word} " for word in words]
+        starts, lone = word_starts(row.words, row.raw), lone_letters(row.raw, pattern)
+        spans = [(start, start + len(word)) for start, word in zip(starts, row.words, strict=True)]
+        for i, (own, following) in enumerate(pairwise(spans)):
+            is_cut = own[1] == following[0] and (own in lone.items() or following in lone.items())
+            before, after = row.raw[max(own[1] - _MOST_SIGNS, 0) : own[1]], words[i + 1][0]
+            if not is_cut or _composed(before + after) != _composed(before) + _composed(after):
+                words[i] += " "
+        return words
+
     def tokenizable(self, word: str) -> str:
         """Replace a word that the tokenizer would drop, such as a zero-width space, since its tag needs a token."""
         word = _OPENING.sub("", word)
         if word.isalnum() or self.tokenizing.backend().encode(word, add_special_tokens=False).ids:
             return word
         return "?"
+
+
+def section_of(row: TaggedSentence, start: int, end: int) -> TaggedSentence:
+    """Return some of a sentence's words, with their tags and their own part of its text."""
+    if start == 0 and end >= len(row.words):
+        return row
+    starts = word_starts(row.words[: end + 1], row.raw) if row.raw else []
+    raw = row.raw and row.raw[starts[start] : starts[end] if end < len(starts) else None]
+    return TaggedSentence(row.words[start:end], row.tags and row.tags[start:end], row.where, raw=raw)
 
 
 def _first_tokens(encoding: Encoding, window: int, starts: list[int]) -> Iterator[tuple[int, _WordPlace]]:

@@ -79,7 +79,7 @@ class TagAnswers(Answers[TaggedSentence]):
         return TagDecoder(self.classes, bool(self.settings.well_formed))
 
     def tagger(self, segment: Callable[[str], str]) -> Tagger:
-        return Tagger(self.classes, self.settings.chinese, segment, finds_entities=bool(self.decoder.parsed))
+        return Tagger(self.classes, self.settings.chinese, segment, bool(self.decoder.parsed), self.settings.units)
 
     def decode(
         self, rows: list[TaggedSentence], logits: list[np.ndarray], top_k: int | None = None

@@ -24,6 +24,7 @@ class TokenizerFacts:
     segmenter: str | None  # of Chinese
     expects_spaces: bool  # between Chinese words
     characters: Sequence[int | str] | None  # the fields of `Characters`, for `char_ids`
+    letter_pattern: str | None = None  # of the letters that a tagger's tokenizer sets apart
 
 
 class Truncation(NamedTuple):
@@ -59,7 +60,7 @@ class Tokenizing:
     def column(self, name: str, encoding: Encoding, texts: Texts) -> Sequence[int | Sequence[int]]:
         """Return one of the model's inputs for each token of an encoding, which was made of `texts`."""
         if name == "spelling_ids":
-            return spell_tokens(encoding, texts)
+            return spell_tokens(encoding, texts, self.facts.letter_pattern)
         if name == "char_ids":
             return Characters(*self.facts.characters or ()).spell_tokens(encoding, texts, self.backend().normalizer)
         return encoding.ids if name == "input_ids" else encoding.type_ids

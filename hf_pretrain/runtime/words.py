@@ -1,7 +1,7 @@
 """Running text as the words that a tagger labels, with the marks apart as they are in tagged corpora."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from .chinese import HAN
 from .messages import Tally
 from .rows import TaggedSentence
+from .units import CHARACTERS, cut
 
 CHINESE = re.compile(f"[{HAN}\u3001-\u303f\uff01-\uff5e]")  # with its punctuation
 _LONG_WORD = 4  # Chinese characters
@@ -39,15 +40,18 @@ class Tagger(NamedTuple):
     chinese: Literal["characters", "words"] | None = None
     segment: Callable[[str], str] = str
     finds_entities: bool = False
+    units: Sequence[str] | None = None
 
 
 def split_sentence(text: str, tagger: Tagger, report: Tally, where: str) -> TaggedSentence:
     """Split a text into words. For a tagger of entities `Paris/London` is three, since entities end where words do."""
-    words = _split_at_spaces(text, tagger, report, where)
-    if not tagger.finds_entities:
-        return TaggedSentence(words, None, where, raw=text)
-    parts = [part for word in words for part in ((word,) if word.isalnum() else _parts_of(word))]
-    return TaggedSentence(parts, None, where, raw=text)
+    units = tuple(tagger.units or ())
+    words = text.split() if CHARACTERS in units or "Han" in units else _split_at_spaces(text, tagger, report, where)
+    if tagger.finds_entities:
+        words = [part for word in words for part in ((word,) if word.isalnum() else _parts_of(word))]
+    if units or (tagger.finds_entities and tagger.units is not None and not text.isascii()):
+        words = [part for word in words for part in cut(word, units)]
+    return TaggedSentence(words, None, where, raw=text)
 
 
 def text_of(sentence: TaggedSentence) -> str:

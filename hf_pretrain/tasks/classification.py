@@ -31,7 +31,7 @@ def _count(labels: Iterable[Label]) -> Counter[str]:
 
 def _refuse_joined_labels(counts: Counter[str], rows: list[TextExample]) -> None:
     """Refuse a label such as `0,1` beside `0` and `1`. It is probably two labels, but only the user knows."""
-    for separator in ",;|":
+    for separator in ",;|#" if rows and rows[0].columns else ",;|":  # doccano's; in ATIS's `label`, it makes a class
         parts = {label: [part.strip() for part in label.split(separator)] for label in counts if separator in label}
         if joined := next((label for label, own in parts.items() if all(part in counts for part in own)), None):
             where = next(row.where for row in rows if joined in _as_tuple(row.label))

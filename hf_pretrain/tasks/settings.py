@@ -11,7 +11,7 @@ LabelMap = dict[Any, Any]  # YAML reads a label as text, a number or a truth val
 
 # What belongs to the model rather than to the files that it was trained on.
 REMEMBERED = (
-    "task glue max_length windows stride max_answer_length no_answer well_formed chinese pair label_separator "
+    "task glue max_length windows stride max_answer_length no_answer well_formed chinese units pair label_separator "
     "label_map trained_columns"
 ).split()
 TRAINING_ONLY = ("max_train_rows", "valid_share", "folds")

@@ -10,13 +10,15 @@ from typing import Self
 import numpy as np
 
 from hf_pretrain.data.readers.examples import TaggedSentence
-from hf_pretrain.data.readers.tagged import read_tagged
+from hf_pretrain.data.readers.tagged import in_units, read_marked, read_tagged
+from hf_pretrain.data.readers.units import find_units
 from hf_pretrain.data.sources import Source
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.runtime.chinese import is_han
 from hf_pretrain.runtime.classes import Prediction
 from hf_pretrain.runtime.kinds import TagAnswers
 from hf_pretrain.runtime.schemes import SCHEME_TAG, Grammar, parse_tag
+from hf_pretrain.runtime.words import Tagger
 from hf_pretrain.tasks.labels import LabelMatcher, is_whole, learn_classes, misnumbered
 from hf_pretrain.tasks.scoring import Scoring
 from hf_pretrain.tasks.settings import TaskSettings
@@ -59,7 +61,17 @@ class Tagging(Task[TaggedSentence], TagAnswers):
 
     @classmethod
     def read(cls, source: Source, settings: TaskSettings) -> Iterator[TaggedSentence]:
-        return read_tagged(source, settings.reading, labelled=True, tagger=None)
+        return read_tagged(source, settings.reading, labelled=True, tagger=Tagger(units=settings.units))
+
+    @classmethod
+    def read_whole(cls, source: Source, settings: TaskSettings) -> tuple[list[TaggedSentence], TaskSettings]:
+        """Read a split. The first decides `data.units`, before its spans become tags."""
+        if settings.units is not None:
+            return super().read_whole(source, settings)
+        marked = list(read_marked(source, settings.reading, labelled=True, tagger=Tagger(units=[])))
+        settings = dataclasses.replace(settings, units=find_units(marked))
+        rows = list(in_units(marked, Tagger(units=settings.units)))
+        return rows, cls.settings_after(settings, rows)
 
     def read_unlabelled(self, source: Source, segment: Callable[[str], str]) -> Iterator[TaggedSentence]:
         return read_tagged(source, self.settings.reading, labelled=False, tagger=self.tagger(segment))

@@ -50,6 +50,12 @@ class Task(Answers[Row]):
     def read(cls, source: Source, settings: TaskSettings) -> Iterator[Row]:
         """Read the rows of a file that has labels."""
 
+    @classmethod
+    def read_whole(cls, source: Source, settings: TaskSettings) -> tuple[list[Row], TaskSettings]:
+        """Read one split of a run, and return with it the settings that read the other splits alike."""
+        rows = list(cls.read(source, settings))
+        return rows, cls.settings_after(settings, rows)
+
     @abstractmethod
     def read_unlabelled(self, source: Source, segment: Callable[[str], str]) -> Iterator[Row]:
         """Read the rows to predict. `segment` is the model's own segmenter of Chinese."""

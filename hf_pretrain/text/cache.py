@@ -13,7 +13,7 @@ from huggingface_hub.constants import HF_HOME
 from hf_pretrain import storage
 from hf_pretrain.messages import UserError, log
 
-FORMAT = 3  # part of every name: raise it when the same inputs would give different files
+FORMAT = 4  # part of every name: raise it when the same inputs would give different files
 
 
 def digest(*parts: object) -> str:

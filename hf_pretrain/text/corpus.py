@@ -16,6 +16,8 @@ from hf_pretrain.data.columns import TEXT, header_names, prose_columns, text_at
 from hf_pretrain.data.decoding import TextFile
 from hf_pretrain.data.file import File
 from hf_pretrain.data.formats import open_part
+from hf_pretrain.data.readers.layouts import adapted
+from hf_pretrain.data.readers.reading import Report
 from hf_pretrain.data.sources import Lines, NamedDataset, Part, Source, find_parts
 from hf_pretrain.data.tables import Table
 from hf_pretrain.messages import UserError, log
@@ -101,6 +103,8 @@ class Corpus:
 
     def _open(self, part: Part) -> CorpusSource:
         opened = open_part(part, header_names([TEXT], [self._text_column]), self._encoding)
+        if not isinstance(part, Lines):
+            opened = adapted(opened, [self._text_column], labelled=False, report=Report())
         if isinstance(opened, TextFile):
             has_tags = bool(_DOCUMENT_TAG.match(opened.head(1 << 12).lstrip()))
             unit = "string" if isinstance(part, Lines) and part.are_documents else None

@@ -19,6 +19,7 @@ from hf_pretrain.text import vocabulary
 from hf_pretrain.text.cache import cached, digest
 from hf_pretrain.text.chunks import Chunker, blocks, split_words
 from hf_pretrain.text.corpus import Corpus
+from hf_pretrain.text.language import turkish_capitals
 
 _PENDING_CHUNKS = 1 << 21  # counted before they are folded into words
 _MOST_WORDS = 8_000_000  # about a gigabyte of counts
@@ -86,11 +87,12 @@ def _learn(corpus: Corpus, settings: TokenizerSettings, folder: Path) -> None:
     # Folding would turn Chinese punctuation into English, and change text that is to be taken as it is.
     opening = "".join(passage.text[:1000] for passage in islice(corpus, 1000))
     folds_forms = settings.split_punctuation and chinese.census(opening).fraction <= chinese.ONLY_QUOTED
-    backend.normalizer = _normalizer(settings, undecided or settings.chinese == "characters", folds_forms)
+    capitals = turkish_capitals(opening) if settings.lowercase else []
+    backend.normalizer = _normalizer(settings, undecided or settings.chinese == "characters", folds_forms, capitals)
     counts = count_words(corpus, backend, settings.segmenter)
     han = sum(count for word, count in counts.items() if len(word) == 1 and chinese.is_han(word))
     if undecided and han > _SOME_CHINESE * counts.total() and _is_segmented(corpus):  # so English is read only once
-        backend.normalizer = _normalizer(settings, by_character=False, folds_forms=folds_forms)
+        backend.normalizer = _normalizer(settings, by_character=False, folds_forms=folds_forms, capitals=capitals)
         counts = count_words(corpus, backend, None)
     min_count = settings.min_count or (2 if settings.kind == "subword" else 5)
     chosen = set(_CHOOSERS[settings.kind](counts, settings.vocab_size, min_count)) - set(vocabulary.SPECIAL_TOKENS)
@@ -107,13 +109,16 @@ def _learn(corpus: Corpus, settings: TokenizerSettings, folder: Path) -> None:
     (folder / "fields.json").write_text(json.dumps(fields))
 
 
-def _normalizer(settings: TokenizerSettings, by_character: bool, folds_forms: bool) -> normalizers.Normalizer:
+def _normalizer(
+    settings: TokenizerSettings, by_character: bool, folds_forms: bool, capitals: list[normalizers.Normalizer]
+) -> normalizers.Normalizer:
     """Build the normaliser. With `folds_forms`, full-width letters and ligatures become the ordinary ones."""
     return normalizers.Sequence(
         [
             normalizers.NFKC() if folds_forms else normalizers.NFC(),
             normalizers.Replace(Regex(_INVISIBLE_SPACES), " "),
             normalizers.Replace(Regex(_INVISIBLE), ""),
+            *capitals,
             normalizers.BertNormalizer(
                 clean_text=False, handle_chinese_chars=by_character, strip_accents=False, lowercase=settings.lowercase
             ),

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
 from hf_pretrain.data.columns import TEXT, Role, columns_called, prose_columns, text_at
@@ -19,6 +19,13 @@ from hf_pretrain.runtime.words import Tagger, split_sentence
 _USUAL_COLUMNS = ("spans", "entities", "ents", "label", "labels", "annotations")
 _SPANS = Role("spans", "data.label_column", ())
 _LAST_LETTER = re.compile(r"(?<=\w)[A-Za-z0-9]\b")
+
+
+@dataclass
+class MarkedSentence(TaggedSentence):
+    """A sentence whose spans are yet to become tags, since it is they that decide what gets a tag."""
+
+    spans: list[Span] = field(default_factory=list)
 
 
 def span_columns(table: Table, options: ReadOptions) -> list[int]:
@@ -65,7 +72,7 @@ def read_spans(
             spans = [span._replace(end=span.end + ends_early) for span in given if span]
             if ends_early and spans:
                 report.count("Rows whose spans are read as ending on their last word or character, not after it", where)
-            yield _tagged(sentence, spans if words is None else [_in_characters(span, words) for span in spans], report)
+            yield _marked(sentence, spans if words is None else [_in_characters(span, words) for span in spans], report)
 
 
 def _text_column(table: Table, options: ReadOptions, found: list[int], sample: list[tuple[Row, Span]]) -> int:
@@ -109,8 +116,8 @@ def _in_characters(span: Span, words: list[str]) -> Span:
     return span._replace(start=start, end=max(end - 1, start))
 
 
-def _tagged(sentence: TaggedSentence, spans: list[Span], report: Report) -> TaggedSentence:
-    """Give a sentence the tags of its spans, or none if one of them cannot be found."""
+def _marked(sentence: TaggedSentence, spans: list[Span], report: Report) -> TaggedSentence:
+    """Give a sentence its spans, or leave it unlabelled if one of them cannot be found."""
     text, where = " ".join(sentence.words) if sentence.raw is None else sentence.raw, sentence.where
     found = []
     for given in spans:
@@ -123,16 +130,19 @@ def _tagged(sentence: TaggedSentence, spans: list[Span], report: Report) -> Tagg
                 "Its offsets must count characters, not bytes or UTF-16 units."
             )
         found.append(Span(span.start, span.end, span.label))
-    return replace(sentence, tags=_tags(sentence.words, text, found, where, report))
+    return MarkedSentence(sentence.words, None, where, raw=sentence.raw, spans=found)
 
 
-def _tags(words: list[str], text: str, spans: list[Span], where: str, report: Report) -> list[str]:
+def with_tags(row: MarkedSentence, tagger: Tagger, report: Report) -> TaggedSentence:
     """Turn spans into BIO tags. Of two that overlap, the longer stays. One that splits a word takes all of it."""
-    starts = word_starts(words, text)
+    words, where = row.words, row.where
+    if row.raw is not None and tagger.units:
+        words = split_sentence(row.raw, tagger._replace(finds_entities=True), report, where).words
+    starts = word_starts(words, " ".join(words) if row.raw is None else row.raw)
     ends = [start + len(word) for start, word in zip(starts, words, strict=True)]
     tags = ["O"] * len(starts)
     taken = set()
-    for span in sorted(dict.fromkeys(spans), key=lambda span: span.start - span.end):
+    for span in sorted(dict.fromkeys(row.spans), key=lambda span: span.start - span.end):
         first, last = bisect_right(ends, span.start), bisect_left(starts, span.end) - 1
         if first > last or span.start == span.end or not span.label:
             report.count("Spans left out because they are blank or have no label", where)
@@ -145,4 +155,4 @@ def _tags(words: list[str], text: str, spans: list[Span], where: str, report: Re
                 report.count("Spans that split a word, and were widened to the whole of it", where)
             tags[first : last + 1] = [f"B-{span.label}", *[f"I-{span.label}"] * (last - first)]
             taken.add((span.start, span.end))
-    return tags
+    return TaggedSentence(words, tags, where, raw=row.raw, columns=row.columns, sheet=row.sheet)

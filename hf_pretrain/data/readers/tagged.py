@@ -21,10 +21,12 @@ from hf_pretrain.data.readers.examples import ReadOptions, TaggedSentence
 from hf_pretrain.data.readers.labels import class_name, unpack
 from hf_pretrain.data.readers.layouts import TAG_LAYOUTS, adapted, read_source, unknown_layout
 from hf_pretrain.data.readers.reading import ID, Report, is_slot_file, line_record, parallel_lines, row_id
-from hf_pretrain.data.readers.spans import read_spans, span_columns
+from hf_pretrain.data.readers.spans import MarkedSentence, read_spans, span_columns, with_tags
+from hf_pretrain.data.readers.units import without_spaces
 from hf_pretrain.data.sources import Lines, Part, Source
 from hf_pretrain.data.tables import Row, Table, cell_text, name_key
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.runtime.units import CHARACTERS
 from hf_pretrain.runtime.words import CHINESE, Tagger, split_sentence
 
 _ONE_WORD = "word token form char 词 字"
@@ -42,12 +44,29 @@ def read_tagged(
     source: Source, options: ReadOptions, *, labelled: bool, tagger: Tagger | None = None
 ) -> Iterator[TaggedSentence]:
     """Read sentences. Unless `labelled`, plain text is a sentence a line, and a blank line gives one with no words."""
+    tagger = tagger or Tagger()
+    return in_units(read_marked(source, options, labelled=labelled, tagger=tagger), tagger)
+
+
+def in_units(rows: Iterable[TaggedSentence], tagger: Tagger) -> Iterator[TaggedSentence]:
+    """Give a tag for each of the tagger's units to the rows that have spans, or a line for each character."""
+    report = Report()
+    for row in rows:
+        if isinstance(row, MarkedSentence):
+            yield with_tags(row, tagger, report)
+        else:
+            yield without_spaces(row) if CHARACTERS in (tagger.units or ()) else row
+    report.close()
+
+
+def read_marked(source: Source, options: ReadOptions, *, labelled: bool, tagger: Tagger) -> Iterator[TaggedSentence]:
+    """Read sentences as the source marks them: with tags, or with spans."""
 
     def read(part: Part, report: Report) -> Iterator[TaggedSentence]:
         if labelled and brat.lacks_annotations(part, source):
             report.count("Files left out because they have no .ann, as those beside them do", part.name)
             return
-        for sentence in _sentences_in(part, options, labelled, tagger or Tagger(), report):
+        for sentence in _sentences_in(part, options, labelled, tagger, report):
             if sentence.tags is not None and len(sentence.tags) != len(sentence.words):
                 raise UserError(
                     f"{sentence.where}: {len(sentence.words)} words but {len(sentence.tags)} tags. Each word needs one."
