@@ -122,7 +122,8 @@ class TagFeeder(Feeder[TaggedSentence]):
         for i, (own, following) in enumerate(pairwise(spans)):
             is_cut = own[1] == following[0] and (own in lone.items() or following in lone.items())
             before, after = row.raw[max(own[1] - _MOST_SIGNS, 0) : own[1]], words[i + 1][0]
-            if not is_cut or _composed(before + after) != _composed(before) + _composed(after):
+            survives = after.isalnum() or (after.isprintable() and _composed(after) == after)
+            if not (is_cut and survives and _composed(before + after) == _composed(before) + _composed(after)):
                 words[i] += " "
         return words
 

@@ -11,6 +11,7 @@ from support import approximately, stock_checkpoint
 import hf_pretrain
 from hf_pretrain import UserError
 from hf_pretrain.encoding.tagging import TaggingCodec
+from hf_pretrain.inference.reviewing.sheet import to_check
 from hf_pretrain.runtime import feeder_tags
 from hf_pretrain.runtime.messages import Tally
 from hf_pretrain.runtime.schemes import entity_spans, parse_tag
@@ -69,6 +70,12 @@ def test_a_line_for_each_character_teaches_running_text():
     assert read(CASES / "klue_comments.tsv") == (["characters"], [[[0, 2, "LC"]]] * 2)
     for name in ("characters.bio", "tags_named.conll", "paddle_stx.tsv"):
         assert Tagging.read_whole(CASES / name, TaskSettings())[1].units == []
+
+
+def test_a_sheet_for_review_is_read_back_with_its_own_spaces(tmp_path):
+    path = written(tmp_path, "a.json", [korean(random.Random(seed)) for seed in range(9)])
+    rows, settings = Tagging.read_whole(path, TaskSettings())
+    assert read(written(tmp_path, "sheet.json", [to_check(row, row.tags, settings) for row in rows])) == read(path)
 
 
 def test_a_tagger_from_before_the_setting_splits_as_it_did():

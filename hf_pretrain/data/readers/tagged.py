@@ -1,6 +1,7 @@
 """Sentences with a tag for each word: slots, entities or parts of speech."""
 
 import itertools
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -22,7 +23,7 @@ from hf_pretrain.data.readers.labels import class_name, unpack
 from hf_pretrain.data.readers.layouts import TAG_LAYOUTS, adapted, read_source, unknown_layout
 from hf_pretrain.data.readers.reading import ID, Report, is_slot_file, line_record, parallel_lines, row_id
 from hf_pretrain.data.readers.spans import MarkedSentence, read_spans, span_columns, with_tags
-from hf_pretrain.data.readers.units import without_spaces
+from hf_pretrain.data.readers.units import UNCUT, without_spaces
 from hf_pretrain.data.sources import Lines, Part, Source
 from hf_pretrain.data.tables import Row, Table, cell_text, name_key
 from hf_pretrain.messages import UserError, log
@@ -179,6 +180,9 @@ def _from_table(
             sentence = TaggedSentence(list(map(cell_text, cell)), row_tags, table.where(row))
         else:
             sentence = _sentence(cell_text(cell), row_tags, tagger, report, table.where(row))
+        uncut = cell_text(row.cells[table.columns.index(UNCUT)]) if UNCUT in table.columns else ""
+        if uncut and re.fullmatch(r"\s*".join(["", *map(re.escape, sentence.words), ""]), uncut):
+            sentence.raw = uncut
         if not labelled:
             sentence.id, sentence.record = row_id(row, id_column), table.record(row)
         yield sentence

@@ -12,6 +12,8 @@ from hf_pretrain.runtime.rows import TaggedSentence
 from hf_pretrain.runtime.tags import word_starts
 from hf_pretrain.runtime.units import CHARACTERS, is_unit
 
+UNCUT = "uncut_text"  # the column in which `review` keeps a sentence whose words it has cut up
+
 _JAPANESE = ("Han", "Hiragana", "Katakana")
 # A few spans that end within a word are slips of the mouse. Words with capitals lose the most by being cut up.
 _LEAST_FRACTION, _LEAST_CASED_FRACTION, _LEAST_CASED = 0.02, 0.1, 3  # of the spans
@@ -24,9 +26,9 @@ def find_units(rows: Sequence[TaggedSentence]) -> list[str]:
         is_chinese = sum(map(is_han, letters)) >= len(letters) * 2 / 3  # which is read by character as it is
         are_words = all(map(str.isascii, letters)) and not any(" " in row.words for row in rows)
         return [] if is_chinese or are_words else [CHARACTERS]
-    marked = [row for row in rows if isinstance(row, MarkedSentence) and row.raw is not None]
-    spans = sum(len(row.spans) for row in marked)
-    counts = Counter(each for row in marked for each in _ends_within_words(row))
+    marked = [(row, _marked_ends(row)) for row in rows if row.raw]
+    spans = sum(len(ends) for _, ends in marked) / 2
+    counts = Counter(each for row, ends in marked for each in _ends_within_words(row, ends))
     units: set[str] = set()
     for (name, is_cased), count in counts.items():
         least = max(_LEAST_CASED, _LEAST_CASED_FRACTION * spans) if is_cased else _LEAST_FRACTION * spans
@@ -50,11 +52,24 @@ def _is_spelt_out(row: TaggedSentence) -> bool:
     return row.raw is None and all(len(word) <= 1 for word in row.words)
 
 
-def _ends_within_words(row: MarkedSentence) -> Iterator[tuple[str, bool]]:
+def cuts_letters(row: TaggedSentence) -> bool:
+    """Tell whether some of a sentence's words are only parts of those in its text, Chinese characters aside."""
+    return any(_ends_within_words(row, word_starts(row.words, row.raw or "")))
+
+
+def _marked_ends(row: TaggedSentence) -> list[int]:
+    """List where a sentence's spans start and end. In a file from `review`, each word with a tag is one."""
+    if isinstance(row, MarkedSentence):
+        return [end for span in row.spans for end in (span.start, span.end)]
+    starts = word_starts(row.words, row.raw or "") if row.tags else []
+    return [end for start, word in zip(starts, row.words, strict=False) for end in (start, start + len(word))]
+
+
+def _ends_within_words(row: TaggedSentence, ends: list[int]) -> Iterator[tuple[str, bool]]:
     """Yield the mark or script that would have to be set apart for each such end, and whether it has capitals."""
     text = row.raw or ""
     starts = set(word_starts(row.words, text))
-    for end in (end for span in row.spans for end in (span.start, span.end)):
+    for end in ends:
         pair = text[max(end - 1, 0) : end + 1]
         if len(pair) < 2 or pair.split() != [pair] or unicodedata.category(pair[1]).startswith("M"):
             continue

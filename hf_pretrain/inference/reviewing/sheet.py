@@ -6,6 +6,7 @@ from hf_pretrain.data.predicted import SUGGESTION
 from hf_pretrain.data.readers.examples import ClassName, TaggedSentence, TextExample
 from hf_pretrain.data.readers.labels import unpack
 from hf_pretrain.data.readers.text_columns import LABEL_NAMES
+from hf_pretrain.data.readers.units import UNCUT, cuts_letters
 from hf_pretrain.data.tables import Record, name_key
 from hf_pretrain.storage import to_json
 from hf_pretrain.tasks.settings import TaskSettings
@@ -73,4 +74,6 @@ def _sentence(row: TaggedSentence, suggestion: Suggestion) -> Cells:
         return text if text.split() == items and unpack(text) is text else to_json(items)
 
     cells = {"text": spaced(row.words), "label": spaced(row.tags), SUGGESTION: spaced(suggestion)}
+    if row.raw and cuts_letters(row):  # where its own spaces were is then no longer to be seen
+        cells[UNCUT] = row.raw
     return {**({} if row.id is None else {"id": row.id}), **cells}
