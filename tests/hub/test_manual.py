@@ -81,8 +81,9 @@ def files(tmp_path_factory):
     [annotated] = re.findall(r"```json\n(.*?)```", (CHECKOUT / "README.zh.md").read_text("utf-8"), re.S)
     (folder / "标注.jsonl").write_text("".join(annotated.replace("写作", f"写作{n}") for n in range(20)), "utf-8")
     (folder / "新闻.txt").write_text("鲁迅在北京写作，老舍在济南看足球比赛。\n" * 20, "utf-8")
-    [tickets] = re.findall(r"```csv\n(.*?)```", (CHECKOUT / "README.md").read_text("utf-8"), re.S)
-    (folder / "tickets.csv").write_text(tickets)
+    for name, page in {"tickets.csv": "README.md", "libraries.csv": "docs/tutorials/classifier.md"}.items():
+        [table] = re.findall(r"```csv\n(.*?)```", (CHECKOUT / page).read_text("utf-8"), re.S)
+        (folder / name).write_text(table)
     write_glue(folder / "glue_data")
     for family in ("word2vec", "glove", "bert", "gpt"):
         settings = shrunk(family, {"tokenizer.chinese": "words", "data.max_length": 64})
