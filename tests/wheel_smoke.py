@@ -1,13 +1,25 @@
-"""Builds the wheel, installs it in an empty folder, and uses it from there: `make wheel-test`."""
+"""Builds the wheel, installs it in an empty folder, and uses it from there: `make wheel-test`.
+
+A tagger that it exports must then answer in an environment that has only the export's requirements.
+"""
 
 import json
 import os
 import subprocess
 import sys
 import tempfile
+import venv
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[1]
+TAGGER = CHECKOUT / "tests/frozen/format-2/tagging-glove"
+TEXT = "The Owls chase U.S. poets in 北京."
+EXPORT = f"""
+import json, hf_pretrain
+hf_pretrain.export_model({str(TAGGER)!r}, "onnx", "onnx")
+print(json.dumps(hf_pretrain.load({str(TAGGER)!r})({TEXT!r})["tags"]))
+"""
+MOST_BYTES = 250e6  # of the packages that an export needs
 
 
 def main():
@@ -35,7 +47,18 @@ def main():
         python("-m", "hf_pretrain", "pretrain", "gpt", "--data", text, "--valid", text, "--output", "gpt")
         metrics = json.loads((folder / "gpt" / "results.json").read_text())["metrics"]
         assert metrics["loss"] < metrics["unigram_loss"], metrics
-    print("The wheel works outside the checkout.")
+
+        expected, export = json.loads(python("-c", EXPORT)), folder / "onnx"
+        venv.create(fresh := folder / "fresh")
+        alone = fresh / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+        python("-m", "pip", "--python", alone, "install", "--quiet", "--no-compile", "-r", export / "requirements.txt")
+        size = sum(path.stat().st_size for path in fresh.rglob("*") if path.is_file() and not path.is_symlink())
+        assert size < MOST_BYTES, size
+        example = (export / "README.md").read_text("utf-8").split("```python")[1].split("```")[0]
+        script = f"{example}import json; print(json.dumps(model({TEXT!r})['tags']))"
+        found = subprocess.check_output([alone, "-E", "-c", script], cwd=export).splitlines()[-1]
+        assert json.loads(found) == expected, found
+    print(f"The wheel works outside the checkout, and its export on {size / 1e6:.0f} MB of packages.")
 
 
 if __name__ == "__main__":

@@ -11,8 +11,8 @@ from hf_pretrain.baselines import terms
 from hf_pretrain.baselines.baseline import Baseline
 from hf_pretrain.baselines.linear import fit_ridge, fit_svm
 from hf_pretrain.baselines.tfidf import Tfidf
-from hf_pretrain.data import chinese
 from hf_pretrain.data.readers.examples import TextExample
+from hf_pretrain.runtime import chinese
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.regression import Regression
 from hf_pretrain.tasks.sequence import SequenceTask

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
-from hf_pretrain.data.chinese import HAN
 from hf_pretrain.data.splitting import text_key
+from hf_pretrain.runtime.chinese import HAN
 
 _NGRAM_SIZES = range(2, 6)
 

@@ -123,12 +123,12 @@ def _parser() -> argparse.ArgumentParser:
     add("source", metavar="SOURCE", help="stock BERT or GPT-2, ELMo's HDF5 file, or a file of word vectors")
 
     add = command("export", _export, "Write a model in a standard format.", "model", "overwrite")
-    add("--format", required=True, help="word2vec, word2vec-binary, glove, transformers or onnx")
+    add("--format", required=True, help="word2vec, word2vec-binary, glove, transformers, onnx or model2vec")
     add("--output", required=True, metavar="PATH")
     add("--int8", action="store_true", help="for onnx: store and multiply 8-bit integers")
     add("--data", **many, metavar="FILE", help="for onnx: labelled rows to score the graph on, beside the checkpoint")
 
-    add = command("push", _push, "Upload a checkpoint to the Hub in one commit.", "model")
+    add = command("push", _push, "Upload a checkpoint or an export to the Hub in one commit.", "model")
     add("repo_id", metavar="REPO_ID", help="owner/name")
     add("--public", action="store_true", help="make a new repository public (default: private)")
     add("--private", action="store_true", help="refuse a repository that exists and is public")

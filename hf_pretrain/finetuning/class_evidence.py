@@ -23,13 +23,13 @@ import torch
 from scipy import linalg, optimize, sparse
 from scipy.special import softmax
 
-from hf_pretrain.data import chinese
 from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.encoding.vector_cache import cached_vectors
 from hf_pretrain.finetuning.convex import LINKS, Block, LinearFit, fit_linear, fit_with_folds
 from hf_pretrain.finetuning.self_training import class_shares
 from hf_pretrain.messages import log
 from hf_pretrain.models.layer_landmarks import LandmarkPath, nearness
+from hf_pretrain.runtime import chinese
 from hf_pretrain.training.checkpoint import Checkpoint
 
 _CHARACTERS, _CHARACTERS_A_TEXT = 1_500_000, 1000  # of the corpus that the encoder reads

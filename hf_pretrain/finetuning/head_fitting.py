@@ -15,7 +15,6 @@ from transformers import PreTrainedModel
 from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.data.splitting import sample
 from hf_pretrain.encoding.bag_of_tokens import path_inputs
-from hf_pretrain.encoding.inputs import Features, chunks_of
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.encoding.sequence import SequenceCodec
 from hf_pretrain.finetuning.class_evidence import ClassEvidence
@@ -27,6 +26,8 @@ from hf_pretrain.models.base import IGNORED
 from hf_pretrain.models.head_readers import SeparateEncoding
 from hf_pretrain.models.layer_tfidf import OVERLAP_FEATURES, Terms, TfidfFeatures, TfidfPath
 from hf_pretrain.models.layer_words import Words
+from hf_pretrain.runtime.inputs import Features
+from hf_pretrain.runtime.rows import chunks_of
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.checkpoint import load_config
 from hf_pretrain.training.model_kinds import output_layer

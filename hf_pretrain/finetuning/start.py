@@ -10,9 +10,7 @@ from torch import nn
 from transformers import PreTrainedModel
 
 from hf_pretrain import storage
-from hf_pretrain.data import chinese
 from hf_pretrain.data.readers.examples import Row, texts_of
-from hf_pretrain.encoding.inputs import Features
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.encoding.sentence_encoders import SentenceEncoder, load_wrapped, read_encoder
 from hf_pretrain.finetuning.corpus import Unlabelled
@@ -21,6 +19,8 @@ from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import HfpConfig, HfpPreTrainedModel
 from hf_pretrain.models.head_token import TokenHead
 from hf_pretrain.models.sentence_encoder import HfpSentenceEncoderForSequenceClassification
+from hf_pretrain.runtime import chinese
+from hf_pretrain.runtime.inputs import Features
 from hf_pretrain.tasks.qa import QuestionAnswering, located_answers
 from hf_pretrain.tasks.regression import Regression
 from hf_pretrain.tasks.settings import REMEMBERED

@@ -13,7 +13,8 @@ from transformers import PreTrainedConfig, PreTrainedTokenizerFast
 
 from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.data.splitting import text_key
-from hf_pretrain.models.layer_tfidf import TfidfPath, bigram_key, slot_of
+from hf_pretrain.models.bigrams import bigram_key, slot_of
+from hf_pretrain.models.layer_tfidf import TfidfPath
 from hf_pretrain.runtime.inputs import Features
 
 _MOST_WEIGHTS = 2_000_000  # in each of the two tables

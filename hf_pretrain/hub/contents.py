@@ -1,9 +1,12 @@
 """Which head and which weights a checkpoint really holds, and whether a converted copy still computes the same."""
 
+import json
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import torch
+from tokenizers import Tokenizer
 from torch import Tensor
 from transformers import BatchEncoding, PreTrainedConfig, PreTrainedTokenizerFast
 
@@ -47,6 +50,15 @@ def read_transformer(checkpoint: Checkpoint, config: PreTrainedConfig) -> tuple[
     if lacking:
         raise UserError(f"{checkpoint} has no weights that fit {lacking[0]}. Check that its config.json is its own.")
     return head, weights
+
+
+def without_special_tokens(state: dict[str, Any]) -> dict[str, Any]:
+    """Return a tokenizer.json that takes a [SEP] in a text for text. It finds only the tokens that it lists."""
+    pieces = Tokenizer.from_str(json.dumps(state)).model
+    kept = [
+        each for each in state["added_tokens"] if not each["special"] or pieces.token_to_id(each["content"]) is None
+    ]
+    return state | {"added_tokens": kept}
 
 
 def probe(tokenizer: PreTrainedTokenizerFast, rows: int = 2, length: int = 12) -> BatchEncoding:

@@ -10,6 +10,7 @@ from hf_pretrain.hub.destination import new_file, new_folder
 from hf_pretrain.hub.onnx_folder import seal, write_folder
 from hf_pretrain.hub.onnx_int8 import quantize, report_scores
 from hf_pretrain.hub.stock import export_stock
+from hf_pretrain.hub.write_model2vec import write_model2vec
 from hf_pretrain.hub.write_onnx import write_onnx
 from hf_pretrain.hub.write_vectors import write_vectors
 from hf_pretrain.messages import UserError, log, suggest
@@ -20,7 +21,7 @@ from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.requirements import require_extra
 
-FORMATS = ("word2vec", "word2vec-binary", "glove", "transformers", "onnx")
+FORMATS = ("word2vec", "word2vec-binary", "glove", "transformers", "onnx", "model2vec")
 
 
 def export_model(
@@ -36,7 +37,7 @@ def export_model(
 
     Args:
         model: The checkpoint, as a folder or a Hub id.
-        format: `word2vec`, `word2vec-binary`, `glove`, `transformers` or `onnx`.
+        format: `word2vec`, `word2vec-binary`, `glove`, `transformers`, `onnx` or `model2vec`.
         output: A file for vectors, and otherwise a folder. One that ends in `.onnx` gets the graph alone.
         int8: For `onnx`, whether to round the weights to 8 bits.
         data: For `onnx`, labelled rows to score the graph on, beside the checkpoint.
@@ -47,9 +48,9 @@ def export_model(
     if format != "onnx" and (int8 or data is not None):
         raise UserError("--int8 and --data go with --format onnx. Leave them out.")
     model, output = checkpoints.as_checkpoint(model), output_path(output)
-    if format == "transformers":
+    if format in ("transformers", "model2vec"):
         with new_folder(output, overwrite, model) as folder:
-            export_stock(model, folder)
+            (export_stock if format == "transformers" else write_model2vec)(model, folder)
     elif format == "onnx":
         _export_onnx(model, output, int8, data, overwrite)
     else:

@@ -13,7 +13,9 @@ import hf_pretrain.runtime
 from hf_pretrain.encoding.codec import Codec
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.encoding.sequence import EmbeddingCodec
-from hf_pretrain.hub.onnx_card import write_card
+from hf_pretrain.hub.contents import without_special_tokens
+from hf_pretrain.hub.export_cards import write_onnx_card
+from hf_pretrain.hub.privacy import traces_of_data
 from hf_pretrain.hub.write_onnx import write_pooler
 from hf_pretrain.messages import UserError
 from hf_pretrain.runtime import bags, familiarity, manifest
@@ -54,15 +56,15 @@ def write_folder(network: Network[Row], folder: Path) -> None:
     copy_runtime(folder)
     segmenter = network.codec.tokenizing.facts.segmenter
     (folder / "requirements.txt").write_text("".join(f"{line}\n" for line in filter(None, [*_REQUIREMENTS, segmenter])))
-    write_card(network, folder)
+    write_onnx_card(network, folder)
     seal(network, folder)
     _require_same_answers(network, open_export(folder, {}))
 
 
 def copy_runtime(folder: Path) -> None:
     (folder / "runtime").mkdir()
-    letters = Path(hf_pretrain.models.__file__).with_name("letters.py")
-    for source in (*Path(hf_pretrain.runtime.__file__).parent.glob("*.py"), letters):
+    shared = [Path(hf_pretrain.models.__file__).with_name(name) for name in ("bigrams.py", "letters.py")]
+    for source in (*Path(hf_pretrain.runtime.__file__).parent.glob("*.py"), *shared):
         shutil.copyfile(source, folder / "runtime" / source.name)
 
 
@@ -86,6 +88,7 @@ def seal(network: Network[Row], folder: Path) -> None:
         prompt=getattr(codec, "prompt", None),
         tokenizer=asdict(codec.tokenizing.facts),
         parameters=network.parameters,
+        traces=traces_of_data(network.model, codec.tokenizer),
         checksums={path.relative_to(folder).as_posix(): manifest.checksum(path) for path in files},
     )
     write_json(folder / manifest.FILE, asdict(stored))
@@ -119,13 +122,6 @@ def _save_reading(codec: Codec[Row], folder: Path) -> None:
     """Save beside a graph all that makes its inputs what they are in `load`, also for `tokenizers` alone."""
     checkpoints.save_tokenizer(codec.tokenizer, folder, codec.max_length, codec.split_special_tokens)
     if codec.split_special_tokens:
-        # tokenizer.json has no such switch, but finds in a text only the tokens that it lists.
-        state, pieces = read_json(folder / "tokenizer.json") or {}, codec.tokenizer.backend_tokenizer.model
-        state["added_tokens"] = [
-            token
-            for token in state["added_tokens"]
-            if not token["special"] or pieces.token_to_id(token["content"]) is None
-        ]
-        write_json(folder / "tokenizer.json", state)
+        write_json(folder / "tokenizer.json", without_special_tokens(read_json(folder / "tokenizer.json") or {}))
     if isinstance(codec, EmbeddingCodec) and codec.encoder is not None:
         codec.encoder.copy_files(folder)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 from huggingface_hub import (
@@ -25,17 +26,29 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, httpx, 
 from hf_pretrain.hub.contents import saved_as
 from hf_pretrain.hub.privacy import traces_of_data, without_local_paths
 from hf_pretrain.hub.repository import SENT, files_to_send, stale_files
+from hf_pretrain.hub.write_model2vec import MODEL_TYPE
+from hf_pretrain.inference.exported import export_at
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.runtime import manifest
+from hf_pretrain.storage import read_json
 from hf_pretrain.training.card import with_checkpoint, write_unscored_card
 from hf_pretrain.training.card_metadata import published_ancestor
 from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint, load_config, load_model, load_tokenizer, locate
+
+_EDITABLE = ("README.md", "requirements.txt", "config.json", "tokenizer_config.json")  # of an ONNX export
+
+
+class _Contents(NamedTuple):
+    paths: dict[str, Path]  # by their names in the repository
+    labels: list[str]
+    traces: list[str]  # of the training data
 
 
 def push(model: Checkpoint, repo_id: str, *, private: bool | None = None) -> str:
     """Send a checkpoint's weights, tokenizer, code, recipe, results and card to the Hub, and return its address.
 
     Args:
-        model: The checkpoint, as a folder or a Hub id.
+        model: The checkpoint, as a folder or a Hub id; or the folder of an ONNX or model2vec export.
         repo_id: The repository, as `owner/name`. It is made if it does not exist.
         private: A new repository is private unless this is False. One that exists keeps its visibility, and if it
             is public, True refuses to write to it.
@@ -49,22 +62,10 @@ def push(model: Checkpoint, repo_id: str, *, private: bool | None = None) -> str
     if get_token() is None:
         raise UserError("Pushing needs a token that may write. Run `hf auth login`, or set HF_TOKEN.")
     api, checkpoint = HfApi(), as_checkpoint(model)
-    # Loading comes first, so that nothing is published that would not load.
-    config, tokenizer = load_config(checkpoint), load_tokenizer(checkpoint)
-    network = load_model(saved_as(config) if config.architectures else "AutoModel", checkpoint, config)
     with tempfile.TemporaryDirectory() as temporary, _short_errors(repo_id):
-        folder, scratch = Path(checkpoint), Path(temporary, repo_id.rpartition("/")[2])
-        if not folder.is_dir():
-            source, revision = locate(checkpoint)
-            patterns = [*SENT, *(f"*/{name}" for name in SENT), "*.py"]
-            folder = Path(str(api.snapshot_download(str(source), revision=revision, allow_patterns=patterns)))
-        scratch.mkdir()
-        paths = files_to_send(folder, network, tokenizer, scratch)
-        if "README.md" not in paths:
-            origin, base = "saved with no record of its training.", published_ancestor(checkpoint)
-            write_unscored_card(scratch, network, tokenizer, origin, base, embeds="modules.json" in paths)
-            paths["README.md"] = scratch / "README.md"
-        files, card = without_local_paths(paths, [str(label) for label in (config.id2label or {}).values()])
+        (scratch := Path(temporary, repo_id.rpartition("/")[2])).mkdir()
+        paths, labels, traces = _of_export(checkpoint) or _of_checkpoint(checkpoint, api, scratch)
+        files, card = without_local_paths(paths, labels)
         try:
             ModelCard(card).validate()
         except (ValueError, yaml.YAMLError) as error:
@@ -81,11 +82,13 @@ def push(model: Checkpoint, repo_id: str, *, private: bool | None = None) -> str
         if is_private and private is False:  # its history would be published too
             log.warning(f"{repo_id} exists and is private, and stays so. Its settings on the Hub can make it public.")
         readers = "private. Those whom you let in" if is_private else "public. Anyone"
-        traces = "".join(f"\n- {trace}" for trace in traces_of_data(network, tokenizer))
-        log.info(f"{repo_id} is {readers} can read this of the model's data:{traces}")
+        stale = stale_files(api.list_repo_files(repo_id), files)
+        if manifest.FILE in files and any(name.endswith(".safetensors") for name in stale):
+            raise UserError(f"{repo_id} holds a checkpoint, which an export would replace. Push it to another name.")
+        shown = "".join(f"\n- {trace}" for trace in traces)
+        log.info(f"{repo_id} is {readers} can read this of the model's data:{shown}")
 
         files["README.md"] = with_checkpoint(card, repo_id).encode()
-        stale = stale_files(api.list_repo_files(repo_id), files)
         changes: list[CommitOperation] = [CommitOperationDelete(name) for name in stale]
         changes += [CommitOperationAdd(name, content) for name, content in files.items()]
         try:
@@ -98,6 +101,42 @@ def push(model: Checkpoint, repo_id: str, *, private: bool | None = None) -> str
     if stale:
         log.info(f"Removed an earlier model's {', '.join(stale)}. The repository's history keeps them.")
     return str(address)
+
+
+def _of_checkpoint(checkpoint: Checkpoint, api: HfApi, scratch: Path) -> _Contents:
+    # Loading comes first, so that nothing is published that would not load.
+    config, tokenizer = load_config(checkpoint), load_tokenizer(checkpoint)
+    network = load_model(saved_as(config) if config.architectures else "AutoModel", checkpoint, config)
+    if not (folder := Path(checkpoint)).is_dir():
+        source, revision = locate(checkpoint)
+        patterns = [*SENT, *(f"*/{name}" for name in SENT), "*.py"]
+        folder = Path(str(api.snapshot_download(str(source), revision=revision, allow_patterns=patterns)))
+    paths = files_to_send(folder, network, tokenizer, scratch)
+    if "README.md" not in paths:
+        origin, base = "saved with no record of its training.", published_ancestor(checkpoint)
+        write_unscored_card(scratch, network, tokenizer, origin, base, embeds="modules.json" in paths)
+        paths["README.md"] = scratch / "README.md"
+    return _Contents(paths, list(map(str, (config.id2label or {}).values())), traces_of_data(network, tokenizer))
+
+
+def _of_export(given: Checkpoint) -> _Contents | None:
+    """Return what `export` wrote in a folder, or None if the folder is no export."""
+    if folder := export_at(given):
+        stored = manifest.Manifest.read(folder)
+        names, labels, traces = [*stored.checksums, manifest.FILE], stored.classes, stored.traces
+        for name in stored.checksums:
+            if ".." in Path(name).parts or Path(name).is_absolute():
+                raise manifest.damaged(folder / manifest.FILE)
+            if name not in _EDITABLE:
+                stored.checked(folder, name)
+    elif (read_json((folder := Path(given)) / "config.json") or {}).get("model_type") == MODEL_TYPE:
+        names = ["README.md", "config.json", "model.safetensors", "modules.json", "tokenizer.json"]
+        labels, traces = [], ["its vocabulary, with any names and numbers that were common enough in the text"]
+    else:
+        return None
+    if missing := [name for name in names if not (folder / name).is_file()]:
+        raise UserError(f"{folder / missing[0]} is missing. Export the model anew.")
+    return _Contents({name: folder / name for name in names}, labels, traces)
 
 
 @contextmanager

@@ -30,6 +30,7 @@ _OTHERS_LOAD = (
     "onnx/* openvino/* coreml/* preprocessor_config.json processor_config.json chat_template.json "
     "additional_chat_templates/* tekken.json"
 ).split()
+_OF_EXPORTS = ("runtime.json", "runtime/*.py", "bags.npz", "pooler.onnx")
 _CONFIGS = ("config.json", "tokenizer_config.json")
 
 
@@ -62,7 +63,7 @@ def stale_files(present: Iterable[str], sent: Iterable[str]) -> list[str]:
     """Return those of a repository's files that belong to an earlier model, or would change how the new one loads."""
     our_code = [path.name for path in Path(models.__file__).parent.glob("[!_]*.py")]
     of_modules = [f"[0-9]*_[A-Z]*/{name}" for name in (*SENT, *_OTHERS_LOAD)]  # as in 2_Dense/config.json
-    patterns = [*SENT, *_OTHERS_LOAD, *our_code, *of_modules]
+    patterns = [*SENT, *_OTHERS_LOAD, *_OF_EXPORTS, *our_code, *of_modules]
     return sorted(name for name in set(present) - set(sent) if _matches(name, patterns))
 
 

@@ -11,7 +11,7 @@ from itertools import groupby
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from hf_pretrain.data.chinese import HAN
+from hf_pretrain.runtime.chinese import HAN
 from hf_pretrain.text.language import turkish_capitals
 from hf_pretrain.text.tokenizer import with_template
 from hf_pretrain.text.vocabulary import SPECIAL_TOKENS

@@ -16,7 +16,7 @@ from hf_pretrain.encoding.network import text_vectors
 from hf_pretrain.hub.contents import OUTPUTS, probe, require_same
 from hf_pretrain.messages import UserError
 from hf_pretrain.models.layer_crf import Crf
-from hf_pretrain.models.layer_recurrent import Lstm
+from hf_pretrain.models.layer_recurrent import BiLstm, Lstm, reading_order, reorder
 from hf_pretrain.models.sentence_encoder import SentencePooler
 from hf_pretrain.runtime.cores import default_threads
 from hf_pretrain.runtime.export import TEXT_VECTOR
@@ -44,6 +44,8 @@ def write_onnx(
     for module in model.modules():
         if isinstance(module, Lstm):
             module.__class__ = _ScannedLstm
+        elif isinstance(module, BiLstm):
+            module.__class__ = _FusedBiLstm
         elif isinstance(module, Crf):
             module.__class__ = _ScannedCrf
     _save_graph(_Positional(model, inputs, outputs), dict(traced), outputs, path)
@@ -109,6 +111,28 @@ class _ScannedLstm(Lstm):
         from_inputs = F.linear(inputs, self.weight_ih_l0, self.bias_ih_l0 + self.bias_hh_l0)
         _, states = scan(advance, (state, cell), from_inputs.transpose(0, 1))  # [tokens, batch, width]
         return states.transpose(0, 1)
+
+
+class _FusedBiLstm(BiLstm):
+    """ONNX has an operator for both directions at once, which skips the padding."""
+
+    def forward(self, inputs: Tensor, real: Tensor) -> Tensor:
+        def stacked(name: str) -> Tensor:
+            """[directions, 4 cells, ...], with the gates in ONNX's order: input, output, forget, candidate."""
+            gates = (getattr(lstm, name).chunk(4) for lstm in self.directions)
+            return torch.stack([torch.cat([i, o, f, c]) for i, f, c, o in gates])
+
+        order, cells = reading_order(real), self.directions[0].hidden_size
+        weights = stacked("weight_ih_l0"), stacked("weight_hh_l0")
+        biases = torch.cat([stacked("bias_ih_l0"), stacked("bias_hh_l0")], dim=1)
+        states = torch.onnx.ops.symbolic(
+            "::LSTM",
+            (reorder(inputs, order).transpose(0, 1), *weights, biases, real.sum(1).int()),
+            {"direction": "bidirectional", "hidden_size": cells},
+            dtype=inputs.dtype,
+            shape=(inputs.shape[1], 2, inputs.shape[0], cells),
+        )
+        return reorder(states.permute(2, 0, 1, 3).flatten(2), order.argsort(dim=1))
 
 
 class _ScannedCrf(Crf):

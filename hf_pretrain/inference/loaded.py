@@ -34,7 +34,7 @@ class LoadedModel(Model):
 
     def __init__(self, predictor: Predictor[Any], checkpoint: str | None, settings: Settings) -> None:
         threads = inference_threads(settings) if "training.threads" in settings else None
-        self._predictor = replace(predictor, in_use=Turns(threads, shared_with=predictor.in_use))
+        super().__init__(replace(predictor, in_use=Turns(threads, shared_with=predictor.in_use)))
         self._checkpoint = str(Path(checkpoint).resolve()) if checkpoint and Path(checkpoint).is_dir() else checkpoint
         self._settings = dict(settings)
 

@@ -1,5 +1,8 @@
 """`load`, and readying any model for one call. Only a checkpoint waits for torch and transformers."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from hf_pretrain.encoding.predictor import Predictor
@@ -27,7 +30,8 @@ def load(
         settings: `data.*`, `training.use_cpu` and `training.threads`, as `{"section.key": value}`.
     """
     if (folder := export_at(checkpoint)) is None:
-        from hf_pretrain.inference.loaded import load_checkpoint
+        with _not_collecting():
+            from hf_pretrain.inference.loaded import load_checkpoint
 
         return load_checkpoint(checkpoint, int8, checked_settings(settings))
     if int8:
@@ -47,6 +51,19 @@ def predictor_of(
         return model._predictor
     if (folder := export_at(model)) and tokenizer is None:
         return LoadedExport(folder, getattr(model, "_settings", {}) | settings)._predictor
-    from hf_pretrain.inference.loaded import torch_predictor_of
+    with _not_collecting():
+        from hf_pretrain.inference.loaded import torch_predictor_of
 
     return torch_predictor_of(model, settings, on_cpu, tokenizer)
+
+
+@contextmanager
+def _not_collecting() -> Iterator[None]:
+    """Pause the collector. Visiting the objects of torch and transformers as they come is a fifth of their import."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

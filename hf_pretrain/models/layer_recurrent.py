@@ -19,9 +19,9 @@ def reading_order(real: Tensor, backward: bool = False) -> Tensor:
 
 def reorder(values: Tensor, order: Tensor) -> Tensor:
     """Take `values` [batch, tokens, ...] at the positions `order` [batch, chosen]."""
-    if values.dim() == 3 and not values.requires_grad and not torch.compiler.is_exporting():
+    if values.dim() == 3 and not values.requires_grad:
         # Whole vectors are copied several times as fast as their elements are gathered.
-        rows = order + values.shape[1] * torch.arange(len(order), device=order.device)[:, None]
+        rows = order + values.shape[1] * torch.arange(order.shape[0], device=order.device)[:, None]
         return values.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, order.shape)
     index = order.reshape(*order.shape, *[1] * (values.dim() - 2))
     return values.gather(1, index.expand(-1, -1, *values.shape[2:]))

@@ -9,7 +9,7 @@ token has a row of W for each of four roles: in the first text or the second, an
 The last term is for single texts, and only where a table has been pre-trained on whole texts.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -17,11 +17,11 @@ from torch import Tensor, nn
 from transformers import initialization as init
 
 from .base import HfpConfig, Linear, resized
+from .bigrams import bigram_key, slot_of
 from .head_readers import Tokens
 
 SLOTS_A_BIGRAM = 8  # in the hash table, so that few collide
 OVERLAP_FEATURES = 5
-_KEY_BASE = 16_777_259  # a prime above any vocabulary
 
 
 class Terms(NamedTuple):
@@ -51,20 +51,6 @@ def bigram_keys(input_ids: Tensor, second: Tensor) -> Tensor:
     """[batch, tokens]: a number for each token with the one before it, and with which text they are in."""
     previous = F.pad(input_ids, (1, 0))[:, :-1]
     return bigram_key(previous, input_ids) + second.long()
-
-
-def bigram_key(previous: Any, ids: Any) -> Any:
-    """Of bigrams in a first text. This and `slot_of` take tensors or arrays."""
-    return (previous * _KEY_BASE + ids) * 2
-
-
-def bigram_of(keys: Any) -> tuple[Any, Any]:
-    """Undo `bigram_key`."""
-    return divmod(keys // 2, _KEY_BASE)
-
-
-def slot_of(keys: Any, slots: int) -> Any:
-    return keys % 2_147_483_647 * 48_271 % 2_147_483_647 % slots
 
 
 class TfidfPath(nn.Module):

@@ -42,6 +42,10 @@ class Words:
     def mean(self, vectors: Tensor) -> Tensor:
         """Average each word's vectors."""
         weights = self.real_tokens.to(vectors.dtype)
+        if torch.compiler.is_exporting():  # ONNX Runtime scatters a number at a time
+            words = torch.arange(self.real.shape[1], device=vectors.device)
+            shares = (words[:, None] == self.word_of_token[:, None]) * weights[:, None]  # [batch, words, tokens]
+            return shares @ vectors / shares.sum(-1, keepdim=True).clamp(min=1)
         counts = weights.new_zeros(self.real.shape).scatter_add(1, self.word_of_token, weights)
         index = self.word_of_token[..., None].expand_as(vectors)
         sums = vectors.new_zeros(*self.real.shape, vectors.shape[-1])

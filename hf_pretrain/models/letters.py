@@ -8,7 +8,7 @@ import unicodedata
 import zlib
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import accumulate, groupby, takewhile
+from itertools import accumulate, count, groupby, takewhile
 from typing import NamedTuple, cast
 
 from tokenizers import Encoding, Regex
@@ -102,7 +102,7 @@ def _spell_text(text: str, ids: list[int], spans: list[Span], lone: dict[int, in
         # Ids follow frequency, so their magnitude says how rare a whole word is. A word in pieces is rarer still.
         rarity = ids[first].bit_length() if pieces == 1 else -min(pieces, 4)
         rows[first] = _features(text[start:end], rarity, _joints(text, start, end))
-        if (start := end - len(text[start:end].lstrip())) in lone:
+        if lone and (start := end - len(text[start:end].lstrip())) in lone:
             rows[first] = _letter_features(rows[first], text[start:end], *_neighbours(text, start, end))
     return rows
 
@@ -144,12 +144,16 @@ def _joins(text: str, mark: int) -> bool:
 @lru_cache(maxsize=1 << 15)
 def _features(word: str, rarity: int, joints: int) -> tuple[int, ...]:
     word = unicodedata.normalize("NFC", word.strip())
-    classes = "".join(map(_character_class, word))
-    runs = "".join(name for name, _ in groupby(classes))  # `McCoy` is XxXx
+    runs = _runs(word.translate(_ASCII_CLASSES) if word.isascii() else "".join(map(_character_class, word)))
     shapes = (runs, f"{runs} {min(len(word), 8)}", f"{runs[:2]} {rarity}", str(joints))
     lower = word.lower()
-    lexical = (lower, *(lower[:n] for n in range(1, 5)), *(lower[-n:] for n in range(1, 5)))
+    lexical = (lower, lower[:1], lower[:2], lower[:3], lower[:4], lower[-1:], lower[-2:], lower[-3:], lower[-4:])
     return _hashed(shapes + lexical)
+
+
+@lru_cache(maxsize=1 << 12)
+def _runs(classes: str) -> str:
+    return "".join(name for name, _ in groupby(classes))  # `McCoy` is XxXx
 
 
 def _neighbours(text: str, start: int, end: int) -> tuple[str, str]:
@@ -171,7 +175,7 @@ def _letter_features(own: tuple[int, ...], letter: str, before: str, after: str)
 
 def _hashed(names: tuple[str, ...]) -> tuple[int, ...]:
     # Each column seeds its own hash, and none is 0.
-    return tuple(1 + zlib.crc32(name.encode(), column) % (2**31 - 1) for column, name in enumerate(names))
+    return tuple([1 + each % (2**31 - 1) for each in map(zlib.crc32, map(str.encode, names), count())])
 
 
 @lru_cache(maxsize=1 << 14)
@@ -180,3 +184,6 @@ def _character_class(character: str) -> str:
     if category[0] in "LM":
         return {"Lu": "X", "Lt": "X", "Ll": "x"}.get(category, "c")  # c has no case
     return "d" if category[0] == "N" else character
+
+
+_ASCII_CLASSES = [_character_class(chr(code)) for code in range(128)]

@@ -14,7 +14,7 @@ class HfpSpellingTokenizer(ColumnTokenizer):
     model_input_names: ClassVar = ["input_ids", "token_type_ids", "attention_mask", "spelling_ids"]
 
     def extra_columns(self) -> dict[str, Column]:
-        return super().extra_columns() | {"spelling_ids": Column(self._spell_all, list(NO_WORD))}
+        return super().extra_columns() | {"spelling_ids": Column(self._spelling_ids, list(NO_WORD))}
 
-    def _spell_all(self, encoding: Encoding, texts: Texts) -> list[list[int]]:
+    def _spelling_ids(self, encoding: Encoding, texts: Texts) -> list[list[int]]:
         return list(map(list, spell_tokens(encoding, texts, self.init_kwargs.get("letter_pattern"))))

@@ -13,7 +13,7 @@ from .messages import UserError as UserError
 if TYPE_CHECKING:
     from .model import Model
 
-# An export has letters.py here. The package keeps it in models/, from where it is copied beside checkpoints too.
+# An export has letters.py and bigrams.py here. The package keeps them in models/, which is copied beside checkpoints.
 __path__.append(str(Path(__file__).parents[1] / "models"))
 
 

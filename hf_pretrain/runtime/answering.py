@@ -24,11 +24,9 @@ def answers(
     network = None if abstain is None else able_to_abstain(predictor, abstain)
 
     def decode(rows: list[Row], outputs: Logits) -> list[Prediction]:
-        if network is None or network.familiarity is None:
+        if network is None or abstain is None:
             return task.decode(rows, outputs, top_k)
-        logits, vectors = outputs
-        scores = network.familiarity.scores(logits, vectors, getattr(task, "multi_label", False))
-        return network.familiarity.abstain(task.decode(rows, logits, top_k), scores, abstain or 0)
+        return decode_abstaining(network, rows, outputs, top_k, abstain)
 
     for rows, filled, outputs in _run(predictor, chunks, network.run_with_vectors if network else predictor.run):
         found = decode([rows[i] for i in filled], outputs) if filled else []
@@ -41,6 +39,16 @@ def answers(
             if path := getattr(row, "path", None):
                 prediction["path"] = path
             yield row, prediction
+
+
+def decode_abstaining(
+    runner: Runner[Row], rows: list[Row], outputs: tuple[np.ndarray, np.ndarray], top_k: int | None, share: float
+) -> list[Prediction]:
+    """Decode what `run_with_vectors` gives, for a runner that is `able_to_abstain`."""
+    task, familiarity = runner.task, runner.familiarity
+    assert familiarity is not None
+    scores = familiarity.scores(*outputs, getattr(task, "multi_label", False))
+    return familiarity.abstain(task.decode(rows, outputs[0], top_k), scores, share)
 
 
 def vectors(predictor: Answerer[TextExample], chunks: Iterable[list[TextExample]]) -> Iterator[np.ndarray]:
@@ -87,13 +95,11 @@ def able_to_abstain(predictor: Answerer[Row], share: float) -> Runner[Row]:
 
 def lacks_text(row: Example, settings: AnswerSettings) -> bool:
     """Tell whether there is nothing to answer. In a user's own pairs, such as a title and a body, one text will do."""
-    if isinstance(row, TaggedSentence):
-        return not row.words
-    if isinstance(row, Question):
-        return not (row.question and row.context.strip())
-    if settings.task == "nli" or settings.glue:
-        return not row.text or row.pair == ""
-    return not (row.text or row.pair)
+    if isinstance(row, TextExample):
+        if settings.task == "nli" or settings.glue:
+            return not row.text or row.pair == ""
+        return not (row.text or row.pair)
+    return not row.words if isinstance(row, TaggedSentence) else not (row.question and row.context.strip())
 
 
 def _run(

@@ -1,7 +1,7 @@
 """What a loaded model is called with, as the rows of its task."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from .kinds import Answers, SpanAnswers, TagAnswers, VectorAnswers
 from .messages import Tally, UserError
@@ -18,6 +18,9 @@ def rows_of(
 ) -> tuple[list[Any], bool]:
     """Turn a call's arguments into rows, and tell whether they came as a list."""
     items, is_list = _items(inputs, second, task)
+    if not (isinstance(task, TagAnswers) or task.takes_pairs) and set(map(type, items)) == {str}:  # as is usual
+        texts = enumerate(map(str.strip, map(encodable, cast(Sequence[str], items))), 1)
+        return [TextExample(text, None, None, f"Input {number}", None) for number, text in texts], is_list
     numbered = [(item, f"Input {number}") for number, item in enumerate(items, 1)]
     if isinstance(task, TagAnswers):
         report, tagger = Tally(), task.tagger(segment)
@@ -55,7 +58,7 @@ def _items(inputs: object, second: object, task: Answers[Row]) -> tuple[Sequence
     if _is_one_text(inputs):
         return [inputs], False
     items = _listed(inputs)
-    if any(isinstance(item, Mapping) for item in items):
+    if any(issubclass(kind, Mapping) for kind in set(map(type, items))):
         items = [_named(item, task) if isinstance(item, Mapping) else item for item in items]
         if all(item is None for item in items):
             raise UserError(f"No input has a text. {_KEYS}")

@@ -1,37 +1,88 @@
-"""The sequence head over a table of word vectors, for single texts, in NumPy and with no padding.
+"""The sequence head over a table of word vectors, for single texts, in NumPy.
 
 Such a model sees only which tokens and bigrams a text has, and how often. `SequenceHead.forward` in models/ is the
-specification, and a test compares the two. A step costs about a microsecond whatever its size, so there are few.
+specification, and a test compares the two. A step of NumPy costs a microsecond or two however small it is, so the terms
+of many texts are counted by sorting them all, and those of one text by Python.
 """
 
-from itertools import pairwise
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from .bigrams import bigram_key, slot_of
 from .inputs import PackedInputs
 
 FILE = "bags.npz"
 
-_TOKENS_AT_ONCE = 2048  # so that their rows stay in the processor's cache
-_TINY = np.array(1e-24, np.float32)  # added to a squared length. An array is a quicker operand than a number.
-_ONE = np.array(1, np.float32)
-# erf(x / √2) = tanh(x p(x²)) as closely as float32 can tell, for this polynomial p from its highest power down
-_POLYNOMIAL = (1.817787e-9, -1.33986198e-7, 3.97806232e-6, -5.53105202e-5, -3.28566941e-5, 0.0363337921, 0.797884531)
-_ERF = [np.array(each, np.float32) for each in _POLYNOMIAL]
+_TEXTS_AT_ONCE, _ROWS_AT_ONCE = 128, 256  # so that the sums, and the rows that they are made of, stay in the cache
+_TERM_BITS = 32
+_TINY = 1e-24  # added to a squared length
+# erf(x / √2) = tanh(x p(x²)) to within 4e-6, for this polynomial p from its highest power down
+_POLYNOMIAL = (1.18032835e-6, -3.20505084e-5, -1.13739855e-4, 0.0364383326, 0.797852417)
+_ONE, *_ERF = (np.array(each, np.float32) for each in (1, *_POLYNOMIAL))  # arrays are quicker operands than numbers
 
 
-class Bags(NamedTuple):
-    """A term is a token's id, or the size of the vocabulary plus a bigram's place in `bigrams`."""
+class Terms(NamedTuple):
+    """The distinct terms of each text that has any, one text after another."""
 
-    vectors: np.ndarray  # [vocabulary, hidden]
+    keys: np.ndarray  # [terms]
+    counts: np.ndarray  # [terms] in its text
+    texts: np.ndarray  # [texts] their numbers
+    starts: np.ndarray  # [texts]
+    sizes: np.ndarray  # [texts]
+
+    @classmethod
+    def of(cls, keys: np.ndarray, texts: np.ndarray) -> Self:
+        """Count the `keys` of each text. `texts` has the number of each key's text, in ascending order."""
+        ordered = texts << _TERM_BITS | keys
+        ordered.sort()
+        firsts, counts = _runs(ordered)
+        starts, sizes = _runs(owners := texts.take(firsts))
+        keys = ordered.take(firsts) & (1 << _TERM_BITS) - 1
+        return cls(keys, counts.astype(np.float32), owners.take(starts), starts, sizes)
+
+    def tfidf(self, idf: np.ndarray) -> np.ndarray:
+        return idf.take(self.keys) * (1 + np.log(self.counts))
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """Give each term the sum of `values` over its text, made a trifle larger so that it can divide."""
+        return (np.add.reduceat(values, self.starts) + _TINY).repeat(self.sizes)
+
+    def sums(
+        self, table: np.ndarray, rows: np.ndarray, *weights: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the numbers of some texts, with their terms' `rows` of `table` added up: [weights, texts, width]."""
+        order = self.sizes.argsort(kind="stable")[::-1]
+        for first in range(0, len(order), _TEXTS_AT_ONCE):  # of like size, so that they need little padding
+            chosen = order[first : first + _TEXTS_AT_ONCE]
+            sizes = self.sizes[chosen]
+            places = self.starts[chosen, None] + np.arange(sizes[0])  # [texts, terms]
+            padded, is_real = rows.take(places, mode="clip"), np.arange(sizes[0]) < sizes[:, None]
+            factors = np.stack([each.take(places, mode="clip") * is_real for each in weights])
+            sums, start = np.empty((len(weights), len(chosen), 1, table.shape[1]), np.float32), 0
+            while start < len(chosen):
+                size = sizes[start]
+                part = slice(start, start := start + max(_ROWS_AT_ONCE // size, 1))
+                np.matmul(factors[:, part, None, :size], table.take(padded[part, :size], 0), out=sums[:, part])
+            yield self.texts[chosen], sums[:, :, 0]
+
+
+@dataclass(frozen=True)
+class Bags:
+    """A term is a token's id, or the size of the vocabulary plus a bigram's row."""
+
+    vectors: np.ndarray  # [vocabulary, hidden + width] a token's vector, and any from pre-training on whole texts
     rarities: np.ndarray  # [vocabulary] the IDF by which a token's vector is weighted
     center: np.ndarray  # [hidden] of the weighted means
     scale: np.ndarray  # [hidden]
-    text_vectors: np.ndarray  # [vocabulary, width] from pre-training on whole texts; the width may be 0
     text_center: np.ndarray  # [width]
-    bigrams: np.ndarray  # [bigrams + 1] the sorted `bigram_keys`, and last one above all, for every other bigram
+    bigram_slots: np.ndarray
+    bigram_keys: np.ndarray  # [bigrams + 1] the first is for those that have no weights
     idf: np.ndarray  # [terms]
     rows: np.ndarray  # [terms] of `weights`
     weights: np.ndarray  # [rows, labels]
@@ -43,91 +94,82 @@ class Bags(NamedTuple):
     @classmethod
     def load(cls, path: Path) -> Self:
         with np.load(path) as stored:
-            return cls(*(stored[name] for name in cls._fields))
+            return cls(**stored)
 
     def save(self, path: Path) -> None:
-        np.savez(path, **self._asdict())
+        np.savez(path, **{each.name: getattr(self, each.name) for each in fields(self)})
 
-    def outputs(self, tokens: PackedInputs, with_vectors: bool) -> np.ndarray:
-        """Return the logits [texts, labels], and `with_vectors` each text's mean vector after them."""
-        if len(tokens) == 1:
-            logits, means = self._forward(*self._sums(tokens.ids[None]))
-        else:
-            order = tokens.lengths.argsort(kind="stable")
-            lengths, starts, ids = tokens.lengths[order], tokens.bounds[order], tokens.ids
-            changes = np.flatnonzero(np.diff(lengths, prepend=0, append=0)).tolist()
-            parts = []
-            for first, end in pairwise(changes):  # the texts of one length
-                positions, step = np.arange(lengths[first]), max(_TOKENS_AT_ONCE // lengths[first], 1)
-                same = ids.take(starts[first:end, None] + positions)
-                parts += [self._sums(same[start : start + step]) for start in range(0, len(same), step)]
-            found, places = self._forward(*map(np.concatenate, zip(*parts, strict=True))), order.argsort()
-            logits, means = found[0].take(places, 0), found[1].take(places, 0) if with_vectors else found[1]
-        return np.hstack([logits, means]) if with_vectors else logits
-
-    def _sums(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Add up the rows of texts of one length, `ids` [texts, tokens].
-
-        Return their plain and weighted means [texts, 2, hidden], the sums of their `text_vectors` [texts, 1, width],
-        and the logits of their terms [texts, 1, labels].
-        """
-        (texts, length), size = ids.shape, len(self.vectors)
-        terms = np.empty((texts, 2, length), np.int64)  # the tokens, and each with the one before it
-        tokens, bigrams = terms[:, 0], terms[:, 1]
-        tokens[:], bigrams[:, 0] = ids, -1
-        bigrams[:, 1:] = bigram_keys(tokens[:, :-1], tokens[:, 1:], size)
-        terms.sort()
-        places = self.bigrams.searchsorted(bigrams)
-        places[self.bigrams.take(places) != bigrams] = len(self.bigrams) - 1
-        frequencies = _frequencies(terms)
-        np.add(places, size, out=bigrams)
-
+    def of_one(self, ids: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Return one text's logits, and its mean vector."""
+        counted = Counter([*ids, *filter(None, map(self._bigram_terms.get, map(bigram_key, ids, ids[1:])))])
+        distinct = len(set(ids))
+        terms, counts = np.fromiter(counted, np.intp), np.fromiter(counted.values(), np.float32)
+        tokens, frequencies = terms[:distinct], np.log(counts) + _ONE
         values = frequencies * self.idf.take(terms)
-        values /= _lengths(values)
-        logits = values.reshape(texts, 1, -1) @ self.weights.take(self.rows.take(terms.reshape(texts, -1)), 0)
+        _normalize(values[:distinct])
+        _normalize(values[distinct:])
+        logits = values.dot(self.weights.take(self.rows.take(terms), 0))
 
-        shares = frequencies  # of each token in the two means
-        np.multiply(frequencies[:, 0], self.rarities.take(tokens), out=shares[:, 1])
-        shares[:, 0] = 1
-        text_sums = shares[:, :1] @ self.text_vectors.take(tokens, 0)
-        shares /= np.add.reduce(shares, 2, keepdims=True, initial=1e-24)
-        return shares @ self.vectors.take(tokens, 0), text_sums, logits
+        vectors, rarities = self.vectors.take(tokens, 0), frequencies[:distinct] * self.rarities.take(tokens)
+        plain = counts[:distinct].dot(vectors) / len(ids)
+        weighted = rarities.dot(vectors) / (sum(rarities.tolist()) + _TINY)
+        return self._dense(plain, weighted, logits), plain[: len(self.center)]
 
-    def _forward(self, means: np.ndarray, text_sums: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        plain = means[:, 0]
-        hidden = np.concatenate((plain, np.abs(plain)), 1).dot(self.combiner)
-        hidden += self.combiner_bias
-        read = [_twice_gelu(hidden), _unit((means[:, 1] - self.center) / self.scale)]
-        if text_sums.size:
-            read.append(_unit(_unit(text_sums[:, 0]) - self.text_center))
-        total = np.concatenate(read, 1).dot(self.classifier)
-        total += self.classifier_bias
-        total += logits[:, 0]
-        return total, plain
+    def of_many(self, inputs: PackedInputs) -> tuple[np.ndarray, np.ndarray]:
+        """Return the logits [texts, labels], and the mean vectors [texts, hidden]."""
+        ids, texts = inputs.ids.astype(np.int64), np.arange(len(inputs)).repeat(inputs.lengths)
+        keys = bigram_key(ids[:-1], ids[1:])
+        rows = self.bigram_slots.take(slot_of(keys, len(self.bigram_slots)))
+        [known] = ((self.bigram_keys.take(rows) == keys) & (texts[1:] == texts[:-1])).nonzero()
+        tokens, bigrams = Terms.of(ids, texts), Terms.of(len(self.vectors) + rows.take(known), texts.take(known))
+
+        logits = np.zeros((len(inputs), self.weights.shape[1]), np.float32)
+        for terms in (tokens, bigrams):
+            values = terms.tfidf(self.idf)
+            values /= np.sqrt(terms.totals(values * values))
+            for block, [sums] in terms.sums(self.weights, self.rows.take(terms.keys), values):
+                logits[block] += sums
+
+        means, rarities = np.empty((len(inputs), len(self.center)), np.float32), tokens.tfidf(self.rarities)
+        shares = [each / tokens.totals(each) for each in (tokens.counts, rarities)]
+        for block, (plain, weighted) in tokens.sums(self.vectors, tokens.keys, *shares):
+            logits[block], means[block] = self._dense(plain, weighted, logits[block]), plain[:, : len(self.center)]
+        return logits, means
+
+    @cached_property
+    def _bigram_terms(self) -> dict[int, int]:
+        slots, keys = self.bigram_slots, self.bigram_keys
+        rows = 1 + np.flatnonzero(slots[slot_of(keys[1:], len(slots))] == np.arange(1, len(keys)))
+        return dict(zip(keys[rows].tolist(), (len(self.vectors) + rows).tolist(), strict=True))
+
+    def _dense(self, plain: np.ndarray, weighted: np.ndarray, of_terms: np.ndarray) -> np.ndarray:
+        """Add to the terms' logits those of the two means of `vectors`, for one text or for a row each."""
+        hidden = len(self.center)
+        mean = plain[..., :hidden]
+        combined = np.concatenate((mean, np.abs(mean)), -1).dot(self.combiner)
+        combined += self.combiner_bias
+        read = [_twice_gelu(combined), _normalize((weighted[..., :hidden] - self.center) / self.scale)]
+        if len(self.text_center):
+            read.append(_normalize(_normalize(plain[..., hidden:]) - self.text_center))
+        logits = np.concatenate(read, -1).dot(self.classifier)
+        logits += self.classifier_bias
+        logits += of_terms
+        return logits
 
 
-def bigram_keys(previous: np.ndarray, ids: np.ndarray, vocabulary: int) -> np.ndarray:
-    return previous * vocabulary + ids
+def _runs(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return where each run of equal values starts, and its length."""
+    [bounds] = np.concatenate(([len(values) > 0], values[1:] != values[:-1], [True])).nonzero()
+    return bounds[:-1], bounds[1:] - bounds[:-1]
 
 
-def _frequencies(terms: np.ndarray) -> np.ndarray:
-    """Give the first of each run of equal terms 1 + log(its length), and the others 0. Each row is apart."""
-    flat = terms.reshape(-1)
-    is_first = np.empty(len(flat) + 1, bool)
-    np.not_equal(flat[1:], flat[:-1], out=is_first[1:-1])
-    is_first[:: terms.shape[-1]] = True
-    [bounds] = is_first.nonzero()
-    frequencies = np.zeros(terms.shape, np.float32)
-    frequencies.put(bounds[:-1], np.log(bounds[1:] - bounds[:-1], dtype=np.float32) + _ONE)
-    return frequencies
-
-
-def _lengths(vectors: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.vecdot(vectors, vectors) + _TINY)[..., None]
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / _lengths(vectors)
+def _normalize(vectors: np.ndarray) -> np.ndarray:
+    """Bring a vector, or each row, to unit length in place."""
+    if vectors.ndim == 1:
+        vectors *= (float(vectors.dot(vectors)) + _TINY) ** -0.5
+    else:
+        vectors *= (np.vecdot(vectors, vectors)[:, None] + _TINY) ** -0.5
+    return vectors
 
 
 def _twice_gelu(values: np.ndarray) -> np.ndarray:
@@ -139,7 +181,7 @@ def _twice_gelu(values: np.ndarray) -> np.ndarray:
         result *= squares
     result += _ERF[-1]
     result *= values
-    np.tanh(result, out=result)
+    np.tanh(result, result)
     result += _ONE
     result *= values
     return result

@@ -18,6 +18,9 @@ def decode_classes(
 ) -> list[Prediction]:
     """Turn `logits` [rows, classes] into each row's likeliest class or, if `multi_label`, all its likely ones."""
     predictions: list[Prediction] = []
+    if len(logits) == 1 and not (multi_label or top_k):  # in a third of the steps
+        best = (own := logits[0]).argmax()
+        return [{"label": classes[best], "score": 1 / float(np.add.reduce(np.exp(own - own[best])))}]
     if multi_label:
         probabilities = np.exp(-np.logaddexp(0, -logits))
         for own in probabilities:

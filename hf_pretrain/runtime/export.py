@@ -53,6 +53,10 @@ class Export(Runner[Row]):
     bags: Bags | None = None
     in_use = nullcontext  # threads need not take turns
 
+    @property
+    def tokens_in_a_batch(self) -> int:
+        return 1024  # with more, an LSTM's gates leave the cache
+
     def forward(self, batch: Features, pooled: np.ndarray | None, with_vectors: bool) -> np.ndarray:
         if with_vectors:
             return np.hstack(self.graph(batch, "logits", TEXT_VECTOR))

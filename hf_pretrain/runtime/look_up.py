@@ -1,5 +1,6 @@
 """A model's inputs through the token cache. Between two spaces, tokens and spelling owe nothing to the neighbours."""
 
+from array import array
 from collections.abc import Callable, Iterator
 from itertools import accumulate, chain, pairwise
 
@@ -12,6 +13,7 @@ from .token_cache import TokenCache
 from .tokenizing import Tokenizing
 
 _CACHED_BYTES = 32 << 20
+_FEW_CHUNKS = 4  # which are quicker to tokenise one by one
 
 
 class LookUp:
@@ -43,6 +45,15 @@ class LookUp:
         lengths = np.array([(len(body) + added) // token_bytes for body in bodies])
         return PackedInputs(np.frombuffer(joined, np.int32).reshape(-1, self.width), lengths, self.columns), cut
 
+    def ids(self, text: str) -> list[int]:
+        """Return the whole input of one text, for a model that reads only ids."""
+        chunks = text.split(" ")
+        try:
+            body = b"".join(map(self.cache.tokens.__getitem__, chunks))
+        except KeyError:
+            body = b"".join(map(self._knowing([chunks]), chunks))
+        return memoryview(self.opening + body + self.closing).cast("i").tolist()
+
     def positions(self, texts: list[list[str]]) -> list[np.ndarray]:
         """Return for each text the position of each chunk's first token."""
         sizes = np.array([0, *map(len, map(self._knowing(texts), chain.from_iterable(texts)))])
@@ -56,17 +67,24 @@ class LookUp:
         cache = self.cache
         if cache.size > cache.most_bytes:  # another thread may still be reading the full one
             cache = self.cache = TokenCache(cache.most_bytes)
-        if new := set(chain.from_iterable(texts)).difference(cache.tokens):
+        new = set(chain.from_iterable(texts)).difference(cache.tokens)
+        if len(new) > _FEW_CHUNKS or self.width > 1:
             cache.add(list(new), self._tokenize)
+        else:
+            for chunk in new:
+                ids = self.tokenizing.backend().encode(self.as_text(chunk), add_special_tokens=False).ids
+                cache.put(chunk, array("i", ids).tobytes())
         return cache.tokens.__getitem__
 
     def _tokenize(self, groups: list[list[str]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        groups = [list(map(self.as_text, group)) for group in groups]
-        encodings = self.tokenizing.backend().encode_batch(groups, is_pretokenized=True, add_special_tokens=False)
-        for group, encoding in zip(groups, encodings, strict=True):
-            yield self._rows(encoding, (group,)), np.array(encoding.word_ids, np.int32)
+        """Tokenise each group as one text, which is several times as fast as a word at a time."""
+        for group in groups:
+            words = list(map(self.as_text, group))
+            encoding = self.tokenizing.backend().encode(text := " ".join(words), add_special_tokens=False)
+            ends = np.cumsum([len(word) + 1 for word in words])
+            owners = ends.searchsorted([start for start, _ in encoding.offsets], side="right")
+            yield self._rows(encoding, (text,)), owners
 
     def _rows(self, encoding: Encoding, texts: Texts) -> np.ndarray:
         """Return [tokens, width]."""
-        columns = [np.array(self.tokenizing.column(name, encoding, texts), np.int32) for name in self.names]
-        return np.column_stack(columns)
+        return np.column_stack([self.tokenizing.column(name, encoding, texts) for name in self.names])

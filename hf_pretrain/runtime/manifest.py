@@ -25,6 +25,7 @@ class Manifest:
     prompt: str | None  # of a sentence encoder
     tokenizer: dict[str, Any]  # the fields of `TokenizerFacts`
     parameters: int
+    traces: list[str]  # what its files show of the training data, for `push` to say
     checksums: dict[str, int]  # by each file's name in the folder
 
     @classmethod

@@ -8,13 +8,14 @@ import numpy as np
 from . import answering
 from .arguments import INPUT_NAMES, rows_of
 from .messages import UserError
+from .one_text import OneText
 from .rows import chunks_of
 from .runner import Answerer
 
 
 class Model:
     def __init__(self, predictor: Answerer[Any]) -> None:
-        self._predictor = predictor
+        self._predictor, self._one_text = predictor, OneText.of(predictor)
 
     def __call__(
         self,
@@ -38,6 +39,13 @@ class Model:
         if named and (unknown := [name for name in named if inputs is not ... or name not in INPUT_NAMES]):
             raise UserError(f"A model takes no argument {unknown[0]}. Give settings to `load`.")
         answering.require_ranking(self._predictor, top_k)
+        if (
+            self._one_text
+            and type(inputs) is str
+            and second is None
+            and (found := self._one_text.answer(inputs, top_k, abstain))
+        ):
+            return found
         chunks, is_list = self._chunks(named if inputs is ... else inputs, second)
         predictions = [prediction for _, prediction in answering.answers(self._predictor, chunks, top_k, abstain)]
         return predictions if is_list else predictions[0]

@@ -82,7 +82,8 @@ class Runner(Answerer[Row]):
     def outputs(self, inputs: Inputs, with_vectors: bool = False) -> Sequence[np.ndarray] | np.ndarray:
         """Run the model, and return what the task reads of its output for each input, without the padding."""
         if isinstance(inputs.features, PackedInputs) and (bags := self.bags) is not None:
-            return _numbers(bags.outputs(inputs.features, with_vectors))
+            logits, means = bags.of_many(inputs.features)
+            return require_numbers(np.hstack([logits, means]) if with_vectors else logits)
         if not len(inputs.features):
             return []
         packed, found = PackedInputs.of(inputs.features), {}
@@ -93,13 +94,13 @@ class Runner(Answerer[Row]):
                 pooled = np.zeros(batch["input_ids"].shape, bool)
                 for own, i in zip(pooled, chosen, strict=True):
                     own[inputs.places[i].positions] = True
-            values = _numbers(self.forward(batch, pooled, with_vectors))
+            values = require_numbers(self.forward(batch, pooled, with_vectors))
             for i, own in zip(chosen, values, strict=True):
                 found[i] = own[: lengths[i]] if own.ndim == 2 else own
         return [found[i] for i in range(len(packed))]
 
 
-def _numbers(values: np.ndarray) -> np.ndarray:
+def require_numbers(values: np.ndarray) -> np.ndarray:
     if np.count_nonzero(np.isnan(values)):
         raise UserError("The model's outputs are not numbers (NaN). Its weights are damaged: train it again.")
     return values

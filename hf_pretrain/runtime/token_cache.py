@@ -26,6 +26,10 @@ class TokenCache:
             self.tokens.clear()
             self.size = 0
 
+    def put(self, chunk: str, packed: bytes) -> None:
+        self.tokens[chunk] = packed
+        self.size += len(packed) + len(chunk) + _BYTES_PER_ENTRY
+
     def add(self, chunks: list[str], tokenize: Tokenize) -> None:
         groups = [chunks[start : start + _CHUNKS_PER_GROUP] for start in range(0, len(chunks), _CHUNKS_PER_GROUP)]
         for group, (tokens, owners) in zip(groups, tokenize(groups) if groups else (), strict=True):

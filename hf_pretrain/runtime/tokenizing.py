@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from tokenizers import Encoding, Tokenizer
 
 from .inputs import Features
-from .letters import Characters, Texts, spell_tokens
+from .letters import NO_WORD, Characters, Texts, spell_tokens
 
 
 @dataclass(frozen=True)
@@ -57,19 +58,22 @@ class Tokenizing:
         """Return the texts' own tokens, with nothing added."""
         return self.backend().encode_batch(texts, add_special_tokens=False) if texts else []
 
-    def column(self, name: str, encoding: Encoding, texts: Texts) -> Sequence[int | Sequence[int]]:
+    def column(self, name: str, encoding: Encoding, texts: Texts) -> np.ndarray:
         """Return one of the model's inputs for each token of an encoding, which was made of `texts`."""
         if name == "spelling_ids":
-            return spell_tokens(encoding, texts, self.facts.letter_pattern)
-        if name == "char_ids":
-            return Characters(*self.facts.characters or ()).spell_tokens(encoding, texts, self.backend().normalizer)
-        return encoding.ids if name == "input_ids" else encoding.type_ids
+            rows, width = spell_tokens(encoding, texts, self.facts.letter_pattern), len(NO_WORD)
+        elif name == "char_ids":
+            characters = Characters(*self.facts.characters or ())
+            rows, width = characters.spell_tokens(encoding, texts, self.backend().normalizer), characters.width
+        else:
+            return np.array(encoding.ids if name == "input_ids" else encoding.type_ids, np.int32)
+        return np.fromiter(chain.from_iterable(rows), np.int32).reshape(-1, width)
 
     def features(self, encoding: Encoding, texts: Texts) -> Features:
         """Return one input. One with no tokens at all gets a filler, so that it still has a result."""
         if not len(encoding):
             encoding.pad(1, pad_id=self.facts.pad_id)
-        return {name: np.array(self.column(name, encoding, texts), np.int32) for name in self.facts.inputs}
+        return {name: self.column(name, encoding, texts) for name in self.facts.inputs}
 
 
 def with_overflows(encodings: list[Encoding]) -> Iterator[tuple[int, Encoding]]:

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from hf_pretrain.data import chinese
 from hf_pretrain.messages import log
+from hf_pretrain.runtime import chinese
 from hf_pretrain.text.cache import cache_root
 from hf_pretrain.text.corpus import Boundary, Corpus, Passage
 from hf_pretrain.text.sentences import split_sentences

@@ -5,7 +5,7 @@ from itertools import islice
 
 from tokenizers import normalizers
 
-from hf_pretrain.data import chinese
+from hf_pretrain.runtime import chinese
 
 _TEXTS, _CHARACTERS = 300, 1000  # that are looked at, and of each
 _COMMON = frozenset("the and of to that it with for this you what my are be have from not how".split())

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
-from hf_pretrain.data import chinese
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.runtime import chinese
 from hf_pretrain.text import vocabulary
 from hf_pretrain.text.cache import cached, digest
 from hf_pretrain.text.chunks import Chunker, blocks, split_words

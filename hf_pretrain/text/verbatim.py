@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from transformers import PreTrainedTokenizerFast
 
-from hf_pretrain.data import chinese
+from hf_pretrain.runtime import chinese
 from hf_pretrain.text.chunks import Chunker, blocks
 from hf_pretrain.text.corpus import Boundary, VerbatimCorpus
 from hf_pretrain.text.encoder import Sentences

@@ -14,8 +14,9 @@ from hf_pretrain.encoding.codec import tokenizing_of
 from hf_pretrain.encoding.network import Network, task_and_codec
 from hf_pretrain.finetuning.term_tables import build_term_tables
 from hf_pretrain.hub.word_list import word_list_tokenizer
-from hf_pretrain.models.layer_tfidf import bigram_key
+from hf_pretrain.models.bigrams import bigram_key
 from hf_pretrain.runtime.look_up import LookUp
+from hf_pretrain.runtime.model import Model
 from hf_pretrain.training.recipe import Recipe
 
 PIECES = (
@@ -68,8 +69,10 @@ def test_bags_give_the_logits_of_forward(family, tfidf, corpus_file):
     if tfidf:
         seen = [{"input_ids": np.array(ids)} for ids in tokenizer(["The cats chase mice", *odd_texts(10)]).input_ids]
         every = np.concatenate([bigram_key(item["input_ids"][:-1].astype(int), item["input_ids"][1:]) for item in seen])
+        model.config.tfidf_text_size = 6 if family == "word2vec" else 0
         model.tfidf = build_term_tables(model.config, tokenizer, seen * 2, paired=False, allowed=every).path
-        model.tfidf.center.normal_()
+        for name in ("center", "text_table", "text_center"):
+            getattr(model.tfidf, name, torch.empty(0)).normal_()
         model.tfidf.scale.uniform_(1, 2)
     assert reads_bags(scrambled(model))
     texts = ["", "The cats chase mice. The cats chase cats.", *odd_texts(50)]
@@ -78,3 +81,6 @@ def test_bags_give_the_logits_of_forward(family, tfidf, corpus_file):
     rows = [TextExample(text, None, None, "", None) for text in texts]
     np.testing.assert_allclose(Network(task, codec, model).logits(rows), expected, atol=2e-5, rtol=1e-5)
     np.testing.assert_allclose(Network(task, codec, model).logits(rows[1:2]), expected[1:2], atol=2e-5, rtol=1e-5)
+    call = Model(Network(task, codec, model))  # which takes one text by a short cut
+    for text, scores in zip(texts, expected.softmax(1).amax(1).tolist(), strict=True):
+        assert call(text)["score"] == (pytest.approx(scores, abs=2e-5) if text.strip() else None)

@@ -10,7 +10,7 @@ from toy_tasks import classification, nli, rows
 from transformers import AutoTokenizer, TrainerCallback
 
 import hf_pretrain
-from hf_pretrain.models.layer_tfidf import bigram_key
+from hf_pretrain.models.bigrams import bigram_key
 
 RELEASED = Path(__file__).parents[1] / "frozen/format-2"
 BRIEF = {"training.max_steps": 2, "data.valid_share": 0}

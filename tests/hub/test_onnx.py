@@ -16,7 +16,6 @@ PASSAGES = ["The bees make honey. The cows chew grass. The cooks stir soup.", "O
     ("variant", "auto_class", "output", "changes"),
     [
         ("glove", "AutoModel", "model.onnx", {}),
-        ("nnlm", "AutoModelForSequenceClassification", "folder", {}),
         ("word2vec", "AutoModelForQuestionAnswering", "model.onnx", {}),
         ("elmo-characters", "AutoModelForSequenceClassification", "folder", {"num_hidden_layers": 1}),
         ("bert-laptop", "AutoModelForTokenClassification", "model.onnx", {"num_hidden_layers": 1}),

@@ -4,20 +4,26 @@ import json
 import multiprocessing
 import pickle
 import random
+import re
 import shutil
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from fastapi.testclient import TestClient
+from huggingface_hub import HfApi
 from support import approximately, stock_checkpoint
 from toy_tasks import ANIMALS, FILLERS, classification, rows
 
 import hf_pretrain
 from hf_pretrain import UserError, runtime, storage
 from hf_pretrain.runtime import manifest
+from hf_pretrain.runtime.bags import Bags
 
 TEXTS = ["the owls chase", "[SEP] poets [PAD] make", " ", "CAFÉ 足球 🙂", "the cats " * 400]
 
@@ -38,7 +44,7 @@ def classifier(pretrained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("shipped")
     settings = {"training.max_steps": 10, "data.max_length": 64, "model.tfidf_features": False, "data.valid_share": 0.4}
     train = rows(classification, 60, 0)
-    hf_pretrain.finetune("classification", pretrained("glove"), folder / "tuned", train=train, settings=settings)
+    hf_pretrain.finetune("classification", pretrained("nnlm"), folder / "tuned", train=train, settings=settings)
     return folder / "tuned", hf_pretrain.export_model(folder / "tuned", "onnx", folder / "onnx")
 
 
@@ -66,6 +72,34 @@ def test_the_folders_own_code_takes_tables_and_settings(classifier):
             runtime.load(export, settings=wrong)
     with pytest.raises(UserError, match="rounded when it is written"):
         hf_pretrain.load(export, int8=True)
+
+
+def test_the_manuals_service_answers_by_the_folders_own_code(classifier, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/serving.md").read_text("utf-8")
+    [service] = [block for block in re.findall(r"```python\n(.*?)```", page, re.S) if "FastAPI" in block]
+    folder = shutil.copytree(classifier[1], tmp_path / "reviews-onnx")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [str(folder), *sys.path])
+    for name in [name for name in sys.modules if name.partition(".")[0] == "runtime"]:  # another export's
+        del sys.modules[name]
+    exec(service, names := {})
+    assert Path(names["runtime"].__file__).resolve().is_relative_to(folder.resolve())
+    answers = TestClient(names["app"]).post("/classify", json=TEXTS).json()
+    assert answers == approximately(hf_pretrain.load(classifier[0])(TEXTS))
+
+
+def test_push_sends_the_export_and_none_of_the_users_files(classifier, export, hub):
+    (export / "service.py").write_text("mine")
+    hf_pretrain.push(export, "ada/shipped")
+    sent = set(HfApi().list_repo_files("ada/shipped"))
+    assert {"onnx/model.onnx", "runtime/letters.py", "requirements.txt", "README.md"} <= sent
+    assert "service.py" not in sent
+    assert hf_pretrain.load("ada/shipped")(TEXTS) == runtime.load(export)(TEXTS)
+
+    hf_pretrain.push(classifier[0], "ada/shipped")
+    assert not [name for name in HfApi().list_repo_files("ada/shipped") if "runtime" in name or "onnx" in name]
+    with pytest.raises(UserError, match="holds a checkpoint"):
+        hf_pretrain.push(export, "ada/shipped")
 
 
 def test_a_stock_encoder_gives_its_pooled_vectors_also_in_a_fork(pretrained, tmp_path):
@@ -139,10 +173,8 @@ def test_overwriting_replaces_the_exports_files_and_no_others(classifier, export
 
 def test_an_export_that_answers_otherwise_is_not_written(classifier, tmp_path, monkeypatch):
     monkeypatch.setattr("hf_pretrain.hub.exporting.write_onnx", lambda _, __, path, ___: Path(path).write_text(""))
-    monkeypatch.setattr(
-        "hf_pretrain.runtime.bags.Bags.save",
-        lambda self, path: np.savez(path, **self._replace(vectors=-self.vectors)._asdict()),
-    )
+    save = Bags.save
+    monkeypatch.setattr(Bags, "save", lambda self, path: save(replace(self, vectors=-self.vectors), path))
     with pytest.raises(UserError, match="would not answer as the checkpoint does"):
         hf_pretrain.export_model(classifier[0], "onnx", tmp_path / "onnx")
     assert not (tmp_path / "onnx").exists()
