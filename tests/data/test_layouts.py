@@ -89,7 +89,7 @@ def test_spans_that_overlap_or_split_a_word_are_reported(tmp_path, capsys):
     with pytest.raises(UserError, match="record 2: a span needs a start"):
         tagged(written(tmp_path, "gap.json", [{"text": RAIN, "label": [[start, 21, "LOC"]]} for start in ("13", None)]))
     with pytest.raises(UserError, match="must count characters"):
-        tagged(written(tmp_path, "utf16.json", [{"text": f"😀{RAIN}", "label": [[15, 23, "LOC"]]}]))
+        tagged(written(tmp_path, "bytes.json", [{"text": f"😀{RAIN}", "label": [[17, 25, "LOC"]]}]))
 
 
 def test_several_columns_of_tags_need_a_header_or_a_setting(tmp_path):

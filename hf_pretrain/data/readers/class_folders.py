@@ -7,6 +7,7 @@ from pathlib import Path
 from hf_pretrain.data.decoding import TextFile
 from hf_pretrain.data.file import File, files_at, is_output
 from hf_pretrain.data.formats import open_part
+from hf_pretrain.data.readers import rasa
 from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.data.readers.fasttext import is_fasttext
 from hf_pretrain.data.readers.labels import clean
@@ -31,13 +32,15 @@ def find_class_folders(
     classes = {name: files for name, files in classes.items() if files}
     if len(classes) < 2 or are_splits([child for child in children if child.name in classes]):
         return {}
-    if any(file.path.name == "seq.in" for files in classes.values() for file in files):
+    loose = [File(child, str(child)) for child in sorted(folder.iterdir()) if child.is_file()]
+    within = [file for files in classes.values() for file in files]
+    if any(file.path.name == "seq.in" for file in within) or any(map(rasa.has_examples, [*loose, *within])):
         return {}
     firsts = (open_part(files[0], names, encoding) for files in classes.values())
     if all(isinstance(first, Table) or is_fasttext(first) for first in firsts):  # they hold their own labels
         return {}
     left_out = [name for name in classes if labelled and name.lower() in _UNLABELLED]
-    left_out += [child.name for child in sorted(folder.iterdir()) if child.is_file() and not child.name.startswith(".")]
+    left_out += [file.path.name for file in loose if not file.path.name.startswith(".")]
     rest = f", without {', '.join(left_out[:5])}" if left_out else ""
     log.info(f"{folder}: each file is a row{', and its folder the class' * labelled}{rest}.")
     return {name: files for name, files in classes.items() if name not in left_out}

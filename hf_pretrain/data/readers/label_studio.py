@@ -17,6 +17,7 @@ from hf_pretrain.messages import UserError
 
 _ANNOTATIONS = ("annotations", "completions", "predictions")  # today's, those of version 0.9, and a model's
 _BOOKKEEPING = ("annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement")
+_CHOICES = ("sentiment", "intent", "choice")  # as its templates name their controls
 _ADDRESS = re.compile(r"/data/(upload|local-files)/.*|(s3|gs|azure-blob)://.*|https?://\S+\.txt(\?\S*)?")
 
 
@@ -84,6 +85,8 @@ def from_annotations(table: Table, asked: Collection[str], labelled: bool, repor
         # Unless sorted, they lie between those two, but for any that the first row lacks.
         late = [column for column in own if table.sample[0].cells[column] in (None, "")]
         controls = [i for i in own if names.index("id") < i and (i < names.index("annotator") or i in late)]
+    elif "label" in names and {*_CHOICES} & {*names}:  # one was imported with the texts, and nothing tells which
+        controls += [column for column in own if names[column] in ("label", *_CHOICES)]
     rows = [(each.row, each.about | each.cells) for each in chosen]
     return _with_text(table.derived(rows, aside=_BOOKKEEPING, annotated=[names[i] for i in controls]), asked)
 

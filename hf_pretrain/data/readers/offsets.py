@@ -1,5 +1,6 @@
 """Spans of a text, however a tool spells their labels and counts their ends."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -24,6 +25,8 @@ _UNITS: dict[str, Callable[[str, str], int]] = {
     "a Windows line end as one": lambda character, following: character + following != "\r\n",
     "bytes": lambda character, _: len(character.encode()),
 }
+_MISCOUNTED = re.compile(r"\r\n|[\U00010000-\U0010ffff]")  # by a browser
+_WITHIN_A_WORD = re.compile(r"(?<=\w)\w")
 
 
 class Span(NamedTuple):
@@ -56,7 +59,7 @@ def spans_in(value: object, labels: Sequence[object] = ()) -> list[Span | None]:
     ends += [value[name] for name in _BOTH_ENDS if _is_pair(value.get(name))]
     if ends:
         quote = next((name for name in _TEXTS if name != key and isinstance(value.get(name), str)), "")
-        return [_span(*ends[0], label, value.get(quote), quote == "text") for label in labels or [None]]
+        return [_span(*ends[0], label, value.get(quote), quote == "text") for label in labels or [""]]
     if wrapped := [span for name in _WRAPPERS for span in spans_in(value.get(name), labels)]:
         return wrapped
     return [  # CLUENER's {label: {text: [[start, end]]}}
@@ -71,7 +74,7 @@ def spans_in(value: object, labels: Sequence[object] = ()) -> list[Span | None]:
 def has_spans(cell: object) -> bool:
     """Tell whether a cell holds spans. A flat list of three, such as three words, is no list of spans."""
     cell = unpack(cell)
-    return any(span for item in (cell if isinstance(cell, list) else [cell]) for span in spans_in(item))
+    return any(span and span.label for item in (cell if isinstance(cell, list) else [cell]) for span in spans_in(item))
 
 
 def holds_spans(table: Table, column: int) -> bool:
@@ -98,6 +101,35 @@ def located(span: Span, text: str, where: str, report: Report) -> Span | None:
     report.count("Spans that were moved to the nearest place where their text stands", where)
     start = min(found, key=lambda start: abs(start - near))
     return span._replace(start=start, end=start + len(own))
+
+
+def unit_counted(sample: Sequence[tuple[object, Span]]) -> str | None:
+    """Tell by the ends of words what spans that quote nothing count, if not characters. Each is given with its text."""
+    telling = [(text, span) for text, span in sample if isinstance(text, str) and _may_be_miscounted(span, text)]
+    fits = {
+        unit: sum(_is_whole_words(recounted(span, text, unit), text) for text, span in telling)
+        for unit in (None, *_UNITS)
+        if unit != "bytes"
+    }
+    best = max(fits, key=fits.__getitem__)
+    return best if fits[best] > 0.8 * len(telling) else None
+
+
+def recounted(span: Span, text: str, unit: str | None) -> Span:
+    """Turn the offsets of a span that quotes nothing from this unit into characters."""
+    if unit is None or not _may_be_miscounted(span, text):
+        return span
+    offsets = _offsets(text, unit)
+    return span._replace(start=bisect_left(offsets, span.start), end=bisect_left(offsets, span.end))
+
+
+def _may_be_miscounted(span: Span, text: str) -> bool:
+    return not span.text and _MISCOUNTED.search(text) is not None
+
+
+def _is_whole_words(span: Span, text: str) -> bool:
+    splits_one = any(_WITHIN_A_WORD.match(text, end) for end in (span.start, span.end))
+    return not splits_one and len(text[span.start : span.end].strip()) == span.end - span.start > 0
 
 
 def _other_readings(span: Span, text: str) -> Iterator[tuple[str, int, int]]:

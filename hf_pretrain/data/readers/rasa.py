@@ -7,23 +7,43 @@ from collections.abc import Collection, Iterator
 import yaml
 
 from hf_pretrain.data.decoding import MOST_CHARACTERS, TextFile
-from hf_pretrain.data.readers.reading import Report
+from hf_pretrain.data.file import File
+from hf_pretrain.data.sources import Part
 from hf_pretrain.data.tables import Row, Table
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.runtime.messages import Tally
 
 _COLUMNS = ["text", "intent", "entities"]
 _NLU = re.compile(r"\s*(version:.*\s+)?nlu:\s+- ")
-_ANY_SECTION = re.compile(r"^(nlu|stories|rules|responses) *:", re.MULTILINE)  # the others lie in the same folder
+_NLU_SECTION = re.compile(r"^nlu *:\s*(#.*\n\s*)*-\s", re.MULTILINE)
+_DIALOGUE = re.compile(r"^(stories|rules) *:\s*(#.*\n\s*)*- (story|rule) *:|^responses *:\s+utter_", re.MULTILINE)
+_YAML = (".yml", ".yaml")
+_HEAD = 1 << 18  # in which the examples begin
 _COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
 _HEADING = re.compile(r"##\s*(intent|synonym|regex|lookup)\s*:(.*)")
 # [text](entity), [text](entity:synonym), [text]{"entity": ...} or [text][{"entity": ...}, ...]
 _ENTITY = re.compile(r"\[([^\[\]]+)\](?:\(([^:)]+)(?::[^)]*)?\)|(\{[^}]+\}|\[\s*\{.*?\}\s*\]))")
 
 
-def from_text(file: TextFile, asked: Collection[str], labelled: bool, report: Report) -> Table | None:
+def has_examples(part: Part) -> bool:
+    if not isinstance(part, File) or part.suffix not in (*_YAML, ".md"):
+        return False
+    head = part.head(_HEAD).decode("utf-8-sig", "replace")
+    return bool(_NLU_SECTION.search(head) if part.suffix in _YAML else _HEADING.match(_COMMENT.sub("", head).lstrip()))
+
+
+def lacking_examples(parts: Collection[Part]) -> set[str]:
+    """Name the stories, rules and lookup tables among a folder's files, if it is Rasa's."""
+    if not any(map(has_examples, parts)):
+        return set()
+    files = [part for part in parts if isinstance(part, File) and part.suffix in (*_YAML, ".md", ".txt")]
+    return {file.name for file in files if not has_examples(file)}
+
+
+def from_text(file: TextFile, asked: Collection[str], labelled: bool, report: Tally) -> Table | None:
     """Read the YAML of Rasa 2 and later, or the Markdown of Rasa 1."""
-    head = file.head(1 << 16)
-    if _ANY_SECTION.search(head) if file.file.suffix in (".yml", ".yaml") else _NLU.match(head):
+    head = file.head(_HEAD)
+    if _NLU.match(head) or (file.file.suffix in _YAML and (_NLU_SECTION.search(head) or _DIALOGUE.search(head))):
         examples = _in_yaml(file)
     elif _HEADING.match(_COMMENT.sub("", head).lstrip()):
         examples = _in_markdown(file)
@@ -33,11 +53,13 @@ def from_text(file: TextFile, asked: Collection[str], labelled: bool, report: Re
     return Table(file.name, _COLUMNS, lambda: iter(rows), annotated=(1, 2))
 
 
-def from_json(table: Table, asked: Collection[str], labelled: bool, report: Report) -> Table | None:
+def from_json(table: Table, asked: Collection[str], labelled: bool, report: Tally) -> Table | None:
     """Read `common_examples`, in which an example with no entities may lack their key."""
     if not labelled or not {*_COLUMNS} <= {*table.columns} or table.unit != "record":
         return None
-    return table.derived([(row, cells | {"entities": cells["entities"] or []}) for row, cells in table.named_rows()])
+    rows = [(row, cells | {"entities": cells["entities"] or []}) for row, cells in table.named_rows()]
+    has_none = len(table.columns) == len(_COLUMNS) and not any(cells["entities"] for _, cells in rows)
+    return table.derived(rows, annotated=["entities"] * has_none)  # as the file of one intent may
 
 
 def _in_yaml(file: TextFile) -> Iterator[tuple[int, str, str]]:

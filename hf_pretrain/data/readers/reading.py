@@ -9,6 +9,7 @@ from hf_pretrain.data.columns import Role
 from hf_pretrain.data.decoding import TextFile
 from hf_pretrain.data.file import File
 from hf_pretrain.data.predicted import SUGGESTION
+from hf_pretrain.data.readers import rasa
 from hf_pretrain.data.readers.examples import Question, ReadOptions, TaggedSentence, TextExample
 from hf_pretrain.data.readers.splits import split_of
 from hf_pretrain.data.sources import Part, Source, exists, find_parts
@@ -55,12 +56,16 @@ def read_parts(source: Source, read: Callable[[Part, Report], Iterator[Kind]], l
     """Yield the examples that `read` finds in each part of a source, which must be of one split."""
     parts = find_parts(source, one_line_each=not labelled)  # each string is owed exactly one prediction
     parts = list(filter(is_slot_file, parts)) or parts
+    report = Report()
     if isinstance(source, str | os.PathLike) and exists(os.fspath(source)) and Path(source).is_dir():
+        others = rasa.lacking_examples(parts)
+        for name in sorted(others):
+            report.count("Files left out because they have no examples of Rasa's, as those beside them do", name)
+        parts = [part for part in parts if part.name not in others]
         paths = [part.path.relative_to(source) for part in parts if isinstance(part, File)]
         splits = {split for path in paths for name in path.parts if (split := split_of(name))}
         if len(splits) > 1:  # read as one, they would put the test rows into training
             raise UserError(f"{source} holds several splits ({', '.join(sorted(splits))}). Give the path of one.")
-    report = Report()
     found = False
     for part in parts:
         report.sheet = None

@@ -9,7 +9,7 @@ from itertools import accumulate
 from hf_pretrain.data.columns import TEXT, Role, columns_called, prose_columns, text_at
 from hf_pretrain.data.readers.examples import ReadOptions, TaggedSentence
 from hf_pretrain.data.readers.labels import unpack
-from hf_pretrain.data.readers.offsets import Span, holds_spans, located, spans_in
+from hf_pretrain.data.readers.offsets import Span, holds_spans, located, recounted, spans_in, unit_counted
 from hf_pretrain.data.readers.reading import ID, Report, accepted_rows, row_id, verdict_column
 from hf_pretrain.data.tables import Row, Table, cell_text, name_key
 from hf_pretrain.messages import UserError
@@ -53,7 +53,8 @@ def read_spans(
     sample = [(row, span) for row in table.sample for span in spans_of(row) if span]
     text = _text_column(table, options, found, sample)
     report.columns(table, options, {"text": text, "spans": columns if labelled else None})
-    ends_early = _ends_early([(unpack(row.cells[text]), span) for row, span in sample])
+    with_texts = [(unpack(row.cells[text]), span) for row, span in sample]
+    ends_early, unit = _ends_early(with_texts), unit_counted(with_texts)
     id_column, is_reviewed = ID.find(table), verdict_column(table) is not None
     tagger = tagger._replace(finds_entities=True)
     for row in accepted_rows(table, report) if labelled else table.rows():
@@ -72,7 +73,12 @@ def read_spans(
             spans = [span._replace(end=span.end + ends_early) for span in given if span]
             if ends_early and spans:
                 report.count("Rows whose spans are read as ending on their last word or character, not after it", where)
-            yield _marked(sentence, spans if words is None else [_in_characters(span, words) for span in spans], report)
+            if words is not None:
+                spans = [_in_characters(span, words) for span in spans]
+            elif (moved := [recounted(span, sentence.raw or "", unit) for span in spans]) != spans:
+                report.count(f"Rows whose spans were moved to whole words, because their offsets count {unit}", where)
+                spans = moved
+            yield _marked(sentence, spans, report)
 
 
 def _text_column(table: Table, options: ReadOptions, found: list[int], sample: list[tuple[Row, Span]]) -> int:

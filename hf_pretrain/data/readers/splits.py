@@ -6,7 +6,9 @@ from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
+from hf_pretrain.data.file import File
 from hf_pretrain.data.hub_datasets import load_from_hub, parse_hub_id
+from hf_pretrain.data.readers import rasa
 from hf_pretrain.data.sources import Source, exists, no_such_file
 from hf_pretrain.data.tables import name_key
 from hf_pretrain.messages import UserError, log, suggest
@@ -18,7 +20,7 @@ _SPLITS = {
 }
 _QUALIFIERS = ("matched", "mismatched")
 _SHARD_NUMBER = re.compile(r"[-_]\d+-of-\d+(-[0-9a-f]+)?|[-_]0\d+(?=\.)")
-_NOT_DATA = (".py", ".sh", ".ipynb", ".md", ".log", ".yaml", ".yml", ".zip", ".pkl", ".pt", ".npy", ".lock", ".bak")
+_NOT_DATA = ".py .sh .ipynb .md .log .yaml .yml .zip .pkl .pt .npy .lock .bak .ann".split()
 _HUB_DATA_FOLDERS = ("data", "default", "plaintext")
 
 
@@ -66,7 +68,7 @@ def _local_splits(folder: Path, config: str | None) -> dict[str, Source]:
 
     candidates = defaultdict(list)
     for child in children:
-        if child.suffix.lower() not in _NOT_DATA and (split := split_of(child.name)):
+        if (split := split_of(child.name)) and _is_data(child):
             candidates[split].append(child)
     if candidates:
         return {split: _choose(split, paths) for split, paths in candidates.items()}
@@ -78,6 +80,10 @@ def _local_splits(folder: Path, config: str | None) -> dict[str, Source]:
         raise UserError(f"{folder} has no folder for {config}, and no splits of its own. {suggest(config, names)}")
     remedy = f"Give one of its folders ({', '.join(names)})" if names else "Name them so"
     raise UserError(f"{folder} has no train, dev or test files. {remedy}, or use --train and --valid.")
+
+
+def _is_data(path: Path) -> bool:
+    return path.suffix.lower() not in _NOT_DATA or (path.is_file() and rasa.has_examples(File(path, str(path))))
 
 
 def _choose(split: str, paths: list[Path]) -> Source:
