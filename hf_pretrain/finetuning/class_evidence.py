@@ -43,7 +43,7 @@ _LEAD = 6.0  # of a typical text's likeliest class over its average one, in logi
 _TEXT_WEIGHT = 0.3  # of an unlabelled text, where a name or a labelled row has 1
 _LEAST_LABELS = 8  # that can judge anything
 # A normal prior on a, b, c and d: its means with a corpus and without one, and its deviations.
-_WITH_CORPUS, _WITHOUT_CORPUS, _DEVIATIONS = np.array([[0.2, 8, 0, 0], [0.2, 4, 8, 0], [0.25, 4, 6, 3]])
+_WITH_CORPUS, _WITHOUT_CORPUS, _DEVIATIONS = np.array([[0.2, 8, 0, 0], [0.2, 4, 8, 0], [0.25, 8, 6, 3]])
 
 
 class _Corpus(NamedTuple):
