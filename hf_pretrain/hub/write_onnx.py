@@ -36,6 +36,8 @@ def write_onnx(
     if 4 * model.num_parameters() > _MOST_BYTES:
         raise UserError(f"{model.num_parameters():,} parameters are more than one ONNX file can hold.")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    if getattr(model.config, "pad_token_id", None) is None:  # by which a stock GPT's classifier finds the last token
+        model.config.pad_token_id = tokenizer.pad_token_id
     traced = probe(tokenizer, rows=2, length=7)
     other = probe(tokenizer, rows=3, length=8)
     expected = model(**other)

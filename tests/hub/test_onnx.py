@@ -4,7 +4,9 @@ import onnxruntime
 import pytest
 import torch
 import transformers
+from support import approximately, stock_checkpoint
 
+import hf_pretrain
 from hf_pretrain.hub.exporting import export_model
 from hf_pretrain.messages import UserError
 
@@ -35,6 +37,13 @@ def test_the_graph_matches_torch(variant, auto_class, output, changes, saved, tm
         expected = model(**tokenizer(*texts, padding=True, return_tensors="pt"))
         for output, values in zip(session.get_outputs(), found, strict=True):
             torch.testing.assert_close(torch.from_numpy(values), expected[output.name], atol=1e-4, rtol=1e-4)
+
+
+def test_a_stock_classifier_needs_no_padding_token(pretrained, tmp_path):
+    checkpoint = stock_checkpoint("gpt2", pretrained, tmp_path / "gpt2")
+    transformers.AutoModelForSequenceClassification.from_pretrained(checkpoint).save_pretrained(checkpoint)
+    export = export_model(checkpoint, "onnx", tmp_path / "onnx")
+    assert hf_pretrain.load(export)(PASSAGES) == approximately(hf_pretrain.load(checkpoint)(PASSAGES))
 
 
 def test_a_missing_library_names_its_extra(monkeypatch, tmp_path):
