@@ -54,8 +54,12 @@ def from_tasks(table: Table, asked: Collection[str], labelled: bool, report: Rep
             controls |= dict.fromkeys(labels)
         data = task["data"] if isinstance(task["data"], dict) else {}
         tasks.append((row, {name: task[name] for name in others} | data, labels))
-    if not tasks:
-        other = " To learn from its predictions, set data.label_column=predictions." * ("predictions" in sources[1:])
+    is_one_task = len(table.sample) == 1  # of a folder with a file for each
+    has_predictions = "predictions" in sources[1:] and bool(table.filled(table.columns.index("predictions")))
+    if source and is_one_task and not controls:
+        controls[source] = []
+    if not tasks and (has_predictions or not is_one_task):
+        other = " To learn from its predictions, set data.label_column=predictions." * has_predictions
         raise UserError(f"{table.name} has no annotated task. Export it again when it has some.{other}")
     rows = [(row, data | controls | labels) for row, data, labels in tasks]
     _fill_gaps([cells for _, cells in rows] if source else [])
