@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hf_pretrain.data.predicted import find_predicted
+from hf_pretrain.runtime.rows import encodable
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -135,8 +136,7 @@ def name_key(name: str) -> str:
 def cell_text(cell: object) -> str:
     """Spell a cell as its author would type it. Typed formats make 1.0 of a 1, and NaN of a gap."""
     if isinstance(cell, str):
-        # JSON can spell half of a surrogate pair, as in a tweet cut in mid-emoji, and no tokenizer accepts one.
-        return cell if cell.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", cell)
+        return encodable(cell)
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return ""
     if isinstance(cell, float) and cell.is_integer():

@@ -15,7 +15,7 @@ from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.task import Task
 from hf_pretrain.text.chunks import keeps_chinese_words, split_words
 from hf_pretrain.text.tokenizer import our_fields
-from hf_pretrain.training.checkpoint import require_feasible_length, require_rows_for
+from hf_pretrain.training.checkpoint import feasible_length, require_feasible_length, require_rows_for
 
 _INPUTS = ("input_ids", "token_type_ids", "char_ids", "spelling_ids")
 
@@ -41,7 +41,9 @@ class Codec(Feeder[Row]):
             raise UserError(f"This model reads at most {limit} tokens. Lower data.max_length.")
         if settings.max_length:
             require_feasible_length(settings.max_length, config)
-        self.most_tokens = max(max_length, limit)
+        self.most_tokens = max(
+            max_length, feasible_length(config) if is_rotary else min(limit, feasible_length(config))
+        )
         super().__init__(settings, tokenizing_of(tokenizer, config.pad_token_id, self.split_special_tokens), max_length)
 
     @property

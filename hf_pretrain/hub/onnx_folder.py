@@ -49,7 +49,7 @@ def write_folder(network: Network[Row], folder: Path) -> None:
     _save_reading(network.codec, folder)
     if network.familiarity is not None:
         network.familiarity.save(folder / familiarity.FILE)
-    if network.bags is not None:
+    if network.bags is not None and not network.task.takes_pairs:
         network.bags.save(folder / bags.FILE)
     if isinstance(network.codec, EmbeddingCodec):
         write_pooler(network.pooler, network.codec.config.get_text_config().hidden_size, folder / POOLER)

@@ -147,10 +147,13 @@ def require_rows_for(tokenizer: PreTrainedTokenizerFast, vocab_size: object) -> 
         )
 
 
+def feasible_length(config: PreTrainedConfig) -> int:
+    return _MOST_ATTENDED if getattr(config, "positions", None) == "rotary" else _MOST_TOKENS
+
+
 def require_feasible_length(length: int, config: PreTrainedConfig) -> None:
     """Refuse a length that would not fit: even with rotary positions, attention's memory grows with its square."""
-    limit = _MOST_ATTENDED if getattr(config, "positions", None) == "rotary" else _MOST_TOKENS
-    if length > limit:
+    if length > (limit := feasible_length(config)):
         raise UserError(f"data.max_length can be at most {limit:,} for this model, not {length:,}: more would not fit.")
 
 

@@ -90,7 +90,7 @@ def test_a_classifier_carries_all_of_its_encoder(name, save_encoder, tmp_path):
     vectors = torch.from_numpy(their_vectors(folder, TEXTS))
     shutil.rmtree(folder)
     pipeline = transformers.pipeline("text-classification", tuned)
-    expected = pipeline.model.classifier(vectors).softmax(-1).amax(-1).tolist()
+    expected = pipeline.model.classify(vectors).softmax(-1).amax(-1).tolist()
     for found in (pipeline(TEXTS, truncation=True), hf_pretrain.load(tuned, settings={"data.windows": False})(TEXTS)):
         assert [result["score"] for result in found] == pytest.approx(expected, abs=1e-4)
 

@@ -12,6 +12,7 @@ from hf_pretrain.inference.reviewing import sheet
 from hf_pretrain.inference.reviewing.next_rows import rows_to_label
 from hf_pretrain.inference.reviewing.wrong_labels import doubtful_rows
 from hf_pretrain.messages import UserError, require_count
+from hf_pretrain.runtime.export import Export
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.sequence import Embedding
 from hf_pretrain.tasks.tagging import Tagging
@@ -49,6 +50,8 @@ def review(
     count, checkpoint = require_count("rows", rows), as_checkpoint(model)
     path = checked_output(output, source, overwrite, list(WRITERS))
     predictor = predictor_of(model, settings)
+    if isinstance(predictor, Export):
+        raise UserError(f"{checkpoint} is an export. Give `review` the checkpoint that it came from.")
     if not isinstance(predictor.task, Classification | Tagging | Embedding):
         raise UserError(f"{checkpoint} gives numbers or answers. Give `review` a classifier, a tagger or an encoder.")
     if corpus is not None:
