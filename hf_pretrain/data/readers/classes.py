@@ -11,7 +11,12 @@ from hf_pretrain.data.sources import Source, find_parts
 from hf_pretrain.data.tables import Table, cell_text, name_key
 from hf_pretrain.messages import UserError
 
-_NAMES, _DESCRIPTIONS = ("label", "class", "name", "category", "intent"), ("description", "definition")
+# The keys of a header, the likeliest first.
+_NAMES = (
+    "label class name category intent topic labelname classname labels classes names categories intents topics".split()
+)
+_NAMES += "标签 標籤 类别 類別 分类 分類 意图 名称".split()
+_DESCRIPTIONS = "description definition desc meaning 描述 说明 說明 定义".split()
 
 
 def read_classes(source: Source | Mapping[str, str], encoding: str | None) -> dict[str, str]:
@@ -50,8 +55,16 @@ def _rows_of(table: Table, name: str) -> Iterator[tuple[object, object]]:
     label, description = (
         next((keys.index(key) for key in own if key in keys), None) for own in (_NAMES, _DESCRIPTIONS)
     )
-    if not any(keys) and len(keys) <= 2:
-        label, description = 0, 1 if len(keys) == 2 else None
+    rows = [row.cells for row in table.rows()]
+    if len(keys) <= 2 and label is None and (description == 1 or not any(keys)):
+        label = 0
     if label is None:
         raise UserError(f"{name} has no column of class names. Give it the header `label`, or `label,description`.")
-    return ((row.cells[label], "" if description is None else row.cells[description]) for row in table.rows())
+    # Under another header, a second column describes the classes if it has their names or phrases, not counts.
+    is_open = len(keys) == 2 and label == 0 and description is None
+    if is_open and (not any(keys) or keys[1] in _NAMES or any(" " in cell_text(cells[1]) for cells in rows)):
+        description = 1
+    by_id = {cell_text(cells[keys.index("id")]): cells for cells in rows} if "id" in keys else {}
+    if by_id.keys() == set(ids := list(map(str, range(len(rows))))):  # they are the class ids, in whatever order
+        rows = list(map(by_id.__getitem__, ids))
+    return ((cells[label], "" if description is None else cells[description]) for cells in rows)
