@@ -88,7 +88,7 @@ class LabelledData:
         for name, source in sources.items():
             rows[name], settings = task_class.read_whole(source, settings)
         if "train" in rows:
-            rows["train"] = _as_reviewed(rows["train"], lambda row: task_class.label(row, settings) is not None)
+            rows["train"] = as_reviewed(rows["train"], lambda row: task_class.label(row, settings) is not None)
         if classes and settings.pair is None:
             settings = replace(settings, pair=False)
         return cls(task_class, settings, rows, classes or {})
@@ -157,7 +157,7 @@ class LabelledData:
         return Splits(task, train, valid, mismatched, test, learned=eligibility.learned.union(map(row_key, train)))
 
 
-def _as_reviewed(rows: list[Example], is_labelled: Callable[[Example], bool]) -> list[Example]:
+def as_reviewed(rows: list[Row], is_labelled: Callable[[Row], bool] = lambda row: True) -> list[Row]:
     """Leave out each row whose text has a label in a file from `review`, other than those of the last such file."""
     sheet_of = {row_key(row): row.sheet for row in rows if row.sheet and is_labelled(row)}
     kept = [row for row in rows if sheet_of.get(row_key(row), row.sheet) == row.sheet] if sheet_of else rows

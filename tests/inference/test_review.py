@@ -74,6 +74,16 @@ def test_a_reviewed_label_replaces_the_earlier_one_and_an_empty_one_does_not(ord
     assert found == sorted([(text, "animal") for text in animals] + [(text, "trade") for text in trades])
 
 
+def test_a_label_that_was_mended_does_not_come_back_to_be_checked(tmp_path):
+    """Or the second sheet would have the old label, and would win over the first."""
+    (own := tmp_path / "own.csv").write_text(
+        "text,label\n" + "".join(f"cat {i},animal\ncook {i},trade\n" for i in "abc")
+    )
+    (check := tmp_path / "check.csv").write_text("text,label,suggestion\ncat a,trade,trade\n")
+    sheet = cells_of(hf_pretrain.review(ENCODER, tmp_path / "again.csv", train=[own, check]))
+    assert [row["label"] for row in sheet if row["text"] == "cat a"] == ["trade"]
+
+
 def test_a_suggestion_is_no_label_but_may_be_the_users_text(tmp_path):
     (path := tmp_path / "rows.csv").write_text("text,suggestion\nthe cats,animal\nthe cooks,trade\n")
     with pytest.raises(UserError, match="no label column"):

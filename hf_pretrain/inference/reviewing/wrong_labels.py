@@ -18,6 +18,7 @@ from hf_pretrain.encoding.network import Network, open_network
 from hf_pretrain.encoding.predictor import Predictor
 from hf_pretrain.encoding.vector_cache import VectorCache
 from hf_pretrain.finetuning.convex import LINKS, Block, fit_linear
+from hf_pretrain.finetuning.splits import as_reviewed
 from hf_pretrain.inference.reviewing.sheet import Reviewed, Suggestion
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import IGNORED
@@ -40,13 +41,13 @@ def doubtful_rows(
     """Return the `count` rows whose labels are least believed, each with the guess of the model that judged it."""
     settings = replace(predictor.task.settings, glue=None)
     if isinstance(predictor.task, Tagging):
-        sentences = [row for row in Tagging.read(train, settings) if row.tags]
+        sentences = as_reviewed([row for row in Tagging.read(train, settings) if row.tags])
         _require_enough(sentences)
         verdicts = _judge_tags(Tagging.learn(settings, sentences), sentences)
     else:
         pair = True if settings.task == "nli" else settings.pair
         given = read_texts(train, settings.reading, label="class", pair=pair, labelled=True, with_records=True)
-        rows = [row for row in given if row.label is not None]
+        rows = as_reviewed([row for row in given if row.label is not None])
         _require_enough(rows)
         task = Classification.learn(settings, rows)
         _require_enough(rows := task.trainable(rows))
