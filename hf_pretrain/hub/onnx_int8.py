@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _TOLERATED_LOSS = 0.01  # in the main metric
 _LARGEST_WEIGHT = 63  # with seven bits, sums cannot overflow on an x86 without VNNI, so the file suits any processor
+_EXACT = "landmark_path.weights"  # whose terms nearly cancel, so that rounding them would change answers
 _CONSTANTS: dict[str, np.ndarray] = {
     "last_axis": np.array([-1], np.int64),
     "tiny": np.array(1e-12, np.float32),
@@ -48,7 +49,8 @@ def quantize(path: Path) -> None:
         if node.op_type == "Softmax":
             nodes += _in_float64(node)
             continue
-        if not is_product or node.input[1] not in constants or len(constants[node.input[1]].dims) != 2:
+        is_matrix = is_product and node.input[1] in constants and len(constants[node.input[1]].dims) == 2
+        if not is_matrix or node.input[1].endswith(_EXACT):
             nodes.append(node)
             continue
         weights, name = to_array(constants[node.input[1]]), f"int8.{node.input[1]}"
