@@ -144,7 +144,8 @@ def _run(plan: Plan, data: DistillationData, folder: OutputFolder, predictions: 
             folds.append((fold, labeler_of(teacher.without(fold, splits), untaught.without(fold, splits))))
     unseen = [own.answers_to_weigh(fold.valid) for fold, own in folds]
     valid = splits.valid if data.eligibility.by_exact_text else splits.unseen_valid  # the blend that it began with
-    labeler.weigh(unseen or [labeler.answers_to_weigh(valid)])
+    if not (teacher.finetuning and teacher.finetuning.lacking):  # a class with no row is the teacher's alone to give
+        labeler.weigh(unseen or [labeler.answers_to_weigh(valid)])
     backbone = family.with_vectors_of(teacher.network, plan, text, arguments) if plan.family else plan.student
 
     log.info("\nTraining the student.")
@@ -204,6 +205,8 @@ def _finetune(
     )
     if stage == TEACHER and reads_names(finetuning.plan, data.splits.task):
         finetuning = replace(finetuning, corpus=data.given_corpus)
+    if stage == TEACHER:  # for a student, --classes need only list them
+        finetuning.require_use_of_evidence()
     return Tuned(finetuning, plan.output / stage, finetuning.run(plan.output / stage))
 
 

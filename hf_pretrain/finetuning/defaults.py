@@ -24,7 +24,7 @@ BackboneKind = Literal["table", "elmo", "plain", "laptop", "sentence", "narrow",
 _BATCH = 32
 _LEAST_STEPS, _LEAST_EPOCHS = 100, 2
 _WIDE = 512
-_MOST_FITTED_LABELS = 500  # the fit's time grows with them, and would be minutes
+MOST_FITTED_LABELS = 500  # the fit's time grows with them, and would be minutes
 FEW_INPUTS = 300
 _RATE_AFTER_FITTING = 1e-4
 _FROZEN_RATE = 2e-3  # of a head that is trained alone from random weights, where its row has none
@@ -165,7 +165,8 @@ def training_defaults(
         task = "glue"  # as in BERT's paper, so that the scores compare
     schedule = _SCHEDULES[backbone, task]
     defaults: Section = {"per_device_train_batch_size": _BATCH, "warmup_steps": 0.1, "weight_decay": 0.01}
-    fits_head = schedule.fit_head and model.config.num_labels <= _MOST_FITTED_LABELS
+    has_evidence = self_trained and backbone == "sentence"  # names or a corpus, which only the fit can learn from
+    fits_head = schedule.fit_head and (model.config.num_labels <= MOST_FITTED_LABELS or has_evidence)
     defaults["fit_head"] = fits_head and new_head
     defaults["calibrate"] = True
     is_left_to_us = not given.keys() & {"freeze_backbone", "fit_head", "learning_rate", "num_train_epochs", "max_steps"}

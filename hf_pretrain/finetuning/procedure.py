@@ -24,7 +24,7 @@ from hf_pretrain.finetuning.diagnosis import diagnose
 from hf_pretrain.finetuning.plan import FinetuningPlan, plan_finetuning, read_recipe
 from hf_pretrain.finetuning.self_training import self_trains
 from hf_pretrain.finetuning.sources import describe_data
-from hf_pretrain.finetuning.splits import Eligibility, Fold, LabelledData, Splits
+from hf_pretrain.finetuning.splits import ENOUGH_TO_SCORE, Eligibility, Fold, LabelledData, Splits
 from hf_pretrain.finetuning.start import gather_statistics
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.runtime.inputs import Counts
@@ -43,6 +43,7 @@ from hf_pretrain.training.trainer import Callbacks
 
 _TFIDF_CHARACTERS = 3_000_000  # of training text, up to which the baseline takes only seconds
 _ROWS_A_CLASS = 20  # from which tuning a sentence encoder beats what names and a corpus add to a frozen one
+_TEXTS_FOR_SCOPE = 500
 
 
 def reads_names(plan: FinetuningPlan, task: Task[Any]) -> bool:
@@ -90,24 +91,41 @@ class Finetuning:
         return None if self.corpus is None else DomainText(self.corpus, self.data, self.splits)
 
     @cached_property
+    def lacking(self) -> list[str]:
+        """The classes that the user has listed and that no training row has."""
+        task, train = cast(Classification, self.splits.task), cast(list[TextExample], self.splits.train)
+        found = set().union(*task.label_ids(train)) if self.data.classes and train else set()
+        return [name for name in self.data.classes if task.class_ids[name] not in found]
+
+    def require_use_of_evidence(self) -> None:
+        """Refuse a list of classes, or a corpus, that this model could not learn from."""
+        if not self.data.classes and self.corpus is None:
+            return
+        flag = "--classes" if self.data.classes else "Here --corpus"
+        if not reads_names(self.plan, self.splits.task):
+            raise UserError(
+                f"{flag} needs one class for each single text, "
+                "and a sentence encoder with its own pooling as --model, such as all-MiniLM-L6-v2."
+            )
+        if self.evidence is None:
+            log.info("With so many rows a class, tuning the encoder pays more than names or a corpus would.")
+        elif not self.plan.training.get("fit_head", True):
+            raise UserError(f"{flag} is learned as the head is fitted. Leave out training.fit_head=false.")
+
+    @cached_property
     def evidence(self) -> ClassEvidence | None:
         """The classes' names and the corpus, where a sentence encoder can use them and the labels are few."""
-        task, train = cast(Classification, self.splits.task), cast(list[TextExample], self.splits.train)
-        if not reads_names(self.plan, task):
-            if self.data.classes or self.corpus is not None:
-                raise UserError(
-                    f"{'--classes' if self.data.classes else 'Here --corpus'} needs one class for each single text, "
-                    "and a sentence encoder with its own pooling as --model, such as all-MiniLM-L6-v2."
-                )
+        classes, train = self.splits.task.classes, self.splits.train
+        is_asked_for = bool(self.data.classes) or self.corpus is not None
+        if not reads_names(self.plan, self.splits.task):
             return None
-        lacking = set(range(len(task.classes))).difference(*task.label_ids(train) if train else ())
-        if not lacking and len(train) >= max(defaults.FEW_INPUTS, _ROWS_A_CLASS * len(task.classes)):
-            if self.data.classes or self.corpus is not None:
-                log.info("With so many rows a class, tuning the encoder pays more than names or a corpus would.")
+        if len(classes) > defaults.MOST_FITTED_LABELS and not is_asked_for:
+            return None
+        if not self.lacking and len(train) >= max(defaults.FEW_INPUTS, _ROWS_A_CLASS * len(classes)):
             return None
         texts = self.text.sample if self.text else []
-        evidence = ClassEvidence(self.checkpoint, task.classes, self.data.classes, texts, has_labels=bool(train))
-        if unknown := [task.classes[i] for i in sorted(lacking) if not evidence.names[i]]:
+        evidence = ClassEvidence(self.checkpoint, classes, self.data.classes, texts, has_labels=bool(train))
+        if unknown := [name for name in self.lacking if not evidence.names[classes.index(name)]]:
             raise UserError(f"The class {unknown[0]} has no row, and its name says nothing. Describe it in --classes.")
         return evidence
 
@@ -142,8 +160,10 @@ class Finetuning:
         for fold in folds:
             learned = None if prepared.arguments.freeze_backbone else fold.train
             out_of_fold.add(self.trained_for(fold, splits), fold.valid, learned)
-        in_scope = self.text.sample if self.text and not splits.train else []
-        results = stages.calibrate_and_score(prepared, splits, out_of_fold, facts, self._rows(splits), in_scope)
+        # So few rows cannot show what is in scope, and names still less, so a corpus does.
+        in_scope = self.text.sample[:_TEXTS_FOR_SCOPE] if self.text and len(splits.train) < ENOUGH_TO_SCORE else []
+        known = [*splits.train, *in_scope] or self._rows(splits)
+        results = stages.calibrate_and_score(prepared, splits, out_of_fold, facts, known, in_scope)
         if predictions and folds:
             out_of_fold.save_predictions(predictions, results.get("temperature", 1.0))
         is_worth_its_time = self.unlabelled or sum(map(length_of, splits.train)) <= _TFIDF_CHARACTERS
@@ -201,7 +221,7 @@ class Finetuning:
         gather_statistics(network, rows)
         features, counts = network.codec.examples(network.task, rows)
         counts.warn("training inputs")
-        unlabelled = self.unlabelled or Unlabelled([], evidence=self.evidence)
+        unlabelled = (self.unlabelled or Unlabelled([]))._replace(evidence=self.evidence)
         if unlabelled.vectors is None:  # the backbone may be such a table itself
             unlabelled = unlabelled._replace(vectors=whole_text_vectors(self.checkpoint))
         is_self_trained = bool(self.evidence) or self_trains(

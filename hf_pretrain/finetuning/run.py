@@ -123,6 +123,7 @@ def finetune(
         labelled = LabelledData.read(plan.kind.task, plan.data, sources, listed)
         eligibility = find_eligibility(labelled, [checkpoint], folder, overwrite)
         finetuning = Finetuning(plan, checkpoint, sources, labelled, eligibility, scores_tfidf=True, corpus=corpus)
+        finetuning.require_use_of_evidence()
         return finetuning.run(folder, callbacks, overwrite)
 
     if seeds is None:

@@ -160,7 +160,8 @@ def calibrate_and_score(
         unseen = [part._replace(logits=factor * part.logits) for part in held_out.placed]
         if unlabelled and sum(len(part.keys) for part in unseen) < ENOUGH_TO_SCORE:
             unseen.append(Placed.of(network, sample(list(unlabelled), _MOST_ROWS_TO_CALIBRATE_ON, seed=0)))
-        familiarity = fit_familiarity(network, timed, unseen, arguments.freeze_backbone)
+        has_texts = bool(splits.train or unlabelled)  # or else the rows may be names, which are unlike any text
+        familiarity = fit_familiarity(network, timed, unseen, arguments.freeze_backbone and has_texts)
     save_familiarity(familiarity, Path(arguments.output_dir))
     results = score(network, splits) | score_folds(out_of_fold, facts.get("temperature", 1.0))
     if out_of_fold.parts:  # whose models read text as this one does

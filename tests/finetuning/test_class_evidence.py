@@ -1,8 +1,10 @@
 """Class names and unlabelled text as evidence under a sentence encoder."""
 
 import numpy as np
+import onnx
 import pytest
 import torch
+from safetensors.numpy import load_file
 from support import WIDTH, stock_checkpoint
 from toy_tasks import ANIMALS, TRADES, classification, nli, rows
 from transformers import AutoConfig
@@ -11,7 +13,7 @@ import hf_pretrain
 from hf_pretrain import UserError
 from hf_pretrain.data.readers.classes import read_classes
 from hf_pretrain.data.readers.examples import TextExample
-from hf_pretrain.finetuning import class_evidence
+from hf_pretrain.finetuning import class_evidence, defaults
 from hf_pretrain.finetuning.class_evidence import ClassEvidence, name_as_text
 from hf_pretrain.finetuning.convex import LINKS, dense_block, fit_linear
 
@@ -29,6 +31,14 @@ DESCRIBED = {"billing": "A charge, or a bill", "退款": "要求退钱"}
         ("a.tsv", "billing\tA charge, or a bill\n退款\t要求退钱\n", DESCRIBED),
         ("a.txt", "billing\tA charge, or a bill\n退款\t要求退钱\n", DESCRIBED),
         ("a.txt", 'label,description\nbilling,"A charge, or a bill"\n退款,要求退钱\n', DESCRIBED),
+        ("a.csv", 'class_name\nbilling\n"refunds, returns"\n', NAMES),
+        ("a.csv", '类别\nbilling\n"refunds, returns"\n', NAMES),
+        ("a.csv", 'id,name\n1,"refunds, returns"\n0,billing\n', NAMES),
+        ("a.csv", '标签,描述\nbilling,"A charge, or a bill"\n退款,要求退钱\n', DESCRIBED),
+        ("a.csv", 'topic,what it means\nbilling,"A charge, or a bill"\n退款,要求退钱\n', DESCRIBED),
+        ("a.csv", 'queue,description\nbilling,"A charge, or a bill"\n退款,要求退钱\n', DESCRIBED),
+        ("a.csv", 'label,count\nbilling,12\n"refunds, returns",3\n', NAMES),
+        ("a.csv", "label,name\n0,bad\n1,good\n", {"0": "bad", "1": "good"}),
         ("a.jsonl", '{"label": 0, "description": "bad"}\n{"label": 1}\n', {"0": "bad", "1": ""}),
     ],
 )
@@ -124,6 +134,8 @@ def test_descriptions_and_text_give_a_classifier_with_no_labels(encoder, tmp_pat
     assert list(AutoConfig.from_pretrained(tmp_path / "run").id2label.values()) == ["1", "0"]
     scored = rows(classification, 300, seed=1)
     assert hf_pretrain.evaluate(tmp_path / "run", scored, settings=AS_NUMBERS)["metrics"]["accuracy"] > 0.6
+    answers = hf_pretrain.load(tmp_path / "run")(list(scored["text"]), abstain=0.1)
+    assert 0 < np.mean([answer["label"] is None for answer in answers]) < 0.25
 
     # Under other labels, the landmarks of these go.
     brief = {"training.max_steps": 1, "data.folds": 0}
@@ -152,6 +164,54 @@ def test_a_class_needs_no_row_and_the_names_are_never_scored(encoder, tmp_path):
     assert hf_pretrain.load(tmp_path)(CLASSES["1"])["label"] == "1"
 
 
+def test_a_student_learns_a_class_that_has_no_row_from_its_teacher_alone(encoder, pretrained, tmp_path):
+    given, scored = rows(classification, 40, seed=0), rows(classification, 40, seed=1)
+    results = hf_pretrain.distill(
+        "classification",
+        encoder,
+        pretrained("word2vec"),
+        tmp_path,
+        train=given.filter(lambda row: row["label"] == "animal"),
+        corpus=iter(rows(classification, 100, seed=2)["text"]),
+        classes=CLASSES,
+        valid=scored,
+        settings=AS_NUMBERS | {"training.max_steps": 1},
+    )
+    assert results["teacher_weight"] == 1
+    assert list(AutoConfig.from_pretrained(tmp_path).id2label.values()) == list(CLASSES)
+
+
+def test_names_count_however_many_the_classes_are_and_set_no_threshold(encoder, tmp_path, monkeypatch):
+    monkeypatch.setattr(defaults, "MOST_FITTED_LABELS", 5)
+    names = [f"{animal} {trade}" for animal in ANIMALS[:5] for trade in TRADES[:5]]
+    hf_pretrain.finetune("classification", encoder, tmp_path, classes=names)
+    assert AutoConfig.from_pretrained(tmp_path).landmarks > len(names)
+    with pytest.raises(UserError, match="cannot abstain"):  # how near names lie to each other says nothing of texts
+        hf_pretrain.load(tmp_path)("the cats", abstain=0.05)
+
+
+def test_an_export_in_int8_does_not_round_the_weights_of_the_landmarks(encoder, tmp_path):
+    hf_pretrain.finetune("classification", encoder, tmp_path / "run", classes=CLASSES)
+    graph = onnx.load(hf_pretrain.export_model(tmp_path / "run", "onnx", tmp_path / "graph.onnx", int8=True)).graph
+    weights = load_file(tmp_path / "run/model.safetensors")["landmark_path.weights"]
+    assert any(np.array_equal(onnx.numpy_helper.to_array(tensor), weights) for tensor in graph.initializer)
+
+
+def test_a_numbered_class_may_lose_its_rows_to_a_sample(encoder, tmp_path):
+    train = rows(classification, 40, seed=0).map(lambda _, i: {"label": str(i % 10)}, with_indices=True)
+    results = hf_pretrain.finetune(
+        "classification", encoder, tmp_path, train=train, settings={"data.max_train_rows": 4}
+    )
+    assert results["data"]["train_rows"] == 4
+
+
+def test_compare_fits_an_encoder_as_finetune_does(encoder, tmp_path):
+    data = {"train": rows(classification, 20, seed=0), "valid": rows(classification, 40, seed=1)}
+    hf_pretrain.compare("classification", output=tmp_path, models=[encoder], **data)
+    [folder] = tmp_path.glob("candidates/*/finetuned")
+    assert AutoConfig.from_pretrained(folder).landmarks > 0
+
+
 def test_names_that_cannot_be_used_are_refused(encoder, pretrained, tmp_path):
     for recipe, model, options, message in [
         ("classification", encoder, {"classes": ["1", "2"]}, "Describe it"),
@@ -159,6 +219,7 @@ def test_names_that_cannot_be_used_are_refused(encoder, pretrained, tmp_path):
         ("classification", pretrained("gpt"), {"classes": CLASSES}, "sentence encoder"),
         ("nli", encoder, {"classes": CLASSES, "train": rows(nli, 20, seed=0)}, "single text"),
         ("regression", encoder, {"classes": CLASSES}, "not for regression"),
+        ("classification", encoder, {"classes": CLASSES, "settings": {"training.fit_head": False}}, "fit_head"),
     ]:
         with pytest.raises(UserError, match=message):
             hf_pretrain.finetune(recipe, model, tmp_path / "run", **options)
