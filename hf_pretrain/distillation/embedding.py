@@ -27,7 +27,7 @@ from hf_pretrain.distillation.store import ExampleStore
 from hf_pretrain.distillation.teacher import open_teacher
 from hf_pretrain.encoding.kinds import task_of
 from hf_pretrain.encoding.network import Network
-from hf_pretrain.encoding.sentence_encoders import SentenceEncoder, read_pooling
+from hf_pretrain.encoding.sentence_encoders import read_pooling
 from hf_pretrain.encoding.sequence import EmbeddingCodec
 from hf_pretrain.finetuning.defaults import epochs_for_steps, width_factor
 from hf_pretrain.finetuning.sources import source_name
@@ -47,7 +47,7 @@ from hf_pretrain.training.card import parents
 from hf_pretrain.training.method import Method, Step
 from hf_pretrain.training.output import OutputFolder
 from hf_pretrain.training.recipe import EMBEDDING
-from hf_pretrain.training.sentence_modules import set_up_for_sentences, write_modules
+from hf_pretrain.training.sentence_modules import SentenceEncoder, set_up_for_sentences, write_modules
 from hf_pretrain.training.trainer import RunTrainer
 from hf_pretrain.training.word_vectors import principal_components
 

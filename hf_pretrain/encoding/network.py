@@ -17,7 +17,6 @@ from hf_pretrain.encoding.bag_of_tokens import bags_of, reads_bags
 from hf_pretrain.encoding.codec import Codec
 from hf_pretrain.encoding.kinds import TASKS, task_of
 from hf_pretrain.encoding.predictor import Predictor
-from hf_pretrain.encoding.sentence_encoders import SentenceEncoder, read_encoder
 from hf_pretrain.encoding.sequence import EmbeddingCodec
 from hf_pretrain.messages import UserError
 from hf_pretrain.models.head_readers import pool
@@ -36,6 +35,7 @@ from hf_pretrain.training.arguments import inference_device
 from hf_pretrain.training.batches import pad
 from hf_pretrain.training.checkpoint import Checkpoint, file_of, load_config, load_model, load_tokenizer
 from hf_pretrain.training.recipe import Recipe, Settings
+from hf_pretrain.training.sentence_modules import SentenceEncoder, read_encoder
 
 
 @dataclass

@@ -5,7 +5,6 @@ from tokenizers import models, normalizers
 from transformers import PreTrainedConfig, PreTrainedTokenizerFast
 
 from hf_pretrain.encoding.codec import Codec
-from hf_pretrain.encoding.sentence_encoders import SentenceEncoder
 from hf_pretrain.models.base import HfpConfig
 from hf_pretrain.models.layer_word_table import WordTableConfig
 from hf_pretrain.runtime.feeder_sequence import SequenceFeeder, VectorFeeder
@@ -15,7 +14,7 @@ from hf_pretrain.tasks.sequence import SequenceTask
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.task import Task
 from hf_pretrain.text.tokenizer import with_normalizer
-from hf_pretrain.training.sentence_modules import LONGEST_SENTENCE
+from hf_pretrain.training.sentence_modules import LONGEST_SENTENCE, SentenceEncoder
 
 
 class SequenceCodec(Codec[TextExample], SequenceFeeder):

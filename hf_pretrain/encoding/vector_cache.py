@@ -14,7 +14,6 @@ from transformers import PreTrainedConfig
 
 from hf_pretrain.data.readers.examples import Row, TextExample
 from hf_pretrain.encoding.network import Network, open_network
-from hf_pretrain.encoding.sentence_encoders import SentenceEncoder
 from hf_pretrain.encoding.sequence import EmbeddingCodec
 from hf_pretrain.messages import UserError
 from hf_pretrain.models.sentence_encoder import HfpSentenceEncoderModel
@@ -24,6 +23,7 @@ from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.text import cache, tokenizer
 from hf_pretrain.text.spelling import without_spelling
 from hf_pretrain.training.checkpoint import Checkpoint
+from hf_pretrain.training.sentence_modules import SentenceEncoder
 
 _SECONDS_TO_WAIT = 600  # for another process that is writing
 _PAGE_BYTES = 16_384  # SQLite's usual page would be left a quarter empty by vectors 384 wide

@@ -44,7 +44,7 @@ _WHOLE_TEXT_SHARE = 0.3  # of the minutes
 _ADDED_WORDS = 20_000  # of the corpus, at most, to a table of word vectors
 _MIN_COUNT = 5  # of a word that is a token of its own
 _LEAST_TEXTS = 32  # among which a half has to find its other half
-_CHARACTERS_TO_ADAPT = 5_000_000  # a published model
+_CHARACTERS_TO_ADAPT = 800_000  # a published model. On less, it has been seen to lose accuracy.
 
 
 class Backbone(NamedTuple):

@@ -12,7 +12,7 @@ from transformers import PreTrainedModel
 from hf_pretrain import storage
 from hf_pretrain.data.readers.examples import Row, texts_of
 from hf_pretrain.encoding.network import Network
-from hf_pretrain.encoding.sentence_encoders import SentenceEncoder, load_wrapped, read_encoder
+from hf_pretrain.encoding.sentence_encoders import load_wrapped
 from hf_pretrain.finetuning.corpus import Unlabelled
 from hf_pretrain.finetuning.plan import FinetuningPlan, changed_config
 from hf_pretrain.messages import UserError, log
@@ -34,6 +34,7 @@ from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.model_kinds import output_layer, scale_logits
 from hf_pretrain.training.recipe import Section
+from hf_pretrain.training.sentence_modules import SentenceEncoder, read_encoder
 
 _WINDOWS_TO_STANDARDISE_BY = 256  # a few thousand words, which settle a mean and a deviation
 

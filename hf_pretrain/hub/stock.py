@@ -13,6 +13,7 @@ from hf_pretrain.hub.stock_names import ARCHITECTURES, BERT, OPENAI_GPT, Archite
 from hf_pretrain.messages import UserError
 from hf_pretrain.models import family_of
 from hf_pretrain.models.base import HfpConfig
+from hf_pretrain.pretraining.families import can_be_continued
 from hf_pretrain.runtime.familiarity import FILE
 from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.card import parent_name, write_unscored_card
@@ -105,17 +106,17 @@ def export_stock(source: Checkpoint, folder: Path) -> None:
 def _architecture_to_import(source: Checkpoint, config: PreTrainedConfig) -> Architecture:
     if isinstance(config, HfpConfig):
         raise UserError(f"{source} is an hf-pretrain checkpoint already. Use it as it is.")
-    advice = "`finetune` takes it as it is."
+    advice = " `pretrain --from` and `finetune` take it as it is." if can_be_continued(config) else ""
     architecture = next((each for each in ARCHITECTURES if each.model_type == config.model_type), None)
     if architecture is None or not architecture.is_importable:
         importable = ", ".join(each.model_type for each in ARCHITECTURES if each.is_importable)
-        raise UserError(f"{source} is a {config.model_type} model, and only {importable} can be imported. {advice}")
+        raise UserError(f"{source} is a {config.model_type} model, and only {importable} can be imported.{advice}")
     allowed = {name: [value] for name, value in architecture.their_switches.items()}
     allowed[architecture.activation_field] = list(architecture.activations)
     for name, values in allowed.items():
         value = getattr(config, name, values[0])
         if value not in values:
-            raise UserError(f"{source} has {name}={value}, which our {architecture.title} does not offer. {advice}")
+            raise UserError(f"{source} has {name}={value}, which our {architecture.title} does not offer.{advice}")
     return architecture
 
 

@@ -13,7 +13,6 @@ from safetensors.numpy import save
 from tokenizers import Tokenizer, normalizers
 
 from hf_pretrain.encoding.network import open_network
-from hf_pretrain.encoding.sentence_encoders import SentenceEncoder
 from hf_pretrain.encoding.sequence import EmbeddingCodec
 from hf_pretrain.hub.contents import without_special_tokens
 from hf_pretrain.hub.export_cards import write_model2vec_card
@@ -21,6 +20,7 @@ from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.layer_word_table import WordTable
 from hf_pretrain.storage import write_json
 from hf_pretrain.training.checkpoint import Checkpoint
+from hf_pretrain.training.sentence_modules import SentenceEncoder
 
 MODEL_TYPE = "model2vec"
 

@@ -11,6 +11,7 @@ from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerF
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.models import family_of
 from hf_pretrain.pretraining.families import stock_objective
+from hf_pretrain.pretraining.settings import CorpusSettings
 from hf_pretrain.pretraining.stock_start import load_stock
 from hf_pretrain.text.corpus import Corpus
 from hf_pretrain.text.new_words import add_frequent_words
@@ -64,6 +65,7 @@ def continued_model(
     if family_of(config) is None:
         model, needs_head = load_stock(checkpoint, config)
         checkpoints.require_rows_for(tokenizer, config.get_text_config().vocab_size)
+        stock_objective(config)(model, tokenizer, CorpusSettings()).require_usable(checkpoint)
     else:
         model, needs_head = checkpoints.load_model(auto_class, checkpoint, config, auto_class == _WITH_HEAD), False
     architectures = checkpoints.load_config(checkpoint).architectures

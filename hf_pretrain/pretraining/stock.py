@@ -1,5 +1,6 @@
 """The objectives of stock masked and causal language models, which keep their own class and tokenizer."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerFast
 
-from hf_pretrain.messages import UserError
+from hf_pretrain.messages import UserError, log
 from hf_pretrain.models.base import IGNORED, average
 from hf_pretrain.pretraining.bert import MaskedLM, MaskedLMCollator
 from hf_pretrain.pretraining.language_model import LanguageModelCollator, NextToken, TokenPrediction
@@ -27,6 +28,7 @@ from hf_pretrain.training.method import Step
 from hf_pretrain.training.recipe import Section
 from hf_pretrain.training.sentence_modules import SentenceEncoder, read_encoder
 
+_TOKENS_TO_SAMPLE_BY = 5  # of the corpus, for each of the vocabulary. Fewer do not show which tokens to draw.
 _NOT_ITS_OBJECTIVE = (
     "This is a sentence encoder, and keeps its pooling. Predicting tokens is not what made its vectors good, and may "
     "well make them worse, so score it beside the original before you use it"
@@ -42,6 +44,7 @@ class StockObjective(TokenPrediction):
 
     encoder: SentenceEncoder | None = None
     log_counts: Tensor | None = None  # [vocab], by which a sampled softmax draws
+    sampled = 0  # the tokens that it draws
 
     @classmethod
     def training_defaults(cls, config: PreTrainedConfig) -> Section:
@@ -50,6 +53,10 @@ class StockObjective(TokenPrediction):
     @classmethod
     def adapt_tokenizer(cls, tokenizer: PreTrainedTokenizerFast, config: PreTrainedConfig) -> PreTrainedTokenizerFast:
         return tokenizer
+
+    @abstractmethod
+    def require_usable(self, checkpoint: Checkpoint) -> None:
+        """Refuse a model or a tokenizer that would not learn by this objective, before the corpus is read."""
 
     def set_up(self, start_from: Checkpoint | None) -> None:
         assert start_from is not None
@@ -62,10 +69,13 @@ class StockObjective(TokenPrediction):
             self.encoder.copy_files(folder)
 
     def set_token_counts(self, store: TokenStore) -> None:
-        self.log_counts = torch.zeros(
-            self.model.config.get_text_config().vocab_size
-        )  # which may exceed the tokenizer's
+        vocab_size = self.model.config.get_text_config().vocab_size  # which may exceed the tokenizer's
+        self.log_counts = torch.zeros(vocab_size)
         self.log_counts[: len(store.counts)] = torch.from_numpy(np.log1p(store.counts))
+        self.sampled = self.setting("sampled_softmax")
+        if 0 < self.sampled <= vocab_size // 2 and len(store) < _TOKENS_TO_SAMPLE_BY * vocab_size:
+            log.info("The corpus is small for this vocabulary, so the softmax is over all of it, and not a sample.")
+            self.sampled = 0
 
     @cached_property
     def token_loss(self) -> StockLoss:
@@ -83,10 +93,10 @@ class StockObjective(TokenPrediction):
 
     def loss(self, model: nn.Module, inputs: Mapping[str, Tensor], step: Step) -> Tensor:
         sampling, device = None, self.model.device
-        if self.log_counts is not None and (count := self.setting("sampled_softmax")):
+        if self.log_counts is not None and self.sampled:
             generator = torch.Generator(device).manual_seed(step.seed)
             noise = torch.rand(len(self.log_counts), generator=generator, device=device)
-            sampling = Sampling(self.log_counts.to(device), count, noise)
+            sampling = Sampling(self.log_counts.to(device), self.sampled, noise)
         total = self.token_loss(model, inputs, self.targets(inputs["labels"]), sampling)
         return average(total, self.count_labels(self.model, inputs), step.num_items_in_batch)
 
@@ -101,9 +111,8 @@ class StockMaskedLM(StockObjective, MaskedLM):
     settings: ClassVar[Section] = {"mask_rate": 0.15, "mask_whole_words": False, "sampled_softmax": 0}
     predicts_next_sentence = False
 
-    def set_up(self, start_from: Checkpoint | None) -> None:
+    def require_usable(self, checkpoint: Checkpoint) -> None:
         self.collator()  # which checks the tokenizer
-        super().set_up(start_from)
 
     def blocks(self, store: TokenStore) -> Examples:
         return Blocks(store, self.max_length, *added_around(self.tokenizer))
@@ -143,14 +152,13 @@ class StockNextToken(StockObjective, NextToken):
     settings: ClassVar[Section] = {"sampled_softmax": 0}
 
     @torch.no_grad()
-    def set_up(self, start_from: Checkpoint | None) -> None:
+    def require_usable(self, checkpoint: Checkpoint) -> None:
         """Refuse a model that reads ahead, as some do that transformers lists as causal. It would learn to copy."""
         ids = probe_ids(self.model, self.tokenizer)
         changed = torch.cat([ids[:, :-1], ids[:, :1]], dim=1)
         usual, other = (self.model(input_ids=each)[0][:, :-1] for each in (ids, changed))
         if (usual - other).abs().max() > 1e-4 * usual.abs().max():
-            raise UserError(f"{start_from} reads the tokens after the one that it predicts, so it cannot be continued.")
-        super().set_up(start_from)
+            raise UserError(f"{checkpoint} reads the tokens after the one that it predicts, so it cannot be continued.")
 
     @cached_property
     def opening(self) -> list[int]:

@@ -42,12 +42,12 @@ def stock_config(
     """Return the config to train under: the checkpoint's, with no dropout, and with the settings of its objective."""
     objective = stock_objective(earlier)
     ours = FAMILIES[objective.family].config_class
-    if recipe.sections["model"]["model_type"] != ours.model_type:
-        raise wrong_recipe(checkpoint, earlier, recipe)
     if getattr(earlier, "quantization_config", None):
         raise UserError(
             f"{checkpoint} is quantised, and cannot be trained. Start from the model that it was made from."
         )
+    if recipe.sections["model"]["model_type"] != ours.model_type:
+        raise wrong_recipe(checkpoint, earlier, recipe)
     dropouts = _dropouts(earlier)
     for setting in overrides:
         if setting.startswith("model.") and setting.removeprefix("model.") not in {*objective.settings, *dropouts}:

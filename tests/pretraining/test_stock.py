@@ -99,6 +99,7 @@ def test_the_loss_and_its_gradients_are_the_stock_models_own(kind, stock):
     model, needs_head = load_stock(stock(kind), plan.config)
     tokenizer, reference = AutoTokenizer.from_pretrained(stock(kind)), auto_class(kind).from_pretrained(stock(kind))
     objective = plan.objective(model, tokenizer, plan.data)
+    objective.require_usable(stock(kind))
     objective.set_up(stock(kind))
     examples = objective.examples(encode_corpus(VerbatimCorpus(iter(NEW_TEXT)), tokenizer)[0])
     batch = objective.run_collator()([examples[0], {"input_ids": examples[1]["input_ids"][:20]}])
@@ -116,6 +117,20 @@ def test_the_loss_and_its_gradients_are_the_stock_models_own(kind, stock):
         *({name: each.grad for name, each in one.named_parameters()} for one in (model, reference))
     )
     torch.testing.assert_close(model.eval()(batch["input_ids"]).logits, reference(batch["input_ids"]).logits)
+
+
+@pytest.mark.parametrize("copies", [1, 4])
+def test_the_softmax_is_sampled_only_by_the_counts_of_enough_text(copies, stock):
+    plan = resolve(Recipe.load("gpt"), {"model.sampled_softmax": 150}, start_from=stock("gpt2"))
+    tokenizer = AutoTokenizer.from_pretrained(stock("gpt2"))
+    objective = plan.objective(load_stock(stock("gpt2"), plan.config)[0], tokenizer, plan.data)
+    store, _ = encode_corpus(VerbatimCorpus(iter(NEW_TEXT * copies)), tokenizer)
+    objective.set_token_counts(store)
+    batch = objective.collator()([objective.examples(store)[0]])
+    exact = objective.mean_loss(batch)
+    losses = torch.stack([objective.loss(objective.model.train(), batch, Step(seed, None)) for seed in range(20)])
+    assert losses.mean().item() == pytest.approx(exact, abs=0.1)
+    assert (losses.std() > 1e-3) == (copies > 1)
 
 
 @pytest.mark.parametrize("name", sorted({name for name, _ in KINDS.values()}))
