@@ -141,13 +141,14 @@ class ClassEvidence:
         """
         path = copy.deepcopy(self._corpus.path) if self.texts else self._path_among(vectors)
         features = path.features(torch.from_numpy(vectors)).numpy()
-        log_shares = np.log(class_shares(np.vstack([targets, np.eye(targets.shape[1])])))
+        log_shares = np.log(_shares(targets))
         link, factors = LINKS["single_label_classification"], _WITH_CORPUS if self.texts else _WITHOUT_CORPUS
 
         head = LinearFit(
             [np.zeros((block.values.shape[1], targets.shape[1]), np.float32) for block in blocks], 0 * log_shares
         )
-        if len(targets) >= _LEAST_LABELS and targets.any(0).sum() > 1:
+        is_judged = targets.any(0).sum() > 1 and not _skips_classes(targets)
+        if is_judged and len(targets) >= _LEAST_LABELS:
             head, folds = fit_with_folds(blocks, targets, link)
             parts = []
             for held_out, fit in folds:
@@ -156,7 +157,7 @@ class ClassEvidence:
                 parts.append([of_head, *features[held_out] @ self._terms(path, features[others], targets[others])])
             truth = targets[np.concatenate([fold.held_out for fold in folds])]
             factors = _best_factors(np.concatenate(parts, axis=1), log_shares, truth, factors)
-        elif targets.any(0).sum() > 1:
+        elif is_judged:
             head = fit_linear(blocks, targets, link)
 
         path.weights = torch.from_numpy(np.tensordot(factors[1:], self._terms(path, features, targets), 1)).float()
@@ -171,7 +172,7 @@ class ClassEvidence:
         features = np.vstack([torch.cat([names, nearness(names, path.landmarks)], dim=1), features], dtype=np.float64)
         wanted, width = np.vstack([named, targets]), names.shape[1]
         terms = np.zeros((3, features.shape[1], len(self.names)), np.float32)
-        terms[0] = self._regression(path, features, wanted, class_shares(np.vstack([targets, np.eye(len(self.names))])))
+        terms[0] = self._regression(path, features, wanted, _shares(targets))
         terms[1, :width] = _unit(wanted.T @ features[:, :width]).T
         terms[2, :width] = self._name_directions.T @ named
         return terms
@@ -202,6 +203,20 @@ class ClassEvidence:
                 of_texts = corpus.features.T @ (guesses - guesses.mean(0))
                 weights = solved(factor, sums + of_texts, counts + guesses.sum(0))
         return weights
+
+
+def _skips_classes(targets: np.ndarray) -> bool:
+    """Tell whether more classes lack a row than chance explains, which would leave about as many with just one.
+
+    The rows then say nothing of the shares, and held-out ones would teach never to answer with those classes.
+    """
+    counts = targets.sum(0)
+    return (counts == 0).sum() > 3 * (counts == 1).sum() + 2 and counts.sum() > 3 * (counts > 0).sum()
+
+
+def _shares(targets: np.ndarray) -> np.ndarray:
+    one_each = np.eye(targets.shape[1])
+    return class_shares(one_each if _skips_classes(targets) else np.vstack([targets, one_each]))
 
 
 def _with_unit_lead(scores: np.ndarray) -> np.ndarray:

@@ -96,6 +96,16 @@ def test_a_class_may_lie_in_several_places_and_no_landmark_is_a_text(monkeypatch
     assert (directions @ path.landmarks.T).max() < 0.99
 
 
+def test_rows_for_half_of_the_classes_do_not_shut_out_the_others(monkeypatch):
+    generator = np.random.default_rng(0)
+    centres, classes = generator.normal(size=(8, 30)), generator.integers(8, size=3000)
+    classes[:100] %= 4
+    points = centres[classes] + 1.2 * generator.normal(size=(3000, 30))
+    names = centres + generator.normal(size=(8, 30))
+    (ours, from_rows_alone), _ = fitted(monkeypatch, points, classes, names, 100, 1000)
+    assert ours > 0.85 > 0.55 > from_rows_alone
+
+
 def test_names_alone_classify_and_a_corpus_sharpens_them(monkeypatch):
     [alone], [with_corpus] = (accuracies(monkeypatch, range(5), 0, unlabelled) for unlabelled in (0, 1000))
     assert alone > 0.5
