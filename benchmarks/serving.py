@@ -131,21 +131,23 @@ def transformer(arguments: argparse.Namespace) -> None:
     rows = list(
         islice(read_texts(arguments.data, ReadOptions(), label="class", pair=False, labelled=True), arguments.rows)
     )
-    texts, figures = [row.text for row in rows], {}
+    texts = [row.text for row in rows]
     peer = pipeline("text-classification", arguments.model, device="cpu")
     names = peer.model.config.id2label
     wanted = [names[int(str(row.label))] for row in rows]
     systems = {f"`pipeline`, batches of {size}": partial(peer, batch_size=size) for size in arguments.batch_sizes}
     systems |= {"ours": hf_pretrain.load(arguments.model), "ours, int8": hf_pretrain.load(arguments.model, int8=True)}
     systems |= {f"ours, {export}": hf_pretrain.load(export) for export in arguments.exports}
-    for name, system in systems.items():
-        system(texts[:8])  # a first call is slow
-        start, results = time.process_time(), system(texts)
-        speed = len(texts) / (time.process_time() - start)
-        figures[name] = speed, fmean(result["label"] == label for result, label in zip(results, wanted, strict=True))
-    best = max(speed for name, (speed, _) in figures.items() if "pipeline" in name)
+    found: dict[str, list[dict[str, Any]]] = {}
+
+    def answer(name: str) -> None:
+        found[name] = systems[name](texts)
+
+    speeds = rates(len(texts), *((partial(str, name), answer) for name in systems), rounds=2)
+    best = max(speeds[: len(arguments.batch_sizes)])
     print_row("system", "rows a second", "ratio to the best `pipeline`", "accuracy")
-    for name, (speed, accuracy) in figures.items():
+    for name, speed in zip(systems, speeds, strict=True):
+        accuracy = fmean(result["label"] == label for result, label in zip(found[name], wanted, strict=True))
         print_row(name, speed, speed / best, f"{accuracy:.4f}")
 
 
@@ -171,7 +173,7 @@ def main() -> None:
     parser.add_argument("--batch-sizes", nargs="+", type=int, default=[8, 32, 64], help="of `pipeline`")
     parser.add_argument("--exports", nargs="+", default=[], help="of the Transformer, to time beside it")
     parser.add_argument("--rows", type=int, default=1_000_000, help="the most, for `transformer` and `memory`")
-    parser.add_argument("--suffixes", nargs="+", default=[".csv", ".parquet"], help="of the files that `memory` writes")
+    parser.add_argument("--suffixes", nargs="+", default=[".csv"], help="of the files that `memory` writes")
     arguments = parser.parse_args()
     if not ONE_THREAD.items() <= os.environ.items():  # the libraries read these as they are imported
         sys.exit(subprocess.call([sys.executable, *sys.argv], env=os.environ | ONE_THREAD))
