@@ -35,6 +35,7 @@ from hf_pretrain.training.output import flatten
 from hf_pretrain.training.recipe import EMBEDDING, Recipe, Section, Settings, built_in_recipes
 
 _WIDEST_KERNEL = 4096  # a kernel's code grows with its width
+_WIDE, _WIDE_BATCH_TOKENS = 512, 1024  # such a stock model takes seconds a step, and gains from more of them
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,9 @@ class Plan:
         """Return what `build_arguments` takes. A Transformer's batch follows its size, unless the recipe sets it."""
         defaults: Section = {"ddp_find_unused_parameters": False}
         if self.is_stock or isinstance(self.config, TransformerConfig):
-            defaults["per_device_train_batch_size"] = max(1, size.batch_tokens // self.data.max_length)
+            is_wide = self.is_stock and self.config.get_text_config().hidden_size >= _WIDE
+            tokens = _WIDE_BATCH_TOKENS if is_wide else size.batch_tokens
+            defaults["per_device_train_batch_size"] = max(1, tokens // self.data.max_length)
         return defaults | dict(self.training)
 
     def identity(self, corpus: Corpus, valid: Corpus | None) -> dict[str, object]:
