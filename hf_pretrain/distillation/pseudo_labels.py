@@ -27,6 +27,7 @@ class PseudoLabeler(Generic[Row]):
     of_teacher: TeacherCache
     untaught: Network | None
     weights: Weights | None = None  # None for the teacher alone
+    sharpness: float | None = None  # the factor of the teacher's logits, if they are only guesses
 
     def answers_to_weigh(self, unseen: list[Row]) -> tuple[Answers, Answers, list[Row]]:
         """Return both models' answers for labelled rows that neither has learned, and those rows."""
@@ -51,6 +52,8 @@ class PseudoLabeler(Generic[Row]):
 
     def label(self, rows: list[Row]) -> PseudoLabeled:
         answers = self.of_teacher(rows)
+        if self.sharpness:
+            answers = [self.sharpness * answer for answer in answers]
         if self.untaught is not None and self.weights is not None:
             of_untaught = self.distiller.ask(self.untaught, rows)
             answers = [self.distiller.blend(self.weights, *both) for both in zip(answers, of_untaught, strict=True)]

@@ -40,6 +40,9 @@ from hf_pretrain.training.output import OutputFolder
 from hf_pretrain.training.recipe import Settings
 from hf_pretrain.training.trainer import Callbacks, checked_callbacks
 
+# A teacher that knows only the classes' names hedges, and its student does better to learn its likeliest classes.
+_SHARPNESS_FROM_NAMES = 2.0
+
 
 def distill(
     recipe: str | os.PathLike[str],
@@ -134,6 +137,8 @@ def _run(plan: Plan, data: DistillationData, folder: OutputFolder, predictions: 
 
     teacher = _teacher(plan, data)
     labeler = labeler_of(teacher.network, None)
+    if teacher.finetuning and not splits.train:
+        labeler.sharpness = _SHARPNESS_FROM_NAMES
     answered = labeler.of_teacher.answer_all(corpus, plan, arguments, folder)
 
     text = as_text(chain(splits.train, islice(corpus, answered))) if plan.family else []
@@ -249,7 +254,7 @@ def _results(
     plain = replace(network, task=network.task.with_settings(label_map=None))  # for rows labelled in its own names
     held_out = data.corpus.held_out
     results = stages.calibrate_and_score(
-        student.prepared, data.splits, out_of_fold, student.facts, timed=student.rows, unlabelled=held_out
+        student.prepared, data.splits, out_of_fold, student.facts, student.rows, held_out, labeler.sharpness
     )
     if held_out:
         results["agreement"] = plain.metrics(labeler.label(held_out).rows)

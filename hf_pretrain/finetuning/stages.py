@@ -138,11 +138,13 @@ def calibrate_and_score(
     facts: Results,
     timed: list[Example],
     unlabelled: Sequence[Example] = (),
+    usual_temperature: float | None = None,
 ) -> Results:
     """Calibrate the model on rows that it has not learned, and return its results with the `facts` of its training.
 
     Its speed is that on the validation rows, or without any, on those of `timed`, which it learned from. A
-    classifier also saves what it needs to abstain. Held-out `unlabelled` text serves for that if no labelled row does.
+    classifier also saves what it needs to abstain. Held-out `unlabelled` text serves for that if no labelled row does,
+    and the `usual_temperature` for calibration.
     """
     network, arguments = prepared.learner.finished, prepared.arguments
     is_classifier = isinstance(network.task, Classification)
@@ -151,7 +153,7 @@ def calibrate_and_score(
     if (calibrates or is_classifier) and (rows := sample(splits.unseen_valid, _MOST_ROWS_TO_CALIBRATE_ON, seed=0)):
         held_out, already_scaled_by = HeldOutLogits(network.task), facts.get("temperature", 1.0)
         held_out.add(network, rows)
-    if calibrates and (temperature := fit_temperature(held_out)):
+    if calibrates and (temperature := fit_temperature(held_out) or usual_temperature):
         scale_logits(network.model, 1 / temperature)
         facts = facts | {"temperature": temperature}
     familiarity = None

@@ -162,6 +162,13 @@ def test_descriptions_and_text_give_a_classifier_with_no_labels(encoder, tmp_pat
         "classification", encoder, "word2vec", tmp_path / "student", **options, valid=scored, settings=settings
     )
     assert taught["metrics"]["accuracy"] > 0.6
+    settings = {"model.hidden_size": WIDTH}
+    hf_pretrain.distill("classification", encoder, "word2vec", tmp_path / "unscored", **options, settings=settings)
+    of_teacher, of_student = (
+        np.mean([answer["score"] for answer in hf_pretrain.load(tmp_path / name)(list(scored["text"]))])
+        for name in ("run", "unscored")
+    )
+    assert of_student == pytest.approx(of_teacher, abs=0.06)
 
 
 def test_a_class_needs_no_row_and_the_names_are_never_scored(encoder, tmp_path):
