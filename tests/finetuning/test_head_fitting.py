@@ -223,7 +223,7 @@ def test_a_sentence_encoder_keeps_its_own_pooling(mode, sentence_encoder, tmp_pa
     fit("classification", classification, tmp_path / "encoder", tmp_path / "tuned", **{"model.tfidf_features": False})
     model = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "tuned")
     inputs = transformers.AutoTokenizer.from_pretrained(tmp_path / "tuned")(texts, padding=True, return_tensors="pt")
-    expected = model.classifier(encoder.encode(texts, convert_to_tensor=True).clone())
+    expected = model.classify(encoder.encode(texts, convert_to_tensor=True).clone())
     torch.testing.assert_close(model(**inputs).logits, expected, atol=2e-3, rtol=1e-3)
     model.resize_token_embeddings(model.config.vocab_size + 1, mean_resizing=False)
     model.save_pretrained(tmp_path / "larger")
