@@ -113,7 +113,8 @@ def test_the_examples_run(page, files, hub, tmp_path, monkeypatch, capsys):
         words = [path for word in words for path in glob.glob(word) or [word]]  # noqa: PTH207
         if words[0].startswith("glue") and "--data" not in words:
             words += ["--data", "glue_data"]
-        assert main([command, *words, *BRIEFLY.get(command, "").split()]) == 0, example
+        brief = [each for each in BRIEFLY.get(command, "").split() if "--from" not in words or "model." not in each]
+        assert main([command, *words, *brief]) == 0, example
         printed = capsys.readouterr()
         assert printed.out or "The predictions are in" in printed.err, example
         assert "failed" not in printed.out + printed.err, example  # `compare` goes on without such a model

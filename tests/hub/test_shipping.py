@@ -1,5 +1,6 @@
 """The folder of an ONNX export answers alone, as its checkpoint does, and is refused when it is not whole."""
 
+import importlib
 import json
 import multiprocessing
 import pickle
@@ -82,6 +83,7 @@ def test_the_manuals_service_answers_by_the_folders_own_code(classifier, tmp_pat
     monkeypatch.setattr(sys, "path", [str(folder), *sys.path])
     for name in [name for name in sys.modules if name.partition(".")[0] == "runtime"]:  # another export's
         del sys.modules[name]
+    importlib.invalidate_caches()  # which remember where a relative path led
     exec(service, names := {})
     assert Path(names["runtime"].__file__).resolve().is_relative_to(folder.resolve())
     answers = TestClient(names["app"]).post("/classify", json=TEXTS).json()
