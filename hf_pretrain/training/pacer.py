@@ -26,6 +26,7 @@ class Pacer(TrainerCallback):
         self.tokens = 0  # of this process, in this step
         self.signal: int | None = None
         self.stopping = False
+        self.scored_step = 0  # the last after which the model was scored
         self.resumed_at_the_end = False  # from a checkpoint of the very last step
 
     @contextmanager
@@ -93,7 +94,12 @@ class Pacer(TrainerCallback):
         if finished or control.should_save or state.global_step == 1:
             control.should_log = True  # logging checks the loss
 
+    def on_evaluate(self, args: RunArguments, state: TrainerState, *rest: object, **_: object) -> None:
+        self.scored_step = state.global_step
+
     def on_epoch_end(self, args: RunArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
+        if self.scored_step == state.global_step:  # before its checkpoint
+            control.should_evaluate = False
         if self.stopping or self.resumed_at_the_end:
             control.should_evaluate = False
             control.should_save = False

@@ -64,6 +64,13 @@ def test_callbacks_see_the_curve_and_can_stop_early(pretrained, tmp_path):
     assert 3 <= len(logged) == results["epochs"] < 10
 
 
+def test_an_epoch_that_ends_in_a_checkpoint_is_scored_once(pretrained, tmp_path):
+    data = {"train": rows(classification, 64, seed=0), "valid": rows(classification, 40, seed=1)}
+    settings = {"training.num_train_epochs": 3, "training.save_steps": 4}
+    results = hf_pretrain.finetune("classification", pretrained("word2vec"), tmp_path, **data, settings=settings)
+    assert [point["step"] for point in results["validation_curve"]] == [2, 4, 6]
+
+
 def test_the_card_has_what_one_chooses_a_model_by(pretrained, tmp_path):
     data = {"train": rows(classification, 100, seed=0), "test": rows(classification, 50, seed=1)}
     settings = BRIEF | {"training.license": "mit"}
