@@ -65,7 +65,9 @@ def bags_of(head: SequenceHead) -> Bags:
     weights[0] = 0  # for the tokens that have none
     bigram_rows = len(path.unigram_weights) + torch.arange(len(path.bigram_weights))
     combiner = head.combiner[0].weight.unflatten(1, (4, hidden))[:, ::2].flatten(1)  # the others read a second text
-    vectors, layers = _vectors_of(backbone, np.arange(size))[0], [head.classifier.weight / 2, path.vectors.weight]
+    is_read = head.classifier.weight.any(0)  # [units]. A head that was only fitted reads none.
+    vectors = _vectors_of(backbone, np.arange(size))[0]
+    layers = [head.classifier.weight[:, is_read] / 2, path.vectors.weight]
     if path.text_vectors is not None:
         vectors = torch.cat([vectors, path.text_table], dim=1)
         layers.append(path.text_vectors.weight)
@@ -80,8 +82,8 @@ def bags_of(head: SequenceHead) -> Bags:
         "idf": torch.cat([path.unigram_idf, path.bigram_idf]),
         "rows": torch.cat([path.unigram_rows[:, 0], bigram_rows]),
         "weights": weights,
-        "combiner": combiner.T,
-        "combiner_bias": head.combiner[0].bias,
+        "combiner": combiner[is_read].T,
+        "combiner_bias": head.combiner[0].bias[is_read],
         "classifier": torch.cat(layers, dim=1).T,
         "classifier_bias": head.classifier.bias,
     }

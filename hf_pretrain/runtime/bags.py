@@ -86,9 +86,9 @@ class Bags:
     idf: np.ndarray  # [terms]
     rows: np.ndarray  # [terms] of `weights`
     weights: np.ndarray  # [rows, labels]
-    combiner: np.ndarray  # [2 hidden, 2 hidden] from a text's mean u and |u|
+    combiner: np.ndarray  # [2 hidden, units] from a text's mean u and |u|. Only the units that the classifier reads.
     combiner_bias: np.ndarray
-    classifier: np.ndarray  # [3 hidden + width, labels] from twice the combiner's GELU, and the two directions
+    classifier: np.ndarray  # [units + hidden + width, labels] from twice the combiner's GELU, and the two directions
     classifier_bias: np.ndarray
 
     @classmethod
@@ -145,10 +145,12 @@ class Bags:
     def _dense(self, plain: np.ndarray, weighted: np.ndarray, of_terms: np.ndarray) -> np.ndarray:
         """Add to the terms' logits those of the two means of `vectors`, for one text or for a row each."""
         hidden = len(self.center)
-        mean = plain[..., :hidden]
-        combined = np.concatenate((mean, np.abs(mean)), -1).dot(self.combiner)
-        combined += self.combiner_bias
-        read = [_twice_gelu(combined), _normalize((weighted[..., :hidden] - self.center) / self.scale)]
+        read = [_normalize((weighted[..., :hidden] - self.center) / self.scale)]
+        if len(self.combiner_bias):
+            mean = plain[..., :hidden]
+            combined = np.concatenate((mean, np.abs(mean)), -1).dot(self.combiner)
+            combined += self.combiner_bias
+            read.insert(0, _twice_gelu(combined))
         if len(self.text_center):
             read.append(_normalize(_normalize(plain[..., hidden:]) - self.text_center))
         logits = np.concatenate(read, -1).dot(self.classifier)

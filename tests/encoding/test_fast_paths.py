@@ -61,8 +61,11 @@ def test_tokens_that_span_spaces_are_not_cached():
         assert not tokenizing_of(tokenizer, 0, split_special_tokens=True).facts.splits_at_spaces
 
 
-@pytest.mark.parametrize(("family", "tfidf"), [("word2vec", True), ("glove", True), ("nnlm", False)])
-def test_bags_give_the_logits_of_forward(family, tfidf, corpus_file):
+@pytest.mark.parametrize(
+    ("family", "tfidf", "unread_units"),
+    [("word2vec", True, 0), ("word2vec", True, None), ("glove", True, 3), ("nnlm", False, 0)],
+)
+def test_bags_give_the_logits_of_forward(family, tfidf, unread_units, corpus_file):
     model, tokenizer = model_and_tokenizer(family, corpus_file, "AutoModelForSequenceClassification")
     model.config.architectures = [type(model).__name__]
     task, codec = task_and_codec(model.config, tokenizer, Recipe.of("inference", {}))
@@ -75,6 +78,7 @@ def test_bags_give_the_logits_of_forward(family, tfidf, corpus_file):
             getattr(model.tfidf, name, torch.empty(0)).normal_()
         model.tfidf.scale.uniform_(1, 2)
     assert reads_bags(scrambled(model))
+    model.classifier.weight.data[:, :unread_units] = 0  # None is all, as in a head that was only fitted
     texts = ["", "The cats chase mice. The cats chase cats.", *odd_texts(50)]
     with torch.no_grad():
         expected = model(**codec.tokenizer(texts, padding=True, split_special_tokens=True, return_tensors="pt")).logits
