@@ -105,7 +105,7 @@ class Finetuning:
         if not reads_names(self.plan, self.splits.task):
             raise UserError(
                 f"{flag} needs one class for each single text, "
-                "and a sentence encoder with its own pooling as --model, such as all-MiniLM-L6-v2."
+                "and a published sentence encoder with its own pooling as --model, such as all-MiniLM-L6-v2."
             )
         if self.evidence is None:
             log.info("With so many rows a class, tuning the encoder pays more than names or a corpus would.")
