@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import assert_same_weights, head_outputs
+from support import approximately, assert_same_weights, head_outputs
 from transformers import AutoConfig, AutoModel
 
 import hf_pretrain
@@ -23,6 +23,7 @@ from hf_pretrain.storage import FORMAT_VERSION
 from hf_pretrain.training.recipe import Recipe
 
 FROZEN = Path(__file__).parent / "frozen"
+FORMATS = sorted(path.name for path in FROZEN.glob("format-?"))
 PRETRAINED = [
     "nnlm",
     "word2vec",
@@ -37,7 +38,7 @@ PRETRAINED = [
 ]
 
 
-@pytest.fixture(params=sorted(path.name for path in FROZEN.glob("format-?")))
+@pytest.fixture(params=FORMATS)
 def stored(request, tmp_path):
     folder = shutil.copytree(FROZEN / request.param, tmp_path / "stored")
     for path in folder.glob("*/model.safetensors.gz"):
@@ -63,6 +64,25 @@ def test_a_task_head_gives_the_logits_that_it_gave(stored):
     assert {name.partition("-")[0] for name in frozen} == {"nli", "tagging", "qa"}
     for name, logits in frozen.items():
         assert head_outputs(stored / name) == pytest.approx(logits, rel=1e-4, abs=1e-4), name
+
+
+since_format_3 = pytest.mark.parametrize("stored", FORMATS[2:], indirect=True)
+
+
+@since_format_3
+def test_windows_abstention_names_units_and_exports_give_the_answers_that_they_gave(stored):
+    calls = json.loads((stored / "outputs.json").read_text())["calls"]
+    assert {"self-trained", "self-trained-onnx", "named", "korean", "tf-idf", "adapted"} <= set(calls)
+    for name, (inputs, options, answers) in calls.items():
+        assert hf_pretrain.load(stored / name)(inputs, **options) == approximately(answers), name
+
+
+@since_format_3
+def test_an_interrupted_run_on_whole_texts_goes_on_to_the_table_that_it_would_have_been(stored, capsys):
+    names = ("embedding", "interrupted-embedding")
+    hf_pretrain.pretrain(stored / "embedding/recipe.yaml", stored / "texts.txt", stored / names[1])
+    assert "Resuming from" in capsys.readouterr().err
+    assert_same_weights(*(AutoModel.from_pretrained(stored / name) for name in names), atol=1e-3)
 
 
 def test_a_pre_training_head_scores_as_it_did(stored):
@@ -113,8 +133,8 @@ def test_a_run_of_format_1_goes_on_under_the_defaults_that_it_began_with(family,
     torch.testing.assert_close(load_file(output / "model.safetensors"), expected, rtol=0, atol=2e-3)
 
 
-def test_the_models_files_name_the_same_format_as_the_rest():
-    assert base.FORMAT_VERSION == FORMAT_VERSION
+def test_the_models_files_name_the_same_format_as_the_rest_and_it_has_examples():
+    assert base.FORMAT_VERSION == FORMAT_VERSION == len(FORMATS)
 
 
 @pytest.mark.parametrize("file", ["gpt/config.json", "gpt/recipe.yaml", "gpt/results.json", "gpt/run.json"])

@@ -6,6 +6,8 @@ from datasets import Dataset
 
 ANIMALS, TRADES = ["cats", "dogs", "bees", "owls"], ["cooks", "judges", "pilots", "poets"]
 FILLERS = ["the", "make", "chase", "soup", "grass", "iron"]
+TOWNS = ["서울", "부산", "청주", "가평군", "LG"]
+ENDINGS, OTHERS = ["은", "에서", "까지", ""], ["비가", "온다", "오늘", "춥다.", "멀다"]
 
 
 def among_fillers(rng, *words):
@@ -40,6 +42,12 @@ def tagging(rng):
     words = among_fillers(rng, rng.choice(ANIMALS), rng.choice(TRADES))
     tags = ["B-ANIMAL" if word in ANIMALS else "B-TRADE" if word in TRADES else "O" for word in words]
     return {"tokens": words, "tags": tags}
+
+
+def korean(rng):
+    before, town = " ".join([*rng.sample(OTHERS, rng.randrange(3)), ""]), rng.choice(TOWNS)
+    text = f"{before}{town}{rng.choice(ENDINGS)} {rng.choice(OTHERS)}"
+    return {"text": text, "label": [[len(before), len(before) + len(town), "LOC"]]}
 
 
 def qa(rng):

@@ -7,6 +7,7 @@ import pytest
 import transformers
 from case_files import CASES, written
 from support import approximately, stock_checkpoint
+from toy_tasks import korean
 
 import hf_pretrain
 from hf_pretrain import UserError
@@ -22,9 +23,6 @@ from hf_pretrain.tasks.tagging import Tagging
 from hf_pretrain.text.spelling import with_spelling, without_spelling
 from hf_pretrain.training.checkpoint import load_config, load_tokenizer
 
-TOWNS = ["서울", "부산", "청주", "가평군", "LG"]
-ENDINGS, OTHERS = ["은", "에서", "까지", ""], ["비가", "온다", "오늘", "춥다.", "멀다"]
-
 
 def read(source, **settings):
     """The units, and the ends of each row's entities."""
@@ -35,12 +33,6 @@ def read(source, **settings):
         spans = entity_spans(map(parse_tag, row.tags))
         ends.append([[starts[first], starts[last] + len(row.words[last]), kind] for kind, first, last in spans])
     return settings.units, ends
-
-
-def korean(rng):
-    before, town = " ".join([*rng.sample(OTHERS, rng.randrange(3)), ""]), rng.choice(TOWNS)
-    text = f"{before}{town}{rng.choice(ENDINGS)} {rng.choice(OTHERS)}"
-    return {"text": text, "label": [[len(before), len(before) + len(town), "LOC"]]}
 
 
 @pytest.mark.parametrize(

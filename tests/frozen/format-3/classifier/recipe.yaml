@@ -1,0 +1,57 @@
+format_version: 3
+model:
+  tfidf_features: true
+  classifier_dropout: 0.1
+  word_dropout: 0.1
+tokenizer: {}
+data:
+  task: classification
+  glue: null
+  max_length: 512
+  windows: true
+  stride: 128
+  max_answer_length: null
+  no_answer: null
+  well_formed: null
+  chinese: null
+  units: null
+  pair: false
+  trained_columns:
+    text: text
+    label: label
+  max_train_rows: null
+  max_valid_rows: null
+  valid_share: 0.1
+  folds: null
+  text_column: null
+  pair_column: null
+  label_column: null
+  label_separator: null
+  label_map: null
+  encoding: null
+training:
+  per_device_train_batch_size: 32
+  gradient_accumulation_steps: 1
+  num_train_epochs: 100.0
+  max_steps: -1
+  max_minutes: null
+  learning_rate: 0.001
+  embedding_learning_rate: 0.00053
+  head_learning_rate: 0.001
+  muon_learning_rate: null
+  lr_scheduler_type: linear
+  warmup_steps: 0.1
+  optim: adamw_torch_fused
+  weight_decay: 0.01
+  adam_beta1: 0.9
+  adam_beta2: 0.999
+  adam_epsilon: 1.0e-08
+  max_grad_norm: 1.0
+  freeze_backbone: false
+  fit_head: true
+  kernels: false
+  bf16: true
+  fp16: false
+  seed: 42
+  threads: 1
+  calibrate: true

@@ -1,0 +1,64 @@
+format_version: 3
+model:
+  model_type: hfp_word2vec
+  hidden_size: 16
+  classifier_dropout: 0.1
+  paper_heads: false
+  tfidf_features: false
+  word_dropout: 0.0
+  spelling_features: false
+  crf: false
+  adversarial_step: 0.0
+  span_features: false
+  task_encoder: true
+  task_encoder_size: 128
+  architecture: skipgram
+  objective: hierarchical_softmax
+  window: 5
+  shrink_windows: true
+  context_pooling: mean
+  negatives: 5
+  negative_power: 0.75
+  subsample: 0.001
+  fragment_share: 0.05
+tokenizer:
+  kind: word_first
+  vocab_size: null
+  min_count: 5
+  lowercase: true
+  split_punctuation: true
+  chinese: auto
+  segmenter: null
+  phrase_threshold: null
+  add_words: 0
+data:
+  max_length: 32
+  text_column: null
+  encoding: null
+  counts_megabytes: 1024
+training:
+  per_device_train_batch_size: 8
+  gradient_accumulation_steps: 1
+  num_train_epochs: 3.0
+  max_steps: 12
+  max_minutes: null
+  learning_rate: 0.025
+  embedding_learning_rate: null
+  head_learning_rate: null
+  muon_learning_rate: null
+  lr_scheduler_type: linear
+  warmup_steps: 0
+  optim: adamw_torch_fused
+  weight_decay: 0.0
+  adam_beta1: 0.9
+  adam_beta2: 0.999
+  adam_epsilon: 1.0e-08
+  max_grad_norm: 1.0
+  freeze_backbone: false
+  fit_head: false
+  kernels: true
+  bf16: false
+  fp16: false
+  seed: 42
+  threads: 1
+  use_cpu: true
