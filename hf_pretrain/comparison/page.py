@@ -37,7 +37,11 @@ def write_page(path: Path, results: Results) -> None:
         max_classes=MAX_CLASSES,
         max_heading=_MAX_HEADING,
         cost_chart=_score_against_cost(priced, results) if priced else None,
-        curves={model["name"]: _loss_curves(model) for model in scored if model.get("training_loss")},
+        curves={
+            model["name"]: _loss_curves(model)
+            for model in scored
+            if model.get("training_loss") or model.get("pretraining_loss")
+        },
     )
     with storage.atomic_write(path) as scratch:
         scratch.write_text(page, "utf-8", errors="replace")
@@ -75,13 +79,15 @@ def _colour(model: Record, recommended: str) -> str:
 
 def _loss_curves(model: Record) -> str:
     stages = {"pre-training": model["pretraining_loss"], "fine-tuning": model["training_loss"]}
-    curves = {name: curve for name, curve in stages.items() if curve}
     twin = model.get("from_random_weights", {}).get("training_loss")
+    # A head that was only fitted has no curve, though its twin has.
+    curves = {name: curve for name, curve in stages.items() if curve or (twin and name == "fine-tuning")}
     svg = io.StringIO()
     with drawing(svg, 4.4, 2) as figure:
         [panels] = figure.subplots(1, len(curves), squeeze=False)
         for axes, (name, curve) in zip(panels, curves.items(), strict=True):
-            _plot_curve(axes, curve, "-", COLOURS[0])
+            if curve:
+                _plot_curve(axes, curve, "-", COLOURS[0])
             axes.set(title=name, xlabel="step")
             axes.locator_params(nbins=4)
         if twin:

@@ -161,7 +161,7 @@ def _run(plan: Plan, data: DistillationData, folder: OutputFolder, predictions: 
     tokens = student.facts["tokens"]
     cost = operations(network.model, tokens, trained=True)
     if data.tunes_teacher:
-        cost += operations(teacher.network.model, tokens / student.facts["epochs"], trained=False)
+        cost += operations(teacher.network.model, tokens / (student.facts["epochs"] or 1), trained=False)
     out_of_fold = HeldOutLogits(network.task)
     if not data.corpus.held_out or len(affordable_folds(splits, cost, at_least=0)) >= len(folds):
         for fold, own in folds:

@@ -26,7 +26,9 @@ _LEAST_STEPS, _LEAST_EPOCHS = 100, 2
 _WIDE = 512
 MOST_FITTED_LABELS = 500  # the fit's time grows with them, and would be minutes
 FEW_INPUTS = 300
-_RATES = {"learning_rate", "head_learning_rate", "embedding_learning_rate"}
+# The fitted head is the model. Trainer needs one step, and that moves nothing.
+FIT_ALONE: Section = {"fit_head": True, "freeze_backbone": True, "max_steps": 1, "learning_rate": 0.0}
+_RATES = {"learning_rate", "head_learning_rate", "embedding_learning_rate", "muon_learning_rate"}
 _FROZEN_RATE = 2e-3  # of a head that is trained alone from random weights, where its row has none
 
 
@@ -173,8 +175,7 @@ def training_defaults(
     is_fit_enough = self_trained or (backbone == "sentence" and inputs < FEW_INPUTS)
     if is_fit_enough and defaults["fit_head"] and is_left_to_us:
         # So few rows would only harm the backbone, and undo what the head has learned from unlabelled text.
-        # So the fit is the model: Trainer needs one step, and that moves nothing.
-        return defaults | {"freeze_backbone": True, "max_steps": 1, "learning_rate": 0.0}
+        return defaults | FIT_ALONE
     if frozen and schedule.head_learning_rate is None and not given.get("fit_head", fits_head):
         schedule = schedule._replace(head_learning_rate=_FROZEN_RATE, max_epochs=12)
     if "learning_rate" not in given:  # which, if it is, holds for all weights

@@ -1,5 +1,6 @@
 """The stages that every run on a task shares: load the model under its head, prepare it, train it and score it."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -49,6 +50,7 @@ class Prepared:
     learner: Learner
     arguments: RunArguments
     recipe: dict[str, Section]  # with every default filled in
+    fitting_seconds: float
 
 
 def load(
@@ -90,6 +92,7 @@ def prepare(
         today = unrecorded or today
     training = folder.defaults("training", today) | plan.training
     arguments = build_arguments(keeping_the_best(splits, training), folder.path)
+    began = time.monotonic()
     if learner.has_new_head or arguments.fit_head:
         start.start_head(learner.network, features, rows, unlabelled or Unlabelled([]), arguments, folder.resume_from)
     elif (tfidf := getattr(model, "tfidf", None)) is not None:
@@ -105,7 +108,7 @@ def prepare(
         "data": asdict(learner.network.task.settings) | model.config.hfp_data,
         "training": resolved_training(arguments, training),
     }
-    return Prepared(learner, arguments, recipe)
+    return Prepared(learner, arguments, recipe, time.monotonic() - began if arguments.fit_head else 0)
 
 
 def train(
@@ -126,6 +129,9 @@ def train(
     validate = partial(network.metrics, valid) if valid else None
     trainer = RunTrainer(network.model, network.codec.tokenizer, arguments, batches, method, validate, callbacks)
     facts = folder.train(trainer, finish=partial(start.fold_in_scale, network))
+    facts = facts | {"seconds": facts["seconds"] + prepared.fitting_seconds}
+    if all(getattr(arguments, name) == value for name, value in defaults.FIT_ALONE.items()):
+        facts |= {"steps": 0, "epochs": 0.0, "tokens": int(sum(lengths)), "training_loss": []}  # the fit read each once
     if (mix := getattr(network.model, "layer_mix", None)) is not None:
         facts |= {"layer_weights": mix.weights.softmax(0).tolist(), "layer_scale": mix.scale.item()}
     return facts

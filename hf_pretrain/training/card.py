@@ -132,9 +132,10 @@ def _origin(results: Results) -> str:
         labels = code(data["train"]) if data["train"] else "no row, only the names of its classes,"
         learned = f"trained from {start} on {text}{labels}"
     before = f", after {seconds:,.0f} of pre-training" if (seconds := results.get("pretraining_seconds")) else ""
+    work = f"{results['steps']:,} steps, {results['epochs']:.3g} epochs" if results["steps"] else "one fit of its head"
     return (
-        f"{learned} by hf-pretrain's recipe {code(results['recipe'])}: {results['steps']:,} steps, "
-        f"{results['epochs']:.3g} epochs, {results['seconds']:,.0f} seconds on {results['hardware']['device']}"
+        f"{learned} by hf-pretrain's recipe {code(results['recipe'])}: {work}, "
+        f"{results['seconds']:,.0f} seconds on {results['hardware']['device']}"
         f"{before}. `recipe.yaml` has every setting and `results.json` every figure."
     )
 

@@ -63,6 +63,15 @@ def test_unlabelled_text_teaches_the_words_that_no_label_has(run):
     assert f"{results['tfidf']['accuracy']:.4g} |" in (folder / "README.md").read_text()
 
 
+def test_a_self_trained_head_is_only_fitted_and_its_results_and_card_say_so(run):
+    folder, results = run
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokens = sum(len(tokenizer(row["text"]).input_ids) for row in texts_on_topics(30, 0))
+    assert (results["steps"], results["tokens"], results["training_loss"]) == (0, tokens, [])
+    assert "one fit of its head" in (folder / "README.md").read_text()
+    assert not transformers.AutoModelForSequenceClassification.from_pretrained(folder).classifier.weight.any()
+
+
 def test_scored_rows_stay_out_of_the_corpus_and_a_rerun_trains_nothing(run, corpus):
     folder, results = run
     distinct = {row["text"] for row in texts_on_topics(30, 0)} | set(corpus)
