@@ -135,9 +135,9 @@ def setfit(arguments: argparse.Namespace) -> None:
             folder, start = arguments.data / name, time.perf_counter()
             settings = TrainingArguments(str(arguments.output / "setfit"), num_iterations=20, save_strategy="no")
             model = SetFitModel.from_pretrained(arguments.model)
-            trainer = Trainer(model, settings, first_rows(folder, "train", labels))
-            trainer.train()
-            accuracy = trainer.evaluate(first_rows(folder, "dev", arguments.scored))["accuracy"]
+            Trainer(model, settings, first_rows(folder, "train", labels)).train()
+            texts, wanted = (column[: arguments.scored] for column in texts_and_labels(folder, "dev"))
+            accuracy = float(np.mean(np.asarray(model.predict(texts, as_numpy=True)) == wanted))
             print_row(name, labels, accuracy, time.perf_counter() - start)
 
 
