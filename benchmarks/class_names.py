@@ -124,7 +124,7 @@ def student(arguments: argparse.Namespace) -> None:
 
 
 def setfit(arguments: argparse.Namespace) -> None:
-    """One epoch of 20 pairs of each kind for each row, as in its paper."""
+    """One epoch of 20 pairs of each kind for each row, as in its paper. Its default head underfits, so C is 100."""
     import torch
     from setfit import SetFitModel, Trainer, TrainingArguments
 
@@ -134,7 +134,7 @@ def setfit(arguments: argparse.Namespace) -> None:
         for labels in arguments.labels or [200]:
             folder, start = arguments.data / name, time.perf_counter()
             settings = TrainingArguments(str(arguments.output / "setfit"), num_iterations=20, save_strategy="no")
-            model = SetFitModel.from_pretrained(arguments.model)
+            model = SetFitModel.from_pretrained(arguments.model, head_params={"C": 100, "max_iter": 500})
             Trainer(model, settings, first_rows(folder, "train", labels)).train()
             texts, wanted = (column[: arguments.scored] for column in texts_and_labels(folder, "dev"))
             accuracy = float(np.mean(np.asarray(model.predict(texts, as_numpy=True)) == wanted))
