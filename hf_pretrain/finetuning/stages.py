@@ -130,7 +130,7 @@ def train(
     trainer = RunTrainer(network.model, network.codec.tokenizer, arguments, batches, method, validate, callbacks)
     facts = folder.train(trainer, finish=partial(start.fold_in_scale, network))
     facts = facts | {"seconds": facts["seconds"] + prepared.fitting_seconds}
-    if all(getattr(arguments, name) == value for name, value in defaults.FIT_ALONE.items()):
+    if _is_fit_alone(prepared.recipe["training"]):
         facts |= {"steps": 0, "epochs": 0.0, "tokens": int(sum(lengths)), "training_loss": []}  # the fit read each once
     if (mix := getattr(network.model, "layer_mix", None)) is not None:
         facts |= {"layer_weights": mix.weights.softmax(0).tolist(), "layer_scale": mix.scale.item()}
@@ -210,8 +210,12 @@ def keeping_the_best(splits: Splits, training: Section) -> Section:
     metric = training.get("metric_for_best_model") or names[0]
     if metric not in names:
         raise UserError(f"training.metric_for_best_model cannot be {metric}. {suggest(metric, names)}")
-    usual = "epoch" if len(splits.unseen_valid) >= ENOUGH_TO_SCORE else "no"
+    usual = "epoch" if len(splits.unseen_valid) >= ENOUGH_TO_SCORE and not _is_fit_alone(training) else "no"
     strategy = training.get("eval_strategy", usual)
     if strategy == "no":
         return training
     return training | {"eval_strategy": strategy, "metric_for_best_model": metric}
+
+
+def _is_fit_alone(training: Section) -> bool:
+    return all(training.get(name) == value for name, value in defaults.FIT_ALONE.items())

@@ -68,6 +68,7 @@ def test_a_self_trained_head_is_only_fitted_and_its_results_and_card_say_so(run)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     tokens = sum(len(tokenizer(row["text"]).input_ids) for row in texts_on_topics(30, 0))
     assert (results["steps"], results["tokens"], results["training_loss"]) == (0, tokens, [])
+    assert not results["validation_curve"]  # there is no epoch to choose
     assert "one fit of its head" in (folder / "README.md").read_text()
     assert not transformers.AutoModelForSequenceClassification.from_pretrained(folder).classifier.weight.any()
 
