@@ -92,7 +92,7 @@ def files(tmp_path_factory):
     size = {"hidden_size": WIDTH, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
     stock = transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=len(tokenizer), **size))
     ids = "google-bert/bert-base-uncased distilbert/distilbert-base-uncased sentence-transformers/all-MiniLM-L6-v2"
-    for name in ids.split():
+    for name in ["google-bert/bert-base-cased", *ids.split()]:
         stock.save_pretrained(folder / name)  # a folder stands in for the Hub id of its name
         tokenizer.save_pretrained(folder / name)
     hf_pretrain.import_model(folder / name, folder / "runs/bert-base")
