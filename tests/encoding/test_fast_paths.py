@@ -9,7 +9,7 @@ from support import model_and_tokenizer, scrambled, tiny_config, tokenizer_for
 from transformers import BertTokenizer, GPT2Tokenizer
 
 from hf_pretrain.data.readers.examples import TextExample
-from hf_pretrain.encoding.bag_of_tokens import reads_bags
+from hf_pretrain.encoding.bag_of_tokens import bags_of, reads_bags
 from hf_pretrain.encoding.codec import tokenizing_of
 from hf_pretrain.encoding.network import Network, task_and_codec
 from hf_pretrain.finetuning.term_tables import build_term_tables
@@ -79,6 +79,7 @@ def test_bags_give_the_logits_of_forward(family, tfidf, unread_units, corpus_fil
         model.tfidf.scale.uniform_(1, 2)
     assert reads_bags(scrambled(model))
     model.classifier.weight.data[:, :unread_units] = 0  # None is all, as in a head that was only fitted
+    assert len(bags_of(model).combiner_bias) == model.classifier.weight.any(0).sum()  # the others cost no time
     texts = ["", "The cats chase mice. The cats chase cats.", *odd_texts(50)]
     with torch.no_grad():
         expected = model(**codec.tokenizer(texts, padding=True, split_special_tokens=True, return_tensors="pt")).logits

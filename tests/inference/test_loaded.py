@@ -7,18 +7,11 @@ import numpy as np
 import pytest
 import transformers
 from gensim.models import KeyedVectors
+from support import approximately
 from toy_tasks import classification, nli, qa, regression, rows, several, tagging
 
 import hf_pretrain
 from hf_pretrain import UserError
-
-
-def approximately(result):
-    if isinstance(result, dict):
-        return {key: approximately(value) for key, value in result.items()}
-    if isinstance(result, list):
-        return list(map(approximately, result))
-    return pytest.approx(result, rel=1e-4) if isinstance(result, float) else result
 
 
 def inputs_of(make, data):
