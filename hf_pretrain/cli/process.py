@@ -78,10 +78,11 @@ def silence_other_ranks() -> None:
 
 
 def spin_briefly() -> None:
-    """Shorten the spinning of torch's waiting threads, which on a busy machine takes the core that another needs.
+    """Shorten the spinning of waiting threads, which takes the core that another needs.
 
-    GNU OpenMP reads this as torch is imported.
+    torch, NumPy and SciPy each have their own threads, and read this as they are imported.
     """
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # the logarithm of a number of cycles
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 

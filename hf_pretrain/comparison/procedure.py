@@ -26,6 +26,7 @@ from hf_pretrain.finetuning.corpus import DomainText, Unlabelled
 from hf_pretrain.finetuning.procedure import Finetuning
 from hf_pretrain.finetuning.sources import rereadable
 from hf_pretrain.finetuning.splits import FOLDS, Fold, Splits
+from hf_pretrain.finetuning.stages import Learner
 from hf_pretrain.inference.loaded import open_predictor
 from hf_pretrain.inference.report import describe
 from hf_pretrain.messages import UserError, log
@@ -47,10 +48,10 @@ class _SharedFinetuning(Finetuning):
 
     of_folds: dict[tuple[int, ...], Network[Any]] = field(default_factory=dict)
 
-    def trained_for(self, fold: Fold, splits: Splits) -> Network[Any]:
+    def trained_for(self, fold: Fold, splits: Splits, untrained: Learner | None = None) -> Network[Any]:
         key = tuple(map(row_key, fold.valid))
         if key not in self.of_folds:
-            self.of_folds[key] = super().trained_for(fold, splits)
+            self.of_folds[key] = super().trained_for(fold, splits, untrained)
         return self.of_folds[key]
 
 

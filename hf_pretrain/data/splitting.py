@@ -1,15 +1,18 @@
 """When two rows are the same row, and seeded samples of rows."""
 
 import hashlib
+import math
 import unicodedata
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
-from hf_pretrain.data.readers.examples import Example, Question, texts_of
+from hf_pretrain.data.readers.examples import Example, Question, Row, length_of, texts_of
 
 Item = TypeVar("Item")
+
+_ADDED_BETWEEN_CUTS = 4000
 
 
 def text_key(texts: Iterable[str]) -> int:
@@ -38,3 +41,41 @@ def sample(rows: list[Item], most: int | None, seed: int) -> list[Item]:
         return rows
     chosen = np.random.default_rng(seed).choice(len(rows), most, replace=False)
     return [rows[i] for i in np.sort(chosen)]
+
+
+class StableSample(Generic[Row]):
+    """An even sample of a stream's distinct rows: those with the lowest hashes, in that order.
+
+    It hardly changes when some rows come or go, so what was computed for it in one run serves the next.
+
+    Args:
+        rows: The most rows to keep.
+        characters: The most text to keep.
+        fewest: The rows to keep whatever those two say.
+    """
+
+    def __init__(self, rows: int, characters: int, fewest: int = 0) -> None:
+        self._most_rows, self._most_characters, self._fewest = rows, characters, fewest
+        self._kept: dict[int, Row] = {}
+        self._lowest_dropped, self._added = math.inf, 0
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether `rows` has dropped none."""
+        return self._lowest_dropped == math.inf
+
+    def add(self, key: int, row: Row) -> None:
+        if key < self._lowest_dropped:
+            self._kept.setdefault(key, row)
+            self._added += 1
+            if self._added % _ADDED_BETWEEN_CUTS == 0:
+                self.rows()
+
+    def rows(self) -> list[Row]:
+        keys = sorted(self._kept)
+        fitting = np.cumsum([length_of(self._kept[key]) for key in keys]).searchsorted(self._most_characters, "right")
+        count = max(min(int(fitting), self._most_rows), self._fewest)
+        if count < len(keys):
+            self._lowest_dropped = keys[count]
+            self._kept = {key: self._kept[key] for key in keys[:count]}
+        return [self._kept[key] for key in keys[:count]]

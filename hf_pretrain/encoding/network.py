@@ -1,6 +1,6 @@
 """A model of transformers as a predictor, and opening a checkpoint as one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -21,7 +21,7 @@ from hf_pretrain.encoding.sequence import EmbeddingCodec
 from hf_pretrain.messages import UserError
 from hf_pretrain.models.head_readers import pool
 from hf_pretrain.models.layer_word_table import WordTableConfig
-from hf_pretrain.models.sentence_encoder import SentencePooler
+from hf_pretrain.models.sentence_encoder import HfpSentenceEncoderModel, SentencePooler
 from hf_pretrain.runtime.bags import Bags
 from hf_pretrain.runtime.familiarity import FILE, Familiarity
 from hf_pretrain.runtime.inputs import Features, like_lengths
@@ -83,7 +83,7 @@ class Network(Predictor[Row], Runner[Row]):
         tensors = {name: torch.from_numpy(values).to(self.model.device) for name, values in batch.items()}
         output = self.model(**tensors, **{"output_hidden_states": True} if with_vectors else {})
         if with_vectors:
-            read = torch.cat([output.logits.float(), text_vectors(output, tensors["attention_mask"])], dim=1)
+            read = torch.cat([output.logits.float(), text_vectors(self.model, output, tensors)], dim=1)
         elif pooled is not None:
             states = output.last_hidden_state
             read = self.pooler.to(states)(states, torch.from_numpy(pooled).to(states.device))
@@ -104,11 +104,16 @@ class Network(Predictor[Row], Runner[Row]):
         return pooler
 
 
-def text_vectors(output: ModelOutput, attention_mask: Tensor) -> Tensor:
-    """Return [batch, width]: the mean over the real tokens of the last layer that has a vector for each."""
-    layers = output.get("hidden_states") or output["encoder_hidden_states"]
-    last = next(layer for layer in reversed(layers) if layer.shape[:2] == attention_mask.shape)
-    return pool(last.float(), attention_mask.bool(), "mean")
+def text_vectors(model: PreTrainedModel, output: ModelOutput, batch: Mapping[str, Tensor]) -> Tensor:
+    """Return [batch, width]: a sentence encoder's own vectors, or else the mean over the real tokens.
+
+    Either comes from the last layer that has a vector for each token.
+    """
+    layers, real = output.get("hidden_states") or output["encoder_hidden_states"], batch["attention_mask"].bool()
+    last = next(layer for layer in reversed(layers) if layer.shape[:2] == real.shape)
+    if isinstance(model.base_model, HfpSentenceEncoderModel):
+        return model.base_model.sentence(last, real).float()
+    return pool(last.float(), real, "mean")
 
 
 def read_familiarity(checkpoint: Checkpoint) -> Familiarity | None:

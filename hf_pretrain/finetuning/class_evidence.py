@@ -20,8 +20,9 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import linalg, optimize, sparse
+from scipy import optimize, sparse
 from scipy.special import softmax
+from torch import Tensor
 
 from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.encoding.vector_cache import cached_vectors
@@ -31,6 +32,7 @@ from hf_pretrain.messages import log
 from hf_pretrain.models.layer_landmarks import LandmarkPath, nearness
 from hf_pretrain.runtime import chinese
 from hf_pretrain.training.checkpoint import Checkpoint
+from hf_pretrain.training.sparse_products import times
 
 _CHARACTERS, _CHARACTERS_A_TEXT = 1_500_000, 1000  # of the corpus that the encoder reads
 _MOST_LANDMARKS, _TEXTS_A_LANDMARK = 1000, 5
@@ -48,8 +50,8 @@ _WITH_CORPUS, _WITHOUT_CORPUS, _DEVIATIONS = np.array([[0.2, 8, 0, 0], [0.2, 4, 
 
 class _Corpus(NamedTuple):
     path: LandmarkPath  # with no weights yet
-    features: np.ndarray  # [texts, features]
-    products: np.ndarray  # [features, features]
+    features: Tensor  # [texts, features]
+    products: Tensor  # [features, features]
     averaging: sparse.csr_array  # [texts, texts], over each one's neighbours
 
 
@@ -110,8 +112,9 @@ class ClassEvidence:
         places = np.arange(len(vectors)).repeat(_NEIGHBOURS + 1), nearest.flatten().numpy()
         edges = sparse.csr_array((np.ones(nearest.numel(), np.float32), places), shape=(len(vectors),) * 2)
         edges = edges + edges.T
-        products = features.double().T @ features.double()
-        return _Corpus(path, features.numpy(), products.numpy(), sparse.diags_array(1 / edges.sum(1)) @ edges)
+        exact = features.double().numpy()
+        products = torch.from_numpy(exact.T @ exact)  # NumPy computes only half of a symmetric product
+        return _Corpus(path, features, products, sparse.csr_array(sparse.diags_array(1 / edges.sum(1)) @ edges))
 
     def _path_among(self, vectors: np.ndarray) -> LandmarkPath:
         """Return a path whose landmarks are the names, and the centres of groups of these texts."""
@@ -169,37 +172,36 @@ class ClassEvidence:
         """Return the weights [3, features, classes] of the regression, of the centroids and of the names."""
         names = torch.from_numpy(self._name_directions)
         named = np.eye(len(self.names), dtype=np.float32)[list(map(bool, self.names))]
-        features = np.vstack([torch.cat([names, nearness(names, path.landmarks)], dim=1), features], dtype=np.float64)
+        features = np.vstack([torch.cat([names, nearness(names, path.landmarks)], dim=1), features])
         wanted, width = np.vstack([named, targets]), names.shape[1]
         terms = np.zeros((3, features.shape[1], len(self.names)), np.float32)
-        terms[0] = self._regression(path, features, wanted, _shares(targets))
+        terms[0] = self._regression(path, *map(torch.from_numpy, (features, wanted, _shares(targets))))
         terms[1, :width] = _unit(wanted.T @ features[:, :width]).T
         terms[2, :width] = self._name_directions.T @ named
         return terms
 
-    def _regression(
-        self, path: LandmarkPath, features: np.ndarray, wanted: np.ndarray, shares: np.ndarray
-    ) -> np.ndarray:
+    def _regression(self, path: LandmarkPath, features: Tensor, wanted: Tensor, shares: Tensor) -> Tensor:
         """Return weights [features, classes] that fit the names' and rows' `wanted` classes, and then the corpus."""
-        penalty = linalg.block_diag(
-            _LINEAR_PENALTY * np.eye(len(path.center)), _KERNEL_PENALTY * nearness(path.landmarks, path.landmarks)
-        )
-        products = features.T @ features + penalty + _JITTER * np.eye(len(penalty))
-        sums, counts = features.T @ (wanted - wanted.mean(0)), wanted.sum(0)
+        features, width = features.double(), len(path.center)
+        products = features.T @ features
+        products[width:, width:] += _KERNEL_PENALTY * nearness(path.landmarks, path.landmarks)
+        products.diagonal()[:width] += _LINEAR_PENALTY
+        products.diagonal().add_(_JITTER)
+        sums, counts = features.T @ (wanted - wanted.mean(0)).double(), wanted.sum(0)
 
-        def solved(factor: tuple[np.ndarray, bool], sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        def solved(factor: Tensor, sums: Tensor, counts: Tensor) -> Tensor:
             """Solve the regression so that it favours no large class."""
-            weights = linalg.cho_solve(factor, sums, check_finite=False) / np.sqrt(counts.clip(1) / counts.mean())
-            return weights.astype(np.float32)
+            return torch.cholesky_solve(sums, factor).float() / (counts.clip(1) / counts.mean()).sqrt()
 
-        weights = solved(linalg.cho_factor(products, check_finite=False), sums, counts)
+        weights = solved(torch.linalg.cholesky(products), sums, counts)
         if self.texts and wanted.any(0).sum() > 1:
             corpus = self._corpus
-            factor = linalg.cho_factor(products + _TEXT_WEIGHT * corpus.products, check_finite=False)
-            of_first = _with_unit_lead(corpus.features @ weights)
-            for _ in range(_ROUNDS):
-                scores = _with_unit_lead(of_first + _with_unit_lead(corpus.features @ weights))
-                guesses = _TEXT_WEIGHT * _spread(softmax(_LEAD * scores, axis=1), corpus.averaging, shares)
+            factor = torch.linalg.cholesky(products.add_(corpus.products, alpha=_TEXT_WEIGHT))
+            of_first = scores = _with_unit_lead(corpus.features @ weights)
+            for number in range(_ROUNDS):
+                if number:
+                    scores = _with_unit_lead(of_first + _with_unit_lead(corpus.features @ weights))
+                guesses = _TEXT_WEIGHT * _spread((_LEAD * scores).softmax(1), corpus.averaging, shares)
                 of_texts = corpus.features.T @ (guesses - guesses.mean(0))
                 weights = solved(factor, sums + of_texts, counts + guesses.sum(0))
         return weights
@@ -219,28 +221,28 @@ def _shares(targets: np.ndarray) -> np.ndarray:
     return class_shares(one_each if _skips_classes(targets) else np.vstack([targets, one_each]))
 
 
-def _with_unit_lead(scores: np.ndarray) -> np.ndarray:
+def _with_unit_lead(scores: Tensor) -> Tensor:
     """Scale `scores` [texts, classes] so that a typical text's best class leads its average one by 1."""
-    return scores / max(float((scores.max(1) - scores.mean(1)).mean()), 1e-9)
+    return scores / (scores.amax(1) - scores.mean(1)).mean().clip(1e-9)
 
 
-def _spread(guesses: np.ndarray, averaging: sparse.csr_array, shares: np.ndarray) -> np.ndarray:
+def _spread(guesses: Tensor, averaging: sparse.csr_array, shares: Tensor) -> Tensor:
     """Return sharper `guesses` that neighbours agree on, with about the labels' `shares` of the classes.
 
     The labels may be few, or have been picked evenly from uneven classes, so the guesses' own shares count as much.
     """
-    wanted = np.sqrt(shares * guesses.mean(0))
+    wanted = (shares * guesses.mean(0)).sqrt()
 
-    def balanced(values: np.ndarray, iterations: int) -> np.ndarray:
+    def balanced(values: Tensor, iterations: int) -> Tensor:
         for _ in range(iterations):
-            values = values * (wanted / values.mean(0).clip(1e-9))
-            values /= values.sum(1, keepdims=True)
+            values.mul_(wanted / values.mean(0).clip(1e-9))
+            values.div_(values.sum(1, keepdim=True))
         return values
 
     own = spread = balanced(guesses, 5)
     for _ in range(_SPREADS):
-        spread = balanced(_NEIGHBOURS_SHARE * (averaging @ spread) + (1 - _NEIGHBOURS_SHARE) * own, 1)
-    return balanced(spread**2, 5)
+        spread = balanced(times(averaging, spread).lerp_(own, 1 - _NEIGHBOURS_SHARE), 1)
+    return balanced(spread.square_(), 5)
 
 
 def _best_factors(outputs: np.ndarray, prior: np.ndarray, targets: np.ndarray, usual: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The text that a task's model is pre-trained on: the corpus and the training rows, but no row that is scored."""
 
-import random
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -16,7 +15,7 @@ from hf_pretrain.data.readers.examples import Example, TextExample, texts_of
 from hf_pretrain.data.readers.fasttext import is_fasttext, read_fasttext
 from hf_pretrain.data.readers.reading import is_slot_file
 from hf_pretrain.data.sources import Part, Source, find_parts
-from hf_pretrain.data.splitting import text_key
+from hf_pretrain.data.splitting import StableSample, text_key
 from hf_pretrain.finetuning.class_evidence import ClassEvidence
 from hf_pretrain.finetuning.sources import rereadable, source_name
 from hf_pretrain.finetuning.splits import LabelledData, Splits
@@ -72,7 +71,7 @@ class DomainText:
         excluded = {text_key([text]) for text in _texts(scored)} - has_label
         folded = has_label if splits.folds else set()  # under cross-validation the training rows are scored too
         own, seen, hidden = list(_texts(data.rows["train"])), set[int](), excluded | folded
-        generator, candidates, left_out = random.Random(0), 0, 0
+        sample, left_out = StableSample[TextExample](_SAMPLED_TEXTS, _SAMPLED_CHARACTERS), 0
 
         def texts() -> Iterator[tuple[str, bool]]:
             """Yield each text, and whether it is the corpus's."""
@@ -100,14 +99,8 @@ class DomainText:
             self.count, self.characters = self.count + 1, self.characters + len(text)
             yield f"{text}\n\n"
             if key not in has_label:
-                candidates += 1
-                row = TextExample(text[:_CHARACTERS_A_TEXT], None, None, self.name or "", None)
-                if candidates <= _SAMPLED_TEXTS:
-                    self.sample.append(row)
-                elif (place := generator.randrange(candidates)) < _SAMPLED_TEXTS:
-                    self.sample[place] = row
-        generator.shuffle(self.sample)
-        del self.sample[np.cumsum([len(row.text) for row in self.sample]).searchsorted(_SAMPLED_CHARACTERS) :]
+                sample.add(key, TextExample(text[:_CHARACTERS_A_TEXT], None, None, self.name or "", None))
+        self.sample = sample.rows()
         if left_out:
             log.info(f"{left_out:,} texts of {self.name} are validation or test rows too, and are left out of it.")
 

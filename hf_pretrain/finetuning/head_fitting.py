@@ -172,7 +172,7 @@ def _read_examples(network: Network[Row], features: list[Features], seed: int) -
     with _recording(output_layer(model)) as layer_inputs, _recording(getattr(model, "tfidf", None)) as path_inputs:
         for _, batch in network.batches(chosen):
             wanted = batch.pop("labels")
-            model(**batch)
+            network.forward({name: values.cpu().numpy() for name, values in batch.items()}, None, False)
             vectors = layer_inputs.pop()
             if by_word:
                 wanted = _at_the_layer(wanted, batch)
@@ -217,9 +217,10 @@ class _TfidfBlocks:
     def __init__(self, path: TfidfPath, examples: HeadInputs, terms: NewTerms, backbone: PreTrainedModel) -> None:
         self.path = path
         means = torch.cat([batch.means for batch in examples.tfidf])  # [rows, texts, hidden]
-        variances = means.flatten(0, 1).var(0, correction=0)
-        path.center.copy_(means.mean((0, 1)))
-        path.scale.copy_((variances + 0.1 * variances.median() + 1e-12).sqrt())
+        if means.any():  # a `FrozenClassifier` has none
+            variances = means.flatten(0, 1).var(0, correction=0)
+            path.center.copy_(means.mean((0, 1)))
+            path.scale.copy_((variances + 0.1 * variances.median() + 1e-12).sqrt())
         overlap = torch.cat([batch.overlap for batch in examples.tfidf])
         dense = path.dense_features(means, overlap).cpu().numpy()[examples.order]
 

@@ -25,9 +25,9 @@ from hf_pretrain.finetuning.plan import FinetuningPlan, plan_finetuning, read_re
 from hf_pretrain.finetuning.self_training import self_trains
 from hf_pretrain.finetuning.sources import describe_data
 from hf_pretrain.finetuning.splits import ENOUGH_TO_SCORE, Eligibility, Fold, LabelledData, Splits
-from hf_pretrain.finetuning.start import gather_statistics
+from hf_pretrain.finetuning.start import fold_in_scale, gather_statistics
 from hf_pretrain.messages import UserError, log
-from hf_pretrain.runtime.inputs import Counts
+from hf_pretrain.runtime.inputs import Counts, Features
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.task import Task
 from hf_pretrain.training import checkpoint as checkpoints
@@ -150,8 +150,10 @@ class Finetuning:
     def train_and_score(
         self, folder: OutputFolder, callbacks: Callbacks, predictions: Path | None = None
     ) -> tuple[stages.Prepared, Results]:
-        splits = self.splits
-        prepared, facts, counts = self._train(self.plan, splits, folder, callbacks)
+        splits, learner = self.splits, self._load(folder)
+        untrained = learner.copy() if splits.folds else None
+        prepared, features, counts = self._prepare(self.plan, learner, splits, folder)
+        facts = self._train(prepared, features, splits, folder, callbacks)
         network = prepared.learner.finished
 
         out_of_fold = HeldOutLogits(network.task)
@@ -159,7 +161,7 @@ class Finetuning:
         folds = affordable_folds(splits, cost)
         for fold in folds:
             learned = None if prepared.arguments.freeze_backbone else fold.train
-            out_of_fold.add(self.trained_for(fold, splits), fold.valid, learned)
+            out_of_fold.add(self.trained_for(fold, splits, untrained), fold.valid, learned)
         # So few rows cannot show what is in scope, and names still less, so a corpus does.
         in_scope = self.text.sample[:_TEXTS_FOR_SCOPE] if self.text and len(splits.train) < ENOUGH_TO_SCORE else []
         known = [*splits.train, *in_scope] or self._rows(splits)
@@ -201,28 +203,39 @@ class Finetuning:
             network.model, network.codec.tokenizer, prepared.arguments, prepared.recipe, results, learned
         )
 
-    def trained_for(self, fold: Fold, splits: Splits) -> Network[Example]:
-        """Train the same model in memory, on all but the rows of one of the folds of `splits`."""
+    def trained_for(self, fold: Fold, splits: Splits, untrained: stages.Learner | None = None) -> Network[Example]:
+        """Train the same model in memory, on all but the rows of one of the folds of `splits`.
+
+        It starts from a copy of the `untrained` one if that is at hand, since loading takes longer than fitting a head.
+        """
         with training_for(fold, splits) as workspace:
             quiet = replace(self.plan, training=self.plan.training | UNWATCHED)
-            return self._train(quiet, Splits(self.splits.task, fold.train, []), workspace)[0].learner.finished
+            own = Splits(self.splits.task, fold.train, [])
+            learner = untrained.copy() if untrained else self._load(workspace)
+            prepared, features, _ = self._prepare(quiet, learner, own, workspace)
+            if stages.is_fit_alone(prepared.recipe["training"]):
+                fold_in_scale(prepared.learner.network)
+            else:
+                self._train(prepared, features, own, workspace)
+            return prepared.learner.finished
+
+    def _load(self, folder: Workspace) -> stages.Learner:
+        return stages.load(self.plan, self.checkpoint, self.splits.task, self.data.rows["train"], folder)
 
     def _rows(self, splits: Splits) -> list[Any]:
         """Return the rows to train on, which are the classes' names if there are no others."""
         return splits.train or (self.evidence.name_rows if self.evidence else [])
 
-    def _train(
-        self, plan: FinetuningPlan, splits: Splits, folder: Workspace, callbacks: Callbacks = ()
-    ) -> tuple[stages.Prepared, Results, Counts]:
-        """Return the trained model, the facts of its training, and the counts of what it could not read."""
-        rows = self._rows(splits)
-        learner = stages.load(plan, self.checkpoint, splits.task, self.data.rows["train"], folder)
-        network = learner.network
+    def _prepare(
+        self, plan: FinetuningPlan, learner: stages.Learner, splits: Splits, folder: Workspace
+    ) -> tuple[stages.Prepared, list[Features], Counts]:
+        """Return the model as it is ready to train, its inputs, and the counts of what it could not read."""
+        rows, network = self._rows(splits), learner.network
         gather_statistics(network, rows)
         features, counts = network.codec.examples(network.task, rows)
         counts.warn("training inputs")
         unlabelled = (self.unlabelled or Unlabelled([]))._replace(evidence=self.evidence)
-        if unlabelled.vectors is None:  # the backbone may be such a table itself
+        if unlabelled.vectors is None and not self.plan.pooling:  # the backbone may be such a table itself
             unlabelled = unlabelled._replace(vectors=whole_text_vectors(self.checkpoint))
         is_self_trained = bool(self.evidence) or self_trains(
             splits.task.problem_type, len(features), len(unlabelled.texts)
@@ -230,7 +243,15 @@ class Finetuning:
         today = defaults.training_defaults(
             network.model, plan.data, plan.training, len(features), learner.has_new_head, is_self_trained
         )
-        prepared = stages.prepare(plan, learner, features, today, splits, folder, rows, unlabelled)
+        return stages.prepare(plan, learner, features, today, splits, folder, rows, unlabelled), features, counts
+
+    def _train(
+        self,
+        prepared: stages.Prepared,
+        features: list[Features],
+        splits: Splits,
+        folder: Workspace,
+        callbacks: Callbacks = (),
+    ) -> Results:
         lengths = [len(item["input_ids"]) for item in features]
-        facts = stages.train(prepared, features, lengths, Method(), splits, plan.data_seed, folder, callbacks)
-        return prepared, facts, counts
+        return stages.train(prepared, features, lengths, Method(), splits, self.plan.data_seed, folder, callbacks)

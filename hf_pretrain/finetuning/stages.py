@@ -1,5 +1,6 @@
 """The stages that every run on a task shares: load the model under its head, prepare it, train it and score it."""
 
+import copy
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -10,6 +11,7 @@ from transformers import set_seed
 
 from hf_pretrain.data.readers.examples import Example
 from hf_pretrain.data.splitting import row_key, sample
+from hf_pretrain.encoding.frozen import with_cached_vectors
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.finetuning import defaults, start
 from hf_pretrain.finetuning.calibration import fit_temperature
@@ -43,6 +45,13 @@ class Learner:
     finished: Network[Example]  # the same model afterwards, when a regression's scale has been folded into it
     changes: Section  # to the checkpoint's config
     has_new_head: bool
+
+    def copy(self) -> "Learner":
+        """Return one with weights of its own."""
+        model, codec = copy.deepcopy(self.network.model), copy.copy(self.network.codec)
+        codec.config = model.config
+        network, finished = (replace(each, model=model, codec=codec) for each in (self.network, self.finished))
+        return replace(self, network=network, finished=finished)
 
 
 @dataclass(frozen=True)
@@ -93,6 +102,9 @@ def prepare(
     training = folder.defaults("training", today) | plan.training
     arguments = build_arguments(keeping_the_best(splits, training), folder.path)
     began = time.monotonic()
+    if is_fit_alone(training):
+        network = with_cached_vectors(learner.network)
+        learner = replace(learner, network=network, finished=replace(network, task=learner.finished.task))
     if learner.has_new_head or arguments.fit_head:
         start.start_head(learner.network, features, rows, unlabelled or Unlabelled([]), arguments, folder.resume_from)
     elif (tfidf := getattr(model, "tfidf", None)) is not None:
@@ -130,7 +142,7 @@ def train(
     trainer = RunTrainer(network.model, network.codec.tokenizer, arguments, batches, method, validate, callbacks)
     facts = folder.train(trainer, finish=partial(start.fold_in_scale, network))
     facts = facts | {"seconds": facts["seconds"] + prepared.fitting_seconds}
-    if _is_fit_alone(prepared.recipe["training"]):
+    if is_fit_alone(prepared.recipe["training"]):
         facts |= {"steps": 0, "epochs": 0.0, "tokens": int(sum(lengths)), "training_loss": []}  # the fit read each once
     if (mix := getattr(network.model, "layer_mix", None)) is not None:
         facts |= {"layer_weights": mix.weights.softmax(0).tolist(), "layer_scale": mix.scale.item()}
@@ -210,12 +222,12 @@ def keeping_the_best(splits: Splits, training: Section) -> Section:
     metric = training.get("metric_for_best_model") or names[0]
     if metric not in names:
         raise UserError(f"training.metric_for_best_model cannot be {metric}. {suggest(metric, names)}")
-    usual = "epoch" if len(splits.unseen_valid) >= ENOUGH_TO_SCORE and not _is_fit_alone(training) else "no"
+    usual = "epoch" if len(splits.unseen_valid) >= ENOUGH_TO_SCORE and not is_fit_alone(training) else "no"
     strategy = training.get("eval_strategy", usual)
     if strategy == "no":
         return training
     return training | {"eval_strategy": strategy, "metric_for_best_model": metric}
 
 
-def _is_fit_alone(training: Section) -> bool:
+def is_fit_alone(training: Section) -> bool:
     return all(training.get(name) == value for name, value in defaults.FIT_ALONE.items())

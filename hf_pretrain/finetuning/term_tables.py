@@ -118,10 +118,9 @@ def _ngram_idf(tokenizer: PreTrainedTokenizerFast, ids: np.ndarray, presence: sp
     """
     special = {None, *tokenizer.all_special_tokens}
     tokens = ["" if token in special else token for token in tokenizer.convert_ids_to_tokens(ids.tolist())]
-    ngrams = CountVectorizer(analyzer=_ngrams, dtype=np.float32).fit_transform(tokens)
-    counts = (presence @ ngrams).getnnz(axis=0)
-    seen = np.flatnonzero(counts)
-    return ngrams[:, seen] @ sparse.diags(_idf(counts[seen], presence.shape[0]))
+    seen = sorted({ngram for column in np.unique(presence.indices) for ngram in _ngrams(tokens[column])})
+    ngrams = CountVectorizer(analyzer=_ngrams, vocabulary=seen or [""], dtype=np.float32).transform(tokens)
+    return ngrams @ sparse.diags(_idf((presence @ ngrams).getnnz(axis=0), presence.shape[0]))
 
 
 def _ngrams(token: str) -> list[str]:

@@ -212,7 +212,7 @@ def _save(
     require_same(original(**before), copy(**after), before["attention_mask"], title)
     if familiarity := read_familiarity(source):
         ours, theirs = (
-            text_vectors(model(**batch, output_hidden_states=True), batch["attention_mask"])
+            text_vectors(model, model(**batch, output_hidden_states=True), batch)
             for model, batch in ((original, before), (copy, after))
         )
         shift = (theirs - ours).mean(0).numpy()  # the bias of a GPT's head moves into its last layer

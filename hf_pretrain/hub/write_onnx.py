@@ -95,7 +95,7 @@ class _Positional(nn.Module):
         batch = dict(zip(self.inputs, values, strict=True))
         if TEXT_VECTOR in self.outputs:
             output = self.model(**batch, output_hidden_states=True)
-            return output.logits, text_vectors(output, batch["attention_mask"])
+            return output.logits, text_vectors(self.model, output, batch)
         output = self.model(**batch)
         return tuple(output[name] for name in self.outputs)
 

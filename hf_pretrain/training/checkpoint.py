@@ -72,6 +72,11 @@ def file_of(checkpoint: Checkpoint, name: str) -> Path | None:
     return None if path is None else Path(path)
 
 
+def at_commit_of(checkpoint: Checkpoint, fetched: Path) -> Checkpoint:
+    """Name a Hub checkpoint by the commit that one of its files came from. The Hub is not asked twice about those."""
+    return checkpoint if Path(checkpoint).exists() else f"{locate(checkpoint)[0]}@{fetched.parent.name}"
+
+
 def is_family(model: Checkpoint) -> bool:
     """Tell whether `model` names one of the six families, rather than a checkpoint in a folder of that name."""
     return model in FAMILIES and not Path(model, "config.json").exists()

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -75,10 +76,13 @@ class SentenceEncoder:
 
 def read_encoder(checkpoint: Checkpoint) -> SentenceEncoder | None:
     """Read a checkpoint's sentence-transformers files. Return None if it is no sentence encoder."""
+    if (listing := checkpoints.file_of(checkpoint, "modules.json")) is None:
+        return None
     files: dict[str, Path] = {}
+    file_of = partial(checkpoints.file_of, checkpoints.at_commit_of(checkpoint, listing))
 
     def find(name: str) -> Path:
-        if ".." in Path(name).parts or Path(name).is_absolute() or not (path := checkpoints.file_of(checkpoint, name)):
+        if ".." in Path(name).parts or Path(name).is_absolute() or not (path := file_of(name)):
             raise UserError(f"{checkpoint} has no {name}. Copy the whole folder, with its weights as safetensors.")
         return files.setdefault(name, path)
 
@@ -90,8 +94,6 @@ def read_encoder(checkpoint: Checkpoint) -> SentenceEncoder | None:
             f"{checkpoint} has {what}, which we lack. Remove its modules.json to use the Transformer alone."
         )
 
-    if checkpoints.file_of(checkpoint, "modules.json") is None:
-        return None
     try:
         modules = [(module["type"].rpartition(".")[2], module["path"]) for module in read("modules.json")]
         kinds = [kind for kind, _ in modules]
@@ -109,8 +111,8 @@ def read_encoder(checkpoint: Checkpoint) -> SentenceEncoder | None:
                 raise lacking(f"in {path} a kind of dense layer")
             dense.append({"width": layer["out_features"], "bias": layer.get("bias", True), "activation": activation})
             dense_weights.append(find(f"{path}/model.safetensors"))
-        of_transformer = read(_OF_TRANSFORMER) if checkpoints.file_of(checkpoint, _OF_TRANSFORMER) else {}
-        of_model = read(_OF_MODEL) if checkpoints.file_of(checkpoint, _OF_MODEL) else {}
+        of_transformer = read(_OF_TRANSFORMER) if file_of(_OF_TRANSFORMER) else {}
+        of_model = read(_OF_MODEL) if file_of(_OF_MODEL) else {}
         return SentenceEncoder(
             pooling="+".join(_poolings(pooling)),
             normalize="Normalize" in kinds,

@@ -5,8 +5,8 @@ It is k-means weighted by uncertainty, run on a sample of fixed size, so memory 
 
 import heapq
 import warnings
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -19,18 +19,24 @@ from hf_pretrain.baselines.terms import count_words
 from hf_pretrain.baselines.tfidf import Tfidf
 from hf_pretrain.data.readers.examples import texts_of
 from hf_pretrain.data.sources import Source
-from hf_pretrain.data.splitting import row_key
+from hf_pretrain.data.splitting import StableSample, row_key
+from hf_pretrain.encoding.frozen import with_cached_vectors
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.encoding.predictor import Predictor
-from hf_pretrain.encoding.vector_cache import VectorCache
+from hf_pretrain.encoding.vector_cache import CachedEncoder
 from hf_pretrain.inference.reviewing.sheet import Reviewed, Suggestion
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.runtime.answering import lacks_text
 from hf_pretrain.runtime.rows import chunks_of
+from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.sequence import Embedding
 from hf_pretrain.tasks.tagging import Tagging
+from hf_pretrain.tasks.task import Logits, Task
 
 _SAMPLED_ROWS = 5000
+_WEIGHTS_OF_A_SLOW_MODEL = 1_000_000  # beside its tables. It would take an hour over a million rows.
+_MOST_READ_ROWS, _MOST_READ_CHARACTERS = 20_000, 3_000_000  # by such a model
+_READ_FOR_EACH = 10  # of the rows to choose, however long they are
 _LEAST_DOUBT = 1e-6  # so that a model that is sure of everything still gets varied rows
 _MOST_TERMS = 10_000
 
@@ -40,6 +46,7 @@ class _Candidate(NamedTuple):
     key: int
     weight: float
     row: Reviewed
+    vector: np.ndarray | None  # where it came with the logits
 
 
 def rows_to_label(
@@ -48,8 +55,9 @@ def rows_to_label(
     """Choose `count` distinct rows whose keys are not among `learned`, best first, each with the model's guess."""
     size = max(_SAMPLED_ROWS, 2 * count)
     sample: dict[int, _Candidate] = {}
-    for candidates in _candidates(predictor, corpus, learned):
-        for candidate in candidates:
+    predictor = with_cached_vectors(predictor) if isinstance(predictor, Network) else predictor
+    for chunk in chunks_of(_new_rows(predictor, corpus, count, learned)):
+        for candidate in _candidates(predictor, chunk):
             sample.setdefault(candidate.key, candidate)
         sample = {each.key: each for each in heapq.nlargest(size, sample.values())}
     if not sample:
@@ -60,48 +68,68 @@ def rows_to_label(
     rows, doubts = [each.row for each in sample.values()], np.array([each.weight for each in sample.values()])
     # In priority sampling, a row that is lighter than the last priority also stands for those that were dropped.
     weights = doubts.clip(min(sample.values()).priority if len(sample) == size else 0)
-    chosen = [rows[i] for i in _representatives(_directions(predictor, rows), weights, doubts, count)]
+    directions = _directions(predictor, list(sample.values()))
+    chosen = [rows[i] for i in _representatives(directions, weights, doubts, count)]
     if isinstance(predictor.task, Embedding):
         return [(row, None) for row in chosen]
     key = "tags" if isinstance(predictor.task, Tagging) else "label"
     return [(row, prediction[key]) for row, prediction in zip(chosen, predictor.predict(chosen), strict=True)]
 
 
-def _candidates(predictor: Predictor[Reviewed], corpus: Source, learned: frozenset[int]) -> Iterator[list[_Candidate]]:
-    """Weigh each chunk's new rows. A row's key is its random draw, so neither its place nor its repeats matter."""
-    for chunk in chunks_of(predictor.read(corpus)):
-        keyed = {row_key(row): row for row in reversed(chunk) if not lacks_text(row, predictor.task.settings)}
-        if new := {key: row for key, row in keyed.items() if key not in learned}:
-            weights = _doubts(predictor, list(new.values())).clip(_LEAST_DOUBT).tolist()
-            yield [
-                _Candidate(weight * 2**64 / (key + 1), key, weight, row)
-                for (key, row), weight in zip(new.items(), weights, strict=True)
-            ]
+def _new_rows(
+    predictor: Predictor[Reviewed], corpus: Source, count: int, learned: frozenset[int]
+) -> Iterable[Reviewed]:
+    """Return the rows that the model has not learned: all of them, or a sample if it is slow to read them."""
+    filled = (row for row in predictor.read(corpus) if not lacks_text(row, predictor.task.settings))
+    keyed = ((key, row) for row in filled if (key := row_key(row)) not in learned)
+    backbone = predictor.model.base_model if isinstance(predictor, Network) else None
+    if backbone is None or backbone.num_parameters(exclude_embeddings=True) < _WEIGHTS_OF_A_SLOW_MODEL:
+        return (row for _, row in keyed)
+    sample = StableSample[Reviewed](_MOST_READ_ROWS, _MOST_READ_CHARACTERS, fewest=_READ_FOR_EACH * count)
+    for key, row in keyed:
+        sample.add(key, row)
+    rows = sample.rows()
+    if not sample.is_whole:
+        log.info(f"The model would be slow to read the whole corpus, so it chooses among {len(rows):,} of its rows.")
+    return rows
 
 
-def _doubts(predictor: Predictor[Reviewed], rows: list[Reviewed]) -> np.ndarray:
+def _candidates(predictor: Predictor[Reviewed], rows: list[Reviewed]) -> Iterator[_Candidate]:
+    """Weigh some rows. A row's key is its random draw, so neither its place nor its repeats matter."""
+    vectors: Iterable[np.ndarray | None] = [None] * len(rows)
+    if isinstance(predictor.task, Embedding):
+        doubts = np.ones(len(rows))
+    elif isinstance(predictor, Network) and isinstance(predictor.task, Classification):
+        logits, found = predictor.run_with_vectors(rows)[0]
+        doubts, vectors = _doubts(predictor.task, logits), map(np.copy, found)  # a view would keep the whole chunk
+    else:
+        doubts = _doubts(predictor.task, predictor.logits(rows))
+    for row, weight, vector in zip(rows, doubts.clip(_LEAST_DOUBT).tolist(), vectors, strict=True):
+        key = row_key(row)
+        yield _Candidate(weight * 2**64 / (key + 1), key, weight, row, vector)
+
+
+def _doubts(task: Task[Any], logits: Logits) -> np.ndarray:
     """Return for each row 1 less the margin between its two likeliest answers, at its least certain word or label."""
 
     def of_choices(logits: np.ndarray) -> np.ndarray:  # [choices, classes] -> [choices]
         best = np.sort(softmax(logits, axis=1), axis=1)
         return 1 - (best[:, -1] - best[:, -2])
 
-    if isinstance(predictor.task, Embedding):
-        return np.ones(len(rows))
-    logits = predictor.logits(rows)
-    if isinstance(predictor.task, Tagging):
+    if isinstance(task, Tagging):
         return np.array([of_choices(own).max() for own in logits])
-    if predictor.task.problem_type == "multi_label_classification":
+    if task.problem_type == "multi_label_classification":
         return 2 * expit(-np.abs(logits).min(1))
     return of_choices(logits)
 
 
-def _directions(predictor: Predictor[Reviewed], rows: list[Reviewed]) -> np.ndarray | sparse.csr_matrix:
+def _directions(predictor: Predictor[Reviewed], sample: list[_Candidate]) -> np.ndarray | sparse.csr_matrix:
     """Return a vector of unit length for each row: its backbone's, or for a baseline its words' TF-IDF."""
-    texts = [" ".join(texts_of(row)) for row in rows]
+    texts = [" ".join(texts_of(each.row)) for each in sample]
     if not isinstance(predictor, Network):
         return Tfidf.fit(count_words(texts), max_terms=_MOST_TERMS)[1]
-    vectors = normalize(VectorCache(predictor)(texts))
+    known = [each.vector for each in sample if each.vector is not None]
+    vectors = normalize(np.stack(known) if known else CachedEncoder.of(predictor).vectors(texts))
     return normalize(vectors - vectors.mean(0))
 
 

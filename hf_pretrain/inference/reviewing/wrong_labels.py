@@ -16,7 +16,7 @@ from hf_pretrain.data.sources import Source
 from hf_pretrain.data.splitting import row_key
 from hf_pretrain.encoding.network import Network, open_network
 from hf_pretrain.encoding.predictor import Predictor
-from hf_pretrain.encoding.vector_cache import VectorCache
+from hf_pretrain.encoding.vector_cache import CachedEncoder
 from hf_pretrain.finetuning.convex import LINKS, Block, fit_linear
 from hf_pretrain.finetuning.splits import as_reviewed
 from hf_pretrain.inference.reviewing.sheet import Reviewed, Suggestion
@@ -81,7 +81,7 @@ def _judge_classes(task: Classification, rows: list[TextExample], network: Netwo
         each_side = [Tfidf.fit(count_terms(texts), max_terms=_MOST_TERMS)[1] for texts in sides]
         features.append(sparse.csr_array(sparse.hstack(each_side)))
     if network is not None:
-        u, *second = map(VectorCache(network), sides)
+        u, *second = map(CachedEncoder.of(network).vectors, sides)
         features += [u, *(part for v in second for part in (v, np.abs(u - v), u * v))]
 
     targets, folds = task.indicators(task.label_ids(rows)), _folds(rows, list(map(task.stratum, rows)))
