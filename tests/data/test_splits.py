@@ -1,9 +1,11 @@
+import random
 from pathlib import Path
 
 import datasets
 import pytest
 
-from hf_pretrain.data.readers.examples import ReadOptions
+from hf_pretrain.data import splitting
+from hf_pretrain.data.readers.examples import ReadOptions, TextExample
 from hf_pretrain.data.readers.splits import find_splits
 from hf_pretrain.data.readers.texts import read_texts
 from hf_pretrain.messages import UserError
@@ -90,3 +92,19 @@ def test_a_file_that_is_passed_over_is_named(create, capsys):
     create("train.csv", "train_extra.csv")
     assert find_splits("data") == {"train": Path("data/train.csv")}
     assert "without train_extra.csv" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_stable_sample_is_the_rows_with_the_lowest_keys_that_fit_in_any_order(seed, monkeypatch):
+    monkeypatch.setattr(splitting, "_ADDED_BETWEEN_CUTS", 7)
+    rng = random.Random(seed)
+    given = {key: TextExample("a" * rng.randint(1, 40), None, None, "", None) for key in rng.sample(range(10**6), 100)}
+    most, characters, fewest = rng.randint(1, 150), rng.randint(1, 3000), rng.randint(0, 20)
+    expected = [given[key] for key in sorted(given)]
+    while len(expected) > fewest and (len(expected) > most or sum(len(row.text) for row in expected) > characters):
+        expected.pop()
+    sample = splitting.StableSample(most, characters, fewest)
+    for key in rng.sample([*given, *given], 200):
+        sample.add(key, given[key])
+    assert sample.rows() == expected
+    assert sample.is_whole == (len(expected) == 100)

@@ -106,6 +106,16 @@ def test_the_rows_are_new_distinct_and_doubtful(tmp_path, monkeypatch):
     assert np.mean([each["score"] for each in model(chosen)]) < np.mean([each["score"] for each in model(texts)])
 
 
+def test_a_slow_model_reads_an_even_sample_of_the_whole_corpus(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(next_rows, "_WEIGHTS_OF_A_SLOW_MODEL", 0)
+    monkeypatch.setattr(next_rows, "_MOST_READ_ROWS", 50)
+    texts = list(dict.fromkeys(rows(classification, 300, seed=0)["text"]))
+    with caplog.at_level("INFO", "hf_pretrain"):
+        sheet = cells_of(hf_pretrain.review(CLASSIFIER, tmp_path / "next.csv", corpus=iter(texts), rows=10))
+    assert "among 100 of its rows" in caplog.text  # ten for each
+    assert {row["text"] for row in sheet} < set(sorted(texts, key=lambda text: text_key([text]))[:100])
+
+
 def test_a_bare_encoder_takes_a_row_of_each_group_the_largest_first(tmp_path):
     groups = {"cats": 20, "judges": 10, "soup": 5}
     texts = [f"{word} " * (20 + i) for word, size in reversed(groups.items()) for i in range(size)]
