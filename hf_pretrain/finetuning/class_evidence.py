@@ -27,17 +27,16 @@ from torch import Tensor
 from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.encoding.vector_cache import cached_vectors
 from hf_pretrain.finetuning.convex import LINKS, Block, LinearFit, fit_linear, fit_with_folds
+from hf_pretrain.finetuning.corpus_shape import NEIGHBOURS, neighbour_graph, shares_by_name, spread
 from hf_pretrain.finetuning.self_training import class_shares
 from hf_pretrain.messages import log
 from hf_pretrain.models.layer_landmarks import LandmarkPath, nearness
 from hf_pretrain.runtime import chinese
 from hf_pretrain.training.checkpoint import Checkpoint
-from hf_pretrain.training.sparse_products import times
 
 _CHARACTERS, _CHARACTERS_A_TEXT = 1_500_000, 1000  # of the corpus that the encoder reads
 _MOST_LANDMARKS, _TEXTS_A_LANDMARK = 1000, 5
 _SMALLEST_GROUP = 3  # of texts, so that no landmark is a text's own vector
-_NEIGHBOURS, _NEIGHBOURS_SHARE, _SPREADS = 10, 0.8, 8
 _ROUNDS = 2
 _KERNEL_PENALTY, _LINEAR_PENALTY = 0.3, 3.0
 _JITTER = 1e-3  # keeps the weights of landmarks that lie close together small
@@ -50,9 +49,10 @@ _WITH_CORPUS, _WITHOUT_CORPUS, _DEVIATIONS = np.array([[0.2, 8, 0, 0], [0.2, 4, 
 
 class _Corpus(NamedTuple):
     path: LandmarkPath  # with no weights yet
+    vectors: Tensor  # [texts, width]
     features: Tensor  # [texts, features]
     products: Tensor  # [features, features]
-    averaging: sparse.csr_array  # [texts, texts], over each one's neighbours
+    graph: sparse.csr_array  # [texts, texts], of neighbours
 
 
 def name_as_text(name: str) -> str:
@@ -85,7 +85,7 @@ class ClassEvidence:
         self.names = [": ".join(filter(None, [name_as_text(name), descriptions.get(name)])) for name in classes]
         texts = [row.text[:_CHARACTERS_A_TEXT] for row in corpus]
         texts = texts[: np.cumsum(list(map(len, texts))).searchsorted(_CHARACTERS)]
-        self.texts = texts if len(texts) > _NEIGHBOURS else []
+        self.texts = texts if len(texts) > NEIGHBOURS else []
 
     @property
     def name_rows(self) -> list[TextExample]:
@@ -107,14 +107,10 @@ class ClassEvidence:
         vectors = cached_vectors(self.encoder, self.texts)
         path = self._path_among(vectors)
         features = path.features(torch.from_numpy(vectors))
-        directions = features[:, : vectors.shape[1]].contiguous()
-        nearest = torch.cat([(part @ directions.T).topk(_NEIGHBOURS + 1).indices for part in directions.split(1000)])
-        places = np.arange(len(vectors)).repeat(_NEIGHBOURS + 1), nearest.flatten().numpy()
-        edges = sparse.csr_array((np.ones(nearest.numel(), np.float32), places), shape=(len(vectors),) * 2)
-        edges = edges + edges.T
+        graph = neighbour_graph(features[:, : vectors.shape[1]].contiguous())
         exact = features.double().numpy()
         products = torch.from_numpy(exact.T @ exact)  # NumPy computes only half of a symmetric product
-        return _Corpus(path, features, products, sparse.csr_array(sparse.diags_array(1 / edges.sum(1)) @ edges))
+        return _Corpus(path, torch.from_numpy(vectors), features, products, graph)
 
     def _path_among(self, vectors: np.ndarray) -> LandmarkPath:
         """Return a path whose landmarks are the names, and the centres of groups of these texts."""
@@ -134,6 +130,23 @@ class ClassEvidence:
         path.center, path.landmarks = torch.from_numpy(center), torch.from_numpy(landmarks)
         return path
 
+    @cached_property
+    def _shares_by_name(self) -> np.ndarray:
+        """Estimate the classes' shares of the corpus from their names alone."""
+        is_named = np.array(list(map(bool, self.names)))
+        shares = np.full(len(is_named), 1 / len(is_named), np.float32)
+        if self.texts and is_named.sum() > 1:
+            corpus, names = self._corpus, torch.from_numpy(self._name_directions)
+            shares[is_named] = is_named.mean() * shares_by_name(corpus.vectors, names, corpus.graph).numpy()
+        return shares
+
+    def _shares(self, targets: np.ndarray) -> np.ndarray:
+        """Estimate the classes' shares from the labels, with one row more for each class as the names suggest."""
+        expected = self._shares_by_name
+        if _skips_classes(targets):
+            return expected
+        return class_shares(np.vstack([targets, np.tile(expected, (len(expected), 1))]), expected)
+
     def fit(self, blocks: list[Block], vectors: np.ndarray, targets: np.ndarray) -> tuple[LinearFit, LandmarkPath]:
         """Fit a head and its path from landmarks to this evidence, and to the labelled rows if there are any.
 
@@ -144,7 +157,7 @@ class ClassEvidence:
         """
         path = copy.deepcopy(self._corpus.path) if self.texts else self._path_among(vectors)
         features = path.features(torch.from_numpy(vectors)).numpy()
-        log_shares = np.log(_shares(targets))
+        log_shares = np.log(self._shares(targets))
         link, factors = LINKS["single_label_classification"], _WITH_CORPUS if self.texts else _WITHOUT_CORPUS
 
         head = LinearFit(
@@ -175,7 +188,7 @@ class ClassEvidence:
         features = np.vstack([torch.cat([names, nearness(names, path.landmarks)], dim=1), features])
         wanted, width = np.vstack([named, targets]), names.shape[1]
         terms = np.zeros((3, features.shape[1], len(self.names)), np.float32)
-        terms[0] = self._regression(path, *map(torch.from_numpy, (features, wanted, _shares(targets))))
+        terms[0] = self._regression(path, *map(torch.from_numpy, (features, wanted, self._shares(targets))))
         terms[1, :width] = _unit(wanted.T @ features[:, :width]).T
         terms[2, :width] = self._name_directions.T @ named
         return terms
@@ -201,7 +214,7 @@ class ClassEvidence:
             for number in range(_ROUNDS):
                 if number:
                     scores = _with_unit_lead(of_first + _with_unit_lead(corpus.features @ weights))
-                guesses = _TEXT_WEIGHT * _spread((_LEAD * scores).softmax(1), corpus.averaging, shares)
+                guesses = _TEXT_WEIGHT * spread((_LEAD * scores).softmax(1), corpus.graph, shares)
                 of_texts = corpus.features.T @ (guesses - guesses.mean(0))
                 weights = solved(factor, sums + of_texts, counts + guesses.sum(0))
         return weights
@@ -216,33 +229,9 @@ def _skips_classes(targets: np.ndarray) -> bool:
     return (counts == 0).sum() > 3 * (counts == 1).sum() + 2 and counts.sum() > 3 * (counts > 0).sum()
 
 
-def _shares(targets: np.ndarray) -> np.ndarray:
-    one_each = np.eye(targets.shape[1])
-    return class_shares(one_each if _skips_classes(targets) else np.vstack([targets, one_each]))
-
-
 def _with_unit_lead(scores: Tensor) -> Tensor:
     """Scale `scores` [texts, classes] so that a typical text's best class leads its average one by 1."""
     return scores / (scores.amax(1) - scores.mean(1)).mean().clip(1e-9)
-
-
-def _spread(guesses: Tensor, averaging: sparse.csr_array, shares: Tensor) -> Tensor:
-    """Return sharper `guesses` that neighbours agree on, with about the labels' `shares` of the classes.
-
-    The labels may be few, or have been picked evenly from uneven classes, so the guesses' own shares count as much.
-    """
-    wanted = (shares * guesses.mean(0)).sqrt()
-
-    def balanced(values: Tensor, iterations: int) -> Tensor:
-        for _ in range(iterations):
-            values.mul_(wanted / values.mean(0).clip(1e-9))
-            values.div_(values.sum(1, keepdim=True))
-        return values
-
-    own = spread = balanced(guesses, 5)
-    for _ in range(_SPREADS):
-        spread = balanced(times(averaging, spread).lerp_(own, 1 - _NEIGHBOURS_SHARE), 1)
-    return balanced(spread.square_(), 5)
 
 
 def _best_factors(outputs: np.ndarray, prior: np.ndarray, targets: np.ndarray, usual: np.ndarray) -> np.ndarray:

@@ -106,12 +106,16 @@ def self_train(
     return Lesson(a, (1 - a) * prior + a * balance, b * weights)
 
 
-def class_shares(targets: np.ndarray) -> np.ndarray:
-    """Estimate the classes' shares, shrunk toward equal by as much as sampling explains, after James and Stein."""
+def class_shares(targets: np.ndarray, expected: np.ndarray | None = None) -> np.ndarray:
+    """Estimate the classes' shares from `targets` [rows, classes], after James and Stein.
+
+    They are shrunk toward the `expected` ones, or else equal ones, by as much as sampling explains.
+    """
     shares = targets.mean(0)
-    spread, noise = np.square(shares - 1 / len(shares)).sum(), (1 - shares @ shares) / (len(targets) - 1)
+    expected = np.full(len(shares), 1 / len(shares)) if expected is None else expected
+    spread, noise = np.square(shares - expected).sum(), (1 - shares @ shares) / (len(targets) - 1)
     shrinkage = min(1, noise / max(spread, 1e-9))
-    return (shrinkage / len(shares) + (1 - shrinkage) * shares).astype(np.float32)
+    return (shrinkage * expected + (1 - shrinkage) * shares).astype(np.float32)
 
 
 def balancing_bias(logits: np.ndarray, shares: np.ndarray, iterations: int) -> np.ndarray:

@@ -1,0 +1,74 @@
+"""What the shape of a corpus says of its classes: neighbours share one, and a large class fills a large part."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import sparse
+from torch import Tensor
+
+from hf_pretrain.training.sparse_products import times
+
+NEIGHBOURS = 10
+_OWN_SHARE, _SPREADS = 0.2, 8  # of a text's own guess beside its neighbours', and how often they are blended
+_TYPICAL_TEXTS = 10  # of a class: those nearest to its name
+# Divergences of counted shares from equal ones, in nats. Vague names make even classes look as uneven as the first.
+_BY_CHANCE, _SURELY_UNEVEN = 0.12, 0.25
+_LEAST_SHARE = 0.03  # of an equal one
+
+
+def neighbour_graph(directions: Tensor) -> sparse.csr_array:
+    """Return the matrix [texts, texts] that averages over each text's neighbours, given their unit vectors."""
+    nearest = torch.cat([(part @ directions.T).topk(NEIGHBOURS + 1).indices for part in directions.split(1000)])
+    places = np.arange(len(directions)).repeat(NEIGHBOURS + 1), nearest.flatten().numpy()
+    edges = sparse.csr_array((np.ones(nearest.numel(), np.float32), places), shape=(len(directions),) * 2)
+    edges = edges + edges.T
+    return sparse.csr_array(sparse.diags_array(1 / edges.sum(1)) @ edges)
+
+
+def spread(guesses: Tensor, graph: sparse.csr_array, shares: Tensor) -> Tensor:
+    """Return sharper `guesses` [texts, classes] that neighbours agree on, with about those `shares` of the classes.
+
+    The shares are an estimate, and may come from labels that were picked evenly, so the guesses' own count as much.
+    """
+    wanted = (shares * guesses.mean(0)).sqrt()
+
+    def balanced(values: Tensor, iterations: int) -> Tensor:
+        for _ in range(iterations):
+            values.mul_(wanted / values.mean(0).clip(1e-9))
+            values.div_(values.sum(1, keepdim=True))
+        return values
+
+    own = agreed = balanced(guesses.clone(), 5)
+    for _ in range(_SPREADS):
+        agreed = balanced(times(graph, agreed).lerp_(own, _OWN_SHARE), 1)
+    return balanced(agreed.square_(), 5)
+
+
+def shares_by_name(vectors: Tensor, names: Tensor, graph: sparse.csr_array) -> Tensor:
+    """Estimate the classes' shares of a corpus with no label.
+
+    Counting the texts nearest to each name mistakes a vague name for a large class. So the shares stay equal unless
+    the counts are still uneven when each name is joined by its most typical texts, which are as precise as any.
+
+    Args:
+        vectors: [texts, width].
+        names: [classes, width], centred on their own mean and of unit length.
+        graph: The texts' `neighbour_graph`.
+    """
+    texts, equal = F.normalize(vectors, dim=1), torch.full([len(names)], 1 / len(names))
+
+    def counted(scores: Tensor) -> Tensor:
+        return (scores.argmax(1).bincount(minlength=len(names)) / len(texts)).lerp(equal, _LEAST_SHARE)
+
+    nearest = (names @ F.normalize(texts - texts.mean(0), dim=1).T).topk(_TYPICAL_TEXTS).indices
+    typical = texts[nearest].mean(1)  # [classes, width]
+    center = typical.mean(0)  # unlike the corpus's mean, it does not lie inside the largest class
+    precise = counted((texts - center) @ F.normalize(names + F.normalize(typical - center, dim=1), dim=1).T)
+    of_sampling = (len(names) - 1) / (2 * len(texts))
+    divergence = (precise * (precise / equal).log()).sum() - of_sampling
+
+    # What all texts have in common is partly the largest class, and partly the encoder's bias toward some names.
+    own = scores = (texts - center / 2) @ names.T
+    for _ in range(_SPREADS):
+        scores = times(graph, scores).lerp_(own, _OWN_SHARE)
+    return equal.lerp(counted(scores), ((divergence - _BY_CHANCE) / (_SURELY_UNEVEN - _BY_CHANCE)).clip(0, 1))
