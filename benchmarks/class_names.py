@@ -4,11 +4,14 @@
     python benchmarks/class_names.py --data few_labels --output runs harm
     python benchmarks/class_names.py --data few_labels --output runs student
     python benchmarks/class_names.py --data few_labels --output runs setfit
+    python benchmarks/class_names.py --data few_labels --output runs skipped
+    python benchmarks/class_names.py --data atis --output runs uneven
 
 `--data` is as in few_labels.py. In `curve`, the peer is the frozen encoder's nearest name where there are no labels,
 and scikit-learn's logistic regression on its vectors where there are. `harm` sets the same command beside one with no
-corpus and numbers for names. `student` distils from names alone. `setfit` needs `pip install setfit`. A rerun goes on
-where it stopped.
+corpus and numbers for names. `student` distils from names alone. `setfit` needs `pip install setfit`. `skipped` leaves
+every seventh class out of the labels. In `uneven`, `--data` has ATIS's `train` and `dev` folders, with `seq.in` and
+`label`: one of its intents has 70% of the rows. A rerun goes on where it stopped.
 """
 
 import argparse
@@ -112,6 +115,52 @@ def harm(arguments: argparse.Namespace) -> None:
             print_row(name, labels, *scores)
 
 
+def skipped(arguments: argparse.Namespace) -> None:
+    print_row("accuracy", "labels", "on all classes", "on those with no row")
+    for name in arguments.sets or INTENTS:
+        folder = arguments.data / name
+        names, dev = names_in(folder), first_rows(folder, "dev", arguments.scored)
+        kept = first_rows(folder, "train", 1000).filter(lambda row, lacking=names[::7]: row["label"] not in lacking)
+        for labels in arguments.labels or [200]:
+            results = hf_pretrain.finetune(
+                "classification",
+                arguments.model,
+                arguments.output / f"{name}-{labels}-skipped",
+                train=kept.take(labels),
+                valid=dev,
+                test=dev.filter(lambda row, lacking=names[::7]: row["label"] in lacking),
+                corpus=split(folder, "unlabelled"),
+                classes=names,
+                settings={"training.threads": arguments.threads},
+            )
+            print_row(name, labels, results["metrics"]["accuracy"], results["test"]["metrics"]["accuracy"])
+
+
+def uneven(arguments: argparse.Namespace) -> None:
+    def single_intents(name: str) -> Dataset:
+        texts, labels = ((arguments.data / name / file).read_text("utf-8").splitlines() for file in ("seq.in", "label"))
+        rows = Dataset.from_dict({"text": texts, "label": [each.removeprefix("atis_") for each in labels]})
+        return rows.filter(lambda row: "#" not in row["label"]).shuffle(seed=0)
+
+    train, dev = single_intents("train"), single_intents("dev")
+    print_row("accuracy", "with names", "with names and text")
+    for labels in arguments.labels or [0, 20, 50, 200]:
+        runs = (
+            hf_pretrain.finetune(
+                "classification",
+                arguments.model,
+                arguments.output / f"uneven-{labels}-{'bare' if corpus is None else 'corpus'}",
+                train=train.take(labels) if labels else None,
+                valid=dev,
+                corpus=corpus,
+                classes=sorted(set(train["label"])),
+                settings={"training.threads": arguments.threads},
+            )
+            for corpus in (None, train)
+        )
+        print_row(f"{labels} labels", *(results["metrics"]["accuracy"] for results in runs))
+
+
 def student(arguments: argparse.Namespace) -> None:
     print_row("accuracy with no labels", "teacher", "student", "MB")
     for name in arguments.sets or INTENTS:
@@ -142,7 +191,7 @@ def setfit(arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (curve, harm, student, setfit)}
+    tables = {table.__name__: table for table in (curve, harm, skipped, uneven, student, setfit)}
     parser = parser_for(__doc__)
     parser.add_argument("table", choices=tables)
     parser.add_argument("--data", type=Path, required=True)

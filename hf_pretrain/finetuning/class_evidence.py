@@ -8,13 +8,13 @@
 
 Here u is the text's direction, and a centroid is that of a class's name and labelled rows. The last three terms become
 the head's `LandmarkPath`, so the model needs no corpus. The labels choose the four factors: all of this is done again
-without each fold of them. So a name or a corpus that misleads counts for little.
+without each fold of them. So a name or a corpus that misleads counts for little. The shares come from shares.py.
 """
 
 import copy
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -27,29 +27,37 @@ from torch import Tensor
 from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.encoding.vector_cache import cached_vectors
 from hf_pretrain.finetuning.convex import LINKS, Block, LinearFit, fit_linear, fit_with_folds
-from hf_pretrain.finetuning.corpus_shape import NEIGHBOURS, neighbour_graph, shares_by_name, spread
-from hf_pretrain.finetuning.self_training import class_shares
+from hf_pretrain.finetuning.corpus_shape import (
+    NEIGHBOURS,
+    center_among_classes,
+    neighbour_graph,
+    shares_by_name,
+    spread,
+    surrounds,
+)
+from hf_pretrain.finetuning.shares import LEAD, SharesPrior, corpus_shift, skipped_share
 from hf_pretrain.messages import log
 from hf_pretrain.models.layer_landmarks import LandmarkPath, nearness
 from hf_pretrain.runtime import chinese
+from hf_pretrain.runtime.familiarity import directions
 from hf_pretrain.training.checkpoint import Checkpoint
 
 _CHARACTERS, _CHARACTERS_A_TEXT = 1_500_000, 1000  # of the corpus that the encoder reads
 _MOST_LANDMARKS, _TEXTS_A_LANDMARK = 1000, 5
+_JUDGED_LANDMARKS = 400  # of those, in the fits that only choose the factors, which take most of the time
 _SMALLEST_GROUP = 3  # of texts, so that no landmark is a text's own vector
 _ROUNDS = 2
 _KERNEL_PENALTY, _LINEAR_PENALTY = 0.3, 3.0
 _JITTER = 1e-3  # keeps the weights of landmarks that lie close together small
-_LEAD = 6.0  # of a typical text's likeliest class over its average one, in logits
 _TEXT_WEIGHT = 0.3  # of an unlabelled text, where a name or a labelled row has 1
 _LEAST_LABELS = 8  # that can judge anything
+_LEAST_ERRORS = 0.1  # the rate to expect of a class that has only a name
 # A normal prior on a, b, c and d: its means with a corpus and without one, and its deviations.
 _WITH_CORPUS, _WITHOUT_CORPUS, _DEVIATIONS = np.array([[0.2, 8, 0, 0], [0.2, 4, 8, 0], [0.25, 8, 6, 3]])
 
 
 class _Corpus(NamedTuple):
     path: LandmarkPath  # with no weights yet
-    vectors: Tensor  # [texts, width]
     features: Tensor  # [texts, features]
     products: Tensor  # [features, features]
     graph: sparse.csr_array  # [texts, texts], of neighbours
@@ -69,7 +77,7 @@ class ClassEvidence:
         encoder: The checkpoint whose vectors the head reads.
         classes: The names, in the order of the head's outputs.
         descriptions: Of those classes that have one.
-        corpus: A shuffled sample of the unlabelled texts, which may be empty.
+        corpus: An even sample of the unlabelled texts, which may be empty.
         has_labels: Whether there is any labelled row.
     """
 
@@ -83,6 +91,8 @@ class ClassEvidence:
     ) -> None:
         self.encoder, self.classes, self.has_labels = encoder, classes, has_labels
         self.names = [": ".join(filter(None, [name_as_text(name), descriptions.get(name)])) for name in classes]
+        # [names that say something, classes], with a 1 at each one's class
+        self._named = np.eye(len(classes), dtype=np.float32)[list(map(bool, self.names))]
         texts = [row.text[:_CHARACTERS_A_TEXT] for row in corpus]
         texts = texts[: np.cumsum(list(map(len, texts))).searchsorted(_CHARACTERS)]
         self.texts = texts if len(texts) > NEIGHBOURS else []
@@ -99,18 +109,22 @@ class ClassEvidence:
     def _name_directions(self) -> np.ndarray:
         """[names that say something, width]. They are centred on their own mean, since names are unlike texts."""
         vectors = cached_vectors(self.encoder, list(filter(None, self.names)))
-        return _unit(vectors - vectors.sum(0) / max(len(vectors), 1))
+        return directions(vectors - vectors.sum(0) / max(len(vectors), 1))
+
+    @cached_property
+    def _vectors(self) -> np.ndarray:
+        log.info(f"Reading {len(self.texts):,} unlabelled texts with the encoder.")
+        return cached_vectors(self.encoder, self.texts)
 
     @cached_property
     def _corpus(self) -> _Corpus:
-        log.info(f"Reading {len(self.texts):,} unlabelled texts with the encoder.")
-        vectors = cached_vectors(self.encoder, self.texts)
+        vectors = self._vectors
         path = self._path_among(vectors)
         features = path.features(torch.from_numpy(vectors))
         graph = neighbour_graph(features[:, : vectors.shape[1]].contiguous())
         exact = features.double().numpy()
         products = torch.from_numpy(exact.T @ exact)  # NumPy computes only half of a symmetric product
-        return _Corpus(path, torch.from_numpy(vectors), features, products, graph)
+        return _Corpus(path, features, products, graph)
 
     def _path_among(self, vectors: np.ndarray) -> LandmarkPath:
         """Return a path whose landmarks are the names, and the centres of groups of these texts."""
@@ -119,12 +133,14 @@ class ClassEvidence:
 
         distinct, landmarks = np.unique(vectors, axis=0), self._name_directions
         center = distinct.mean(0) if len(distinct) >= _SMALLEST_GROUP else np.zeros(vectors.shape[1], np.float32)
+        if self.texts and center.any():
+            center = center_among_classes(torch.from_numpy(distinct), torch.from_numpy(landmarks)).numpy()
         if count := min(len(distinct) // _TEXTS_A_LANDMARK, _MOST_LANDMARKS):
-            directions = _unit(distinct - center)
+            units = directions(distinct - center)
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                groups = KMeans(count, init="random", n_init=1, max_iter=5, random_state=0).fit_predict(directions)
+                groups = KMeans(count, init="random", n_init=1, max_iter=5, random_state=0).fit_predict(units)
             members = sparse.csr_array(np.equal.outer(range(count), groups))
-            landmarks = np.vstack([landmarks, _unit(members @ directions)[members.sum(1) >= _SMALLEST_GROUP]])
+            landmarks = np.vstack([landmarks, directions(members @ units)[members.sum(1) >= _SMALLEST_GROUP]])
         landmarks = np.vstack([np.zeros_like(center), landmarks])  # the first is as near to every text: a bias
         path = LandmarkPath(len(center), len(landmarks), len(self.classes))
         path.center, path.landmarks = torch.from_numpy(center), torch.from_numpy(landmarks)
@@ -132,20 +148,39 @@ class ClassEvidence:
 
     @cached_property
     def _shares_by_name(self) -> np.ndarray:
-        """Estimate the classes' shares of the corpus from their names alone."""
-        is_named = np.array(list(map(bool, self.names)))
+        """The classes' shares, as far as the corpus and the names alone tell."""
+        is_named = self._named.sum(0) > 0
         shares = np.full(len(is_named), 1 / len(is_named), np.float32)
         if self.texts and is_named.sum() > 1:
-            corpus, names = self._corpus, torch.from_numpy(self._name_directions)
-            shares[is_named] = is_named.mean() * shares_by_name(corpus.vectors, names, corpus.graph).numpy()
+            vectors, names = map(torch.from_numpy, (self._vectors, self._name_directions))
+            shares[is_named] = is_named.mean() * shares_by_name(vectors, names, self._corpus.graph).numpy()
         return shares
 
-    def _shares(self, targets: np.ndarray) -> np.ndarray:
-        """Estimate the classes' shares from the labels, with one row more for each class as the names suggest."""
-        expected = self._shares_by_name
-        if _skips_classes(targets):
-            return expected
-        return class_shares(np.vstack([targets, np.tile(expected, (len(expected), 1))]), expected)
+    @cached_property
+    def _classifier_by_name(self) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]:
+        """What gives the classes of some features from the corpus and no label, and those that it gives the texts."""
+        texts, shares = self._corpus.features.numpy(), self._shares_by_name
+        weights = _WITH_CORPUS[1] * self._terms(self._corpus.path, texts[:0], self._named[:0], shares)[0]
+
+        def classify(features: np.ndarray) -> np.ndarray:
+            return (features @ weights.astype(np.float32) + np.log(shares)).argmax(1)
+
+        return classify, classify(texts)
+
+    def _prior(self, vectors: np.ndarray, features: np.ndarray, targets: np.ndarray) -> SharesPrior:
+        """Find whether the rows leave some classes out, or else how the corpus's shares differ from theirs."""
+        counts, expected = targets.sum(0), self._shares_by_name
+        if counts.any() and not counts.all():
+            guesses = None
+            if self.texts:
+                classify, of_texts = self._classifier_by_name
+                guesses = classify(features), of_texts
+            if share := skipped_share(counts, guesses):
+                return SharesPrior(expected, counts == 0, share)
+        prior = SharesPrior(expected, np.zeros(len(counts), bool))
+        if not self.texts or len(targets) < _LEAST_LABELS:
+            return prior
+        return prior._replace(shift=corpus_shift(vectors, targets, self._vectors, self._name_directions, self._named))
 
     def fit(self, blocks: list[Block], vectors: np.ndarray, targets: np.ndarray) -> tuple[LinearFit, LandmarkPath]:
         """Fit a head and its path from landmarks to this evidence, and to the labelled rows if there are any.
@@ -155,49 +190,60 @@ class ClassEvidence:
             vectors: [rows, width].
             targets: [rows, classes], with a 1 at each row's class.
         """
+        can_judge = len(targets) >= _LEAST_LABELS
+        if self.texts and can_judge and not surrounds(*map(torch.from_numpy, (self._vectors, vectors))):
+            log.warning("--corpus is not used, since its texts are unlike the labelled rows. Label some of its own.")
+            self.texts = []
         path = copy.deepcopy(self._corpus.path) if self.texts else self._path_among(vectors)
         features = path.features(torch.from_numpy(vectors)).numpy()
-        log_shares = np.log(self._shares(targets))
+        prior = self._prior(vectors, features, targets)
+        shares = prior.given(targets)
         link, factors = LINKS["single_label_classification"], _WITH_CORPUS if self.texts else _WITHOUT_CORPUS
 
-        head = LinearFit(
-            [np.zeros((block.values.shape[1], targets.shape[1]), np.float32) for block in blocks], 0 * log_shares
-        )
-        is_judged = targets.any(0).sum() > 1 and not _skips_classes(targets)
-        if is_judged and len(targets) >= _LEAST_LABELS:
+        bias, has_two_classes = np.log(shares), targets.any(0).sum() > 1
+        head = LinearFit([np.zeros((block.values.shape[1], len(bias)), np.float32) for block in blocks], 0 * bias)
+        if has_two_classes and can_judge:
             head, folds = fit_with_folds(blocks, targets, link)
-            parts = []
+            parts, coarse = [], features[:, : len(path.center) + len(self._named) + _JUDGED_LANDMARKS]
             for held_out, fit in folds:
                 others = np.setdiff1d(np.arange(len(targets)), held_out)
                 of_head = sum(block.outputs(own)[held_out] for block, own in zip(blocks, fit.weights, strict=True))
-                parts.append([of_head, *features[held_out] @ self._terms(path, features[others], targets[others])])
-            truth = targets[np.concatenate([fold.held_out for fold in folds])]
-            factors = _best_factors(np.concatenate(parts, axis=1), log_shares, truth, factors)
-        elif is_judged:
+                terms = self._terms(path, coarse[others], targets[others], prior.given(targets[others]))
+                parts.append([of_head, *coarse[held_out] @ terms])
+            outputs, truth = np.concatenate(parts, axis=1), targets[np.concatenate([fold.held_out for fold in folds])]
+            # The rows would teach never to answer with a class that was skipped, so it takes no part.
+            factors = _best_factors(outputs, np.where(prior.skipped, -np.inf, bias), truth, factors)
+            if prior.skipped_share:
+                bias[prior.skipped] += _lift_for_skipped(np.tensordot(factors, outputs, 1) + bias, truth, prior)
+        elif has_two_classes:
             head = fit_linear(blocks, targets, link)
 
-        path.weights = torch.from_numpy(np.tensordot(factors[1:], self._terms(path, features, targets), 1)).float()
+        terms = self._terms(path, features, targets, shares)
+        path.weights = torch.from_numpy(np.tensordot(factors[1:], terms, 1)).float()
         weights = [float(factors[0]) * own for own in head.weights]
-        bias = log_shares - sum(block.mean @ own for block, own in zip(blocks, weights, strict=True))
-        return LinearFit(weights, bias), path
+        offset = sum(block.mean @ own for block, own in zip(blocks, weights, strict=True))
+        return LinearFit(weights, bias - offset), path
 
-    def _terms(self, path: LandmarkPath, features: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """Return the weights [3, features, classes] of the regression, of the centroids and of the names."""
-        names = torch.from_numpy(self._name_directions)
-        named = np.eye(len(self.names), dtype=np.float32)[list(map(bool, self.names))]
-        features = np.vstack([torch.cat([names, nearness(names, path.landmarks)], dim=1), features])
-        wanted, width = np.vstack([named, targets]), names.shape[1]
+    def _terms(self, path: LandmarkPath, features: np.ndarray, targets: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """Return the weights [3, features, classes] of the regression, of the centroids and of the names.
+
+        The rows' `features` may lack those of the last landmarks, which are then left out.
+        """
+        names, width = torch.from_numpy(self._name_directions), len(path.center)
+        landmarks = path.landmarks[: features.shape[1] - width]
+        features = np.vstack([torch.cat([names, nearness(names, landmarks)], dim=1), features])
+        wanted = np.vstack([self._named, targets])
         terms = np.zeros((3, features.shape[1], len(self.names)), np.float32)
-        terms[0] = self._regression(path, *map(torch.from_numpy, (features, wanted, self._shares(targets))))
-        terms[1, :width] = _unit(wanted.T @ features[:, :width]).T
-        terms[2, :width] = self._name_directions.T @ named
+        terms[0] = self._regression(landmarks, *map(torch.from_numpy, (features, wanted, shares)))
+        terms[1, :width] = directions(wanted.T @ features[:, :width]).T
+        terms[2, :width] = self._name_directions.T @ self._named
         return terms
 
-    def _regression(self, path: LandmarkPath, features: Tensor, wanted: Tensor, shares: Tensor) -> Tensor:
+    def _regression(self, landmarks: Tensor, features: Tensor, wanted: Tensor, shares: Tensor) -> Tensor:
         """Return weights [features, classes] that fit the names' and rows' `wanted` classes, and then the corpus."""
-        features, width = features.double(), len(path.center)
+        features, size, width = features.double(), features.shape[1], landmarks.shape[1]
         products = features.T @ features
-        products[width:, width:] += _KERNEL_PENALTY * nearness(path.landmarks, path.landmarks)
+        products[width:, width:] += _KERNEL_PENALTY * nearness(landmarks, landmarks)
         products.diagonal()[:width] += _LINEAR_PENALTY
         products.diagonal().add_(_JITTER)
         sums, counts = features.T @ (wanted - wanted.mean(0)).double(), wanted.sum(0)
@@ -209,24 +255,16 @@ class ClassEvidence:
         weights = solved(torch.linalg.cholesky(products), sums, counts)
         if self.texts and wanted.any(0).sum() > 1:
             corpus = self._corpus
-            factor = torch.linalg.cholesky(products.add_(corpus.products, alpha=_TEXT_WEIGHT))
-            of_first = scores = _with_unit_lead(corpus.features @ weights)
+            texts = corpus.features[:, :size]
+            factor = torch.linalg.cholesky(products.add_(corpus.products[:size, :size], alpha=_TEXT_WEIGHT))
+            of_first = scores = _with_unit_lead(texts @ weights)
             for number in range(_ROUNDS):
                 if number:
-                    scores = _with_unit_lead(of_first + _with_unit_lead(corpus.features @ weights))
-                guesses = _TEXT_WEIGHT * spread((_LEAD * scores).softmax(1), corpus.graph, shares)
-                of_texts = corpus.features.T @ (guesses - guesses.mean(0))
+                    scores = _with_unit_lead(of_first + _with_unit_lead(texts @ weights))
+                guesses = _TEXT_WEIGHT * spread((LEAD * scores).softmax(1), corpus.graph, shares)
+                of_texts = texts.T @ (guesses - guesses.mean(0))
                 weights = solved(factor, sums + of_texts, counts + guesses.sum(0))
         return weights
-
-
-def _skips_classes(targets: np.ndarray) -> bool:
-    """Tell whether more classes lack a row than chance explains, which would leave about as many with just one.
-
-    The rows then say nothing of the shares, and held-out ones would teach never to answer with those classes.
-    """
-    counts = targets.sum(0)
-    return (counts == 0).sum() > 3 * (counts == 1).sum() + 2 and counts.sum() > 3 * (counts > 0).sum()
 
 
 def _with_unit_lead(scores: Tensor) -> Tensor:
@@ -250,5 +288,11 @@ def _best_factors(outputs: np.ndarray, prior: np.ndarray, targets: np.ndarray, u
     return optimize.minimize(loss_and_gradient, usual, jac=True, bounds=[(0, None)] * len(usual)).x
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-6)
+def _lift_for_skipped(logits: np.ndarray, targets: np.ndarray, prior: SharesPrior) -> float:
+    """Return what to add to the skipped classes, so that they are as often wrongly given as others of their share.
+
+    `logits` [rows, classes] are those of held-out rows, none of which is of such a class.
+    """
+    of_others = np.where(prior.skipped, -np.inf, logits)
+    errors = max(np.mean(of_others.argmax(1) != targets.argmax(1)), _LEAST_ERRORS)
+    return float(np.quantile(of_others.max(1) - logits[:, prior.skipped].max(1), errors * prior.skipped_share))

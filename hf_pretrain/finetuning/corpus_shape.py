@@ -10,6 +10,8 @@ from hf_pretrain.training.sparse_products import times
 
 NEIGHBOURS = 10
 _OWN_SHARE, _SPREADS = 0.2, 8  # of a text's own guess beside its neighbours', and how often they are blended
+_PROBES = 200
+_LONELIEST = 0.05  # of the texts, among which a typical row of another domain lies
 _TYPICAL_TEXTS = 10  # of a class: those nearest to its name
 # Divergences of counted shares from equal ones, in nats. Vague names make even classes look as uneven as the first.
 _BY_CHANCE, _SURELY_UNEVEN = 0.12, 0.25
@@ -23,6 +25,14 @@ def neighbour_graph(directions: Tensor) -> sparse.csr_array:
     edges = sparse.csr_array((np.ones(nearest.numel(), np.float32), places), shape=(len(directions),) * 2)
     edges = edges + edges.T
     return sparse.csr_array(sparse.diags_array(1 / edges.sum(1)) @ edges)
+
+
+def surrounds(texts: Tensor, rows: Tensor) -> bool:
+    """Tell whether a corpus has neighbours for some rows as it has for its own texts. Both are [count, width]."""
+    texts = F.normalize(texts, dim=1)
+    own = (texts[:_PROBES] @ texts.T).topk(NEIGHBOURS + 1).values[:, -1]
+    theirs = (F.normalize(rows[:_PROBES], dim=1) @ texts.T).topk(NEIGHBOURS).values[:, -1]
+    return bool(theirs.median() >= own.quantile(_LONELIEST) - 1e-3)
 
 
 def spread(guesses: Tensor, graph: sparse.csr_array, shares: Tensor) -> Tensor:
@@ -44,6 +54,18 @@ def spread(guesses: Tensor, graph: sparse.csr_array, shares: Tensor) -> Tensor:
     return balanced(agreed.square_(), 5)
 
 
+def typical_vectors(vectors: Tensor, names: Tensor, count: int = _TYPICAL_TEXTS) -> Tensor:
+    """Return [names, width]: for each name, the mean of the `count` texts' `vectors` that lie most toward it."""
+    return vectors[(names @ F.normalize(vectors - vectors.mean(0), dim=1).T).topk(count).indices].mean(1)
+
+
+def center_among_classes(vectors: Tensor, names: Tensor) -> Tensor:
+    """Return a point to measure the texts' directions from. Their mean may lie inside a large class, and hide it."""
+    if len(names) < 2 or len(vectors) < _TYPICAL_TEXTS:
+        return vectors.mean(0)
+    return typical_vectors(vectors, names, max(_TYPICAL_TEXTS, len(vectors) // len(names) // 8)).mean(0)
+
+
 def shares_by_name(vectors: Tensor, names: Tensor, graph: sparse.csr_array) -> Tensor:
     """Estimate the classes' shares of a corpus with no label.
 
@@ -60,9 +82,8 @@ def shares_by_name(vectors: Tensor, names: Tensor, graph: sparse.csr_array) -> T
     def counted(scores: Tensor) -> Tensor:
         return (scores.argmax(1).bincount(minlength=len(names)) / len(texts)).lerp(equal, _LEAST_SHARE)
 
-    nearest = (names @ F.normalize(texts - texts.mean(0), dim=1).T).topk(_TYPICAL_TEXTS).indices
-    typical = texts[nearest].mean(1)  # [classes, width]
-    center = typical.mean(0)  # unlike the corpus's mean, it does not lie inside the largest class
+    typical = typical_vectors(texts, names)
+    center = typical.mean(0)
     precise = counted((texts - center) @ F.normalize(names + F.normalize(typical - center, dim=1), dim=1).T)
     of_sampling = (len(names) - 1) / (2 * len(texts))
     divergence = (precise * (precise / equal).log()).sum() - of_sampling

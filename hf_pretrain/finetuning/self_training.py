@@ -17,6 +17,7 @@ import torch
 from scipy import optimize, sparse
 from scipy.special import log_softmax, softmax
 
+from hf_pretrain.finetuning.shares import class_shares
 from hf_pretrain.messages import log
 from hf_pretrain.training.sparse_products import ridge
 
@@ -104,18 +105,6 @@ def self_train(
     a, b = optimize.minimize(loss_and_gradient, np.array([1.0, 0.0]), jac=True, bounds=_BOUNDS).x.tolist()
     balance, weights = learn(every_row, logits)
     return Lesson(a, (1 - a) * prior + a * balance, b * weights)
-
-
-def class_shares(targets: np.ndarray, expected: np.ndarray | None = None) -> np.ndarray:
-    """Estimate the classes' shares from `targets` [rows, classes], after James and Stein.
-
-    They are shrunk toward the `expected` ones, or else equal ones, by as much as sampling explains.
-    """
-    shares = targets.mean(0)
-    expected = np.full(len(shares), 1 / len(shares)) if expected is None else expected
-    spread, noise = np.square(shares - expected).sum(), (1 - shares @ shares) / (len(targets) - 1)
-    shrinkage = min(1, noise / max(spread, 1e-9))
-    return (shrinkage * expected + (1 - shrinkage) * shares).astype(np.float32)
 
 
 def balancing_bias(logits: np.ndarray, shares: np.ndarray, iterations: int) -> np.ndarray:

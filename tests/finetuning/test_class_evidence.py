@@ -16,6 +16,8 @@ from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.finetuning import class_evidence, defaults
 from hf_pretrain.finetuning.class_evidence import ClassEvidence, name_as_text
 from hf_pretrain.finetuning.convex import LINKS, dense_block, fit_linear
+from hf_pretrain.finetuning.shares import corpus_shift, skipped_share
+from hf_pretrain.runtime.familiarity import directions
 
 NAMES = {"billing": "", "refunds, returns": ""}
 DESCRIBED = {"billing": "A charge, or a bill", "退款": "要求退钱"}
@@ -106,6 +108,77 @@ def test_rows_for_half_of_the_classes_do_not_shut_out_the_others(monkeypatch):
     assert ours > 0.85 > 0.55 > from_rows_alone
 
 
+def clouds(shares, seed=0):
+    """Points of classes with these shares, their classes, and names that lie only roughly toward them."""
+    generator = np.random.default_rng(seed)
+    centres = generator.normal(size=(len(shares), 30))
+    classes = generator.choice(len(shares), 3000, p=np.divide(shares, sum(shares)))
+    points = centres[classes] + 1.2 * generator.normal(size=(3000, 30))
+    return points, classes, centres + 0.7 * generator.normal(size=centres.shape)
+
+
+def with_first(points, classes, chosen):
+    """The same points, but that the first of them, which get labels, are the `chosen` ones among the first 1,000."""
+    order = np.concatenate([chosen, np.arange(len(chosen), len(points))])
+    return points[order], classes[order]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_corpus_of_uneven_classes_is_not_cut_into_equal_parts(seed, monkeypatch):
+    points, classes, names = clouds([20, 5, 2, 1, 1, 1], seed)
+    [alone], [with_corpus] = (fitted(monkeypatch, points, classes, names, 0, size)[0] for size in (0, 1000))
+    assert with_corpus > max(alone - 0.01, 0.85)
+
+
+@pytest.mark.parametrize("unlabelled", [0, 1000])
+def test_one_class_with_a_name_and_no_row_is_predicted(unlabelled, monkeypatch):
+    points, classes, names = clouds([1] * 5)
+    points, classes = with_first(points, classes, np.flatnonzero(classes[:1000])[:150])
+    (ours, from_rows_alone), _ = fitted(monkeypatch, points, classes, names, 150, unlabelled)
+    assert ours > 0.9 > 0.82 > from_rows_alone
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_labels_that_were_picked_evenly_are_told_from_a_sample_of_the_corpus(seed):
+    points, classes, names = clouds([14, 3, 2, 1], seed)
+    names, one_hot = directions(names - names.mean(0)), np.eye(4)
+
+    def shift(chosen):
+        return corpus_shift(points[chosen], one_hot[classes[chosen]], points[1000:], names, one_hot)
+
+    evenly = np.concatenate([np.flatnonzero(classes == i)[:15] for i in range(4)])
+    assert 0.25 + shift(evenly) == pytest.approx([0.7, 0.15, 0.1, 0.05], abs=0.1)
+    assert shift(np.arange(60)) == pytest.approx(0, abs=0.05)
+
+
+def test_a_corpus_of_another_domain_changes_nothing(monkeypatch, caplog):
+    points, classes, names = clouds([1] * 5)
+    points[1000:2000] = clouds([1] * 5, seed=1)[0][:1000]
+    without, with_corpus = (fitted(monkeypatch, points, classes, names, 20, size)[0][0] for size in (0, 1000))
+    assert with_corpus == without
+    assert "--corpus is not used" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("counts", "expected"),
+    [
+        ([30, 28, 35, 31, 0], 1 / 5),
+        ([9, 12, 10, 0, 0, 0], 1 / 2),
+        ([36, 5, 3, 2, 1, 1, *[0] * 11], 0),  # a random sample of very uneven classes
+        ([2, 1, 1, 1, 0, 0, 3, 0, 1, 0], 0),  # and one too small to have met them all
+    ],
+)
+def test_classes_with_no_row_count_as_skipped_only_if_chance_would_have_met_them(counts, expected):
+    assert skipped_share(np.array(counts, np.float32), None) == pytest.approx(expected)
+
+
+def test_a_corpus_tells_how_large_the_skipped_classes_are():
+    counts, of_rows = np.array([50, 50, 0], np.float32), np.repeat([0, 1, 2], [45, 45, 10])
+    # The names give a tenth of the other classes' texts to the third, as they do of the rows.
+    assert skipped_share(counts, (of_rows, np.repeat([0, 1, 2], [360, 360, 280]))) == pytest.approx(0.2)
+    assert skipped_share(counts, (of_rows, of_rows.repeat(10))) == 0
+
+
 def test_names_alone_classify_and_a_corpus_sharpens_them(monkeypatch):
     [alone], [with_corpus] = (accuracies(monkeypatch, range(5), 0, unlabelled) for unlabelled in (0, 1000))
     assert alone > 0.5
@@ -168,7 +241,7 @@ def test_descriptions_and_text_give_a_classifier_with_no_labels(encoder, tmp_pat
         np.mean([answer["score"] for answer in hf_pretrain.load(tmp_path / name)(list(scored["text"]))])
         for name in ("run", "unscored")
     )
-    assert of_student == pytest.approx(of_teacher, abs=0.06)
+    assert of_teacher - 0.08 < of_student < of_teacher + 0.01  # it learned from sharpened answers
 
 
 def test_a_class_needs_no_row_and_the_names_are_never_scored(encoder, tmp_path):
