@@ -49,33 +49,37 @@ class StableSample(Generic[Row]):
     It hardly changes when some rows come or go, so what was computed for it in one run serves the next.
 
     Args:
-        rows: The most rows to keep.
-        characters: The most text to keep.
-        fewest: The rows to keep whatever those two say.
+        most_rows: To keep.
+        most_characters: In those together.
+        fewest_rows: To keep whatever the other two say.
     """
 
-    def __init__(self, rows: int, characters: int, fewest: int = 0) -> None:
-        self._most_rows, self._most_characters, self._fewest = rows, characters, fewest
+    def __init__(self, most_rows: int, most_characters: int, fewest_rows: int = 0) -> None:
+        self._most_rows, self._most_characters, self._fewest_rows = most_rows, most_characters, fewest_rows
         self._kept: dict[int, Row] = {}
         self._lowest_dropped, self._added = math.inf, 0
-
-    @property
-    def is_whole(self) -> bool:
-        """Whether `rows` has dropped none."""
-        return self._lowest_dropped == math.inf
 
     def add(self, key: int, row: Row) -> None:
         if key < self._lowest_dropped:
             self._kept.setdefault(key, row)
             self._added += 1
             if self._added % _ADDED_BETWEEN_CUTS == 0:
-                self.rows()
+                self._cut()
 
     def rows(self) -> list[Row]:
+        self._cut()
+        return list(self._kept.values())
+
+    @property
+    def has_dropped_rows(self) -> bool:
+        self._cut()
+        return self._lowest_dropped < math.inf
+
+    def _cut(self) -> None:
+        """Sort the rows by their keys, and drop those that do not fit."""
         keys = sorted(self._kept)
         fitting = np.cumsum([length_of(self._kept[key]) for key in keys]).searchsorted(self._most_characters, "right")
-        count = max(min(int(fitting), self._most_rows), self._fewest)
+        count = max(min(int(fitting), self._most_rows), self._fewest_rows)
         if count < len(keys):
             self._lowest_dropped = keys[count]
-            self._kept = {key: self._kept[key] for key in keys[:count]}
-        return [self._kept[key] for key in keys[:count]]
+        self._kept = {key: self._kept[key] for key in keys[:count]}

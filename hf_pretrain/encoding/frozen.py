@@ -33,7 +33,7 @@ class FrozenClassifier(Network[TextExample]):
     @torch.no_grad()
     def forward(self, batch: Features, pooled: np.ndarray | None, with_vectors: bool) -> np.ndarray:
         head, path = self.model, self.model.tfidf
-        if path is not None and path.vectors.weight.any():  # which training by gradient has given it
+        if path is not None and path.vectors.weight.any():  # a head that was trained further does read that mean
             return super().forward(batch, pooled, with_vectors)
         if head.training:
             head.eval()

@@ -44,6 +44,7 @@ def cached_vectors(checkpoint: Checkpoint, texts: list[str]) -> np.ndarray:
 
 @lru_cache(maxsize=1)
 def _opened(checkpoint: str, state_of_files: object) -> "CachedEncoder":
+    """Open a checkpoint. `state_of_files` only keys the cache, so that a folder that has changed is opened anew."""
     return CachedEncoder.of(open_network(checkpoint, None))
 
 

@@ -25,17 +25,19 @@ from scipy.special import softmax
 from torch import Tensor
 
 from hf_pretrain.data.readers.examples import TextExample
+from hf_pretrain.data.splitting import sample
 from hf_pretrain.encoding.vector_cache import cached_vectors
 from hf_pretrain.finetuning.convex import LINKS, Block, LinearFit, fit_linear, fit_with_folds
 from hf_pretrain.finetuning.corpus_shape import (
     NEIGHBOURS,
+    PROBES,
     center_among_classes,
+    has_neighbours_for,
     neighbour_graph,
     shares_by_name,
-    spread,
-    surrounds,
+    spread_guesses,
 )
-from hf_pretrain.finetuning.shares import LEAD, SharesPrior, corpus_shift, skipped_share
+from hf_pretrain.finetuning.shares import GUESS_SHARPNESS, SharesPrior, corpus_shift, skipped_share
 from hf_pretrain.messages import log
 from hf_pretrain.models.layer_landmarks import LandmarkPath, nearness
 from hf_pretrain.runtime import chinese
@@ -78,7 +80,7 @@ class ClassEvidence:
         classes: The names, in the order of the head's outputs.
         descriptions: Of those classes that have one.
         corpus: An even sample of the unlabelled texts, which may be empty.
-        has_labels: Whether there is any labelled row.
+        rows: All of the labelled rows, which may be none. Only their texts are read here.
     """
 
     def __init__(
@@ -87,15 +89,26 @@ class ClassEvidence:
         classes: Sequence[str],
         descriptions: Mapping[str, str],
         corpus: list[TextExample],
-        has_labels: bool = True,
+        rows: list[TextExample],
     ) -> None:
-        self.encoder, self.classes, self.has_labels = encoder, classes, has_labels
+        self.encoder, self.classes, self.rows = encoder, classes, rows
         self.names = [": ".join(filter(None, [name_as_text(name), descriptions.get(name)])) for name in classes]
         # [names that say something, classes], with a 1 at each one's class
         self._named = np.eye(len(classes), dtype=np.float32)[list(map(bool, self.names))]
         texts = [row.text[:_CHARACTERS_A_TEXT] for row in corpus]
-        texts = texts[: np.cumsum(list(map(len, texts))).searchsorted(_CHARACTERS)]
-        self.texts = texts if len(texts) > NEIGHBOURS else []
+        self._offered = texts[: np.cumsum(list(map(len, texts))).searchsorted(_CHARACTERS)]
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """Those of the corpus that it learns from: none if they are too few, or are of another domain than the rows."""
+        if len(self._offered) <= NEIGHBOURS:
+            return []
+        if len(self.rows) >= _LEAST_LABELS:
+            rows = cached_vectors(self.encoder, [row.text for row in sample(self.rows, PROBES, seed=0)])
+            if not has_neighbours_for(torch.from_numpy(self._vectors), torch.from_numpy(rows)):
+                log.warning("--corpus is not used: its texts are unlike the labelled rows. Label some of its own.")
+                return []
+        return self._offered
 
     @property
     def name_rows(self) -> list[TextExample]:
@@ -106,15 +119,19 @@ class ClassEvidence:
         ]
 
     @cached_property
+    def _name_vectors(self) -> np.ndarray:
+        """[classes, width], those of names that say nothing included."""
+        return cached_vectors(self.encoder, [text or name for text, name in zip(self.names, self.classes, strict=True)])
+
+    @cached_property
     def _name_directions(self) -> np.ndarray:
-        """[names that say something, width]. They are centred on their own mean, since names are unlike texts."""
-        vectors = cached_vectors(self.encoder, list(filter(None, self.names)))
-        return directions(vectors - vectors.sum(0) / max(len(vectors), 1))
+        """[names that say something, width]. They are centred on the mean of all, since names are unlike texts."""
+        return directions(self._named @ (self._name_vectors - self._name_vectors.mean(0)))
 
     @cached_property
     def _vectors(self) -> np.ndarray:
-        log.info(f"Reading {len(self.texts):,} unlabelled texts with the encoder.")
-        return cached_vectors(self.encoder, self.texts)
+        log.info(f"Reading {len(self._offered):,} unlabelled texts with the encoder.")
+        return cached_vectors(self.encoder, self._offered)
 
     @cached_property
     def _corpus(self) -> _Corpus:
@@ -126,14 +143,16 @@ class ClassEvidence:
         products = torch.from_numpy(exact.T @ exact)  # NumPy computes only half of a symmetric product
         return _Corpus(path, features, products, graph)
 
-    def _path_among(self, vectors: np.ndarray) -> LandmarkPath:
+    def _path_among(self, vectors: np.ndarray, are_of_one_class: bool = False) -> LandmarkPath:
         """Return a path whose landmarks are the names, and the centres of groups of these texts."""
         from sklearn.cluster import KMeans
         from sklearn.exceptions import ConvergenceWarning
 
         distinct, landmarks = np.unique(vectors, axis=0), self._name_directions
         center = distinct.mean(0) if len(distinct) >= _SMALLEST_GROUP else np.zeros(vectors.shape[1], np.float32)
-        if self.texts and center.any():
+        if are_of_one_class and center.any():  # their own mean would leave that class no direction
+            center = (center + self._name_vectors.mean(0)) / 2
+        elif self.texts and center.any():
             center = center_among_classes(torch.from_numpy(distinct), torch.from_numpy(landmarks)).numpy()
         if count := min(len(distinct) // _TEXTS_A_LANDMARK, _MOST_LANDMARKS):
             units = directions(distinct - center)
@@ -190,25 +209,22 @@ class ClassEvidence:
             vectors: [rows, width].
             targets: [rows, classes], with a 1 at each row's class.
         """
-        can_judge = len(targets) >= _LEAST_LABELS
-        if self.texts and can_judge and not surrounds(*map(torch.from_numpy, (self._vectors, vectors))):
-            log.warning("--corpus is not used, since its texts are unlike the labelled rows. Label some of its own.")
-            self.texts = []
-        path = copy.deepcopy(self._corpus.path) if self.texts else self._path_among(vectors)
+        has_two_classes = bool(targets.any(0).sum() > 1)
+        path = copy.deepcopy(self._corpus.path) if self.texts else self._path_among(vectors, not has_two_classes)
         features = path.features(torch.from_numpy(vectors)).numpy()
         prior = self._prior(vectors, features, targets)
-        shares = prior.given(targets)
+        shares = prior.shares_given(targets)
         link, factors = LINKS["single_label_classification"], _WITH_CORPUS if self.texts else _WITHOUT_CORPUS
 
-        bias, has_two_classes = np.log(shares), targets.any(0).sum() > 1
+        bias = np.log(shares)
         head = LinearFit([np.zeros((block.values.shape[1], len(bias)), np.float32) for block in blocks], 0 * bias)
-        if has_two_classes and can_judge:
+        if has_two_classes and len(targets) >= _LEAST_LABELS:
             head, folds = fit_with_folds(blocks, targets, link)
             parts, coarse = [], features[:, : len(path.center) + len(self._named) + _JUDGED_LANDMARKS]
             for held_out, fit in folds:
                 others = np.setdiff1d(np.arange(len(targets)), held_out)
                 of_head = sum(block.outputs(own)[held_out] for block, own in zip(blocks, fit.weights, strict=True))
-                terms = self._terms(path, coarse[others], targets[others], prior.given(targets[others]))
+                terms = self._terms(path, coarse[others], targets[others], prior.shares_given(targets[others]))
                 parts.append([of_head, *coarse[held_out] @ terms])
             outputs, truth = np.concatenate(parts, axis=1), targets[np.concatenate([fold.held_out for fold in folds])]
             # The rows would teach never to answer with a class that was skipped, so it takes no part.
@@ -261,7 +277,7 @@ class ClassEvidence:
             for number in range(_ROUNDS):
                 if number:
                     scores = _with_unit_lead(of_first + _with_unit_lead(texts @ weights))
-                guesses = _TEXT_WEIGHT * spread((LEAD * scores).softmax(1), corpus.graph, shares)
+                guesses = _TEXT_WEIGHT * spread_guesses((GUESS_SHARPNESS * scores).softmax(1), corpus.graph, shares)
                 of_texts = texts.T @ (guesses - guesses.mean(0))
                 weights = solved(factor, sums + of_texts, counts + guesses.sum(0))
         return weights

@@ -10,7 +10,7 @@ from hf_pretrain.training.sparse_products import times
 
 NEIGHBOURS = 10
 _OWN_SHARE, _SPREADS = 0.2, 8  # of a text's own guess beside its neighbours', and how often they are blended
-_PROBES = 200
+PROBES = 200  # texts or rows, which are enough to tell how near their neighbours usually are
 _LONELIEST = 0.05  # of the texts, among which a typical row of another domain lies
 _TYPICAL_TEXTS = 10  # of a class: those nearest to its name
 # Divergences of counted shares from equal ones, in nats. Vague names make even classes look as uneven as the first.
@@ -27,15 +27,15 @@ def neighbour_graph(directions: Tensor) -> sparse.csr_array:
     return sparse.csr_array(sparse.diags_array(1 / edges.sum(1)) @ edges)
 
 
-def surrounds(texts: Tensor, rows: Tensor) -> bool:
+def has_neighbours_for(texts: Tensor, rows: Tensor) -> bool:
     """Tell whether a corpus has neighbours for some rows as it has for its own texts. Both are [count, width]."""
     texts = F.normalize(texts, dim=1)
-    own = (texts[:_PROBES] @ texts.T).topk(NEIGHBOURS + 1).values[:, -1]
-    theirs = (F.normalize(rows[:_PROBES], dim=1) @ texts.T).topk(NEIGHBOURS).values[:, -1]
+    own = (texts[:PROBES] @ texts.T).topk(NEIGHBOURS + 1).values[:, -1]
+    theirs = (F.normalize(rows, dim=1) @ texts.T).topk(NEIGHBOURS).values[:, -1]
     return bool(theirs.median() >= own.quantile(_LONELIEST) - 1e-3)
 
 
-def spread(guesses: Tensor, graph: sparse.csr_array, shares: Tensor) -> Tensor:
+def spread_guesses(guesses: Tensor, graph: sparse.csr_array, shares: Tensor) -> Tensor:
     """Return sharper `guesses` [texts, classes] that neighbours agree on, with about those `shares` of the classes.
 
     The shares are an estimate, and may come from labels that were picked evenly, so the guesses' own count as much.

@@ -107,7 +107,7 @@ def fit_head(
         tfidf = _TfidfBlocks(path, examples, terms, model.base_model)
         blocks += tfidf.blocks
     if evidence is not None:
-        labelled = examples.order if evidence.has_labels else examples.order[:0]  # or else the rows are the names
+        labelled = examples.order if evidence.rows else examples.order[:0]  # or else the rows are the names
         fit, landmark_path = evidence.fit(blocks, examples.hidden[labelled], targets[: len(labelled)])
         model.landmark_path, model.config.landmarks = landmark_path.to(model.device), len(landmark_path.landmarks)
     elif terms and self_trains(problem_type, len(targets), len(terms.unlabelled)):

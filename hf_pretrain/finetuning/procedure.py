@@ -124,7 +124,7 @@ class Finetuning:
         if not self.lacking and len(train) >= max(defaults.FEW_INPUTS, _ROWS_A_CLASS * len(classes)):
             return None
         texts = self.text.sample if self.text else []
-        evidence = ClassEvidence(self.checkpoint, classes, self.data.classes, texts, has_labels=bool(train))
+        evidence = ClassEvidence(self.checkpoint, classes, self.data.classes, texts, cast(list[TextExample], train))
         if unknown := [name for name in self.lacking if not evidence.names[classes.index(name)]]:
             raise UserError(f"The class {unknown[0]} has no row, and its name says nothing. Describe it in --classes.")
         return evidence
@@ -151,7 +151,7 @@ class Finetuning:
         self, folder: OutputFolder, callbacks: Callbacks, predictions: Path | None = None
     ) -> tuple[stages.Prepared, Results]:
         splits, learner = self.splits, self._load(folder)
-        untrained = learner.copy() if splits.folds else None
+        untrained = learner.copy() if splits.folds and self.plan.pooling else None  # whose folds take a second each
         prepared, features, counts = self._prepare(self.plan, learner, splits, folder)
         facts = self._train(prepared, features, splits, folder, callbacks)
         network = prepared.learner.finished

@@ -9,12 +9,13 @@ from scipy.special import softmax, xlogy
 from hf_pretrain.runtime.familiarity import directions
 
 _SKIPPED_ERRORS = 2.0  # standard errors by which the corpus must have more of the classes with no row than chance gives
-_SKIPPED_LOG_ODDS = 1.5  # for that explanation of the counts, over a few large classes and many rare ones
+_SKIPPED_LOG_ODDS = 1.5  # by which skipping must explain the labels' counts better than rare classes do
+_MOST_SKIPPED = 0.95  # the labelled classes exist, even if the corpus has none of them
 _SHIFT_BY_CHANCE = 3.0  # times what sampling explains, between the rows' and the texts' mean guesses
 _MOST_ROWS = 1000
-_LEAST_SKILL = 0.5  # or the noise in a poor guesser's gap would be magnified too
+_LEAST_SKILL = 0.5  # a gap is divided by the guesses' skill, and one near 0 would magnify its noise
 _LEAST_KEPT = 0.1  # of a class's share, after a shift
-LEAD = 6.0  # of a typical text's likeliest class over its average one, in logits
+GUESS_SHARPNESS = 6.0  # the logits by which a typical text's best guess is made to lead its average one
 
 
 def class_shares(targets: np.ndarray, expected: np.ndarray | None = None) -> np.ndarray:
@@ -37,7 +38,7 @@ class SharesPrior(NamedTuple):
     skipped_share: float = 0.0  # of those together
     shift: np.ndarray | float = 0.0  # [classes], from the labelled rows' shares to the corpus's
 
-    def given(self, targets: np.ndarray) -> np.ndarray:
+    def shares_given(self, targets: np.ndarray) -> np.ndarray:
         """Estimate the shares from `targets` [rows, classes], and from one row more for each class as expected."""
         shares, counted = self.expected.copy(), ~self.skipped
         expected = shares[counted] / shares[counted].sum()
@@ -58,12 +59,12 @@ def skipped_share(counts: np.ndarray, guesses: tuple[np.ndarray, np.ndarray] | N
     empty, is_implausible = counts == 0, _has_too_many_zeros(counts)
     if guesses is None:
         return float(is_implausible * empty.mean())
-    of_rows, of_texts = (empty[each].mean() for each in guesses)  # the first are all mistakes
+    of_rows, of_texts = (empty[each].mean() for each in guesses)  # no row is of such a class, so there they are wrong
     by_chance = of_rows + (1 - of_rows) * (counts == 1).sum() / counts.sum()  # after Good and Turing
     error = np.sqrt(of_texts * (1 - of_texts) / counts.sum())
     if of_texts - by_chance <= (0 if is_implausible else _SKIPPED_ERRORS * error):
         return 0.0
-    return float((of_texts - of_rows) / (1 - of_rows))
+    return min(float((of_texts - of_rows) / (1 - of_rows)), _MOST_SKIPPED)
 
 
 def _has_too_many_zeros(counts: np.ndarray) -> bool:
@@ -98,7 +99,7 @@ def corpus_shift(
     duals = inverse @ wanted
     held_out = (wanted - duals / inverse.diagonal()[:, None])[: len(rows)]
     scores = directions(texts - center) @ (inputs.T @ duals)
-    sharpness = LEAD / (scores.max(1) - scores.mean(1)).mean().clip(1e-9)
+    sharpness = GUESS_SHARPNESS / (scores.max(1) - scores.mean(1)).mean().clip(1e-9)
     of_rows, of_texts = softmax(sharpness * held_out, axis=1), softmax(sharpness * scores, axis=1)
     gap, of_sampling = of_texts.mean(0) - of_rows.mean(0), of_rows.var(0).sum() * (1 / len(rows) + 1 / len(texts))
     skill = (of_rows * targets).sum(1).mean() - of_rows.mean(0) @ targets.mean(0)  # mistakes narrow the gap

@@ -107,4 +107,4 @@ def test_a_stable_sample_is_the_rows_with_the_lowest_keys_that_fit_in_any_order(
     for key in rng.sample([*given, *given], 200):
         sample.add(key, given[key])
     assert sample.rows() == expected
-    assert sample.is_whole == (len(expected) == 100)
+    assert sample.has_dropped_rows == (len(expected) < 100)

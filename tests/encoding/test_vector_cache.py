@@ -12,6 +12,7 @@ from hf_pretrain.encoding.frozen import with_cached_vectors
 from hf_pretrain.encoding.network import Network, open_network
 from hf_pretrain.encoding.vector_cache import cached_vectors
 from hf_pretrain.finetuning import class_evidence
+from hf_pretrain.inference.reviewing import next_rows
 from hf_pretrain.models.bert import HfpBertModel
 from hf_pretrain.storage import write_json
 
@@ -86,6 +87,7 @@ def encoded(monkeypatch):
 
 def test_a_second_round_encodes_nothing_anew_though_the_corpus_is_sampled(encoder, tmp_path, encoded, monkeypatch):
     monkeypatch.setattr(class_evidence, "_CHARACTERS", 3000)
+    monkeypatch.setattr(next_rows, "_WEIGHTS_OF_A_SLOW_MODEL", 0)
     given = rows(classification, 300, seed=0)
     options = {"corpus": given, "settings": {"training.per_device_train_batch_size": 1}}
     hf_pretrain.finetune("classification", encoder, tmp_path / "first", train=given.take(20), **options)

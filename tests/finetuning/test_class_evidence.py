@@ -61,13 +61,16 @@ def test_a_name_is_its_words_if_it_has_any():
     assert list(map(name_as_text, names)) == ["card arrival", "Book Flight", "sci med", "spam", "好", *[""] * 5]
 
 
-def fitted(monkeypatch, points, classes, names, labels, unlabelled):
+def fitted(monkeypatch, points, classes, names, labels, unlabelled, numbered=0):
     """The accuracies on the last 1,000 points with the evidence and without it, and the path from landmarks."""
     points, names = points.astype(np.float32), names.astype(np.float32)
     vectors = {f"name {i}": name for i, name in enumerate(names)} | {str(i): point for i, point in enumerate(points)}
     monkeypatch.setattr(class_evidence, "cached_vectors", lambda _, texts: np.array([vectors[each] for each in texts]))
     corpus = [TextExample(str(1000 + i), None, None, "", None) for i in range(unlabelled)]
-    evidence = ClassEvidence("", [f"name {i}" for i in range(len(names))], {}, corpus)
+    labelled = [TextExample(str(i), None, None, "", None) for i in range(labels)]
+    vectors |= {f"#{i}": np.full(points.shape[1], 0.01 * i, np.float32) for i in range(numbered)}
+    listed = [f"#{i}" if i < numbered else f"name {i}" for i in range(len(names))]
+    evidence = ClassEvidence("", listed, {}, corpus, labelled)
     block, scale = dense_block(points[: max(labels, 5)])
     targets, scored = np.eye(len(names), dtype=np.float32)[classes[:labels]], points[-1000:]
     fit, path = evidence.fit([block], points[:labels], targets)
@@ -138,6 +141,19 @@ def test_one_class_with_a_name_and_no_row_is_predicted(unlabelled, monkeypatch):
     assert ours > 0.9 > 0.82 > from_rows_alone
 
 
+def test_the_only_name_that_says_something_counts(monkeypatch):
+    points, classes, names = clouds([1] * 3)
+    points, classes = with_first(points, classes, np.flatnonzero(classes[:1000] < 2)[:6])
+    assert fitted(monkeypatch, points, classes, names, 6, 0, numbered=2)[0][0] > 0.85
+
+
+@pytest.mark.parametrize("unlabelled", [0, 1000])
+def test_labels_for_one_class_alone_leave_both_classes(unlabelled, monkeypatch):
+    points, classes, names = clouds([1, 1])
+    points, classes = with_first(points, classes, np.flatnonzero(classes)[:10])
+    assert fitted(monkeypatch, points, classes, names, 10, unlabelled)[0][0] > 0.95
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_labels_that_were_picked_evenly_are_told_from_a_sample_of_the_corpus(seed):
     points, classes, names = clouds([14, 3, 2, 1], seed)
@@ -177,6 +193,7 @@ def test_a_corpus_tells_how_large_the_skipped_classes_are():
     # The names give a tenth of the other classes' texts to the third, as they do of the rows.
     assert skipped_share(counts, (of_rows, np.repeat([0, 1, 2], [360, 360, 280]))) == pytest.approx(0.2)
     assert skipped_share(counts, (of_rows, of_rows.repeat(10))) == 0
+    assert 0.9 < skipped_share(counts, (of_rows, np.full(100, 2))) < 1  # or the labelled classes' logits would be -inf
 
 
 def test_names_alone_classify_and_a_corpus_sharpens_them(monkeypatch):

@@ -55,8 +55,11 @@ def rows_to_label(
     """Choose `count` distinct rows whose keys are not among `learned`, best first, each with the model's guess."""
     size = max(_SAMPLED_ROWS, 2 * count)
     sample: dict[int, _Candidate] = {}
-    predictor = with_cached_vectors(predictor) if isinstance(predictor, Network) else predictor
-    for chunk in chunks_of(_new_rows(predictor, corpus, count, learned)):
+    filled = (row for row in predictor.read(corpus) if not lacks_text(row, predictor.task.settings))
+    new: Iterable[Reviewed] = (row for row in filled if row_key(row) not in learned)
+    if isinstance(predictor, Network) and _is_slow(predictor):
+        new, predictor = _as_many_as_it_can_read(new, count), with_cached_vectors(predictor)
+    for chunk in chunks_of(new):
         for candidate in _candidates(predictor, chunk):
             sample.setdefault(candidate.key, candidate)
         sample = {each.key: each for each in heapq.nlargest(size, sample.values())}
@@ -76,22 +79,19 @@ def rows_to_label(
     return [(row, prediction[key]) for row, prediction in zip(chosen, predictor.predict(chosen), strict=True)]
 
 
-def _new_rows(
-    predictor: Predictor[Reviewed], corpus: Source, count: int, learned: frozenset[int]
-) -> Iterable[Reviewed]:
-    """Return the rows that the model has not learned: all of them, or a sample if it is slow to read them."""
-    filled = (row for row in predictor.read(corpus) if not lacks_text(row, predictor.task.settings))
-    keyed = ((key, row) for row in filled if (key := row_key(row)) not in learned)
-    backbone = predictor.model.base_model if isinstance(predictor, Network) else None
-    if backbone is None or backbone.num_parameters(exclude_embeddings=True) < _WEIGHTS_OF_A_SLOW_MODEL:
-        return (row for _, row in keyed)
-    sample = StableSample[Reviewed](_MOST_READ_ROWS, _MOST_READ_CHARACTERS, fewest=_READ_FOR_EACH * count)
-    for key, row in keyed:
-        sample.add(key, row)
-    rows = sample.rows()
-    if not sample.is_whole:
-        log.info(f"The model would be slow to read the whole corpus, so it chooses among {len(rows):,} of its rows.")
-    return rows
+def _is_slow(network: Network[Reviewed]) -> bool:
+    return network.model.base_model.num_parameters(exclude_embeddings=True) >= _WEIGHTS_OF_A_SLOW_MODEL
+
+
+def _as_many_as_it_can_read(rows: Iterable[Reviewed], count: int) -> list[Reviewed]:
+    """Return a sample for a slow model to choose `count` rows from. It is much the same in each round."""
+    sample = StableSample[Reviewed](_MOST_READ_ROWS, _MOST_READ_CHARACTERS, fewest_rows=_READ_FOR_EACH * count)
+    for row in rows:
+        sample.add(row_key(row), row)
+    kept = sample.rows()
+    if sample.has_dropped_rows:
+        log.info(f"The model would be slow to read the whole corpus, so it chooses among {len(kept):,} of its rows.")
+    return kept
 
 
 def _candidates(predictor: Predictor[Reviewed], rows: list[Reviewed]) -> Iterator[_Candidate]:
