@@ -35,7 +35,7 @@ from hf_pretrain.tasks.task import Logits, Task
 
 _SAMPLED_ROWS = 5000
 _WEIGHTS_OF_A_SLOW_MODEL = 1_000_000  # beside its tables. It would take an hour over a million rows.
-_MOST_READ_ROWS, _MOST_READ_CHARACTERS = 20_000, 3_000_000  # by such a model
+_MOST_READ_ROWS, _MOST_READ_CHARACTERS = 20_000, 1_500_000  # by such a model, as when it was fine-tuned
 _READ_FOR_EACH = 10  # of the rows to choose, however long they are
 _LEAST_DOUBT = 1e-6  # so that a model that is sure of everything still gets varied rows
 _MOST_TERMS = 10_000
