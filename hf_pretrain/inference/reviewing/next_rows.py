@@ -106,7 +106,8 @@ def _candidates(predictor: Predictor[Reviewed], rows: list[Reviewed]) -> Iterato
         doubts = _doubts(predictor.task, predictor.logits(rows))
     for row, weight, vector in zip(rows, doubts.clip(_LEAST_DOUBT).tolist(), vectors, strict=True):
         key = row_key(row)
-        yield _Candidate(weight * 2**64 / (key + 1), key, weight, row, vector)
+        draw = (key % 2**32 + 1) / 2**32  # the high bits may have chosen the rows already
+        yield _Candidate(weight / draw, key, weight, row, vector)
 
 
 def _doubts(task: Task[Any], logits: Logits) -> np.ndarray:
