@@ -33,6 +33,7 @@ from hf_pretrain.finetuning.corpus_shape import (
     PROBES,
     center_among_classes,
     has_neighbours_for,
+    moved_toward_texts,
     neighbour_graph,
     shares_by_name,
     spread_guesses,
@@ -176,6 +177,14 @@ class ClassEvidence:
         return shares
 
     @cached_property
+    def _class_directions(self) -> np.ndarray:
+        """The names' directions, each moved toward its texts in the corpus."""
+        if not self.texts or len(self._named) < 2:
+            return self._name_directions
+        names, shares = map(torch.from_numpy, (self._name_directions, self._named @ self._shares_by_name))
+        return moved_toward_texts(names, self._corpus.features[:, : names.shape[1]], shares).numpy()
+
+    @cached_property
     def _classifier_by_name(self) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]:
         """What gives the classes of some features from the corpus and no label, and those that it gives the texts."""
         texts, shares = self._corpus.features.numpy(), self._shares_by_name
@@ -199,7 +208,7 @@ class ClassEvidence:
         prior = SharesPrior(expected, np.zeros(len(counts), bool))
         if not self.texts or len(targets) < _LEAST_LABELS:
             return prior
-        return prior._replace(shift=corpus_shift(vectors, targets, self._vectors, self._name_directions, self._named))
+        return prior._replace(shift=corpus_shift(vectors, targets, self._vectors, self._class_directions, self._named))
 
     def fit(self, blocks: list[Block], vectors: np.ndarray, targets: np.ndarray) -> tuple[LinearFit, LandmarkPath]:
         """Fit a head and its path from landmarks to this evidence, and to the labelled rows if there are any.
@@ -245,14 +254,14 @@ class ClassEvidence:
 
         The rows' `features` may lack those of the last landmarks, which are then left out.
         """
-        names, width = torch.from_numpy(self._name_directions), len(path.center)
+        names, width = torch.from_numpy(self._class_directions), len(path.center)
         landmarks = path.landmarks[: features.shape[1] - width]
         features = np.vstack([torch.cat([names, nearness(names, landmarks)], dim=1), features])
         wanted = np.vstack([self._named, targets])
         terms = np.zeros((3, features.shape[1], len(self.names)), np.float32)
         terms[0] = self._regression(landmarks, *map(torch.from_numpy, (features, wanted, shares)))
         terms[1, :width] = directions(wanted.T @ features[:, :width]).T
-        terms[2, :width] = self._name_directions.T @ self._named
+        terms[2, :width] = self._class_directions.T @ self._named
         return terms
 
     def _regression(self, landmarks: Tensor, features: Tensor, wanted: Tensor, shares: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ _OWN_SHARE, _SPREADS = 0.2, 8  # of a text's own guess beside its neighbours', a
 PROBES = 200  # texts or rows, which are enough to tell how near their neighbours usually are
 _LONELIEST = 0.05  # of the texts, among which a typical row of another domain lies
 _TYPICAL_TEXTS = 10  # of a class: those nearest to its name
+_FEEDBACK = 0.4  # the weight of its texts beside a name
 # Divergences of counted shares from equal ones, in nats. Vague names make even classes look as uneven as the first.
 _BY_CHANCE, _SURELY_UNEVEN = 0.12, 0.25
 _LEAST_SHARE = 0.03  # of an equal one
@@ -64,6 +65,20 @@ def center_among_classes(vectors: Tensor, names: Tensor) -> Tensor:
     if len(names) < 2 or len(vectors) < _TYPICAL_TEXTS:
         return vectors.mean(0)
     return typical_vectors(vectors, names, max(_TYPICAL_TEXTS, len(vectors) // len(names) // 8)).mean(0)
+
+
+def moved_toward_texts(names: Tensor, texts: Tensor, shares: Tensor) -> Tensor:
+    """Move each name toward the nearer half of the texts that its class should have, after Rocchio.
+
+    Args:
+        names: [names, width], centred and of unit length, as the result is.
+        texts: [texts, width], their directions.
+        shares: [names], of the corpus.
+    """
+    counts = (shares * len(texts) / 2).long().clip(_TYPICAL_TEXTS)
+    by_name = zip(names @ texts.T, counts.tolist(), strict=True)
+    nearer = torch.stack([texts[scores.topk(count).indices].mean(0) for scores, count in by_name])
+    return F.normalize(names + _FEEDBACK * F.normalize(nearer - nearer.mean(0), dim=1), dim=1)
 
 
 def shares_by_name(vectors: Tensor, names: Tensor, graph: sparse.csr_array) -> Tensor:
