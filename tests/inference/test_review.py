@@ -106,6 +106,19 @@ def test_the_rows_are_new_distinct_and_doubtful(tmp_path, monkeypatch):
     assert np.mean([each["score"] for each in model(chosen)]) < np.mean([each["score"] for each in model(texts)])
 
 
+def test_doubt_counts_for_less_where_the_model_has_learned_no_label(tmp_path):
+    model, texts = hf_pretrain.load(CLASSIFIER), list(rows(classification, 300, seed=0)["text"])
+    shutil.copytree(CLASSIFIER, tmp_path, dirs_exist_ok=True)
+
+    def mean_score(labels):
+        write_learned(tmp_path, range(labels), [])
+        (tmp_path / "results.json").write_text(json.dumps({"data": {"train_rows": labels}}))
+        sheet = cells_of(hf_pretrain.review(tmp_path, tmp_path / f"{labels}.csv", corpus=iter(texts), rows=20))
+        return np.mean([each["score"] for each in model([row["text"] for row in sheet])])
+
+    assert mean_score(0) > mean_score(1000)
+
+
 def test_a_slow_model_reads_an_even_sample_of_the_whole_corpus(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(next_rows, "_WEIGHTS_OF_A_SLOW_MODEL", 0)
     monkeypatch.setattr(next_rows, "_MOST_READ_ROWS", 50)

@@ -6,6 +6,7 @@ It is k-means weighted by uncertainty, run on a sample of fixed size, so memory 
 import heapq
 import warnings
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,16 +29,22 @@ from hf_pretrain.inference.reviewing.sheet import Reviewed, Suggestion
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.runtime.answering import lacks_text
 from hf_pretrain.runtime.rows import chunks_of
+from hf_pretrain.storage import read_json
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.sequence import Embedding
 from hf_pretrain.tasks.tagging import Tagging
 from hf_pretrain.tasks.task import Logits, Task
+from hf_pretrain.training.checkpoint import Checkpoint
+from hf_pretrain.training.lineage import read_learned
 
 _SAMPLED_ROWS = 5000
 _WEIGHTS_OF_A_SLOW_MODEL = 1_000_000  # beside its tables. It would take an hour over a million rows.
 _MOST_READ_ROWS, _MOST_READ_CHARACTERS = 20_000, 1_500_000  # by such a model, as when it was fine-tuned
 _READ_FOR_EACH = 10  # of the rows to choose, however long they are
-_LEAST_DOUBT = 1e-6  # so that a model that is sure of everything still gets varied rows
+# Each row's doubt, of at most 1, is raised by this over the root of the labels learned. The rows that an ignorant model
+# doubts are no better than others, and would teach that all it knows is wrong.
+_IGNORANCE = 2.0
+_USUAL_LABELS = 1000  # for a model that has no record of its rows
 _MOST_TERMS = 10_000
 
 
@@ -50,17 +57,20 @@ class _Candidate(NamedTuple):
 
 
 def rows_to_label(
-    predictor: Predictor[Reviewed], corpus: Source, count: int, learned: frozenset[int]
+    predictor: Predictor[Reviewed], checkpoint: Checkpoint, corpus: Source, count: int
 ) -> list[tuple[Reviewed, Suggestion]]:
-    """Choose `count` distinct rows whose keys are not among `learned`, best first, each with the model's guess."""
+    """Choose `count` distinct rows that the checkpoint has not learned, best first, each with the model's guess."""
     size = max(_SAMPLED_ROWS, 2 * count)
+    learned = read_learned(checkpoint)
+    labels = len(learned) if learned else 0 if _had_no_labels(checkpoint) else _USUAL_LABELS
+    least_doubt = _IGNORANCE / (1 + labels) ** 0.5
     sample: dict[int, _Candidate] = {}
     filled = (row for row in predictor.read(corpus) if not lacks_text(row, predictor.task.settings))
-    new: Iterable[Reviewed] = (row for row in filled if row_key(row) not in learned)
+    new: Iterable[Reviewed] = (row for row in filled if not learned or row_key(row) not in learned)
     if isinstance(predictor, Network) and _is_slow(predictor):
         new, predictor = _as_many_as_it_can_read(new, count), with_cached_vectors(predictor)
     for chunk in chunks_of(new):
-        for candidate in _candidates(predictor, chunk):
+        for candidate in _candidates(predictor, chunk, least_doubt):
             sample.setdefault(candidate.key, candidate)
         sample = {each.key: each for each in heapq.nlargest(size, sample.values())}
     if not sample:
@@ -79,6 +89,13 @@ def rows_to_label(
     return [(row, prediction[key]) for row, prediction in zip(chosen, predictor.predict(chosen), strict=True)]
 
 
+def _had_no_labels(checkpoint: Checkpoint) -> bool:
+    match read_json(Path(checkpoint, "results.json")):
+        case {"data": {"train_rows": 0}}:
+            return True
+    return False
+
+
 def _is_slow(network: Network[Reviewed]) -> bool:
     return network.model.base_model.num_parameters(exclude_embeddings=True) >= _WEIGHTS_OF_A_SLOW_MODEL
 
@@ -94,7 +111,7 @@ def _as_many_as_it_can_read(rows: Iterable[Reviewed], count: int) -> list[Review
     return kept
 
 
-def _candidates(predictor: Predictor[Reviewed], rows: list[Reviewed]) -> Iterator[_Candidate]:
+def _candidates(predictor: Predictor[Reviewed], rows: list[Reviewed], least_doubt: float) -> Iterator[_Candidate]:
     """Weigh some rows. A row's key is its random draw, so neither its place nor its repeats matter."""
     vectors: Iterable[np.ndarray | None] = [None] * len(rows)
     if isinstance(predictor.task, Embedding):
@@ -104,7 +121,7 @@ def _candidates(predictor: Predictor[Reviewed], rows: list[Reviewed]) -> Iterato
         doubts, vectors = _doubts(predictor.task, logits), map(np.copy, found)  # a view would keep the whole chunk
     else:
         doubts = _doubts(predictor.task, predictor.logits(rows))
-    for row, weight, vector in zip(rows, doubts.clip(_LEAST_DOUBT).tolist(), vectors, strict=True):
+    for row, weight, vector in zip(rows, (doubts + least_doubt).tolist(), vectors, strict=True):
         key = row_key(row)
         draw = (key % 2**32 + 1) / 2**32  # the high bits may have chosen the rows already
         yield _Candidate(weight / draw, key, weight, row, vector)

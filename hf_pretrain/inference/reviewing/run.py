@@ -17,7 +17,6 @@ from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.sequence import Embedding
 from hf_pretrain.tasks.tagging import Tagging
 from hf_pretrain.training.checkpoint import Checkpoint, as_checkpoint
-from hf_pretrain.training.lineage import read_learned
 from hf_pretrain.training.recipe import Settings
 
 
@@ -55,7 +54,7 @@ def review(
     if not isinstance(predictor.task, Classification | Tagging | Embedding):
         raise UserError(f"{checkpoint} gives numbers or answers. Give `review` a classifier, a tagger or an encoder.")
     if corpus is not None:
-        chosen = rows_to_label(predictor, corpus, count, read_learned(checkpoint) or frozenset())
+        chosen = rows_to_label(predictor, checkpoint, corpus, count)
         cells = [sheet.to_label(row, suggestion) for row, suggestion in chosen]
     else:
         chosen = doubtful_rows(predictor, checkpoint, source, count)
