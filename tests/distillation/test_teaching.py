@@ -153,12 +153,12 @@ def test_chinese_is_aligned_by_character(tmp_path):
 
 
 def test_compare_ranks_the_teacher_and_its_students_and_trains_each_once(blank_teacher, tmp_path, monkeypatch):
-    def train(finetuning, plan, splits, folder, *arguments, original=Finetuning._train):
+    def prepare(finetuning, plan, learner, splits, folder, original=Finetuning._prepare):
         trainings[folder.path.name if folder.path.is_relative_to(tmp_path) else "fold"] += 1
-        return original(finetuning, plan, splits, folder, *arguments)
+        return original(finetuning, plan, learner, splits, folder)
 
     trainings = Counter()
-    monkeypatch.setattr(Finetuning, "_train", train)
+    monkeypatch.setattr(Finetuning, "_prepare", prepare)
     data = {"train": rows(qa, 30, seed=1), "test": rows(qa, 20, seed=2), "corpus": unlabelled(qa)}
     settings = QUICK | {"training.max_steps": 4, "data.folds": 2}
     options = {"models": ["word2vec"], "random_twins": False, "settings": settings, "minutes": 0.01}
