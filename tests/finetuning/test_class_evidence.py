@@ -16,7 +16,7 @@ from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.finetuning import class_evidence, defaults
 from hf_pretrain.finetuning.class_evidence import ClassEvidence, name_as_text
 from hf_pretrain.finetuning.convex import LINKS, dense_block, fit_linear
-from hf_pretrain.finetuning.shares import corpus_shift, skipped_share
+from hf_pretrain.finetuning.shares import SharesPrior, corpus_shift, skipped_share
 from hf_pretrain.runtime.familiarity import directions
 
 NAMES = {"billing": "", "refunds, returns": ""}
@@ -165,6 +165,55 @@ def test_labels_that_were_picked_evenly_are_told_from_a_sample_of_the_corpus(see
     evenly = np.concatenate([np.flatnonzero(classes == i)[:15] for i in range(4)])
     assert 0.25 + shift(evenly) == pytest.approx([0.7, 0.15, 0.1, 0.05], abs=0.1)
     assert shift(np.arange(60)) == pytest.approx(0, abs=0.05)
+
+
+def blurred(shares, seed, of_points, of_names=0):
+    """The same clouds, with so much further noise that the classes overlap."""
+    (points, classes, names), noise = clouds(shares, seed), np.random.default_rng(9).normal
+    return points + noise(0, of_points, points.shape), classes, names + noise(0, of_names, names.shape)
+
+
+def evenly_labelled(seed):
+    points, classes, names = blurred([20, 3, 1, 1], seed, 2)
+    chosen = np.concatenate([np.flatnonzero(classes == i)[:15] for i in range(4)])
+    return *with_first(points, classes, chosen), names, 60
+
+
+@pytest.mark.parametrize(
+    ("step", "without_it", "make", "gain"),
+    [
+        ("corpus_shift", lambda *_: 0.0, evenly_labelled, 0.04),
+        ("moved_toward_texts", lambda names, *_: names, lambda seed: (*blurred([1] * 8, seed, 1, 1.5), 0), 0.005),
+        (
+            "center_among_classes",
+            lambda texts, _: texts.mean(0),
+            lambda seed: (*clouds([30] + [1] * 7, seed), 0),
+            0.015,
+        ),
+    ],
+)
+def test_each_use_of_the_corpus_pays_where_it_is_meant_to(step, without_it, make, gain, monkeypatch):
+    def accuracy():
+        return np.mean([fitted(monkeypatch, *make(seed), 1000)[0][0] for seed in range(3)])
+
+    ours = accuracy()
+    monkeypatch.setattr(class_evidence, step, without_it)
+    assert ours > accuracy() + gain
+
+
+def test_a_skipped_class_is_lifted_until_it_is_wrongly_given_as_often_as_another(monkeypatch):
+    generator = np.random.default_rng(0)
+    targets = np.eye(3)[generator.integers(2, size=2000)]
+    logits = generator.normal(size=(2000, 3)) + targets - [0, 0, 9]
+    errors = np.mean(logits[:, :2].argmax(1) != targets.argmax(1))
+    prior = SharesPrior(np.full(3, 1 / 3), np.array([False, False, True]), 0.25)
+    logits[:, 2] += class_evidence._lift_for_skipped(logits, targets, prior)
+    assert np.mean(logits.argmax(1) == 2) == pytest.approx(0.25 * errors, abs=0.002)
+
+    points, classes, names = clouds([1] * 5)
+    points, classes = with_first(points, classes, np.flatnonzero(classes[:1000])[:150])
+    monkeypatch.setattr(class_evidence, "_lift_for_skipped", lambda *_: -100.0)
+    assert fitted(monkeypatch, points, classes, names, 150, 0)[0][0] < 0.82  # so the fit does apply it
 
 
 def test_a_corpus_of_another_domain_changes_nothing(monkeypatch, caplog):

@@ -38,7 +38,7 @@ from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.lineage import read_learned
 
 _SAMPLED_ROWS = 5000
-_WEIGHTS_OF_A_SLOW_MODEL = 1_000_000  # beside its tables. It would take an hour over a million rows.
+_WEIGHTS_OF_A_SLOW_MODEL = 1_000_000  # beside its tables
 _MOST_READ_ROWS, _MOST_READ_CHARACTERS = 20_000, 1_500_000  # by such a model, as when it was fine-tuned
 _READ_FOR_EACH = 10  # of the rows to choose, however long they are
 # Each row's doubt, of at most 1, is raised by this over the root of the labels learned. The rows that an ignorant model
