@@ -1,6 +1,7 @@
 """The processes that `torchrun` or `accelerate launch` starts for one run. With one process, all this is trivial."""
 
 import atexit
+import gc
 import os
 from collections.abc import Callable
 from datetime import timedelta
@@ -22,7 +23,18 @@ def join(on_cpu: bool, backend: str | None, timeout: float) -> None:
     if int(os.environ.get("WORLD_SIZE", "1")) > 1 and count() == 1:
         PartialState(cpu=on_cpu, backend=backend, timeout=timedelta(seconds=timeout))
         _cpu_group()  # now, while all the processes are at the same point
-        atexit.register(distributed.destroy_process_group)
+        atexit.register(_leave)
+
+
+def _leave() -> None:
+    """End the groups while Python is whole: a thread of theirs that frees a tensor later aborts the process.
+
+    A group's threads last as long as any reference to it, and a finished trainer holds one until it is collected.
+    """
+    _cpu_group.cache_clear()
+    gc.collect()
+    if count() > 1:  # the host may have ended them itself
+        distributed.destroy_process_group()
 
 
 def count() -> int:

@@ -24,14 +24,21 @@ LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the name of the loopback interface is Linux's")
 
 SCRIPT = """
-import json, sys
+import atexit, json, os, pathlib, sys, time
 import torch
 import hf_pretrain
 from hf_pretrain.training.arguments import RunArguments
 from hf_pretrain.training.schedule import Schedule
 
+def list_threads(moment, folder=pathlib.Path(__file__).parent):
+    time.sleep(0.5)  # Linux lists a thread for a moment after it has ended
+    names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+    (folder / f"threads-{moment}-{os.environ['RANK']}").write_text("".join(names))
+
+atexit.register(list_threads, "at-exit")  # the first to be registered runs last
 for function, arguments, options in json.loads(sys.argv[1]):
     assert getattr(hf_pretrain, function)(*arguments, **options)["hardware"]["processes"] == 2
+list_threads("at-work")
 
 # Each process has spent another time on the start of its table.
 arguments = RunArguments("unused", use_cpu=True, max_minutes=1)
@@ -111,6 +118,13 @@ def test_word2vec_learns_as_much_in_two_processes(runs):
     assert two["tokens"] == one["tokens"]
     assert one["metrics"]["loss"] < 0.9 * one["metrics"]["initial_loss"]
     assert two["metrics"]["loss"] == pytest.approx(one["metrics"]["loss"], rel=0.05)
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_no_thread_of_a_group_outlives_the_interpreter(rank, runs):
+    """One that does aborts a finished run now and then, when it frees its last tensor too late."""
+    assert "gloo" in (runs / f"threads-at-work-{rank}").read_text()
+    assert "gloo" not in (runs / f"threads-at-exit-{rank}").read_text()
 
 
 @pytest.mark.parametrize(("count", "times"), [(1, 1), (2, 1.8), (16, 1.8)])
