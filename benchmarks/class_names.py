@@ -2,6 +2,7 @@
 
     python benchmarks/class_names.py --data few_labels --output runs curve --plot docs/labels.png
     python benchmarks/class_names.py --data few_labels --output runs harm
+    python benchmarks/class_names.py --data few_labels --output runs codes
     python benchmarks/class_names.py --data few_labels --output runs student
     python benchmarks/class_names.py --data few_labels --output runs setfit
     python benchmarks/class_names.py --data few_labels --output runs skipped
@@ -9,13 +10,17 @@
 
 `--data` is as in few_labels.py. In `curve`, the peer is the frozen encoder's nearest name where there are no labels,
 and scikit-learn's logistic regression on its vectors where there are. `harm` sets the same command beside one with no
-corpus and numbers for names. `student` distils from names alone. `setfit` needs `pip install setfit`. `skipped` leaves
-every seventh class out of the labels. In `uneven`, `--data` has ATIS's `train` and `dev` folders, with `seq.in` and
-`label`: one of its intents has 70% of the rows. A rerun goes on where it stopped.
+corpus and numbers for names. `codes` calls the classes `Q7_AB` and the like. `student` distils from names alone.
+`setfit` needs `pip install setfit`. `skipped` leaves every seventh class out of the labels. In `uneven`, `--data` has
+ATIS's `train` and `dev` folders, with `seq.in` and `label`: one of its intents has 70% of the rows. A rerun goes on
+where it stopped.
 """
 
 import argparse
+import random
+import string
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -37,11 +42,20 @@ def names_in(folder: Path) -> list[str]:
     return sorted(set(texts_and_labels(folder, "train")[1]))
 
 
-def first_rows(folder: Path, name: str, count: int, numbered: bool = False) -> Dataset:
+def as_number(place: int) -> str:
+    return f"#{place}"
+
+
+def as_code(place: int) -> str:
+    first, second, third = random.Random(place).choices(string.ascii_uppercase, k=3)
+    return f"{first}{place}_{second}{third}"
+
+
+def first_rows(folder: Path, name: str, count: int, rename: Callable[[int], str] | None = None) -> Dataset:
     texts, labels = (column[:count] for column in texts_and_labels(folder, name))
     names = names_in(folder)
     return Dataset.from_dict(
-        {"text": texts, "label": [f"#{names.index(each)}" if numbered else each for each in labels]}
+        {"text": texts, "label": [rename(names.index(each)) if rename else each for each in labels]}
     )
 
 
@@ -57,12 +71,13 @@ def peer(model: str, folder: Path, labels: int) -> float:
 
 def ours(arguments: argparse.Namespace, model: str, folder: Path, labels: int, bare: bool = False) -> float:
     """Return the accuracy from the first so many labels, with the names and the corpus unless it is `bare`."""
+    rename = as_number if bare else None
     results = hf_pretrain.finetune(
         "classification",
         model,
         arguments.output / f"{folder.name}-{labels}-{Path(model).name}-{'bare' if bare else 'corpus'}",
-        train=first_rows(folder, "train", labels, bare) if labels else None,
-        valid=first_rows(folder, "dev", arguments.scored, bare),
+        train=first_rows(folder, "train", labels, rename) if labels else None,
+        valid=first_rows(folder, "dev", arguments.scored, rename),
         corpus=None if bare else split(folder, "unlabelled"),
         classes=None if bare or model == "word2vec" else names_in(folder),
         settings={"training.threads": arguments.threads, "training.eval_strategy": "no"},
@@ -113,6 +128,26 @@ def harm(arguments: argparse.Namespace) -> None:
         for labels in arguments.labels or [50, 200]:
             scores = (ours(arguments, arguments.model, arguments.data / name, labels, bare) for bare in (True, False))
             print_row(name, labels, *scores)
+
+
+def codes(arguments: argparse.Namespace) -> None:
+    print_row("accuracy", "labels", "with numbers for names", "with codes")
+    for name in arguments.sets or INTENTS:
+        folder = arguments.data / name
+        for labels in arguments.labels or [50, 200]:
+            runs = (
+                hf_pretrain.finetune(
+                    "classification",
+                    arguments.model,
+                    arguments.output / f"{name}-{labels}-{rename.__name__}",
+                    train=first_rows(folder, "train", labels, rename),
+                    valid=first_rows(folder, "dev", arguments.scored, rename),
+                    corpus=split(folder, "unlabelled"),
+                    settings={"training.threads": arguments.threads},
+                )
+                for rename in (as_number, as_code)
+            )
+            print_row(name, labels, *(results["metrics"]["accuracy"] for results in runs))
 
 
 def skipped(arguments: argparse.Namespace) -> None:
@@ -191,7 +226,7 @@ def setfit(arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (curve, harm, skipped, uneven, student, setfit)}
+    tables = {table.__name__: table for table in (curve, harm, codes, skipped, uneven, student, setfit)}
     parser = parser_for(__doc__)
     parser.add_argument("table", choices=tables)
     parser.add_argument("--data", type=Path, required=True)

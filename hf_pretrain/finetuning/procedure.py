@@ -124,7 +124,8 @@ class Finetuning:
         if not self.lacking and len(train) >= max(defaults.FEW_INPUTS, _ROWS_A_CLASS * len(classes)):
             return None
         texts = self.text.sample if self.text else []
-        evidence = ClassEvidence(self.checkpoint, classes, self.data.classes, texts, cast(list[TextExample], train))
+        rows = cast(list[TextExample], train)
+        evidence = ClassEvidence(self.checkpoint, classes, self.data.classes, texts, rows, self.lacking)
         if unknown := [name for name in self.lacking if not evidence.names[classes.index(name)]]:
             raise UserError(f"The class {unknown[0]} has no row, and its name says nothing. Describe it in --classes.")
         return evidence

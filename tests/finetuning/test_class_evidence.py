@@ -5,6 +5,7 @@ import onnx
 import pytest
 import torch
 from safetensors.numpy import load_file
+from sklearn.metrics import roc_auc_score
 from support import WIDTH, stock_checkpoint
 from toy_tasks import ANIMALS, TRADES, classification, nli, rows
 from transformers import AutoConfig
@@ -13,8 +14,8 @@ import hf_pretrain
 from hf_pretrain import UserError
 from hf_pretrain.data.readers.classes import read_classes
 from hf_pretrain.data.readers.examples import TextExample
-from hf_pretrain.finetuning import class_evidence, defaults
-from hf_pretrain.finetuning.class_evidence import ClassEvidence, name_as_text
+from hf_pretrain.finetuning import class_evidence, defaults, landmark_fitting
+from hf_pretrain.finetuning.class_evidence import ClassEvidence, name_as_text, names_as_texts
 from hf_pretrain.finetuning.convex import LINKS, dense_block, fit_linear
 from hf_pretrain.finetuning.shares import SharesPrior, corpus_shift, skipped_share
 from hf_pretrain.runtime.familiarity import directions
@@ -61,16 +62,24 @@ def test_a_name_is_its_words_if_it_has_any():
     assert list(map(name_as_text, names)) == ["card arrival", "Book Flight", "sci med", "spam", "好", *[""] * 5]
 
 
+def test_names_that_differ_only_in_a_number_say_nothing():
+    assert names_as_texts(["intent_1", "intent_2", "intent10"]) == [""] * 3
+    assert names_as_texts(["Windows 10", "Windows 11", "printer"]) == ["Windows 10", "Windows 11", "printer"]
+    assert names_as_texts(["0", "1", "refund"]) == ["", "", "refund"]
+
+
 def fitted(monkeypatch, points, classes, names, labels, unlabelled, numbered=0):
     """The accuracies on the last 1,000 points with the evidence and without it, and the path from landmarks."""
     points, names = points.astype(np.float32), names.astype(np.float32)
-    vectors = {f"name {i}": name for i, name in enumerate(names)} | {str(i): point for i, point in enumerate(points)}
+    words = [f"name {chr(0x4E00 + i)}" for i in range(len(names))]
+    vectors = dict(zip(words, names, strict=True)) | {str(i): point for i, point in enumerate(points)}
     monkeypatch.setattr(class_evidence, "cached_vectors", lambda _, texts: np.array([vectors[each] for each in texts]))
     corpus = [TextExample(str(1000 + i), None, None, "", None) for i in range(unlabelled)]
     labelled = [TextExample(str(i), None, None, "", None) for i in range(labels)]
     vectors |= {f"#{i}": np.full(points.shape[1], 0.01 * i, np.float32) for i in range(numbered)}
-    listed = [f"#{i}" if i < numbered else f"name {i}" for i in range(len(names))]
-    evidence = ClassEvidence("", listed, {}, corpus, labelled)
+    listed = [f"#{i}" if i < numbered else word for i, word in enumerate(words)]
+    lacking = [name for i, name in enumerate(listed) if i not in classes[:labels]]
+    evidence = ClassEvidence("", listed, {}, corpus, labelled, lacking)
     block, scale = dense_block(points[: max(labels, 5)])
     targets, scored = np.eye(len(names), dtype=np.float32)[classes[:labels]], points[-1000:]
     fit, path = evidence.fit([block], points[:labels], targets)
@@ -197,7 +206,7 @@ def test_each_use_of_the_corpus_pays_where_it_is_meant_to(step, without_it, make
         return np.mean([fitted(monkeypatch, *make(seed), 1000)[0][0] for seed in range(3)])
 
     ours = accuracy()
-    monkeypatch.setattr(class_evidence, step, without_it)
+    monkeypatch.setattr(landmark_fitting, step, without_it)
     assert ours > accuracy() + gain
 
 
@@ -207,12 +216,12 @@ def test_a_skipped_class_is_lifted_until_it_is_wrongly_given_as_often_as_another
     logits = generator.normal(size=(2000, 3)) + targets - [0, 0, 9]
     errors = np.mean(logits[:, :2].argmax(1) != targets.argmax(1))
     prior = SharesPrior(np.full(3, 1 / 3), np.array([False, False, True]), 0.25)
-    logits[:, 2] += class_evidence._lift_for_skipped(logits, targets, prior)
+    logits[:, 2] += landmark_fitting._lift_for_skipped(logits, targets, prior)
     assert np.mean(logits.argmax(1) == 2) == pytest.approx(0.25 * errors, abs=0.002)
 
     points, classes, names = clouds([1] * 5)
     points, classes = with_first(points, classes, np.flatnonzero(classes[:1000])[:150])
-    monkeypatch.setattr(class_evidence, "_lift_for_skipped", lambda *_: -100.0)
+    monkeypatch.setattr(landmark_fitting, "_lift_for_skipped", lambda *_: -100.0)
     assert fitted(monkeypatch, points, classes, names, 150, 0)[0][0] < 0.82  # so the fit does apply it
 
 
@@ -254,6 +263,36 @@ def test_names_alone_classify_and_a_corpus_sharpens_them(monkeypatch):
 def test_the_labels_overrule_names_that_mislead(monkeypatch):
     ours, without = accuracies(monkeypatch, [1, 2, 3, 4, 0], 60, 1000)
     assert ours > without - 0.015
+
+
+@pytest.mark.parametrize("unlabelled", [0, 1000])
+def test_names_that_are_codes_do_as_well_as_numbers_and_words_do_better(unlabelled, monkeypatch):
+    points, classes, words = clouds([1] * 30)
+    points, classes = with_first(points, classes, [np.flatnonzero(classes == i)[0] for i in range(30)])
+    codes = np.random.default_rng(1).normal(size=words.shape)
+    of_numbers, of_codes, of_words = (
+        fitted(monkeypatch, points, classes, names, 40, unlabelled, numbered)[0][0]
+        for names, numbered in [(codes, 30), (codes, 0), (words, 0)]
+    )
+    assert of_words > of_numbers + 0.03
+    assert of_codes == pytest.approx(of_numbers, abs=0.002)
+
+
+def test_a_class_with_no_row_keeps_its_name_among_codes(monkeypatch):
+    points, classes, names = clouds([4] + [1] * 11)
+    points, classes = with_first(points, classes, np.flatnonzero(classes[:1000])[:150])
+    names[1:] = np.random.default_rng(1).normal(size=(11, 30))
+    assert fitted(monkeypatch, points, classes, names, 150, 0)[0][0] > 0.85 > np.mean(classes > 0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_names_are_judged_by_their_area_under_the_curve(seed, monkeypatch):
+    points, classes, names = blurred([5, 2, 1, 1], seed, 3, 3)
+    rows, targets = points[:80], np.eye(4)[classes[:80]]
+    auc = roc_auc_score(targets, directions(rows - rows.mean(0)) @ names.T, average="weighted")
+    for margin in (-1e-6, 1e-6):
+        monkeypatch.setattr(class_evidence, "_AUC_AMONG_MANY", auc + margin + class_evidence._ALLOWANCE_FOR_FEW / 2)
+        assert class_evidence.names_fit_rows(names, rows, targets) == (margin < 0)
 
 
 @pytest.fixture(scope="module")
