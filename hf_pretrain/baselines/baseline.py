@@ -25,7 +25,7 @@ _ROWS_AT_ONCE = 512
 
 @dataclass
 class Baseline(Predictor[Row]):
-    """TF-IDF features under a linear layer. Its fields are all that is saved."""
+    """TF-IDF features under a linear layer."""
 
     vocabularies: dict[str, Tfidf]
     linear: Linear

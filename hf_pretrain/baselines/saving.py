@@ -14,7 +14,9 @@ from hf_pretrain.baselines.linear import Linear
 from hf_pretrain.baselines.tfidf import Tfidf
 from hf_pretrain.data.readers.examples import Row
 from hf_pretrain.encoding.kinds import TASKS
+from hf_pretrain.encoding.network import read_familiarity
 from hf_pretrain.messages import UserError
+from hf_pretrain.runtime.runner import Abstainer
 from hf_pretrain.tasks.settings import REMEMBERED, TaskSettings
 from hf_pretrain.training.arguments import inference_device
 from hf_pretrain.training.checkpoint import BASELINE_CONFIG, Checkpoint
@@ -62,6 +64,8 @@ def open_baseline(folder: Checkpoint, settings: Settings | None = None) -> Basel
         raise UserError(
             f"Cannot load the baseline in {folder}: {error}. Delete that folder, and run its `compare` again."
         ) from None
+    if isinstance(baseline, Abstainer):
+        baseline.checkpoint, baseline.familiarity = folder, read_familiarity(folder)
     return baseline.using(recipe)
 
 

@@ -1,6 +1,7 @@
 """Classes or a number for a text or a pair. Two texts u and v are given as (u, v, |u - v|, u * v) and their cosine."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -13,9 +14,13 @@ from hf_pretrain.baselines.linear import fit_ridge, fit_svm
 from hf_pretrain.baselines.tfidf import Tfidf
 from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.runtime import chinese
+from hf_pretrain.runtime.familiarity import Familiarity, directions
+from hf_pretrain.runtime.inputs import Counts
+from hf_pretrain.runtime.runner import Abstainer
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.regression import Regression
 from hf_pretrain.tasks.sequence import SequenceTask
+from hf_pretrain.training.checkpoint import Checkpoint
 
 
 class Block(NamedTuple):
@@ -66,8 +71,11 @@ class SequenceBaseline(Baseline[TextExample]):
         return self.linear(sparse.hstack(blocks, "csr"))
 
 
-class ClassificationBaseline(SequenceBaseline):
+@dataclass
+class ClassificationBaseline(SequenceBaseline, Abstainer[TextExample]):
     task: Classification
+    checkpoint: Checkpoint | None = None
+    familiarity: Familiarity | None = None
 
     @classmethod
     def fit(cls, task: Classification, rows: list[TextExample]) -> Self:
@@ -76,6 +84,17 @@ class ClassificationBaseline(SequenceBaseline):
         c = _C_FOR_PAIRS if task.settings.pair else _C_FOR_ONE_TEXT
         linear = fit_svm(features, targets, _C_FOR_MULTI_LABEL if task.multi_label else c, task.multi_label)
         return cls(task, vocabularies, linear, pair=bool(task.settings.pair))
+
+    def run_with_vectors(self, rows: list[TextExample]) -> tuple[tuple[np.ndarray, np.ndarray], Counts]:
+        """A row's vector is the direction of its logits, and the share of its words that TF-IDF drops as unknown."""
+        (logits, counts), (name, tfidf) = self.run(rows), next(iter(self.vocabularies.items()))
+        known, every = (
+            np.asarray(BLOCKS[name].count_terms(_texts(rows, self.pair), count).matrix.sum(1))
+            .reshape(-1, len(rows))  # [sides, rows]
+            .sum(0)
+            for count in (tfidf.count, terms.count)
+        )
+        return (logits, np.column_stack([directions(logits), 1 - known / every.clip(1)])), counts
 
 
 class RegressionBaseline(SequenceBaseline):

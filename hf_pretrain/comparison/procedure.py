@@ -3,7 +3,6 @@
 import json
 import time
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +22,8 @@ from hf_pretrain.distillation.run import run_distillation
 from hf_pretrain.encoding.network import Network
 from hf_pretrain.finetuning.backbone import pretrain_for_task
 from hf_pretrain.finetuning.corpus import DomainText, Unlabelled
+from hf_pretrain.finetuning.cross_validation import HeldOutLogits
+from hf_pretrain.finetuning.familiarity import fit_familiarity, save_familiarity
 from hf_pretrain.finetuning.procedure import Finetuning
 from hf_pretrain.finetuning.sources import rereadable
 from hf_pretrain.finetuning.splits import FOLDS, Fold, Splits
@@ -30,6 +31,7 @@ from hf_pretrain.finetuning.stages import Learner
 from hf_pretrain.inference.loaded import open_predictor
 from hf_pretrain.inference.report import describe
 from hf_pretrain.messages import UserError, log
+from hf_pretrain.runtime.runner import Abstainer
 from hf_pretrain.tasks.task import Results
 from hf_pretrain.text.tokenizer import TokenizerSettings
 from hf_pretrain.training import checkpoint as checkpoints
@@ -96,9 +98,15 @@ class Procedure:
         folder = self.plan.output / TFIDF_FOLDER
         save_baseline(baseline, folder)
         write_learned(folder, map(row_key, self.evaluator.train), ())
-        if folds := self.evaluator.splits.folds:
-            predictions = [fit_baseline(baseline.task, fold.train).predict(fold.valid) for fold in folds]
-            storage.write_json(folder / _OUT_OF_FOLD, {"predictions": list(chain(*predictions))})
+        splits, held_out = self.evaluator.splits, HeldOutLogits(baseline.task)
+        for fold in splits.folds:
+            held_out.add(fit_baseline(baseline.task, fold.train), fold.valid, fold.train)
+        if splits.folds:
+            held_out.save_predictions(folder / _OUT_OF_FOLD, temperature=1.0)
+        if isinstance(baseline, Abstainer):
+            if splits.unseen_valid:
+                held_out.add(baseline, splits.unseen_valid)
+            save_familiarity(fit_familiarity(baseline, splits.train, held_out.placed, is_frozen=False), folder)
         return self._score(TFIDF, folder, seconds)
 
     def run(self, candidate: Candidate) -> Entry:

@@ -12,11 +12,12 @@ import numpy as np
 from transformers import PreTrainedModel
 
 from hf_pretrain.data.readers.examples import Example
-from hf_pretrain.encoding.network import Network
+from hf_pretrain.encoding.predictor import Predictor
 from hf_pretrain.finetuning.familiarity import Placed
 from hf_pretrain.finetuning.splits import Fold, Splits
 from hf_pretrain.messages import log
 from hf_pretrain.runtime.classes import Prediction
+from hf_pretrain.runtime.runner import Abstainer
 from hf_pretrain.storage import write_json
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.task import Logits, Task
@@ -37,15 +38,15 @@ class HeldOutLogits:
     parts: list[tuple[list[Example], Logits]] = field(default_factory=list)  # rows, and their logits
     placed: list[Placed] = field(default_factory=list)  # for a classifier, those of each part that are in its scope
 
-    def add(self, network: Network[Example], rows: list[Example], learned: list[Example] | None = None) -> None:
+    def add(self, model: Predictor[Example], rows: list[Example], learned: list[Example] | None = None) -> None:
         """Run a model on rows that are new to it. Give those that it `learned` if its backbone is not the final one."""
-        if not isinstance(network.task, Classification):
-            self.parts.append((rows, network.logits(rows)))
+        if not (isinstance(model.task, Classification) and isinstance(model, Abstainer)):
+            self.parts.append((rows, model.logits(rows)))
             return
-        placed = Placed.of(network, rows)
+        placed = Placed.of(model, rows)
         self.parts.append((rows, placed.logits))
-        placed = placed.near(Placed.of_sample(network, learned)) if learned else placed
-        verdicts = network.task.in_scope([self.task.label(row, self.task.settings) for row in rows])
+        placed = placed.near(Placed.of_sample(model, learned)) if learned else placed
+        verdicts = model.task.in_scope([self.task.label(row, self.task.settings) for row in rows])
         self.placed.append(placed.where(np.array([verdict is not False for verdict in verdicts])))
 
     def predictions(self, temperature: float = 1.0) -> Iterator[tuple[Example, Prediction]]:

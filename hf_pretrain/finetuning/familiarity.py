@@ -10,8 +10,8 @@ import numpy as np
 from hf_pretrain import storage
 from hf_pretrain.data.readers.examples import Example, TextExample
 from hf_pretrain.data.splitting import row_key, sample
-from hf_pretrain.encoding.network import Network
 from hf_pretrain.runtime.familiarity import FILE, Familiarity, closeness, confidence, directions
+from hf_pretrain.runtime.runner import Abstainer
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.training.processes import on_main_process
 
@@ -33,18 +33,18 @@ class Placed(NamedTuple):
     nearness: np.ndarray | None = None  # [rows] their closeness, if that model's vectors are not the final one's
 
     @classmethod
-    def of(cls, network: Network[Example], rows: list[Example]) -> Self:
-        return cls(np.array(list(map(row_key, rows)), np.uint64), *network.run_with_vectors(rows)[0])
+    def of(cls, model: Abstainer[Example], rows: list[Example]) -> Self:
+        return cls(np.array(list(map(row_key, rows)), np.uint64), *model.run_with_vectors(rows)[0])
 
     @classmethod
-    def of_sample(cls, network: Network[Example], rows: list[Example]) -> Self:
+    def of_sample(cls, model: Abstainer[Example], rows: list[Example]) -> Self:
         """Place a sample of the distinct rows, in which a rare class is as well represented as a common one."""
         by_label = defaultdict(list)
         for row in {row_key(row): row for row in rows}.values():
             by_label[cast(TextExample, row).label].append(row)
-        each = max(_ROWS_A_CLASS * len(network.task.classes), _FEWEST_ROWS) // len(by_label) + 1
+        each = max(_ROWS_A_CLASS * len(model.task.classes), _FEWEST_ROWS) // len(by_label) + 1
         chosen = [row for own in by_label.values() for row in sample(own, each, seed=0)]
-        return cls.of(network, sample(chosen, _MOST_ROWS, seed=0))
+        return cls.of(model, sample(chosen, _MOST_ROWS, seed=0))
 
     def where(self, kept: np.ndarray) -> "Placed":
         return Placed(*(None if values is None else values[kept] for values in self))  # type: ignore[arg-type]
@@ -87,28 +87,28 @@ def _halved(vectors: np.ndarray) -> list[np.ndarray]:
 
 
 def fit_familiarity(
-    network: Network[Example], rows: list[Example], unseen: list[Placed], is_frozen: bool
+    model: Abstainer[Example], rows: list[Example], unseen: list[Placed], is_frozen: bool
 ) -> Familiarity | None:
     """Find what a classifier needs to abstain, or None if too few rows are new to it.
 
     Args:
-        network: The calibrated model.
+        model: The calibrated model.
         rows: Those that it learned from.
         unseen: In-scope rows, as this model or a fold's sees them, with calibrated logits.
         is_frozen: Whether training left the backbone alone. The learned rows are then new to its vectors, and their
             closeness to one another can set the thresholds where too few are `unseen`.
     """
-    assert isinstance(network.task, Classification)
+    assert isinstance(model.task, Classification)
     has_unseen = sum(len(part.keys) for part in unseen) >= _LEAST_UNSEEN
     if not (rows and (has_unseen or is_frozen)):
         return None
-    learned = Placed.of_sample(network, rows)
+    learned = Placed.of_sample(model, rows)
     if len(learned.keys) < (_SMALLEST_GROUP if has_unseen else _LEAST_UNSEEN):
         return None
     unseen = [part.near(learned) if part.nearness is None else part for part in (unseen if has_unseen else [learned])]
     nearness = np.concatenate([part.nearness for part in unseen if part.nearness is not None])
     logits = np.concatenate([part.logits for part in unseen])
-    signs = np.stack([nearness, confidence(logits, network.task.multi_label)])
+    signs = np.stack([nearness, confidence(logits, model.task.multi_label)])
     weights = np.array([1, _CONFIDENCE_WEIGHT * has_unseen]) / np.maximum(signs.std(1), 1e-4)
     return Familiarity(np.zeros_like(learned.vectors[0]), learned.centroids(), weights, np.sort(weights @ signs))
 

@@ -7,24 +7,24 @@ import numpy as np
 from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.messages import UserError, log
 from hf_pretrain.runtime.rows import chunks_of
-from hf_pretrain.runtime.runner import Runner
+from hf_pretrain.runtime.runner import Abstainer
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.training.results import Results
 
 
 def score_abstention(
-    network: Runner[TextExample], rows: Iterable[TextExample], share: float
+    classifier: Abstainer[TextExample], rows: Iterable[TextExample], share: float
 ) -> tuple[Results, set[object]]:
     """Return how many rows out of scope are caught and how many in scope are lost, and the labels out of scope."""
     from sklearn.metrics import roc_auc_score
 
-    task, familiarity = network.task, network.familiarity
+    task, familiarity = classifier.task, classifier.familiarity
     assert isinstance(task, Classification)
     assert familiarity is not None
     labels, found = [], []
     for chunk in chunks_of(row for row in rows if row.label is not None):
         labels += [row.label for row in chunk]
-        found += familiarity.scores(*network.run_with_vectors(chunk)[0], task.multi_label).tolist()
+        found += familiarity.scores(*classifier.run_with_vectors(chunk)[0], task.multi_label).tolist()
     verdicts = task.in_scope(labels)
     scored = [i for i, verdict in enumerate(verdicts) if verdict is not None]
     if not scored:

@@ -12,7 +12,7 @@ from .inputs import Counts
 from .kinds import ClassAnswers, Logits, VectorAnswers
 from .messages import UserError, log, require_count
 from .rows import Example, Question, Row, TaggedSentence, TextExample
-from .runner import Answerer, Runner
+from .runner import Abstainer, Answerer
 from .settings import AnswerSettings
 
 
@@ -21,14 +21,14 @@ def answers(
 ) -> Iterator[tuple[Row, Prediction]]:
     """Yield each row with its prediction, and warn at the end of what could not be read."""
     task = predictor.task
-    network = None if abstain is None else able_to_abstain(predictor, abstain)
+    classifier = None if abstain is None else able_to_abstain(predictor, abstain)
 
     def decode(rows: list[Row], outputs: Logits) -> list[Prediction]:
-        if network is None or abstain is None:
+        if classifier is None or abstain is None:
             return task.decode(rows, outputs, top_k)
-        return decode_abstaining(network, rows, outputs, top_k, abstain)
+        return decode_abstaining(classifier, rows, outputs, top_k, abstain)
 
-    for rows, filled, outputs in _run(predictor, chunks, network.run_with_vectors if network else predictor.run):
+    for rows, filled, outputs in _run(predictor, chunks, classifier.run_with_vectors if classifier else predictor.run):
         found = decode([rows[i] for i in filled], outputs) if filled else []
         if len(found) < len(rows):
             by_row, blank = dict(zip(filled, found, strict=True)), _no_answer(predictor, rows[0], top_k)
@@ -42,10 +42,10 @@ def answers(
 
 
 def decode_abstaining(
-    runner: Runner[Row], rows: list[Row], outputs: tuple[np.ndarray, np.ndarray], top_k: int | None, share: float
+    classifier: Abstainer[Row], rows: list[Row], outputs: tuple[np.ndarray, np.ndarray], top_k: int | None, share: float
 ) -> list[Prediction]:
-    """Decode what `run_with_vectors` gives, for a runner that is `able_to_abstain`."""
-    task, familiarity = runner.task, runner.familiarity
+    """Decode what `run_with_vectors` gives, for a classifier that is `able_to_abstain`."""
+    task, familiarity = classifier.task, classifier.familiarity
     assert familiarity is not None
     scores = familiarity.scores(*outputs, getattr(task, "multi_label", False))
     return familiarity.abstain(task.decode(rows, outputs[0], top_k), scores, share)
@@ -75,19 +75,17 @@ def require_ranking(predictor: Answerer[Row], top_k: int | None) -> None:
         raise UserError("top_k is for a model that gives classes or answers, and this one does not. Leave it out.")
 
 
-def able_to_abstain(predictor: Answerer[Row], share: float) -> Runner[Row]:
-    """Return the predictor as a network that knows its scope, or refuse it or the share."""
+def able_to_abstain(predictor: Answerer[Row], share: float) -> Abstainer[Row]:
+    """Return the predictor as a classifier that knows its scope, or refuse it or the share."""
     if isinstance(share, bool) or not isinstance(share, Real) or not 0 <= float(share) < 1:
         raise UserError(f"abstain is the share of in-scope texts to give up, such as 0.05, not {share!r}.")
-    if not isinstance(predictor.task, ClassAnswers):
+    if not (isinstance(predictor.task, ClassAnswers) and isinstance(predictor, Abstainer)):
         raise UserError("abstain is for a model that gives classes, and this one does not. Leave it out.")
-    if not isinstance(predictor, Runner):
-        raise UserError("abstain is for networks, and this is a TF-IDF baseline. Leave it out.")
     if predictor.checkpoint is None:
         raise UserError("abstain needs a checkpoint's files. Give the folder, not a model of transformers.")
     if predictor.familiarity is None:
         raise UserError(
-            f"{predictor.checkpoint} has no familiarity.npz, so it cannot abstain. Fine-tune it with this release, "
+            f"{predictor.checkpoint} has no familiarity.npz, so it cannot abstain. Train it with this release, "
             "with 20 rows or more that it has not learned, held out or in --valid."
         )
     return predictor

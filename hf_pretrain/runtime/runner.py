@@ -35,10 +35,19 @@ class Answerer(ABC, Generic[Row]):
         """What puts spaces between Chinese words, for a model that has learned them so."""
 
 
-class Runner(Answerer[Row]):
-    codec: Feeder[Row]
+class Abstainer(Answerer[Row]):
+    """One that has a vector for each text, by which a classifier can tell how familiar it is."""
+
     checkpoint: str | os.PathLike[str] | None  # where its files are
     familiarity: Familiarity | None  # of a classifier that can abstain
+
+    @abstractmethod
+    def run_with_vectors(self, rows: list[Row]) -> tuple[tuple[np.ndarray, np.ndarray], Counts]:
+        """Do as `run` does for a classifier, but return the vectors [rows, width] beside the logits."""
+
+
+class Runner(Abstainer[Row]):
+    codec: Feeder[Row]
     bags: Bags | None  # which answer single texts in the network's place, if it is a table of word vectors
 
     @abstractmethod

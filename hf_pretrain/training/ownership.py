@@ -18,10 +18,11 @@ MODEL_FILES = (
 ).split()
 _RUN_FILES = ("results.json", "run.json", "recipe.yaml", "README.md")
 _ENCODER_FILES = "modules.json sentence_bert_config.json config_sentence_transformers.json 1_Pooling [0-9]_Dense"
-OUR_FILES = (*_RUN_FILES, *MODEL_FILES, *_ENCODER_FILES.split(), lineage.FILE, familiarity.FILE)
+_RECORDS = (lineage.FILE, familiarity.FILE)  # of a model's rows
+OUR_FILES = (*_RUN_FILES, *MODEL_FILES, *_ENCODER_FILES.split(), *_RECORDS)
 
 _WORKING_FILES = (".lock", ".trained.json", ".best.safetensors", "out-of-fold.json")
-_BASELINE_FILES = ("baseline.json", "baseline.safetensors", "terms.json", lineage.FILE, *_WORKING_FILES)
+_BASELINE_FILES = ("baseline.json", "baseline.safetensors", "terms.json", *_RECORDS, *_WORKING_FILES)
 _CODE = Path(hf_pretrain.models.__file__).parent
 _SIBLING_IMPORT = re.compile(rb"(?m)^\s*from \.(\w+) import")
 _OUR_CARD = re.compile(rb"(?s)---\r?\n.*?\n- hf-pretrain\r?\n")

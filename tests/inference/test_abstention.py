@@ -14,6 +14,7 @@ from toy_tasks import ANIMALS, FILLERS, TRADES, classification, regression, rows
 import hf_pretrain
 from hf_pretrain import UserError
 from hf_pretrain.cli.main import main
+from hf_pretrain.comparison.candidates import TFIDF_FOLDER
 from hf_pretrain.encoding.network import open_network
 from hf_pretrain.finetuning.familiarity import Placed
 from hf_pretrain.runtime.familiarity import FILE, Familiarity, directions
@@ -89,6 +90,23 @@ def test_with_no_validation_rows_the_asked_share_is_lost(model, settings, pretra
     assert refused(hf_pretrain.load(tmp_path / "run"), KNOWN["text"], 0.4).mean() == pytest.approx(0.4, abs=0.22)
 
 
+@pytest.mark.parametrize("labels", [100, 600])  # which are cross-validated, and held out from
+def test_the_baseline_of_a_comparison_abstains_too(labels, pretrained, tmp_path):
+    generator = random.Random(1)
+
+    def with_a_rare_word(row):
+        return {"text": f"{row['text']} item{generator.randrange(1000)}"}
+
+    train, known = rows(classification, labels, seed=0).map(with_a_rare_word), KNOWN.map(with_a_rare_word)
+    options = {"models": [pretrained("word2vec")], "settings": QUICK, "random_twins": False}
+    hf_pretrain.compare("classification", output=tmp_path, train=train, **options)
+    model = hf_pretrain.load(tmp_path / TFIDF_FOLDER)
+    assert refused(model, known["text"], 0.3).mean() == pytest.approx(0.3, abs=0.15)
+    # One known word makes it sure of a class, so only the unknown ones can give these away.
+    assert refused(model, [f"{ANIMALS[0]} {text}" for text in STRANGE], 0.05).mean() > 0.9
+    assert hf_pretrain.evaluate(model, known, abstain=0.3)["metrics"]["lost"] > 0
+
+
 def test_a_stock_export_scores_texts_alike_though_it_moves_their_vectors(corpus_file, tmp_path):
     model, tokenizer = model_and_tokenizer(
         "gpt", corpus_file, "AutoModelForSequenceClassification", intermediate_size=4 * WIDTH
@@ -112,5 +130,5 @@ def test_what_cannot_abstain_says_why(tuned, tmp_path):
     with pytest.raises(UserError, match="damaged"):
         hf_pretrain.load(folder)
     (folder / FILE).unlink()
-    with pytest.raises(UserError, match="Fine-tune it with this release"):
+    with pytest.raises(UserError, match="Train it with this release"):
         hf_pretrain.load(folder)("cats", abstain=0.05)
