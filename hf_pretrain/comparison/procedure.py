@@ -38,7 +38,7 @@ from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import hardware_settings, inference_threads
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.hardware import configured
-from hf_pretrain.training.lineage import write_learned
+from hf_pretrain.training.lineage import write_learned, write_scored
 
 _MAX_REASON = 400  # characters
 _OUT_OF_FOLD = "out-of-fold.json"
@@ -97,8 +97,9 @@ class Procedure:
         baseline.segmenter = self.plan.recipe.read("tokenizer", TokenizerSettings).get("segmenter")
         folder = self.plan.output / TFIDF_FOLDER
         save_baseline(baseline, folder)
-        write_learned(folder, map(row_key, self.evaluator.train), ())
         splits, held_out = self.evaluator.splits, HeldOutLogits(baseline.task)
+        write_learned(folder, map(row_key, splits.train), ())
+        write_scored(folder, splits.scored)
         for fold in splits.folds:
             held_out.add(fit_baseline(baseline.task, fold.train), fold.valid, fold.train)
         if splits.folds:

@@ -174,7 +174,9 @@ def _run(plan: Plan, data: DistillationData, folder: OutputFolder, predictions: 
         out_of_fold.save_predictions(predictions, results.get("temperature", 1.0))
     results["models"] = _side_by_side(splits, student, results, teacher, untaught, folds)
     recipe, learned = plan.as_given(prepared.recipe), map(row_key, splits.train)
-    return folder.finish(network.model, network.codec.tokenizer, prepared.arguments, recipe, results, learned)
+    return folder.finish(
+        network.model, network.codec.tokenizer, prepared.arguments, recipe, results, learned, splits.scored
+    )
 
 
 def _student_of_fold(

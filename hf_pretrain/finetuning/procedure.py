@@ -199,9 +199,9 @@ class Finetuning:
                 scores["tfidf"] = baseline.metrics(rows)
 
     def finish(self, folder: OutputFolder, prepared: stages.Prepared, results: Results) -> Results:
-        network, learned = prepared.learner.finished, map(row_key, self.splits.train)
+        network, learned, scored = prepared.learner.finished, map(row_key, self.splits.train), self.splits.scored
         return folder.finish(
-            network.model, network.codec.tokenizer, prepared.arguments, prepared.recipe, results, learned
+            network.model, network.codec.tokenizer, prepared.arguments, prepared.recipe, results, learned, scored
         )
 
     def trained_for(self, fold: Fold, splits: Splits, untrained: stages.Learner | None = None) -> Network[Example]:

@@ -63,6 +63,11 @@ class Splits:
         """The labelled validation rows that may choose something: an epoch, a temperature, a weight or a rank."""
         return [row for row in self.valid if self.is_labelled(row) and row_key(row) not in self.learned]
 
+    @property
+    def scored(self) -> set[int]:
+        """The keys of the labelled validation and test rows."""
+        return {row_key(row) for row in (*self.valid, *self.mismatched, *self.test) if self.is_labelled(row)}
+
     def is_labelled(self, row: Example) -> bool:
         return self.task.label(row, self.task.settings) is not None
 

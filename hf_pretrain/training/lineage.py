@@ -1,6 +1,7 @@
 """The record of the rows whose labels a model has learned, its ancestors' and its teachers' among them.
 
-It is a sorted array of 64-bit hashes, in a file beside the weights that is never pushed.
+A second has the labelled rows that it was only scored on. Each is a sorted array of 64-bit hashes, in a file beside the
+weights that is never pushed.
 """
 
 from collections.abc import Iterable
@@ -11,12 +12,19 @@ import numpy as np
 from hf_pretrain.messages import UserError
 from hf_pretrain.training.checkpoint import Checkpoint
 
-FILE = "learned_rows.npy"
+FILE, SCORED_FILE = "learned_rows.npy", "scored_rows.npy"
 
 
 def read_learned(checkpoint: Checkpoint) -> frozenset[int] | None:
     """Return the hashes that a checkpoint records, or None if it has no record."""
-    path = Path(checkpoint, FILE)
+    return _read(Path(checkpoint, FILE))
+
+
+def read_scored(checkpoint: Checkpoint) -> frozenset[int]:
+    return _read(Path(checkpoint, SCORED_FILE)) or frozenset()
+
+
+def _read(path: Path) -> frozenset[int] | None:
     if not path.is_file():
         return None
     try:
@@ -27,5 +35,13 @@ def read_learned(checkpoint: Checkpoint) -> frozenset[int] | None:
 
 def write_learned(folder: Path, own: Iterable[int], ancestors: Iterable[Checkpoint]) -> None:
     """Record the hashes of a model's `own` rows with those of its `ancestors`, unless there are none."""
-    if learned := set(own).union(*(read_learned(ancestor) or () for ancestor in ancestors)):
-        np.save(folder / FILE, np.array(sorted(learned), np.uint64))
+    _write(folder / FILE, set(own).union(*(read_learned(ancestor) or () for ancestor in ancestors)))
+
+
+def write_scored(folder: Path, keys: Iterable[int]) -> None:
+    _write(folder / SCORED_FILE, set(keys))
+
+
+def _write(path: Path, keys: set[int]) -> None:
+    if keys:
+        np.save(path, np.array(sorted(keys), np.uint64))

@@ -277,10 +277,11 @@ class OutputFolder(Workspace):
         recipe: dict[str, Section],
         results: Results,
         learned: Iterable[int] = (),
+        scored: Iterable[int] = (),
     ) -> Results:
         """Give the saved model its recipe, card and results. results.json comes last: it marks the run as finished.
 
-        `learned` are the keys of the labelled rows that it was trained on.
+        `learned` are the keys of the labelled rows that it was trained on, and `scored` those of the others.
         """
         stamp = {"format_version": storage.FORMAT_VERSION}
         versions = {name: version(name) for name in ("hf-pretrain", "torch", "transformers", "tokenizers")}
@@ -298,6 +299,7 @@ class OutputFolder(Workspace):
                 write_json(self.path / _TRAINED, calibration | (migrations.read_record(self.path / _TRAINED) or {}))
                 save_checkpoint(model, tokenizer, scratch)
             lineage.write_learned(scratch, learned, self.reads)
+            lineage.write_scored(scratch, scored)
             text = yaml.safe_dump(stamp | recipe, sort_keys=False, allow_unicode=True)
             (scratch / "recipe.yaml").write_text(text, "utf-8")
             write_card(scratch, model, tokenizer, results, arguments.license, arguments.language)

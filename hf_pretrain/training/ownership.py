@@ -18,7 +18,7 @@ MODEL_FILES = (
 ).split()
 _RUN_FILES = ("results.json", "run.json", "recipe.yaml", "README.md")
 _ENCODER_FILES = "modules.json sentence_bert_config.json config_sentence_transformers.json 1_Pooling [0-9]_Dense"
-_RECORDS = (lineage.FILE, familiarity.FILE)  # of a model's rows
+_RECORDS = (lineage.FILE, lineage.SCORED_FILE, familiarity.FILE)  # of a model's rows
 OUR_FILES = (*_RUN_FILES, *MODEL_FILES, *_ENCODER_FILES.split(), *_RECORDS)
 
 _WORKING_FILES = (".lock", ".trained.json", ".best.safetensors", "out-of-fold.json")

@@ -98,6 +98,7 @@ def test_one_commit_holds_the_model_and_nothing_private(hub, pretrained, tmp_pat
         "my_script.py",
         ".env",
         "learned_rows.npy",
+        "scored_rows.npy",
         "checkpoint-5/config.json",
     ):
         (folder / name).write_text("private")

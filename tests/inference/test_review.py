@@ -106,6 +106,18 @@ def test_the_rows_are_new_distinct_and_doubtful(tmp_path, monkeypatch):
     assert np.mean([each["score"] for each in model(chosen)]) < np.mean([each["score"] for each in model(texts)])
 
 
+@pytest.mark.parametrize("given", [{}, {"valid": 60}, {"test": 60}])
+def test_rows_that_were_labelled_only_to_be_scored_are_not_offered(given, tmp_path):
+    distinct = list({row["text"]: row for row in rows(classification, 100, seed=0)}.values())
+    data = {"train": Dataset.from_list(distinct[: min([70, *given.values()])])}
+    data |= {name: Dataset.from_list(distinct[start:70]) for name, start in given.items()}
+    settings = {"training.max_steps": 1, "data.folds": 0}
+    hf_pretrain.finetune("classification", ENCODER, tmp_path / "run", **data, settings=settings)
+    texts = [row["text"] for row in distinct]
+    sheet = cells_of(hf_pretrain.review(tmp_path / "run", tmp_path / "next.csv", corpus=iter(texts), rows=100))
+    assert {row["text"] for row in sheet} == set(texts[70:])
+
+
 def test_doubt_counts_for_less_where_the_model_has_learned_no_label(tmp_path):
     model, texts = hf_pretrain.load(CLASSIFIER), list(rows(classification, 300, seed=0)["text"])
     shutil.copytree(CLASSIFIER, tmp_path, dirs_exist_ok=True)

@@ -35,7 +35,7 @@ from hf_pretrain.tasks.sequence import Embedding
 from hf_pretrain.tasks.tagging import Tagging
 from hf_pretrain.tasks.task import Logits, Task
 from hf_pretrain.training.checkpoint import Checkpoint
-from hf_pretrain.training.lineage import read_learned
+from hf_pretrain.training.lineage import read_learned, read_scored
 
 _SAMPLED_ROWS = 5000
 _WEIGHTS_OF_A_SLOW_MODEL = 1_000_000  # beside its tables
@@ -59,14 +59,15 @@ class _Candidate(NamedTuple):
 def rows_to_label(
     predictor: Predictor[Reviewed], checkpoint: Checkpoint, corpus: Source, count: int
 ) -> list[tuple[Reviewed, Suggestion]]:
-    """Choose `count` distinct rows that the checkpoint has not learned, best first, each with the model's guess."""
+    """Choose `count` distinct rows whose labels the checkpoint has not met, best first, each with its guess."""
     size = max(_SAMPLED_ROWS, 2 * count)
     learned = read_learned(checkpoint)
     labels = len(learned) if learned else 0 if _had_no_labels(checkpoint) else _USUAL_LABELS
     least_doubt = _IGNORANCE / (1 + labels) ** 0.5
     sample: dict[int, _Candidate] = {}
     filled = (row for row in predictor.read(corpus) if not lacks_text(row, predictor.task.settings))
-    new: Iterable[Reviewed] = (row for row in filled if not learned or row_key(row) not in learned)
+    labelled = read_scored(checkpoint).union(learned or ())
+    new: Iterable[Reviewed] = (row for row in filled if not labelled or row_key(row) not in labelled)
     if isinstance(predictor, Network) and _is_slow(predictor):
         new, predictor = _as_many_as_it_can_read(new, count), with_cached_vectors(predictor)
     for chunk in chunks_of(new):
@@ -74,7 +75,7 @@ def rows_to_label(
             sample.setdefault(candidate.key, candidate)
         sample = {each.key: each for each in heapq.nlargest(size, sample.values())}
     if not sample:
-        raise UserError("The corpus has no text that the model has not learned already. Give --corpus more of it.")
+        raise UserError("The corpus has no text that lacks a label: the model has met them all. Give --corpus more.")
     if len(sample) < count:
         log.info(f"The corpus has only {len(sample):,} distinct rows that are new to the model.")
 
