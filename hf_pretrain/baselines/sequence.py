@@ -86,7 +86,11 @@ class ClassificationBaseline(SequenceBaseline, Abstainer[TextExample]):
         return cls(task, vocabularies, linear, pair=bool(task.settings.pair))
 
     def run_with_vectors(self, rows: list[TextExample]) -> tuple[tuple[np.ndarray, np.ndarray], Counts]:
-        """A row's vector is the direction of its logits, and the share of its words that TF-IDF drops as unknown."""
+        """A row's vector is the direction of its logits, and two shares that those do not show.
+
+        One is of its terms that TF-IDF drops as unknown. The other is of Chinese characters: a model that counts
+        characters knows every Latin letter, and so all of an English text.
+        """
         (logits, counts), (name, tfidf) = self.run(rows), next(iter(self.vocabularies.items()))
         known, every = (
             np.asarray(BLOCKS[name].count_terms(_texts(rows, self.pair), count).matrix.sum(1))
@@ -94,7 +98,8 @@ class ClassificationBaseline(SequenceBaseline, Abstainer[TextExample]):
             .sum(0)
             for count in (tfidf.count, terms.count)
         )
-        return (logits, np.column_stack([directions(logits), 1 - known / every.clip(1)])), counts
+        in_chinese = [chinese.census(row.text).fraction for row in rows]
+        return (logits, np.column_stack([directions(logits), 1 - known / every.clip(1), in_chinese])), counts
 
 
 class RegressionBaseline(SequenceBaseline):

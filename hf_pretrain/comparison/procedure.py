@@ -38,7 +38,7 @@ from hf_pretrain.training import checkpoint as checkpoints
 from hf_pretrain.training.arguments import hardware_settings, inference_threads
 from hf_pretrain.training.checkpoint import Checkpoint
 from hf_pretrain.training.hardware import configured
-from hf_pretrain.training.lineage import write_learned, write_scored
+from hf_pretrain.training.lineage import write_records
 
 _MAX_REASON = 400  # characters
 _OUT_OF_FOLD = "out-of-fold.json"
@@ -98,8 +98,7 @@ class Procedure:
         folder = self.plan.output / TFIDF_FOLDER
         save_baseline(baseline, folder)
         splits, held_out = self.evaluator.splits, HeldOutLogits(baseline.task)
-        write_learned(folder, map(row_key, splits.train), ())
-        write_scored(folder, splits.scored)
+        write_records(folder, map(row_key, splits.train), splits.scored, ancestors=())
         for fold in splits.folds:
             held_out.add(fit_baseline(baseline.task, fold.train), fold.valid, fold.train)
         if splits.folds:

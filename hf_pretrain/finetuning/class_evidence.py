@@ -28,15 +28,8 @@ _AUC_AMONG_MANY, _ALLOWANCE_FOR_FEW = 0.85, 0.6
 def name_as_text(name: str) -> str:
     """Return the words of a class's name, or nothing for a name such as `3`, `B` or `LABEL_1`."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_./:-]+", " ", name.removeprefix("__label__")).split()
-    rest = re.sub(r"(?i)\b(label|class|category|cluster|topic)(?=\b|\d)|[\W\d]", "", " ".join(words))
+    rest = re.sub(r"(?i)\b(label|class|category|cluster|topic|intent)(?=\b|\d)|[\W\d]", "", " ".join(words))
     return " ".join(words) if len(rest) > 1 or re.search(f"[{chinese.HAN}]", rest) else ""
-
-
-def names_as_texts(names: Sequence[str]) -> list[str]:
-    """Return each name's words. Those that differ only in a number, such as `intent_1` and `intent_2`, have none."""
-    texts = list(map(name_as_text, names))
-    stems = {re.sub(r"[\W\d]", "", text) for text in texts}
-    return texts if len(stems) > 1 else [""] * len(names)
 
 
 def names_fit_rows(names: np.ndarray, rows: np.ndarray, targets: np.ndarray) -> bool:
@@ -53,7 +46,7 @@ def names_fit_rows(names: np.ndarray, rows: np.ndarray, targets: np.ndarray) -> 
         return True
     ranks = stats.rankdata(directions(rows - rows.mean(0)) @ names.T, axis=0)
     wins = (ranks * targets).sum(0) - own * (own + 1) / 2  # of a name's own rows over others: Mann and Whitney's U
-    auc = (wins[judged] / others[judged]).sum() / own[judged].sum()
+    auc = (wins[judged] / (own * others)[judged]).mean()  # by class, or a large `other` would outvote every good name
     return bool(auc >= _AUC_AMONG_MANY - _ALLOWANCE_FOR_FEW / judged.sum() ** 0.5)
 
 
@@ -79,8 +72,7 @@ class ClassEvidence:
         lacking: Collection[str] = (),
     ) -> None:
         self.encoder, self.classes, self.rows = encoder, classes, rows
-        words = zip(classes, names_as_texts(classes), strict=True)
-        self.names = [": ".join(filter(None, [text, descriptions.get(name)])) for name, text in words]
+        self.names = [": ".join(filter(None, [name_as_text(name), descriptions.get(name)])) for name in classes]
         self._has_no_row = np.array([name in lacking for name in classes])
         self._fitters: dict[bool, LandmarkFitter] = {}  # by whether they use the names of the classes with rows
         texts = [row.text[:_CHARACTERS_A_TEXT] for row in corpus]
@@ -121,7 +113,7 @@ class ClassEvidence:
         names, is_named = self._name_vectors, np.array(list(map(bool, self.names)))
         do_fit = names_fit_rows((names - names.mean(0))[is_named], vectors, targets[:, is_named])
         if not do_fit:
-            log.info("The classes' names say little of their rows, and are not used. --classes can describe them.")
+            log.info("What the classes are called says little of their rows, and is not used. --classes can say more.")
         if do_fit not in self._fitters:
             texts = self._vectors if self.texts else names[:0]
             self._fitters[do_fit] = LandmarkFitter(names, is_named & (do_fit | self._has_no_row), texts)

@@ -9,7 +9,7 @@ from hf_pretrain.messages import UserError
 from hf_pretrain.runtime import bags, manifest
 from hf_pretrain.runtime.export import GRAPH, POOLER
 from hf_pretrain.training.checkpoint import Checkpoint
-from hf_pretrain.training.lineage import write_learned
+from hf_pretrain.training.lineage import write_records
 from hf_pretrain.training.ownership import OUR_FILES, our_files, require_room
 
 _READ = (*OUR_FILES, "*.safetensors", "*.py", "vocab.*", "merges.txt", "special_tokens_map.json")  # of a checkpoint
@@ -40,7 +40,7 @@ def new_folder(output: Path, overwrite: bool, source: Checkpoint) -> Iterator[Pa
     with storage.atomic_update(output, replacing=earlier) as scratch:
         yield scratch
         if any(scratch.glob("*.safetensors")):  # which can be trained further
-            write_learned(scratch, (), [source])
+            write_records(scratch, (), (), [source])
         require_room(output, (path.name for path in scratch.iterdir()))
         for name in _BESIDE_A_GRAPH:
             if (scratch / name).exists() and (output / name).exists() and output / name not in earlier:

@@ -85,7 +85,7 @@ def able_to_abstain(predictor: Answerer[Row], share: float) -> Abstainer[Row]:
         raise UserError("abstain needs a checkpoint's files. Give the folder, not a model of transformers.")
     if predictor.familiarity is None:
         raise UserError(
-            f"{predictor.checkpoint} has no familiarity.npz, so it cannot abstain. Train it with this release, "
+            f"{predictor.checkpoint} has no familiarity.npz, so it cannot abstain. Train it anew with this release, "
             "with 20 rows or more that it has not learned, held out or in --valid."
         )
     return predictor

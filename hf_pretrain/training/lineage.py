@@ -4,7 +4,7 @@ A second has the labelled rows that it was only scored on. Each is a sorted arra
 weights that is never pushed.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -33,15 +33,8 @@ def _read(path: Path) -> frozenset[int] | None:
         raise UserError(f"{path} is damaged. Copy it again, or remove it.") from None
 
 
-def write_learned(folder: Path, own: Iterable[int], ancestors: Iterable[Checkpoint]) -> None:
-    """Record the hashes of a model's `own` rows with those of its `ancestors`, unless there are none."""
-    _write(folder / FILE, set(own).union(*(read_learned(ancestor) or () for ancestor in ancestors)))
-
-
-def write_scored(folder: Path, keys: Iterable[int]) -> None:
-    _write(folder / SCORED_FILE, set(keys))
-
-
-def _write(path: Path, keys: set[int]) -> None:
-    if keys:
-        np.save(path, np.array(sorted(keys), np.uint64))
+def write_records(folder: Path, learned: Iterable[int], scored: Iterable[int], ancestors: Sequence[Checkpoint]) -> None:
+    """Record the hashes of a model's own rows with those of its `ancestors`. A record of none is not written."""
+    for name, own in {FILE: learned, SCORED_FILE: scored}.items():
+        if keys := set(own).union(*(_read(Path(ancestor, name)) or () for ancestor in ancestors)):
+            np.save(folder / name, np.array(sorted(keys), np.uint64))

@@ -298,8 +298,7 @@ class OutputFolder(Workspace):
                 calibration = {"temperature": results["temperature"], "uncalibrated": _weights_hash(self.path)}
                 write_json(self.path / _TRAINED, calibration | (migrations.read_record(self.path / _TRAINED) or {}))
                 save_checkpoint(model, tokenizer, scratch)
-            lineage.write_learned(scratch, learned, self.reads)
-            lineage.write_scored(scratch, scored)
+            lineage.write_records(scratch, learned, scored, self.reads)
             text = yaml.safe_dump(stamp | recipe, sort_keys=False, allow_unicode=True)
             (scratch / "recipe.yaml").write_text(text, "utf-8")
             write_card(scratch, model, tokenizer, results, arguments.license, arguments.language)

@@ -15,7 +15,7 @@ from hf_pretrain import UserError
 from hf_pretrain.data.readers.classes import read_classes
 from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.finetuning import class_evidence, defaults, landmark_fitting
-from hf_pretrain.finetuning.class_evidence import ClassEvidence, name_as_text, names_as_texts
+from hf_pretrain.finetuning.class_evidence import ClassEvidence, name_as_text
 from hf_pretrain.finetuning.convex import LINKS, dense_block, fit_linear
 from hf_pretrain.finetuning.shares import SharesPrior, corpus_shift, skipped_share
 from hf_pretrain.runtime.familiarity import directions
@@ -60,18 +60,13 @@ def test_python_gives_the_names_themselves():
 def test_a_name_is_its_words_if_it_has_any():
     names = ["card_arrival", "BookFlight", "sci.med", "__label__spam", "好", "3", "LABEL_1", "B", "class2", "-1"]
     assert list(map(name_as_text, names)) == ["card arrival", "Book Flight", "sci med", "spam", "好", *[""] * 5]
-
-
-def test_names_that_differ_only_in_a_number_say_nothing():
-    assert names_as_texts(["intent_1", "intent_2", "intent10"]) == [""] * 3
-    assert names_as_texts(["Windows 10", "Windows 11", "printer"]) == ["Windows 10", "Windows 11", "printer"]
-    assert names_as_texts(["0", "1", "refund"]) == ["", "", "refund"]
+    assert list(map(name_as_text, ["intent_3", "Windows 10", "खून"])) == ["", "Windows 10", "खून"]
 
 
 def fitted(monkeypatch, points, classes, names, labels, unlabelled, numbered=0):
     """The accuracies on the last 1,000 points with the evidence and without it, and the path from landmarks."""
     points, names = points.astype(np.float32), names.astype(np.float32)
-    words = [f"name {chr(0x4E00 + i)}" for i in range(len(names))]
+    words = [f"name {i}" for i in range(len(names))]
     vectors = dict(zip(words, names, strict=True)) | {str(i): point for i, point in enumerate(points)}
     monkeypatch.setattr(class_evidence, "cached_vectors", lambda _, texts: np.array([vectors[each] for each in texts]))
     corpus = [TextExample(str(1000 + i), None, None, "", None) for i in range(unlabelled)]
@@ -278,6 +273,12 @@ def test_names_that_are_codes_do_as_well_as_numbers_and_words_do_better(unlabell
     assert of_codes == pytest.approx(of_numbers, abs=0.002)
 
 
+def test_a_large_class_whose_name_says_nothing_does_not_cost_the_others_theirs():
+    points, classes, names = clouds([1] * 60)
+    targets = np.eye(16)[classes[:120].clip(max=15)]  # the last is `other`, and has three quarters of the rows
+    assert class_evidence.names_fit_rows(names[:16], points[:120], targets)
+
+
 def test_a_class_with_no_row_keeps_its_name_among_codes(monkeypatch):
     points, classes, names = clouds([4] + [1] * 11)
     points, classes = with_first(points, classes, np.flatnonzero(classes[:1000])[:150])
@@ -289,7 +290,7 @@ def test_a_class_with_no_row_keeps_its_name_among_codes(monkeypatch):
 def test_names_are_judged_by_their_area_under_the_curve(seed, monkeypatch):
     points, classes, names = blurred([5, 2, 1, 1], seed, 3, 3)
     rows, targets = points[:80], np.eye(4)[classes[:80]]
-    auc = roc_auc_score(targets, directions(rows - rows.mean(0)) @ names.T, average="weighted")
+    auc = roc_auc_score(targets, directions(rows - rows.mean(0)) @ names.T, average="macro")
     for margin in (-1e-6, 1e-6):
         monkeypatch.setattr(class_evidence, "_AUC_AMONG_MANY", auc + margin + class_evidence._ALLOWANCE_FOR_FEW / 2)
         assert class_evidence.names_fit_rows(names, rows, targets) == (margin < 0)

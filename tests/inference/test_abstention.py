@@ -13,11 +13,15 @@ from toy_tasks import ANIMALS, FILLERS, TRADES, classification, regression, rows
 
 import hf_pretrain
 from hf_pretrain import UserError
+from hf_pretrain.baselines.kinds import fit_baseline
 from hf_pretrain.cli.main import main
 from hf_pretrain.comparison.candidates import TFIDF_FOLDER
+from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.encoding.network import open_network
-from hf_pretrain.finetuning.familiarity import Placed
+from hf_pretrain.finetuning.familiarity import Placed, fit_familiarity
 from hf_pretrain.runtime.familiarity import FILE, Familiarity, directions
+from hf_pretrain.tasks.classification import Classification
+from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.training.checkpoint import save_checkpoint
 
 RNG = random.Random(0)
@@ -104,7 +108,22 @@ def test_the_baseline_of_a_comparison_abstains_too(labels, pretrained, tmp_path)
     assert refused(model, known["text"], 0.3).mean() == pytest.approx(0.3, abs=0.15)
     # One known word makes it sure of a class, so only the unknown ones can give these away.
     assert refused(model, [f"{ANIMALS[0]} {text}" for text in STRANGE], 0.05).mean() > 0.9
-    assert hf_pretrain.evaluate(model, known, abstain=0.3)["metrics"]["lost"] > 0
+    lost = hf_pretrain.evaluate(model, known, abstain=0.3)["metrics"]["lost"]
+    assert lost == refused(model, known["text"], 0.3).mean()
+
+
+def test_a_chinese_baseline_that_knows_every_letter_refuses_english():
+    generator, words = random.Random(0), [*ANIMALS, *TRADES]
+
+    def row(label):
+        text = "".join(generator.choices({"猫": "猫狗鱼鸟的了", "车": "车船路桥的了"}[label], k=20))
+        return TextExample(text + generator.choice(words) * (label == "猫"), None, label, "", None)
+
+    train, unseen = ([row(label) for label in "猫车" * 100] for _ in range(2))
+    baseline = fit_baseline(Classification.learn(TaskSettings(task="classification"), train), train)
+    familiarity = fit_familiarity(baseline, train, [Placed.of(baseline, unseen)], is_frozen=False)
+    english = Placed.of(baseline, [TextExample(word, None, None, "", None) for word in words])
+    assert familiarity.scores(english.logits, english.vectors, False).max() < familiarity.threshold(0.05)
 
 
 def test_a_stock_export_scores_texts_alike_though_it_moves_their_vectors(corpus_file, tmp_path):
@@ -130,5 +149,5 @@ def test_what_cannot_abstain_says_why(tuned, tmp_path):
     with pytest.raises(UserError, match="damaged"):
         hf_pretrain.load(folder)
     (folder / FILE).unlink()
-    with pytest.raises(UserError, match="Train it with this release"):
+    with pytest.raises(UserError, match="Train it anew with this release"):
         hf_pretrain.load(folder)("cats", abstain=0.05)

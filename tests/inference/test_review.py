@@ -21,7 +21,7 @@ from hf_pretrain.inference.reviewing import next_rows, wrong_labels
 from hf_pretrain.tasks.classification import Classification
 from hf_pretrain.tasks.settings import TaskSettings
 from hf_pretrain.tasks.tagging import Tagging
-from hf_pretrain.training.lineage import write_learned
+from hf_pretrain.training.lineage import write_records
 
 STORED = Path(__file__).parents[1] / "frozen" / "format-2"
 ENCODER, CLASSIFIER = STORED / "embedder", STORED / "classifier"
@@ -96,7 +96,7 @@ def test_the_rows_are_new_distinct_and_doubtful(tmp_path, monkeypatch):
     monkeypatch.setattr(next_rows, "_SAMPLED_ROWS", 100)
     model, texts = hf_pretrain.load(CLASSIFIER), list(rows(classification, 300, seed=0)["text"])
     shutil.copytree(CLASSIFIER, tmp_path, dirs_exist_ok=True)
-    write_learned(tmp_path, [text_key([text]) for text in texts[:100]], [])
+    write_records(tmp_path, [text_key([text]) for text in texts[:100]], [], [])
     corpus = iter([*texts, "", *map(str.upper, texts)])
     sheet = cells_of(hf_pretrain.review(tmp_path, tmp_path / "next.csv", corpus=corpus, rows=10))
     chosen = [row["text"] for row in sheet]
@@ -117,13 +117,18 @@ def test_rows_that_were_labelled_only_to_be_scored_are_not_offered(given, tmp_pa
     sheet = cells_of(hf_pretrain.review(tmp_path / "run", tmp_path / "next.csv", corpus=iter(texts), rows=100))
     assert {row["text"] for row in sheet} == set(texts[70:])
 
+    more = Dataset.from_list(distinct[70:80])
+    hf_pretrain.finetune("classification", tmp_path / "run", tmp_path / "further", train=more, settings=settings)
+    sheet = cells_of(hf_pretrain.review(tmp_path / "further", tmp_path / "last.csv", corpus=iter(texts), rows=100))
+    assert {row["text"] for row in sheet} == set(texts[80:])
+
 
 def test_doubt_counts_for_less_where_the_model_has_learned_no_label(tmp_path):
     model, texts = hf_pretrain.load(CLASSIFIER), list(rows(classification, 300, seed=0)["text"])
     shutil.copytree(CLASSIFIER, tmp_path, dirs_exist_ok=True)
 
     def mean_score(labels):
-        write_learned(tmp_path, range(labels), [])
+        write_records(tmp_path, range(labels), [], [])
         (tmp_path / "results.json").write_text(json.dumps({"data": {"train_rows": labels}}))
         sheet = cells_of(hf_pretrain.review(tmp_path, tmp_path / f"{labels}.csv", corpus=iter(texts), rows=20))
         return np.mean([each["score"] for each in model([row["text"] for row in sheet])])
