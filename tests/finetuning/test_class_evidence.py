@@ -279,13 +279,6 @@ def test_a_large_class_whose_name_says_nothing_does_not_cost_the_others_theirs()
     assert class_evidence.names_fit_rows(names[:16], points[:120], targets)
 
 
-def test_a_class_with_no_row_keeps_its_name_among_codes(monkeypatch):
-    points, classes, names = clouds([4] + [1] * 11)
-    points, classes = with_first(points, classes, np.flatnonzero(classes[:1000])[:150])
-    names[1:] = np.random.default_rng(1).normal(size=(11, 30))
-    assert fitted(monkeypatch, points, classes, names, 150, 0)[0][0] > 0.85 > np.mean(classes > 0)
-
-
 @pytest.mark.parametrize("seed", range(5))
 def test_names_are_judged_by_their_area_under_the_curve(seed, monkeypatch):
     points, classes, names = blurred([5, 2, 1, 1], seed, 3, 3)
@@ -358,6 +351,20 @@ def test_a_class_needs_no_row_and_the_names_are_never_scored(encoder, tmp_path):
     )
     assert results["rows"] == results["data"]["train_rows"] == len(animals)
     assert hf_pretrain.load(tmp_path)(CLASSES["1"])["label"] == "1"
+
+
+def test_a_class_with_no_row_keeps_its_name_where_the_others_lose_theirs(encoder, tmp_path, monkeypatch):
+    used = []
+
+    def fitter(names, is_named, texts):
+        used.append(is_named.tolist())
+        return landmark_fitting.LandmarkFitter(names, is_named, texts)
+
+    monkeypatch.setattr(class_evidence, "LandmarkFitter", fitter)
+    monkeypatch.setattr(class_evidence, "names_fit_rows", lambda *_: False)
+    data = {"train": rows(classification, 20, seed=0), "classes": ["animal", "weather", "trade"]}
+    hf_pretrain.finetune("classification", encoder, tmp_path, **data, settings={"data.folds": 2})
+    assert used == [[False, True, False]]  # and the folds share that fitter
 
 
 def test_a_student_learns_a_class_that_has_no_row_from_its_teacher_alone(encoder, pretrained, tmp_path):

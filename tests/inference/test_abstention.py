@@ -113,16 +113,16 @@ def test_the_baseline_of_a_comparison_abstains_too(labels, pretrained, tmp_path)
 
 
 def test_a_chinese_baseline_that_knows_every_letter_refuses_english():
-    generator, words = random.Random(0), [*ANIMALS, *TRADES]
+    generator = random.Random(0)
 
     def row(label):
-        text = "".join(generator.choices({"猫": "猫狗鱼鸟的了", "车": "车船路桥的了"}[label], k=20))
-        return TextExample(text + generator.choice(words) * (label == "猫"), None, label, "", None)
+        text = "".join(generator.choices("猫狗鱼鸟车船路桥的了", k=20))
+        return TextExample(text + generator.choice(ANIMALS) * (label == "yes"), None, label, "", None)
 
-    train, unseen = ([row(label) for label in "猫车" * 100] for _ in range(2))
+    train, unseen = ([row(label) for label in ["yes", "no"] * 100] for _ in range(2))
     baseline = fit_baseline(Classification.learn(TaskSettings(task="classification"), train), train)
     familiarity = fit_familiarity(baseline, train, [Placed.of(baseline, unseen)], is_frozen=False)
-    english = Placed.of(baseline, [TextExample(word, None, None, "", None) for word in words])
+    english = Placed.of(baseline, [TextExample(word, None, None, "", None) for word in ANIMALS])
     assert familiarity.scores(english.logits, english.vectors, False).max() < familiarity.threshold(0.05)
 
 
