@@ -99,8 +99,8 @@ def calls_of_models():
         shutil.rmtree(unread)
 
     texts = [*TEXTS, corpus_text(1, seed=2), "Which way to the zoo?"]  # also one that needs windows, and a stranger
-    calls = {name: (texts, {}) for name in ("embedding", "embedding-onnx", "adapted", "named", "tf-idf")}
-    calls |= {name: (texts, {"top_k": 2, "abstain": 0.1}) for name in ("self-trained", "self-trained-onnx")}
+    calls = {name: (texts, {}) for name in ("embedding", "embedding-onnx", "adapted", "named")}
+    calls |= {name: (texts, {"top_k": 2, "abstain": 0.1}) for name in ("self-trained", "self-trained-onnx", "tf-idf")}
     calls["korean"] = (["오늘 서울에서 비가 온다", "부산까지 멀다"], {})
     return {
         name: [inputs, options, hf_pretrain.load(name)(inputs, **options)] for name, (inputs, options) in calls.items()

@@ -37,5 +37,5 @@ training:
   bf16: true
   fp16: false
   seed: 42
-  threads: 1
+  threads: 2
   ddp_find_unused_parameters: true

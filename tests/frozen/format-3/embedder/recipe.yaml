@@ -48,4 +48,4 @@ training:
   bf16: true
   fp16: false
   seed: 42
-  threads: 1
+  threads: 2

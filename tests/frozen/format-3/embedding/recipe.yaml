@@ -61,5 +61,5 @@ training:
   bf16: false
   fp16: false
   seed: 42
-  threads: 1
+  threads: 2
   use_cpu: true

@@ -53,5 +53,5 @@ training:
   bf16: true
   fp16: false
   seed: 42
-  threads: 1
+  threads: 2
   calibrate: true
