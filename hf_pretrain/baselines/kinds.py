@@ -23,3 +23,10 @@ BASELINES: dict[type[Task[Any]], type[Baseline[Any]]] = {
 
 def fit_baseline(task: Task[Row], rows: list[Row]) -> Baseline[Row]:
     return BASELINES[type(task)].fit(task, rows)
+
+
+def fit_for_metrics(task: Task[Any], rows: list[Any]) -> Baseline[Any]:
+    """Fit a baseline that gives the same answers sooner, but whose scores need not be probabilities."""
+    if isinstance(task, Classification):
+        return ClassificationBaseline.fit(task, rows, calibrated=False)
+    return fit_baseline(task, rows)

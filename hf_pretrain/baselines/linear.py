@@ -40,7 +40,9 @@ def fit_logistic(features: sparse.csr_matrix, targets: np.ndarray) -> Linear:
     return _fit_each(LogisticRegression(class_weight=weights, max_iter=300), features, targets.T)
 
 
-def fit_svm(features: sparse.csr_matrix, targets: np.ndarray, c: float, multi_label: bool = False) -> Linear:
+def fit_svm(
+    features: sparse.csr_matrix, targets: np.ndarray, c: float, multi_label: bool = False, calibrated: bool = True
+) -> Linear:
     """Fit one-vs-rest SVMs, and turn their margins into logits by temperature scaling on held-out folds.
 
     Args:
@@ -48,9 +50,13 @@ def fit_svm(features: sparse.csr_matrix, targets: np.ndarray, c: float, multi_la
         targets: [rows, classes], true where a row has a class.
         c: scikit-learn's C, the inverse of the penalty.
         multi_label: Whether a row may have any number of classes.
+        calibrated: False leaves the margins as they are. They give the same classes, from one fit and not six.
     """
     svm = LinearSVC(C=c, dual=True, tol=1e-2, random_state=0)
     features = features.astype(float)  # or liblinear would convert them for each class
+    linear = _fit_each(svm, features, targets.T)
+    if not calibrated:
+        return linear
     shuffled = np.random.default_rng(0).permutation(len(targets))
     held_out: list[int] = []
     margins = []
@@ -61,7 +67,6 @@ def fit_svm(features: sparse.csr_matrix, targets: np.ndarray, c: float, multi_la
         if len(held_out) >= _CALIBRATION_ROWS:
             break
     scale = _inverse_temperature(np.concatenate(margins), targets[held_out], multi_label)
-    linear = _fit_each(svm, features, targets.T)
     return Linear(linear.weights * scale, linear.bias * scale)
 
 

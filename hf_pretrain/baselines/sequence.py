@@ -78,11 +78,11 @@ class ClassificationBaseline(SequenceBaseline, Abstainer[TextExample]):
     familiarity: Familiarity | None = None
 
     @classmethod
-    def fit(cls, task: Classification, rows: list[TextExample]) -> Self:
+    def fit(cls, task: Classification, rows: list[TextExample], calibrated: bool = True) -> Self:
         vocabularies, features = _fit_features(task, rows)
         targets = task.indicators(task.label_ids(rows)).astype(bool)
         c = _C_FOR_PAIRS if task.settings.pair else _C_FOR_ONE_TEXT
-        linear = fit_svm(features, targets, _C_FOR_MULTI_LABEL if task.multi_label else c, task.multi_label)
+        linear = fit_svm(features, targets, _C_FOR_MULTI_LABEL if task.multi_label else c, task.multi_label, calibrated)
         return cls(task, vocabularies, linear, pair=bool(task.settings.pair))
 
     def run_with_vectors(self, rows: list[TextExample]) -> tuple[tuple[np.ndarray, np.ndarray], Counts]:

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, cast
 
-from hf_pretrain.baselines.kinds import fit_baseline
+from hf_pretrain.baselines.kinds import fit_for_metrics
 from hf_pretrain.data.readers.examples import Example, TextExample, length_of
 from hf_pretrain.data.sources import Source
 from hf_pretrain.data.splitting import row_key
@@ -189,11 +189,11 @@ class Finetuning:
         """Put beside each score that of TF-IDF under a linear model, from the same labels and on the same rows."""
         splits, task = self.splits, self.splits.task
         if folds:
-            guesses = [each for fold in folds for each in fit_baseline(task, fold.train).predict(fold.valid)]
+            guesses = [each for fold in folds for each in fit_for_metrics(task, fold.train).predict(fold.valid)]
             results["tfidf"] = task.score(
                 zip((row for fold in folds for row in fold.valid), guesses, strict=True)
             ).metrics()
-        baseline = fit_baseline(task, splits.train) if splits.valid or splits.test else None
+        baseline = fit_for_metrics(task, splits.train) if splits.valid or splits.test else None
         for scores, rows in ((results, splits.valid), (results.get("test", {}), splits.test)):
             if baseline and rows:
                 scores["tfidf"] = baseline.metrics(rows)

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from datasets import Dataset
 from sklearn.feature_extraction.text import TfidfVectorizer
-from toy_tasks import classification, nli, qa, regression, rows, tagging
+from toy_tasks import classification, nli, qa, regression, rows, several, tagging
 
 import hf_pretrain
 from hf_pretrain import UserError
 from hf_pretrain.baselines import sequence
-from hf_pretrain.baselines.kinds import fit_baseline
+from hf_pretrain.baselines.kinds import fit_baseline, fit_for_metrics
 from hf_pretrain.baselines.saving import save_baseline
 from hf_pretrain.baselines.terms import count, count_character_ngrams
 from hf_pretrain.baselines.tfidf import Tfidf
@@ -114,6 +114,15 @@ def test_the_score_is_a_probability(classes, reliability, tmp_path):
     saved(tmp_path, "classification", Dataset.from_list([noisy() for _ in range(1000)]))
     lines = hf_pretrain.predict(tmp_path, iter(chr(ord("a") + cue) for cue in range(classes)))
     assert np.mean([line["score"] for line in lines]) == pytest.approx(reliability, abs=0.04)
+
+
+@pytest.mark.parametrize("make", [classification, several])
+def test_a_baseline_that_is_fitted_for_its_metrics_gives_the_same_answers(make, tmp_path):
+    train, valid = rows(make, 12, seed=0), rows(make, 100, seed=1)
+    baseline, splits = saved(tmp_path, "classification", train, valid)
+    theirs, ours = (each.predict(splits.valid) for each in (baseline, fit_for_metrics(splits.task, splits.train)))
+    assert ours != theirs  # in their scores
+    assert [line["label"] for line in ours] == [line["label"] for line in theirs]
 
 
 def test_a_misspelt_word_and_unspaced_chinese_are_read(tmp_path):
