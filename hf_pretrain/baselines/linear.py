@@ -50,13 +50,12 @@ def fit_svm(
         targets: [rows, classes], true where a row has a class.
         c: scikit-learn's C, the inverse of the penalty.
         multi_label: Whether a row may have any number of classes.
-        calibrated: False leaves the margins as they are. They give the same classes, from one fit and not six.
+        calibrated: False leaves the margins as they are. They give the same classes, with no fits to folds.
     """
     svm = LinearSVC(C=c, dual=True, tol=1e-2, random_state=0)
     features = features.astype(float)  # or liblinear would convert them for each class
-    linear = _fit_each(svm, features, targets.T)
     if not calibrated:
-        return linear
+        return _fit_each(svm, features, targets.T)
     shuffled = np.random.default_rng(0).permutation(len(targets))
     held_out: list[int] = []
     margins = []
@@ -67,6 +66,7 @@ def fit_svm(
         if len(held_out) >= _CALIBRATION_ROWS:
             break
     scale = _inverse_temperature(np.concatenate(margins), targets[held_out], multi_label)
+    linear = _fit_each(svm, features, targets.T)
     return Linear(linear.weights * scale, linear.bias * scale)
 
 

@@ -1,6 +1,6 @@
 """The record of the rows whose labels a model has learned, its ancestors' and its teachers' among them.
 
-A second has the labelled rows that it was only scored on. Each is a sorted array of 64-bit hashes, in a file beside the
+A second has the labelled rows that it was scored on. Each is a sorted array of 64-bit hashes, in a file beside the
 weights that is never pushed.
 """
 

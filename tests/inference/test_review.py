@@ -15,6 +15,7 @@ from toy_tasks import classification, rows, several, tagging
 import hf_pretrain
 from hf_pretrain import UserError
 from hf_pretrain.cli.main import main
+from hf_pretrain.comparison.candidates import TFIDF_FOLDER
 from hf_pretrain.data.splitting import text_key
 from hf_pretrain.finetuning.splits import LabelledData
 from hf_pretrain.inference.reviewing import next_rows, wrong_labels
@@ -121,6 +122,21 @@ def test_rows_that_were_labelled_only_to_be_scored_are_not_offered(given, tmp_pa
     hf_pretrain.finetune("classification", tmp_path / "run", tmp_path / "further", train=more, settings=settings)
     sheet = cells_of(hf_pretrain.review(tmp_path / "further", tmp_path / "last.csv", corpus=iter(texts), rows=100))
     assert {row["text"] for row in sheet} == set(texts[80:])
+
+
+@pytest.mark.parametrize("command", ["distill", "compare"])
+def test_nor_does_a_student_or_a_baseline_offer_its_scored_rows(command, tmp_path):
+    distinct = list({row["text"]: row for row in rows(classification, 100, seed=0)}.values())
+    options = {"train": Dataset.from_list(distinct[:60]), "valid": Dataset.from_list(distinct[60:70])}
+    options |= {"output": tmp_path / "run", "settings": {"training.max_steps": 1}}
+    if command == "distill":
+        hf_pretrain.distill("classification", ENCODER, ENCODER, **options)
+    else:
+        hf_pretrain.compare("classification", models=[ENCODER], random_twins=False, **options)
+    model = tmp_path / "run" / (TFIDF_FOLDER if command == "compare" else "")
+    texts = [row["text"] for row in distinct]
+    sheet = cells_of(hf_pretrain.review(model, tmp_path / "next.csv", corpus=iter(texts), rows=100))
+    assert {row["text"] for row in sheet} == set(texts[70:])
 
 
 def test_doubt_counts_for_less_where_the_model_has_learned_no_label(tmp_path):
