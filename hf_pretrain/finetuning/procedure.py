@@ -21,6 +21,7 @@ from hf_pretrain.finetuning.class_evidence import ClassEvidence
 from hf_pretrain.finetuning.corpus import DomainText, Unlabelled
 from hf_pretrain.finetuning.cross_validation import UNWATCHED, HeldOutLogits, affordable_folds, operations, training_for
 from hf_pretrain.finetuning.diagnosis import diagnose
+from hf_pretrain.finetuning.familiarity import Placed
 from hf_pretrain.finetuning.plan import FinetuningPlan, plan_finetuning, read_recipe
 from hf_pretrain.finetuning.self_training import self_trains
 from hf_pretrain.finetuning.sources import describe_data
@@ -152,7 +153,8 @@ class Finetuning:
         self, folder: OutputFolder, callbacks: Callbacks, predictions: Path | None = None
     ) -> tuple[stages.Prepared, Results]:
         splits, learner = self.splits, self._load(folder)
-        untrained = learner.copy() if splits.folds and self.plan.pooling else None  # whose folds take a second each
+        has_folds = splits.folds or (splits.spare_folds and self.evidence)
+        untrained = learner.copy() if has_folds and self.plan.pooling else None  # whose folds take a second each
         prepared, features, counts = self._prepare(self.plan, learner, splits, folder)
         facts = self._train(prepared, features, splits, folder, callbacks)
         network = prepared.learner.finished
@@ -166,7 +168,9 @@ class Finetuning:
         # So few rows cannot show what is in scope, and names still less, so a corpus does.
         in_scope = self.text.sample[:_TEXTS_FOR_SCOPE] if self.text and len(splits.train) < ENOUGH_TO_SCORE else []
         known = [*splits.train, *in_scope] or self._rows(splits)
-        results = stages.calibrate_and_score(prepared, splits, out_of_fold, facts, known, in_scope)
+        is_quick = stages.is_fit_alone(prepared.recipe["training"])
+        spare = self._place_spare_folds(untrained) if untrained and is_quick else []
+        results = stages.calibrate_and_score(prepared, splits, out_of_fold, facts, known, in_scope, spare=spare)
         if predictions and folds:
             out_of_fold.save_predictions(predictions, results.get("temperature", 1.0))
         is_worth_its_time = self.unlabelled or sum(map(length_of, splits.train)) <= _TFIDF_CHARACTERS
@@ -184,6 +188,15 @@ class Finetuning:
             **parents(self.checkpoint),
             "data": describe_data(self.sources, splits) | unread | of_corpus,
         }
+
+    def _place_spare_folds(self, untrained: stages.Learner) -> list[Placed]:
+        """Run the spare folds, whose rows only help to set the threshold for abstention."""
+        splits, held_out = replace(self.splits, folds=self.splits.spare_folds), HeldOutLogits(self.splits.task)
+        if splits.folds:
+            log.info("The held-out rows are too few to set the threshold for --abstain, so some folds add to them.")
+        for fold in splits.folds:
+            held_out.add(self.trained_for(fold, splits, untrained), fold.valid)
+        return held_out.placed
 
     def _add_tfidf(self, results: Results, folds: list[Fold]) -> None:
         """Put beside each score that of TF-IDF under a linear model, from the same labels and on the same rows."""

@@ -26,6 +26,7 @@ from hf_pretrain.training.recipe import Section
 
 ENOUGH_TO_SCORE = 30  # rows. Fewer can neither choose an epoch nor set a temperature.
 FOLDS = 5
+_ENOUGH_FOR_A_THRESHOLD = 200  # rows, from which the lowest 5% are known to within about 1.5 points
 
 
 class Eligibility(NamedTuple):
@@ -57,6 +58,7 @@ class Splits:
     test: list[Example] = field(default_factory=list)
     folds: list[Fold] = field(default_factory=list)  # of the training rows, in place of validation rows
     learned: frozenset[int] = frozenset()  # the keys of the training rows, and of those that were learned before
+    spare_folds: list[Fold] = field(default_factory=list)  # that make the rows we held out enough for a threshold
 
     @property
     def unseen_valid(self) -> list[Example]:
@@ -138,7 +140,8 @@ class LabelledData:
         if not folds:
             train, valid = hold_out(task, train, groups, settings.valid_share)
             log.info(f"Holding out {len(valid):,} training rows to score on; --valid gives your own.")
-            return self.splits_with(task, train, valid, seed, eligibility)
+            splits = self.splits_with(task, train, valid, seed, eligibility)
+            return replace(splits, spare_folds=_spare_folds(splits, seed, eligibility)) if folds is None else splits
         splits = self.splits_with(task, train, [], seed, eligibility)
         groups = _eligible_groups(task, splits.train, seed, eligibility)  # of the sample, if there is one
         return replace(splits, folds=cut_into_folds(task, splits.train, groups, folds))
@@ -224,6 +227,15 @@ def cut_into_folds(task: Task[Example], rows: list[Example], groups: list[list[i
         return []
     folds = [_fold(rows, {i for group in groups[start::count] for i in group}) for start in range(count)]
     return [fold for fold in folds if fold.train and fold.valid]
+
+
+def _spare_folds(splits: Splits, seed: int, eligibility: Eligibility) -> list[Fold]:
+    """Return the fewest folds of a classifier's training rows that, with its validation rows, can set a threshold."""
+    train, missing = splits.train, _ENOUGH_FOR_A_THRESHOLD - len(splits.valid)
+    if missing <= 0 or splits.task.problem_type != "single_label_classification":
+        return []
+    folds = cut_into_folds(splits.task, train, _eligible_groups(splits.task, train, seed, eligibility), FOLDS)
+    return folds[: np.cumsum([len(fold.valid) for fold in folds]).searchsorted(missing) + 1]
 
 
 def _fold(rows: list[Row], held: set[int]) -> Fold:

@@ -157,12 +157,13 @@ def calibrate_and_score(
     timed: list[Example],
     unlabelled: Sequence[Example] = (),
     usual_temperature: float | None = None,
+    spare: Sequence[Placed] = (),
 ) -> Results:
     """Calibrate the model on rows that it has not learned, and return its results with the `facts` of its training.
 
     Its speed is that on the validation rows, or without any, on those of `timed`, which it learned from. A
-    classifier also saves what it needs to abstain. Held-out `unlabelled` text serves for that if no labelled row does,
-    and the `usual_temperature` for calibration.
+    classifier also saves what it needs to abstain, for which the rows of `spare` folds count too. Held-out `unlabelled`
+    text serves for that if no labelled row does, and the `usual_temperature` for calibration.
     """
     network, arguments = prepared.learner.finished, prepared.arguments
     is_classifier = isinstance(network.task, Classification)
@@ -176,8 +177,9 @@ def calibrate_and_score(
         facts = facts | {"temperature": temperature}
     familiarity = None
     if is_classifier:
-        factor = already_scaled_by / facts.get("temperature", 1.0)
-        unseen = [part._replace(logits=factor * part.logits) for part in held_out.placed]
+        factor = 1 / facts.get("temperature", 1.0)
+        unseen = [part._replace(logits=already_scaled_by * factor * part.logits) for part in held_out.placed]
+        unseen += [part._replace(logits=factor * part.logits) for part in spare]
         if unlabelled and sum(len(part.keys) for part in unseen) < ENOUGH_TO_SCORE:
             unseen.append(Placed.of(network, sample(list(unlabelled), _MOST_ROWS_TO_CALIBRATE_ON, seed=0)))
         has_texts = bool(splits.train or unlabelled)  # or else the rows may be names, which are unlike any text

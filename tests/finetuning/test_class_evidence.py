@@ -18,7 +18,7 @@ from hf_pretrain.finetuning import class_evidence, defaults, landmark_fitting
 from hf_pretrain.finetuning.class_evidence import ClassEvidence, name_as_text
 from hf_pretrain.finetuning.convex import LINKS, dense_block, fit_linear
 from hf_pretrain.finetuning.shares import SharesPrior, corpus_shift, skipped_share
-from hf_pretrain.runtime.familiarity import directions
+from hf_pretrain.runtime.familiarity import FILE, Familiarity, directions
 
 NAMES = {"billing": "", "refunds, returns": ""}
 DESCRIBED = {"billing": "A charge, or a bill", "退款": "要求退钱"}
@@ -351,6 +351,25 @@ def test_a_class_needs_no_row_and_the_names_are_never_scored(encoder, tmp_path):
     )
     assert results["rows"] == results["data"]["train_rows"] == len(animals)
     assert hf_pretrain.load(tmp_path)(CLASSES["1"])["label"] == "1"
+
+
+@pytest.mark.parametrize(("labels", "placed"), [(500, 50 + 2 * 90), (900, 90 + 162), (2100, 210)])
+def test_folds_make_few_held_out_rows_enough_for_a_threshold(labels, placed, encoder, tmp_path):
+    train = rows(classification, labels, seed=0)
+    data = {"train": train, "classes": ["animal", "trade", "weather"]}  # one has no row, so the encoder stays frozen
+    results = hf_pretrain.finetune("classification", encoder, tmp_path, **data)
+    assert results["rows"] == pytest.approx(labels / 10, rel=0.05)  # they alone are scored
+    assert len(Familiarity.load(tmp_path / FILE).in_scope) == pytest.approx(placed, rel=0.1)
+    learned = set(train["text"])
+    unseen = [text for text in rows(classification, 2000, seed=1)["text"] if text not in learned]
+    answers = hf_pretrain.load(tmp_path)(unseen, abstain=0.2)
+    assert np.mean([answer["label"] is None for answer in answers]) == pytest.approx(0.2, abs=0.07)
+
+
+def test_no_fold_is_added_for_a_user_who_wants_none(encoder, tmp_path):
+    data = {"train": rows(classification, 500, seed=0), "classes": ["animal", "trade", "weather"]}
+    results = hf_pretrain.finetune("classification", encoder, tmp_path, **data, settings={"data.folds": 0})
+    assert len(Familiarity.load(tmp_path / FILE).in_scope) == results["rows"]
 
 
 def test_a_class_with_no_row_keeps_its_name_where_the_others_lose_theirs(encoder, tmp_path, monkeypatch):
