@@ -154,7 +154,7 @@ class Finetuning:
     ) -> tuple[stages.Prepared, Results]:
         splits, learner = self.splits, self._load(folder)
         has_folds = splits.folds or (splits.spare_folds and self.evidence)
-        untrained = learner.copy() if has_folds and self.plan.pooling else None  # whose folds take a second each
+        untrained = learner.copy() if has_folds and self.plan.pooling else None  # whose folds take only seconds
         prepared, features, counts = self._prepare(self.plan, learner, splits, folder)
         facts = self._train(prepared, features, splits, folder, callbacks)
         network = prepared.learner.finished
@@ -168,8 +168,7 @@ class Finetuning:
         # So few rows cannot show what is in scope, and names still less, so a corpus does.
         in_scope = self.text.sample[:_TEXTS_FOR_SCOPE] if self.text and len(splits.train) < ENOUGH_TO_SCORE else []
         known = [*splits.train, *in_scope] or self._rows(splits)
-        is_quick = stages.is_fit_alone(prepared.recipe["training"])
-        spare = self._place_spare_folds(untrained) if untrained and is_quick else []
+        spare = self._place_spare_folds(untrained, cost) if stages.is_fit_alone(prepared.recipe["training"]) else []
         results = stages.calibrate_and_score(prepared, splits, out_of_fold, facts, known, in_scope, spare=spare)
         if predictions and folds:
             out_of_fold.save_predictions(predictions, results.get("temperature", 1.0))
@@ -189,12 +188,12 @@ class Finetuning:
             "data": describe_data(self.sources, splits) | unread | of_corpus,
         }
 
-    def _place_spare_folds(self, untrained: stages.Learner) -> list[Placed]:
-        """Run the spare folds, whose rows only help to set the threshold for abstention."""
+    def _place_spare_folds(self, untrained: stages.Learner | None, operations_a_fold: float) -> list[Placed]:
+        """Run as many spare folds as are cheap. Their rows only help to set the threshold for abstention."""
         splits, held_out = replace(self.splits, folds=self.splits.spare_folds), HeldOutLogits(self.splits.task)
-        if splits.folds:
+        if folds := affordable_folds(splits, operations_a_fold, at_least=0):
             log.info("The held-out rows are too few to set the threshold for --abstain, so some folds add to them.")
-        for fold in splits.folds:
+        for fold in folds:
             held_out.add(self.trained_for(fold, splits, untrained), fold.valid)
         return held_out.placed
 

@@ -354,19 +354,25 @@ def test_a_class_needs_no_row_and_the_names_are_never_scored(encoder, tmp_path):
 
 
 @pytest.mark.parametrize(("labels", "placed"), [(500, 50 + 2 * 90), (900, 90 + 162), (2100, 210)])
-def test_folds_make_few_held_out_rows_enough_for_a_threshold(labels, placed, encoder, tmp_path):
+def test_folds_make_few_held_out_rows_enough_for_a_threshold(labels, placed, encoder, tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_pretrain.finetuning.cross_validation._CHEAP", 1e12)
+    fitted_to, fit = [], ClassEvidence.fit
+    monkeypatch.setattr(ClassEvidence, "fit", lambda *given: fitted_to.append(len(given[-1])) or fit(*given))
     train = rows(classification, labels, seed=0)
     data = {"train": train, "classes": ["animal", "trade", "weather"]}  # one has no row, so the encoder stays frozen
     results = hf_pretrain.finetune("classification", encoder, tmp_path, **data)
     assert results["rows"] == pytest.approx(labels / 10, rel=0.05)  # they alone are scored
-    assert len(Familiarity.load(tmp_path / FILE).in_scope) == pytest.approx(placed, rel=0.1)
+    in_scope, (final, *of_folds) = Familiarity.load(tmp_path / FILE).in_scope, fitted_to
+    assert len(in_scope) == pytest.approx(placed, rel=0.1)
+    assert len(in_scope) == results["rows"] + sum(final - own for own in of_folds)  # no head learned a row it placed
     learned = set(train["text"])
     unseen = [text for text in rows(classification, 2000, seed=1)["text"] if text not in learned]
     answers = hf_pretrain.load(tmp_path)(unseen, abstain=0.2)
     assert np.mean([answer["label"] is None for answer in answers]) == pytest.approx(0.2, abs=0.07)
 
 
-def test_no_fold_is_added_for_a_user_who_wants_none(encoder, tmp_path):
+def test_no_fold_is_added_for_a_user_who_wants_none(encoder, tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_pretrain.finetuning.cross_validation._CHEAP", 1e12)
     data = {"train": rows(classification, 500, seed=0), "classes": ["animal", "trade", "weather"]}
     results = hf_pretrain.finetune("classification", encoder, tmp_path, **data, settings={"data.folds": 0})
     assert len(Familiarity.load(tmp_path / FILE).in_scope) == results["rows"]

@@ -18,6 +18,7 @@ from hf_pretrain.cli.main import main
 from hf_pretrain.comparison.candidates import TFIDF_FOLDER
 from hf_pretrain.data.readers.examples import TextExample
 from hf_pretrain.encoding.network import open_network
+from hf_pretrain.finetuning.defaults import FIT_ALONE
 from hf_pretrain.finetuning.familiarity import Placed, fit_familiarity
 from hf_pretrain.runtime.familiarity import FILE, Familiarity, directions
 from hf_pretrain.tasks.classification import Classification
@@ -92,6 +93,14 @@ def test_with_no_validation_rows_the_asked_share_is_lost(model, settings, pretra
     train = rows(classification, 100, seed=0)
     hf_pretrain.finetune("classification", start, tmp_path / "run", train=train, settings=QUICK | settings)
     assert refused(hf_pretrain.load(tmp_path / "run"), KNOWN["text"], 0.4).mean() == pytest.approx(0.4, abs=0.22)
+
+
+def test_a_head_that_is_fitted_alone_adds_folds_under_any_backbone(pretrained, tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_pretrain.finetuning.cross_validation._CHEAP", 1e12)
+    fit_alone = {f"training.{name}": value for name, value in FIT_ALONE.items()}
+    train = rows(classification, 500, seed=0)
+    results = hf_pretrain.finetune("classification", pretrained("word2vec"), tmp_path, train=train, settings=fit_alone)
+    assert results["rows"] < 60 < 200 <= len(Familiarity.load(tmp_path / FILE).in_scope)
 
 
 @pytest.mark.parametrize("labels", [100, 600])  # which are cross-validated, and held out from
